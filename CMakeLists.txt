@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.18...3.31)
+project(jaxmpi LANGUAGES CXX)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
+  message(FATAL_ERROR "jaxmpi runs on Linux, on x86-64 and aarch64 only; this is "
+                      "${CMAKE_SYSTEM_NAME} on ${CMAKE_SYSTEM_PROCESSOR}.")
+endif()
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Threads REQUIRED)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS xla_overlay/attach/*.cc xla_overlay/provider/*.cc
+     xla_overlay/collectives/*.cc xla_overlay/mpi/*.cc xla_overlay/module/*.cc)
+
+# No link-time optimisation: it would separate the provider's assembler aliases from their targets.
+pybind11_add_module(_native NO_EXTRAS ${sources})
+target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR})
+# A fused multiply-add would round differently on CPUs with and without one.
+target_compile_options(_native PRIVATE -Wall -Wextra -ffp-contract=off -fno-trapping-math)
+target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(_native PRIVATE
+                    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/xla_overlay/module/exports.map")
+
+install(TARGETS _native DESTINATION jaxmpi)
+install(FILES python/jaxmpi.pth python/_jaxmpi_hook.py DESTINATION .)
+
+# `jaxmpi wheels` and `jaxmpi patches` work from the project's source, so the wheel carries it.
+install(FILES BUILD CMakeLists.txt LICENSE README.md WORKSPACE pyproject.toml .bazelrc
+        DESTINATION jaxmpi/_source OPTIONAL)
+install(DIRECTORY patches xla_overlay DESTINATION jaxmpi/_source OPTIONAL)

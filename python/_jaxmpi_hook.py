@@ -1,0 +1,25 @@
+"""The import hook that jaxmpi.pth installs. Every Python loads this file, so it imports nothing."""
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+
+
+class Finder:
+    """Lets jaxmpi see JAX being imported. The other finders still do the finding."""
+
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None" = None, target: object = None
+    ) -> "ModuleSpec | None":
+        if name != "jax" and not name.startswith("jaxlib."):
+            return None
+        from jaxmpi import _autoload
+
+        return _autoload.find_spec(self, name, path)
+
+
+if "jax" not in sys.modules:
+    sys.meta_path.insert(0, Finder())

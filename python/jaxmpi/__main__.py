@@ -1,0 +1,5 @@
+import sys
+
+from jaxmpi.cli import main
+
+sys.exit(main())

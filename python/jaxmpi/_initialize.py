@@ -1,0 +1,142 @@
+"""jax.distributed.initialize() in a job that a launcher started."""
+
+import contextlib
+import importlib
+import inspect
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxmpi import _backend, _batch, _ending, _jax_internals, _job, _signals, _state
+from jaxmpi.clusters import coordinator, envs, launchers, settings
+from jaxmpi.clusters.errors import Error
+from jaxmpi.clusters.gpus.share import GpuChoice
+from jaxmpi.clusters.launchers.launcher import Launcher
+
+Arguments = dict[str, Any]
+
+_PLACE = ("coordinator_address", "num_processes", "process_id")
+# JAX gives the last rank five minutes to finish; a checkpoint may take longer.
+_SHUTDOWN_SECONDS = 365 * 24 * 3600
+
+
+def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    bound = inspect.signature(original).bind(*args, **kwargs)
+    bound.arguments.setdefault("shutdown_timeout_seconds", _SHUTDOWN_SECONDS)
+    bound.apply_defaults()
+    arguments = dict(bound.arguments)
+    arguments["coordinator_address"] = (
+        arguments["coordinator_address"] or os.environ.get("JAX_COORDINATOR_ADDRESS") or None
+    )
+    launcher = launchers.detect()
+    if launcher is None:
+        if launchers.is_child_of_rank() and not _complete(arguments):
+            raise Error(
+                "this process was started by a rank, and cannot join that rank's job. Call "
+                "jax.distributed.initialize() only under `if __name__ == '__main__':`."
+            )
+        settings.explain("no launcher started this process")
+        return original(*args, **kwargs)
+    if _jax_internals.distributed_state().client is not None:
+        return original(*args, **kwargs)  # JAX says that once is enough.
+    if _jax_internals.backends_are_initialized():
+        raise Error(
+            "jax.distributed.initialize() must be called before JAX is used, but "
+            f"{_backend.first_use or 'an earlier line'} has already started its backend. "
+            "Move that line below initialize()."
+        )
+    settings.check_all()
+    settings.explain(f"started by {launcher.title}")
+    _read_whole_numbers(arguments)
+    method = arguments["cluster_detection_method"]
+    if method == "mpi4py":
+        importlib.import_module("mpi4py.MPI")  # It starts MPI; its ranks are then ours.
+    elif method is not None and method not in {env.name for env in envs.ALL}:
+        if method != "deactivate":
+            _jax_internals.detect_with(method, arguments)
+        if not _complete(arguments):
+            return original(**arguments)  # JAX names what is missing.
+    if arguments["num_processes"] == 1 and launcher.size != 1 and _complete(arguments):
+        settings.explain("each rank is a JAX job of its own")
+        return original(**arguments)
+    _join(original, arguments, launcher)
+
+
+def _complete(arguments: Arguments) -> bool:
+    return all(arguments[name] is not None for name in _PLACE)
+
+
+def _read_whole_numbers(arguments: Arguments) -> None:
+    for name in ("num_processes", "process_id"):
+        if isinstance(text := arguments[name], str):
+            if not text.strip().isdecimal():
+                raise Error(f"{name}={text!r} is not a whole number. Pass one, or leave it out.")
+            arguments[name] = int(text)
+
+
+def _starts_mpi_first(arguments: Arguments, launcher: Launcher, choice: str | None) -> bool:
+    knows_address = arguments["coordinator_address"] or launcher.first_host
+    knows_size = arguments["num_processes"] or launcher.size
+    if choice == "mpi" or not (knows_address and knows_size):
+        return True
+    if choice is not None:
+        return False
+    # Cray's MPI must start before JAX's coordination threads do.
+    return not launcher.batch or ("cray" in launcher.offers and _batch.objection(launcher) is None)
+
+
+def _join(original: Callable[..., None], arguments: Arguments, launcher: Launcher) -> None:
+    _state.joined = True
+    _ending.install()
+    launchers.claim()
+    choice, timeout = _backend.choice(), arguments["initialization_timeout"]
+    job = None
+    if _starts_mpi_first(arguments, launcher, choice):
+        with _ending.deadline(timeout):
+            job = _job.start(arguments["process_id"], arguments["num_processes"])
+    place = job.session.world if job else launcher
+    if arguments["process_id"] is None:
+        arguments["process_id"] = place.rank
+    if arguments["num_processes"] is None:
+        arguments["num_processes"] = place.size
+
+    picks_gpus = arguments["cluster_detection_method"] != "deactivate"
+    gpus = GpuChoice(jax.config, arguments["local_device_ids"], _jax_internals.registered_backends())
+    _connect(original, arguments, launcher, job)
+    client = _jax_internals.distributed_state().client
+    if picks_gpus:
+        local_rank = job.session.node.rank if job else launcher.local_rank
+        gpus.apply(client, arguments["process_id"], local_rank, timeout)
+
+    if choice is None and job is None:
+        job = _batch.start_if_usable(client, launcher, arguments)
+    if job and choice in (None, "mpi"):
+        _backend.use_mpi(job)
+    if job:
+        _signals.take_over(job)
+    settings.explain(f"collectives: {_jax_internals.collectives()} (the user chose {choice})")
+
+
+def _connect(
+    original: Callable[..., None], arguments: Arguments, launcher: Launcher, job: _job.Job | None
+) -> None:
+    timeout = arguments["initialization_timeout"]
+    with contextlib.ExitStack() as stack:
+        if arguments["coordinator_address"] is None:
+            port = os.environ.get("JAX_COORDINATOR_PORT")
+            if job:
+                address = coordinator.agree(job.session.world, job.coordinator_rank, port, timeout)
+            else:
+                hosts = arguments["process_id"] == 0
+                address = stack.enter_context(coordinator.derive(launcher, hosts, port, timeout))
+            arguments["coordinator_address"] = address
+            binds = arguments["coordinator_bind_address"] or "JAX_COORDINATOR_BIND_ADDRESS" in os.environ
+            if address.startswith(f"{coordinator.LOOPBACK}:") and not binds:
+                arguments["coordinator_bind_address"] = address
+        settings.explain(f"coordinator: {arguments['coordinator_address']}")
+        coordinator.bypass_proxy(arguments["coordinator_address"])
+        _jax_internals.silence_proxy_warning()
+        _signals.remember()
+        original(**{**arguments, "cluster_detection_method": "deactivate"})

@@ -1,0 +1,60 @@
+"""Connects jaxmpi to a JAX that has just been imported."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxmpi import _backend, _jax_internals
+from jaxmpi.clusters import launchers, settings
+from jaxmpi.clusters.errors import Error
+from jaxmpi.clusters.gpus.options import VENDORS, normalise_setting
+
+
+def install() -> None:
+    if name := _jax_internals.missing():
+        return _refuse_jobs(name)
+    _backend.watch_choice()
+    _jax_internals.register_clusters()
+    _jax_internals.wrap_initialize(_initialize)
+    _jax_internals.wrap_cpu_client(_backend.make_cpu_client)
+    if not _jax_internals.is_patched():
+        _jax_internals.wrap_plugin_options(_plugin_options)
+        _jax_internals.wrap_plugin_client(_plugin_client)
+    if launchers.detect():
+        from jaxmpi import _ending
+
+        _ending.install()
+
+
+def _initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    from jaxmpi import _initialize
+
+    _initialize.initialize(original, *args, **kwargs)
+
+
+def _plugin_options(original: Callable[[str], Any], plugin_name: str) -> Any:
+    normalise_setting(jax.config, plugin_name)
+    return original(plugin_name)
+
+
+def _plugin_client(original: Callable[..., Any], plugin_name: str, options: Any = None) -> Any:
+    # In a distributed job JAX drops the settings of a plugin that has no options of its own.
+    return original(plugin_name, {} if options is None and plugin_name in VENDORS else options)
+
+
+def _refuse_jobs(missing_name: str) -> None:
+    """Scripts that need nothing of ours still run on a JAX that we do not know."""
+    original = jax.distributed.initialize
+    problem = f"jaxmpi does not support jax {jax.__version__}, which lacks {missing_name}"
+
+    def initialize(*args: Any, **kwargs: Any) -> None:
+        launcher = launchers.detect()
+        chosen = getattr(jax.config, _jax_internals.COLLECTIVES, None) == "mpi"
+        if chosen or (launcher and not launcher.batch):
+            raise Error(f"{problem}. Upgrade jaxmpi, or set JAXMPI_DISABLE=1.")
+        if launcher and launcher.rank == 0:
+            settings.say(f"using gloo: {problem}")
+        original(*args, **kwargs)
+
+    jax.distributed.initialize = initialize

@@ -1,0 +1,2 @@
+class Error(RuntimeError):
+    """The base of every error that jaxmpi raises."""

@@ -1,0 +1,1 @@
+"""Gives each rank its GPUs, without starting a GPU runtime."""

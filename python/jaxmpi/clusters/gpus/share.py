@@ -1,0 +1,94 @@
+"""Shares a node's GPUs among the ranks that see them."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from .. import host, settings
+from ..errors import Error
+from . import discover, options
+from .visible import visible_gpus
+
+_KEY = "jaxmpi/gpus"
+
+
+def share(process: int, seen: Mapping[int, Sequence[str]]) -> list[int]:
+    """The indices, among those it sees, of a process's GPUs. `seen` covers the node's processes."""
+    mine = seen[process]
+    sharers = sorted(other for other, theirs in seen.items() if set(theirs) == set(mine))
+    each = len(mine) // len(sharers)
+    if each == 0:
+        raise Error(
+            f"{len(sharers)} ranks on this node see the same {len(mine)} GPU(s). Start at most "
+            f"{len(mine)} rank(s) on it, request more GPUs, pass local_device_ids to share them "
+            "on purpose, or set JAX_PLATFORMS=cpu."
+        )
+    # Ranks may see the same GPUs in different orders, so all go by the first one's.
+    first = sharers.index(process) * each
+    return sorted(mine.index(gpu) for gpu in seen[sharers[0]][first : first + each])
+
+
+class GpuChoice:
+    """Make it before JAX's own detection overwrites the settings, and apply it once connected."""
+
+    def __init__(self, config: Any, local_device_ids: object, registered: Iterable[str]) -> None:
+        self._config, self._registered = config, list(registered)
+        self._explicit = local_device_ids is not None or bool(os.environ.get("JAX_LOCAL_DEVICE_IDS"))
+        values = config.values
+        self._before = {v: values[name] for v in options.VENDORS if (name := options.setting(v)) in values}
+
+    def apply(self, client: Any, process: int, local_rank: int | None, timeout: float) -> None:
+        """Every process of the job must call this. `client` is JAX's distributed client."""
+        usable = {} if self._explicit else discover.usable(self._config, self._registered)
+        open_vendors = [vendor for vendor, value in self._before.items() if value == "all"]
+        seen = {v: _seen(client, v, usable[v]) for v in open_vendors if v in usable}
+        folder = f"{_KEY}/{host.machine_id()}"
+        if seen:
+            client.key_value_set(f"{folder}/{process}", json.dumps(seen))
+        client.wait_at_barrier(_KEY, int(timeout * 1000))
+        if self._explicit:
+            return
+        entries = client.key_value_dir_get(folder) if seen else []
+        node = {int(key.rpartition("/")[2]): json.loads(value) for key, value in entries}
+        for vendor, value in self._before.items():
+            if seen.get(vendor):
+                ids = share(process, {other: each.get(vendor, []) for other, each in node.items()})
+                value = ",".join(map(str, ids))
+                settings.explain(f"{vendor} GPUs: {value} of the {len(seen[vendor])} that it sees")
+            elif vendor in open_vendors and vendor not in seen and local_rank is not None:
+                value = str(local_rank)  # As JAX does, for GPUs that cannot be found here.
+            self._config.update(options.setting(vendor), value)
+
+
+def _seen(client: Any, vendor: str, gpus: Sequence[discover.Gpu]) -> list[str]:
+    cuda_list = settings.text("CUDA_VISIBLE_DEVICES")
+    if vendor == "cuda" and cuda_list.startswith("MIG-"):
+        return cuda_list.split(",")[:1]  # A process can use one slice of a GPU.
+    uuids = [gpu.uuid for gpu in gpus]
+    visible = visible_gpus(vendor, os.environ, uuids)
+    if vendor == "rocm" and not visible and (hider := hidden_twice(os.environ, uuids)):
+        _warn_once(client, hider)
+    return [gpus[index].place for index in visible]
+
+
+def hidden_twice(environ: Mapping[str, str], uuids: Sequence[str]) -> str | None:
+    """A warning if a second variable repeats ROCr's list, which ROCr has renumbered by then."""
+    second = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in environ else "CUDA_VISIBLE_DEVICES"
+    value = environ.get("ROCR_VISIBLE_DEVICES")
+    if value is None or value != environ.get(second) or visible_gpus("rocm", environ, uuids):
+        return None
+    if not visible_gpus("rocm", {"ROCR_VISIBLE_DEVICES": value}, uuids):
+        return None
+    return (
+        f"ROCR_VISIBLE_DEVICES and {second} are both {value!r}, which leaves this task no GPU, "
+        f"as ROCm applies one after the other. Unset {second} in each task."
+    )
+
+
+def _warn_once(client: Any, warning: str) -> None:
+    try:
+        client.key_value_set(f"{_KEY}-warned", "1")
+    except RuntimeError:
+        return  # Another rank got there first.
+    settings.say(warning)

@@ -1,0 +1,11 @@
+from .launcher import Launcher
+
+
+class Jsrun(Launcher):
+    name = "jsrun"
+    title = "jsrun"
+    rank_variables = ("JSM_NAMESPACE_RANK",)
+    size_variable = "JSM_NAMESPACE_SIZE"
+    local_rank_variable = "JSM_NAMESPACE_LOCAL_RANK"
+    required = (size_variable, local_rank_variable)
+    programs = ("jsmd",)

@@ -1,0 +1,1 @@
+"""Finds, loads and starts the MPI library that belongs to the launcher."""

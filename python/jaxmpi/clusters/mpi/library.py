@@ -1,0 +1,79 @@
+"""One loaded MPI library."""
+
+import ctypes
+import os
+from typing import Any
+
+from ..errors import Error
+from . import abi, vendors
+
+_TEXT_BYTES = 8192
+_NEEDED = ("MPI_Init_thread", "MPI_Get_library_version", "MPI_Comm_split_type", "MPI_Ibarrier")
+
+
+class _SymbolInfo(ctypes.Structure):
+    _fields_ = (("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
+
+
+class Library:
+    """Raises Error, with a clause that says why, if `path` does not lead to an MPI library."""
+
+    def __init__(self, path: str, origin: str) -> None:
+        self.origin, self.named_as = origin, path
+        if os.sep in path and not os.path.isfile(path):
+            raise Error("it is a folder" if os.path.isdir(path) else "there is no such file")
+        try:
+            self._library = ctypes.CDLL(path, os.RTLD_LOCAL | os.RTLD_LAZY)
+        except OSError as error:
+            raise Error(f"it cannot be loaded ({error})") from None
+        if hasattr(self._library, "mpitrampoline_version"):
+            raise Error("it is MPItrampoline, which only forwards to an MPI library")
+        for symbol in _NEEDED:
+            if not hasattr(self._library, symbol):
+                raise Error(f"it is no MPI-3 library (it lacks {symbol})")
+        # For an MPIwrapper build this is the library behind it.
+        self.path = os.path.abspath(self._file_of("MPI_Init_thread"))
+        self.abi = abi.recognise(self._library)
+        text = ctypes.create_string_buffer(_TEXT_BYTES)
+        self._library.MPI_Get_library_version(text, ctypes.byref(ctypes.c_int()))
+        self.version = " ".join(text.value.decode(errors="replace").strip().split("\n")[0].split())
+        self.speaks = vendors.protocols(self.version, self.abi, self._links_pmix())
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.version.partition(', package')[0]})"
+
+    def _file_of(self, symbol: str) -> str:
+        info = _SymbolInfo()
+        dladdr = ctypes.CDLL("libdl.so.2").dladdr
+        dladdr(ctypes.cast(self._library[symbol], ctypes.c_void_p), ctypes.byref(info))
+        return os.fsdecode(info.file)
+
+    def _links_pmix(self) -> bool:
+        """MPICH may define PMIx's functions itself, for Hydra alone."""
+        return hasattr(self._library, "PMIx_Init") and "libpmix" in self._file_of("PMIx_Init")
+
+    def handle(self, constant: int | str) -> Any:
+        if isinstance(constant, str):
+            constant = ctypes.addressof(ctypes.c_char.in_dll(self._library, constant))
+        return self.abi.handle_type(constant)
+
+    def call(self, function: str, *arguments: object) -> None:
+        if code := self._library[function](*arguments):
+            text = ctypes.create_string_buffer(_TEXT_BYTES)
+            self._library.MPI_Error_string(code, text, ctypes.byref(ctypes.c_int()))
+            raise Error(f"{function} failed in {self}: {text.value.decode(errors='replace')}")
+
+    def ask(self, function: str, *arguments: object) -> int:
+        """Calls a function whose last parameter returns an int."""
+        answer = ctypes.c_int()
+        self.call(function, *arguments, ctypes.byref(answer))
+        return answer.value
+
+    def initialized(self) -> bool:
+        return bool(self.ask("MPI_Initialized"))
+
+    def finalized(self) -> bool:
+        return bool(self.ask("MPI_Finalized"))
+
+    def thread_level(self) -> str:
+        return abi.THREAD_LEVELS[self.abi.thread_levels.index(self.ask("MPI_Query_thread"))]

@@ -1,0 +1,50 @@
+"""What one vendor's MPI needs that the others do not."""
+
+import contextlib
+import ctypes
+import os
+
+from . import abi
+
+
+def protocols(version: str, its_abi: abi.Abi, links_pmix: bool) -> set[str]:
+    """Those by which the library can learn its job from a launcher."""
+    if its_abi is abi.OPEN_MPI or "Open MPI" in version:
+        return {"pmix"}  # Version 5 has no PMI-2.
+    if "CRAY" in version.upper():
+        return {"cray"}
+    if "Intel" in version and "pmix" in os.environ.get("I_MPI_PMI_LIBRARY", ""):
+        return {"pmi", "pmix"}
+    return {"pmi", "pmix"} if links_pmix else {"pmi"}
+
+
+def prepare(path: str, version: str) -> None:
+    """Call before MPI_Init."""
+    if "Open MPI" in version:
+        _load_globally(path)  # Its plugins look for its symbols there.
+    elif "Intel" in version:
+        _prepare_intel(os.path.dirname(path))
+    elif "CRAY" in version.upper():
+        with contextlib.suppress(OSError):
+            _load_globally("libpmi.so.0")
+
+
+def _load_globally(path: str) -> None:
+    ctypes.CDLL(path, os.RTLD_GLOBAL | os.RTLD_LAZY)
+
+
+def _prepare_intel(folder: str) -> None:
+    """Does what its vars.sh would: finds the libfabric that came with it, and its providers."""
+    if os.environ.get("I_MPI_OFI_LIBRARY_INTERNAL", "").lower() in ("0", "no", "off", "disable"):
+        return
+    bundled = ("../opt/mpi/libfabric/lib", "../libfabric/lib", "../../libfabric/lib", ".")
+    for place in (os.path.normpath(os.path.join(folder, each)) for each in bundled):
+        libfabric = os.path.join(place, "libfabric.so.1")
+        if not os.path.exists(libfabric):
+            continue
+        for providers in (os.path.join(place, "prov"), os.path.join(place, "libfabric")):
+            if os.path.isdir(providers):
+                os.environ.setdefault("FI_PROVIDER_PATH", providers)
+        with contextlib.suppress(OSError):  # MPI_Init then says what is missing.
+            _load_globally(libfabric)
+        return

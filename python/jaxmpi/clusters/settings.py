@@ -1,0 +1,92 @@
+"""The JAXMPI_* variables, read when they are needed so that a script may set them too."""
+
+import contextlib
+import math
+import os
+import sys
+from collections.abc import Iterator
+
+from .errors import Error
+
+_ON = ("1", "true", "yes", "on")
+_OFF = ("0", "false", "no", "off")
+
+
+def text(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _switch(name: str, default: bool) -> bool:
+    value = text(name).lower()
+    if value and value not in _ON + _OFF:
+        raise Error(f"{name}={os.environ[name]!r} is neither on nor off. Set it to 1 or 0.")
+    return value in _ON if value else default
+
+
+def disabled() -> bool:
+    return _switch("JAXMPI_DISABLE", False)
+
+
+def shared_memory() -> bool:
+    return _switch("JAXMPI_SHARED_MEMORY", True)
+
+
+def verbose() -> bool:
+    return _switch("JAXMPI_VERBOSE", False)
+
+
+def timeout() -> float | None:
+    value = text("JAXMPI_TIMEOUT")
+    if not value:
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 < float(value) < math.inf:
+            return float(value)
+    raise Error(
+        f"JAXMPI_TIMEOUT={value!r} is not a positive number of seconds. Set one, such as 600, or "
+        "unset it to wait without limit."
+    )
+
+
+def library() -> tuple[str, str] | None:
+    """The variable in which the user named an MPI library, and the path."""
+    for name in ("JAXMPI_LIBRARY", "MPITRAMPOLINE_LIB"):
+        if text(name):
+            return name, os.path.expanduser(text(name))
+    return None
+
+
+def collectives_variable() -> str | None:
+    return text("JAX_CPU_COLLECTIVES_IMPLEMENTATION").lower() or None
+
+
+def check_all() -> None:
+    for read in (disabled, shared_memory, verbose, timeout):
+        read()
+
+
+@contextlib.contextmanager
+def temporarily(**values: str) -> Iterator[None]:
+    """Sets variables for native code to read, without leaving them to the script's children."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def say(message: str) -> None:
+    """One write, so that the lines of several ranks do not mix."""
+    if sys.stderr:
+        sys.stderr.write(f"jaxmpi: {message}\n")
+        sys.stderr.flush()
+
+
+def explain(decision: str) -> None:
+    if verbose():
+        say(f"[pid {os.getpid()}] {decision}")

@@ -1,0 +1,82 @@
+// What one device asks of its group.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string>
+
+namespace jaxmpi {
+
+enum class Kind : std::uint8_t { kAllReduce, kReduceScatter, kAllGather, kAllToAll, kPermute };
+enum class Op : std::uint8_t { kSum, kProduct, kMin, kMax };
+enum class Type : std::uint8_t {
+  kBool,
+  kInt8,
+  kUint8,
+  kInt16,
+  kUint16,
+  kInt32,
+  kUint32,
+  kInt64,
+  kUint64,
+  kFloat16,
+  kBfloat16,
+  kFloat32,
+  kFloat64,
+  kComplex64,
+  kComplex128,
+  kBytes,  // Can be moved but not reduced.
+};
+inline constexpr int kKindCount = 5;
+inline constexpr int kOpCount = 4;
+inline constexpr int kTypeCount = 16;
+
+// The part of a call on which all members must agree.
+struct Signature {
+  Kind kind = Kind::kAllReduce;
+  Type type = Type::kBytes;
+  Op op = Op::kSum;
+  std::size_t bytes = 0;  // Of one block: what a member gives to, or takes from, one other.
+
+  bool operator==(const Signature& other) const {
+    return kind == other.kind && type == other.type && op == other.op && bytes == other.bytes;
+  }
+};
+
+// A view of pointers that lie `stride` bytes apart, so that no caller has to repack its own.
+struct Blocks {
+  const void* first = nullptr;
+  std::size_t stride = sizeof(void*);
+
+  std::byte* operator[](std::size_t index) const {
+    std::byte* block = nullptr;
+    std::memcpy(static_cast<void*>(&block), static_cast<const char*>(first) + index * stride,
+                sizeof block);
+    return block;
+  }
+};
+
+inline constexpr int kNobody = -1;
+
+// Only an all-reduce may have `send == recv`; no other buffers may overlap.
+struct Call : Signature {
+  const std::byte* send = nullptr;
+  std::byte* recv = nullptr;
+
+  Blocks sends, recvs;  // All-to-all: one of each for every member, in place of the two above.
+
+  int source = kNobody;  // Permute: without a source, `recv` is filled with zeros.
+  const std::int64_t* targets = nullptr;
+  std::size_t target_count = 0;
+};
+
+std::size_t Width(Type type);
+const char* Name(Kind kind);
+const char* Name(Op op);
+const char* Name(Type type);
+std::string Describe(const Signature& signature);
+
+inline bool Reduces(Kind kind) { return kind == Kind::kAllReduce || kind == Kind::kReduceScatter; }
+
+}  // namespace jaxmpi

@@ -1,0 +1,30 @@
+// The ways to move bytes on one node.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace jaxmpi {
+
+inline constexpr std::size_t kCacheLine = 64;
+
+constexpr std::size_t DivideUp(std::size_t value, std::size_t by) { return (value + by - 1) / by; }
+constexpr std::size_t RoundUp(std::size_t value, std::size_t to) {
+  return DivideUp(value, to) * to;
+}
+constexpr std::size_t RoundDown(std::size_t value, std::size_t to) { return value / to * to; }
+
+using Copier = void (*)(std::byte* to, const std::byte* from, std::size_t bytes);
+
+void Copy(std::byte* to, const std::byte* from, std::size_t bytes);
+
+// Writes past the caches, for a result that would not stay in them anyway.
+void CopyStreaming(std::byte* to, const std::byte* from, std::size_t bytes);
+
+// XLA allocates results afresh, and faulting in small pages costs more than filling them.
+void PreferHugePages(std::byte* data, std::size_t bytes);
+
+// Reads another process's memory in one copy. False, with `errno` set, if the kernel forbids it.
+bool CopyFromProcess(std::byte* to, int pid, std::uintptr_t from, std::size_t bytes);
+
+}  // namespace jaxmpi

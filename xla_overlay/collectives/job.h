@@ -1,0 +1,50 @@
+// One process's part in a job: its groups, its counters and its end. Thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "xla_overlay/collectives/member.h"
+#include "xla_overlay/collectives/site.h"
+
+namespace jaxmpi {
+
+struct Totals {
+  std::uint64_t calls = 0, bytes = 0, steps = 0;
+};
+
+class Job {
+ public:
+  // Each takes a memory mapping, of which Linux allows a process 65,530.
+  static constexpr std::size_t kMostMembers = 32768;
+
+  explicit Job(const Settings& settings) : site_(settings) {}
+
+  Site& site() { return site_; }
+
+  // Talks to nobody, and returns the same member for the same arguments.
+  Member& Join(const std::vector<Device>& devices, int index);
+
+  Totals SharedTotals();
+  Totals MpiTotals();
+
+  // Waits, asleep and without limit, until every process has called it. Meanwhile a rank that
+  // waits for this one in a collective gets an error. The job may go on afterwards.
+  void Farewell();
+
+  // Prints `cause`, unless it is empty, and ends every process of the job.
+  [[noreturn]] void End(int status, const std::string& cause);
+
+ private:
+  Totals Sum(const Traffic& (Member::*traffic)() const);
+
+  Site site_;
+  std::mutex mutex_;
+  std::map<GroupKey, std::unique_ptr<Member>> members_;
+};
+
+}  // namespace jaxmpi

@@ -1,0 +1,121 @@
+#include "xla_overlay/collectives/member.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "xla_overlay/mpi/error.h"
+
+namespace jaxmpi {
+namespace {
+
+std::size_t StageBytes(const Layout& layout) {
+  return layout.node_count() > 1 ? Cluster::ChunkBytes(layout) : 0;
+}
+
+}  // namespace
+
+Member::Member(Site& site, const std::vector<Device>& devices, int index)
+    : layout_(site.processes, devices, index),
+      activity_{site, layout_, {}},
+      ring_(activity_, shared_traffic_,
+            std::max(Staged::ChunkBytes(site, layout_), StageBytes(layout_)),
+            Cluster::kStages * StageBytes(layout_)),
+      link_(activity_, mpi_traffic_),
+      node_(activity_, ring_, shared_traffic_) {
+  if (layout_.node_count() == 1) return;
+  if (!site.library) Throw("a group that spans nodes needs an MPI library");
+  cluster_.emplace(activity_, ring_, link_, shared_traffic_);
+}
+
+void Member::Check(const Call& call) const {
+  if (broken_) Throw("an earlier collective of this group failed");
+  if (Reduces(call.kind) && call.type == Type::kBytes) Throw("cannot reduce raw bytes");
+  if (call.bytes % Width(call.type) != 0)
+    Throw(call.bytes, " bytes are no whole ", Name(call.type));
+  const auto outside = [&](std::int64_t member) { return member < 0 || member >= size(); };
+  if ((call.source != kNobody && outside(call.source)) ||
+      std::any_of(call.targets, call.targets + call.target_count, outside)) {
+    Throw("a permute names a device outside its group of ", size());
+  }
+}
+
+template <typename Work>
+void Member::Perform(const Call& call, double deadline_seconds, const Work& work) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  Check(call);
+  activity_.signature = static_cast<const Signature&>(call);
+  activity_.deadline_seconds = deadline_seconds;
+  const std::uint64_t shared_before = shared_traffic_.bytes.value();
+  const std::uint64_t mpi_before = mpi_traffic_.bytes.value();
+  ring_.BeginCall();
+  broken_ = true;
+  work();
+  broken_ = false;
+  if (shared_traffic_.bytes.value() != shared_before) shared_traffic_.calls += 1;
+  if (mpi_traffic_.bytes.value() != mpi_before) mpi_traffic_.calls += 1;
+}
+
+void Member::Run(const Call& call, double deadline_seconds) {
+  Perform(call, deadline_seconds, [&] { Dispatch(call); });
+}
+
+void Member::Dispatch(const Call& call) {
+  if (call.kind == Kind::kAllToAll) return AllToAll(call);
+  PreferHugePages(call.recv, call.kind == Kind::kAllGather ? call.bytes * size() : call.bytes);
+  if (call.kind == Kind::kPermute) return Permute(call);
+  if (size() == 1) return Copy(call.recv, call.send, call.bytes);
+  const ExactFloatMode exact;
+  if (!cluster_) return node_.Run(call);
+  if (call.kind == Kind::kAllReduce) return cluster_->AllReduce(call);
+  if (call.kind == Kind::kReduceScatter) return cluster_->ReduceScatter(call);
+  cluster_->AllGather(call);
+}
+
+// Here and in a permute no block is combined or repeated, so passing through a leader would only
+// add copies: blocks for other nodes go straight to their device while the local ones move.
+void Member::AllToAll(const Call& call) {
+  const int me = index();
+  for (int source = 0; source < size(); ++source) PreferHugePages(call.recvs[source], call.bytes);
+  for (int distance = 1; cluster_ && distance < size(); ++distance) {
+    const int target = (me + distance) % size();
+    if (!layout_.IsLocal(target)) link_.Send(target, call.sends[target], call.bytes);
+  }
+  for (int distance = 1; cluster_ && distance < size(); ++distance) {
+    const int source = (me + size() - distance) % size();
+    if (!layout_.IsLocal(source)) link_.Receive(source, call.recvs[source], call.bytes);
+  }
+  if (ring_.size() > 1) {
+    node_.Run(call);
+  } else {
+    Copy(call.recvs[me], call.sends[me], call.bytes);
+  }
+  link_.Finish();
+}
+
+void Member::Permute(const Call& call) {
+  for (std::size_t i = 0; i < call.target_count; ++i) {
+    const int target = static_cast<int>(call.targets[i]);
+    if (!layout_.IsLocal(target)) link_.Send(target, call.send, call.bytes);
+  }
+  if (call.source == kNobody) {
+    std::fill_n(call.recv, call.bytes, std::byte{0});
+  } else if (call.source == index()) {
+    Copy(call.recv, call.send, call.bytes);
+  } else if (!layout_.IsLocal(call.source)) {
+    link_.Receive(call.source, call.recv, call.bytes);
+  }
+  if (ring_.size() > 1) node_.Run(call);
+  link_.Finish();
+}
+
+void Member::Exchange(const Call& call) {
+  Perform(call, 0, [&] {
+    for (std::size_t i = 0; i < call.target_count; ++i) {
+      link_.Send(static_cast<int>(call.targets[i]), call.send, call.bytes);
+    }
+    if (call.source != kNobody) link_.Receive(call.source, call.recv, call.bytes);
+    link_.Finish();
+  });
+}
+
+}  // namespace jaxmpi

@@ -1,0 +1,149 @@
+// jaxmpi._native. The same file is the provider that jaxlib's trampoline loads, so both see one
+// job.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "xla_overlay/attach/jaxlib.h"
+#include "xla_overlay/collectives/watchdog.h"
+#include "xla_overlay/mpi/error.h"
+#include "xla_overlay/provider/provider.h"
+
+namespace jaxmpi {
+namespace {
+
+namespace py = pybind11;
+using py::literals::operator""_a;
+using ReleaseGil = py::call_guard<py::gil_scoped_release>;
+
+template <typename Enum>
+Enum Named(const std::string& name, int count) {
+  for (int value = 0; value < count; ++value) {
+    if (name == Name(static_cast<Enum>(value))) return static_cast<Enum>(value);
+  }
+  Throw("unknown name: ", name);
+}
+
+// Never freed: XLA's threads and the signal handlers use it until the process is gone.
+Job* StartJob(const std::vector<std::tuple<int, int, int>>& processes, int process, int arena_file,
+              const std::string& library, mpi::Handle comm, std::optional<mpi::Handle> leaders_comm,
+              bool shared_memory, bool single_copy, std::size_t core_cache_bytes,
+              std::size_t shared_cache_bytes, double timeout_seconds, double report_seconds) {
+  Settings settings;
+  for (const auto& [rank, node, pid] : processes) settings.processes.push_back({rank, node, pid});
+  settings.process = process;
+  settings.arena_file = arena_file;
+  settings.library = std::make_shared<mpi::Library>(library);
+  settings.library->Start();
+  settings.comm = comm;
+  settings.leaders_comm = leaders_comm;
+  settings.shared_memory = shared_memory;
+  settings.single_copy = single_copy;
+  settings.core_cache_bytes = core_cache_bytes;
+  settings.shared_cache_bytes = shared_cache_bytes;
+  settings.timeout_seconds = timeout_seconds;
+  settings.report_seconds = report_seconds;
+  return new Job(settings);
+}
+
+py::dict Report(const Totals& totals) {
+  return py::dict("calls"_a = totals.calls, "bytes"_a = totals.bytes, "steps"_a = totals.steps);
+}
+
+// One collective on two flat byte buffers, without JAX.
+void Run(Job& job, const std::vector<std::pair<int, int>>& group, int index,
+         const std::string& kind, const std::string& type, const std::string& op,
+         const py::buffer& send, const py::buffer& recv, std::optional<int> source,
+         const std::vector<std::int64_t>& targets) {
+  std::vector<Device> devices;
+  devices.reserve(group.size());
+  for (const auto& [process, local] : group) devices.push_back({process, local});
+  Member& member = job.Join(devices, index);
+
+  Call call;
+  call.kind = Named<Kind>(kind, kKindCount);
+  call.type = Named<Type>(type, kTypeCount);
+  call.op = Named<Op>(op, kOpCount);
+  const bool all_to_all = call.kind == Kind::kAllToAll;
+  const std::size_t blocks_in = all_to_all || call.kind == Kind::kReduceScatter ? group.size() : 1;
+  const std::size_t blocks_out = all_to_all || call.kind == Kind::kAllGather ? group.size() : 1;
+  const py::buffer_info in = send.request();
+  const py::buffer_info out = recv.request(/*writable=*/true);
+  call.bytes = in.size / blocks_in;
+  const auto holds = [&](const py::buffer_info& buffer, std::size_t blocks) {
+    return buffer.ndim == 1 && buffer.itemsize == 1 &&
+           (buffer.size < 2 || buffer.strides[0] == 1) &&
+           static_cast<std::size_t>(buffer.size) == call.bytes * blocks;
+  };
+  if (!holds(in, blocks_in) || !holds(out, blocks_out)) Throw("the buffers do not fit the call");
+  call.send = static_cast<const std::byte*>(in.ptr);
+  call.recv = static_cast<std::byte*>(out.ptr);
+
+  std::vector<const std::byte*> sends;
+  std::vector<std::byte*> recvs;
+  for (std::size_t block = 0; all_to_all && block < group.size(); ++block) {
+    sends.push_back(call.send + block * call.bytes);
+    recvs.push_back(call.recv + block * call.bytes);
+  }
+  call.sends = {static_cast<const void*>(sends.data())};
+  call.recvs = {static_cast<const void*>(recvs.data())};
+  call.source = source.value_or(kNobody);
+  call.targets = targets.data();
+  call.target_count = targets.size();
+
+  const py::gil_scoped_release release;
+  member.Run(call);
+}
+
+std::optional<py::bytes> ReadProcess(int pid, std::uintptr_t address, std::size_t bytes) {
+  std::string data(bytes, '\0');
+  if (!CopyFromProcess(reinterpret_cast<std::byte*>(data.data()), pid, address, bytes)) return {};
+  return py::bytes(data);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) {
+  py::register_exception<Error>(module, "Error", py::module_::import("jaxmpi").attr("Error"));
+
+  module.def("create_arena", Arena::CreateFile);
+  module.def("read_process", ReadProcess);
+  module.def("kernels", [] { return BestKernels().name; });
+  module.def("provider_loaded", provider::Loaded);
+  module.def("serves_patched_jaxlib", provider::ServesPatchedJaxlib);
+  module.def("remember_termination", RememberTermination);
+  module.def("preemption_is_polled", PreemptionIsPolled);
+  module.def("interrupt_was_handled", InterruptWasHandled);
+
+  py::class_<attach::Jaxlib>(module, "Jaxlib")
+      .def(py::init<std::string>())
+      .def("start_trampoline", &attach::Jaxlib::StartTrampoline)
+      .def("attach", &attach::Jaxlib::Attach);
+
+  py::class_<Job, std::unique_ptr<Job, py::nodelete>>(module, "Job")
+      .def(py::init(&StartJob), py::kw_only(), "processes"_a, "process"_a, "arena_file"_a,
+           "library"_a, "comm"_a, "leaders_comm"_a, "shared_memory"_a, "single_copy"_a,
+           "core_cache_bytes"_a, "shared_cache_bytes"_a, "timeout_seconds"_a, "report_seconds"_a)
+      .def("serve_xla", provider::Serve)
+      .def("set_device_count", [](Job& job, std::size_t count) { job.site().device_count = count; })
+      .def("run", Run, "group"_a, "index"_a, "kind"_a, "type"_a, "op"_a, "send"_a, "recv"_a,
+           "source"_a = py::none(), "targets"_a = py::tuple())
+      .def("traffic",
+           [](Job& job) {
+             return py::dict("shared_memory"_a = Report(job.SharedTotals()),
+                             "mpi"_a = Report(job.MpiTotals()));
+           })
+      .def("farewell", &Job::Farewell, ReleaseGil())
+      .def("claim_failure", [](Job& job) { return job.site().arena.ClaimFailure(); })
+      .def("end", &Job::End, ReleaseGil())
+      .def("watch_neighbour", WatchNeighbour)
+      .def("allow_exit", AllowExit)
+      .def("report_crashes", ReportCrashes)
+      .def("share_termination", ShareTermination)
+      .def("enforce_interrupts", EnforceInterrupts);
+}
+
+}  // namespace jaxmpi

@@ -1,0 +1,156 @@
+#include "xla_overlay/mpi/library.h"
+
+#include <dlfcn.h>
+
+#include "xla_overlay/mpi/error.h"
+
+namespace jaxmpi::mpi {
+
+static_assert(sizeof(Handle) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+
+Library::Library(const std::string& path)
+    : path_(path), handle_(dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL)) {
+  if (handle_ == nullptr) Throw("cannot load the MPI library ", path, ": ", dlerror());
+  Resolve(initialized_, finalized_, query_thread_, init_thread_, finalize_, abort_, error_string_,
+          get_attribute_, isend_, issend_, irecv_, ibarrier_, iallreduce_, allreduce_, test_,
+          cancel_);
+  constants_ = RecogniseAbi();
+}
+
+Handle Library::Address(const char* symbol) const {
+  void* address = dlsym(handle_, symbol);
+  if (address == nullptr) Throw(path_, " is no MPI-3 library: it lacks ", symbol);
+  return reinterpret_cast<Handle>(address);
+}
+
+template <typename... Functions>
+void Library::Resolve(Functions&... functions) {
+  ((functions.address = reinterpret_cast<decltype(functions.address)>(Address(functions.name))),
+   ...);
+}
+
+Library::Constants Library::RecogniseAbi() const {
+  int major = -1;
+  int minor = -1;
+  // A library of a native ABI may export this too, and answer -1.
+  if (void* get_version = dlsym(handle_, "MPI_Abi_get_version")) {
+    reinterpret_cast<int (*)(int*, int*)>(get_version)(&major, &minor);
+  }
+  if (major > 0) {
+    return {0x101, 0x247, 0x21, {0x250, 0x258, 0x210, 0x214}, 1, 0, -1, 501, 2048, 4096};
+  }
+  if (dlsym(handle_, "ompi_mpi_comm_self") != nullptr) {
+    dlopen(path_.c_str(), RTLD_LAZY | RTLD_GLOBAL);  // Its plugins look for its symbols there.
+    return {Address("ompi_mpi_comm_world"),
+            Address("ompi_mpi_byte"),
+            Address("ompi_mpi_op_sum"),
+            {Address("ompi_mpi_int32_t"), Address("ompi_mpi_int64_t"), Address("ompi_mpi_float"),
+             Address("ompi_mpi_double")},
+            1,
+            0,
+            -1,
+            0,
+            2,
+            3};
+  }
+  return {0x44000000, 0x4c00010d, 0x58000003, {0x4c000439, 0x4c00083a, 0x4c00040a, 0x4c00080b},
+          ~Handle{0}, 1,          -2,         0x64400001,
+          2,          3};
+}
+
+template <typename Callee, typename... Arguments>
+void Library::Call(const Callee& function, Arguments... arguments) {
+  std::unique_lock<std::mutex> lock(turn_, std::defer_lock);
+  if (!concurrent_) lock.lock();
+  const int code = function.address(arguments...);
+  if (code == 0) return;
+  char text[8192] = "";
+  int length = 0;
+  error_string_.address(code, text, &length);
+  Throw(function.name, " failed: ", text);
+}
+
+void Library::Start(bool want_concurrent) {
+  int running = 0;
+  int level = 0;
+  Call(initialized_, &running);
+  if (running == 0) {
+    const int wanted = want_concurrent ? constants_.thread_multiple : constants_.thread_serialized;
+    Call(init_thread_, nullptr, nullptr, wanted, &level);
+  }
+  Call(query_thread_, &level);
+  concurrent_ = want_concurrent && level >= constants_.thread_multiple;
+}
+
+void Library::Finalize() { Call(finalize_); }
+
+// Takes no turn: the thread that has it may be the one that is stuck.
+void Library::Abort(int status) const { abort_.address(constants_.world, status); }
+
+bool Library::finalized() const {
+  int flag = 0;
+  finalized_.address(&flag);
+  return flag != 0;
+}
+
+int Library::MaxTag() {
+  constexpr int kLeastAllowed = 32767;
+  int* value = nullptr;
+  int found = 0;
+  Call(get_attribute_, constants_.world, constants_.tag_limit_key, &value, &found);
+  return found != 0 && value != nullptr ? *value : kLeastAllowed;
+}
+
+Handle Library::Send(const void* data, int bytes, int rank, int tag, Handle comm) {
+  Handle request = 0;
+  Call(isend_, data, bytes, constants_.byte, rank, tag, comm, &request);
+  return request;
+}
+
+Handle Library::SendConfirmed(const void* data, int bytes, int rank, int tag, Handle comm) {
+  Handle request = 0;
+  Call(issend_, data, bytes, constants_.byte, rank, tag, comm, &request);
+  return request;
+}
+
+Handle Library::Receive(void* data, int bytes, int rank, int tag, Handle comm) {
+  Handle request = 0;
+  Call(irecv_, data, bytes, constants_.byte, rank, tag, comm, &request);
+  return request;
+}
+
+Handle Library::ReceiveFromAny(void* data, int bytes, int tag, Handle comm) {
+  return Receive(data, bytes, constants_.any_source, tag, comm);
+}
+
+Handle Library::Barrier(Handle comm) {
+  Handle request = 0;
+  Call(ibarrier_, comm, &request);
+  return request;
+}
+
+Handle Library::Sum(const void* in, void* out, int count, Number number, Handle comm) {
+  Handle request = 0;
+  Call(iallreduce_, in == out ? constants_.in_place : reinterpret_cast<Handle>(in), out, count,
+       constants_.numbers[static_cast<int>(number)], constants_.sum, comm, &request);
+  return request;
+}
+
+void Library::SumBlocking(const void* in, void* out, int count, Number number, Handle comm) {
+  Call(allreduce_, in == out ? constants_.in_place : reinterpret_cast<Handle>(in), out, count,
+       constants_.numbers[static_cast<int>(number)], constants_.sum, comm);
+}
+
+bool Library::Test(Handle& request) {
+  int done = 0;
+  Call(test_, &request, &done, constants_.status_ignore);
+  return done != 0;
+}
+
+void Library::Cancel(Handle& request) {
+  Call(cancel_, &request);
+  while (!Test(request)) {
+  }
+}
+
+}  // namespace jaxmpi::mpi

@@ -1,0 +1,87 @@
+// An MPI library of any of the three ABIs, loaded at run time.
+//
+// Any thread may call any method. Below MPI_THREAD_MULTIPLE the calls take turns, which is safe
+// because none but SumBlocking waits, and that one is offered only when `concurrent()`.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <string>
+
+namespace jaxmpi::mpi {
+
+// An `int` in the MPICH ABI and a pointer in the others. On little-endian Linux both travel in one
+// 64-bit register or stack slot, so one signature serves all three.
+using Handle = std::uintptr_t;
+
+enum class Number : std::uint8_t { kInt32, kInt64, kFloat, kDouble };
+
+class Library {
+ public:
+  explicit Library(const std::string& path);
+
+  // Starts MPI unless it runs already, and learns the thread level.
+  void Start(bool want_concurrent = true);
+  void Finalize();
+  void Abort(int status) const;
+
+  bool concurrent() const { return concurrent_; }
+  bool finalized() const;
+  Handle world() const { return constants_.world; }
+  int MaxTag();
+
+  Handle Send(const void* data, int bytes, int rank, int tag, Handle comm);
+  // Completes only once the message has been received.
+  Handle SendConfirmed(const void* data, int bytes, int rank, int tag, Handle comm);
+  Handle Receive(void* data, int bytes, int rank, int tag, Handle comm);
+  Handle ReceiveFromAny(void* data, int bytes, int tag, Handle comm);
+  Handle Barrier(Handle comm);
+  Handle Sum(const void* in, void* out, int count, Number number, Handle comm);
+  void SumBlocking(const void* in, void* out, int count, Number number, Handle comm);
+  bool Test(Handle& request);
+  void Cancel(Handle& request);
+
+ private:
+  struct Constants {
+    Handle world, byte, sum, numbers[4], in_place, status_ignore;
+    int any_source, tag_limit_key, thread_serialized, thread_multiple;
+  };
+
+  template <typename... Arguments>
+  struct Function {
+    const char* name;
+    int (*address)(Arguments...) = nullptr;
+  };
+
+  Handle Address(const char* symbol) const;
+  Constants RecogniseAbi() const;
+  template <typename... Functions>
+  void Resolve(Functions&... functions);
+  template <typename Callee, typename... Arguments>
+  void Call(const Callee& function, Arguments... arguments);
+
+  std::string path_;
+  void* handle_;
+  Constants constants_{};
+  bool concurrent_ = false;
+  std::mutex turn_;
+
+  Function<int*> initialized_{"MPI_Initialized"}, finalized_{"MPI_Finalized"};
+  Function<int*> query_thread_{"MPI_Query_thread"};
+  Function<int*, char***, int, int*> init_thread_{"MPI_Init_thread"};
+  Function<> finalize_{"MPI_Finalize"};
+  Function<Handle, int> abort_{"MPI_Abort"};
+  Function<int, char*, int*> error_string_{"MPI_Error_string"};
+  Function<Handle, int, int**, int*> get_attribute_{"MPI_Comm_get_attr"};
+  Function<const void*, int, Handle, int, int, Handle, Handle*> isend_{"MPI_Isend"},
+      issend_{"MPI_Issend"};
+  Function<void*, int, Handle, int, int, Handle, Handle*> irecv_{"MPI_Irecv"};
+  Function<Handle, Handle*> ibarrier_{"MPI_Ibarrier"};
+  Function<Handle, void*, int, Handle, Handle, Handle, Handle*> iallreduce_{"MPI_Iallreduce"};
+  Function<Handle, void*, int, Handle, Handle, Handle> allreduce_{"MPI_Allreduce"};
+  Function<Handle*, int*, Handle> test_{"MPI_Test"};
+  Function<Handle*> cancel_{"MPI_Cancel"};
+};
+
+}  // namespace jaxmpi::mpi
