@@ -26,7 +26,7 @@ target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(_native PRIVATE -Wall -Wextra -ffp-contract=off -fno-trapping-math)
 target_link_libraries(_native PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(_native PRIVATE
-                    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/xla_overlay/module/exports.map")
+                    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/xla_overlay/module/exports.lds")
 
 install(TARGETS _native DESTINATION jaxmpi)
 install(FILES python/jaxmpi.pth python/_jaxmpi_hook.py DESTINATION .)

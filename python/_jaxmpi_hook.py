@@ -16,8 +16,12 @@ class Finder:
     ) -> "ModuleSpec | None":
         if name != "jax" and not name.startswith("jaxlib."):
             return None
-        from jaxmpi import _autoload
-
+        try:
+            from jaxmpi import _autoload
+        except ModuleNotFoundError as error:
+            if error.name != "jaxmpi":
+                raise
+            return None  # pip's isolated builds read .pth files, and then hide their packages.
         return _autoload.find_spec(self, name, path)
 
 

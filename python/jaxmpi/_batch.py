@@ -18,7 +18,9 @@ _UNREMARKABLE = "its collectives do not run on CPUs"
 
 def objection(launcher: Launcher) -> str | None:
     """Why this rank would rather not start MPI."""
-    if discover.usable(jax.config, _jax_internals.registered_backends()) or glob.glob("/dev/accel?"):
+    if discover.usable(jax.config, _jax_internals.registered_backends()) or glob.glob(
+        "/dev/accel?"
+    ):
         return _UNREMARKABLE
     if not launcher.offers:
         return f"{launcher.title} offers no PMI or PMIx to start MPI with. {launcher.remedy}"
@@ -33,9 +35,10 @@ def start_if_usable(client: Any, launcher: Launcher, arguments: dict[str, Any]) 
     """All ranks reach one verdict through JAX's key-value store."""
     process_id, processes = arguments["process_id"], arguments["num_processes"]
     if processes != launcher.size:
-        mine = f"JAX's job has {processes} processes, but {launcher.title} started {launcher.size}"
-    else:
-        mine = objection(launcher) or ""
+        why = f"JAX's job has {processes} processes, but {launcher.title} started {launcher.size}"
+        _report_gloo(why, process_id, processes)
+        return None
+    mine = objection(launcher)
     if mine:
         client.key_value_set(_KEY, mine, allow_overwrite=True)
     milliseconds = int(arguments["initialization_timeout"] * 1000)
@@ -46,6 +49,10 @@ def start_if_usable(client: Any, launcher: Launcher, arguments: dict[str, Any]) 
         if "NOT_FOUND" not in str(error):
             raise
         return _job.start(process_id, processes)
+    _report_gloo(verdict, process_id, processes)
+    return None
+
+
+def _report_gloo(verdict: str, process_id: int, processes: int) -> None:
     worth_saying = process_id == 0 and processes > 1 and verdict != _UNREMARKABLE
     (settings.say if worth_saying else settings.explain)(f"using gloo, not MPI: {verdict}")
-    return None

@@ -8,12 +8,18 @@ from jaxmpi import _jax_internals
 
 
 def wait_for_dispatched_work() -> None:
-    """JAX cannot be asked for work whose result was dropped. But it starts a computation only after
-    those before it, so this runs one more, on all devices and without communication."""
+    """JAX cannot be asked about work whose result was dropped, but it runs computations in order.
+
+    It has a queue for those on several local devices, and one for each device alone. So this
+    runs one more on each.
+    """
     client = _jax_internals.cpu_client()
     if client is None:
         return
-    everywhere = NamedSharding(Mesh(np.array(client.devices()), "all"), PartitionSpec())
-    with jax.set_mesh(everywhere.mesh), jax.transfer_guard("allow"), jax.log_compiles(False):
-        zero = jax.make_array_from_callback((), everywhere, lambda _: np.zeros((), np.int32))
-        jax.jit(jax.lax.neg)(zero).block_until_ready()
+    local = client.local_devices()
+    for devices in [[device] for device in local] + ([local] if len(local) > 1 else []):
+        mesh = Mesh(np.array(devices), "all")
+        # The script's own settings are still in force.
+        with jax.set_mesh(mesh), jax.transfer_guard("allow"), jax.disable_jit(False):
+            zero = jax.device_put(np.zeros((), np.int32), NamedSharding(mesh, PartitionSpec()))
+            jax.jit(jax.lax.neg)(zero).block_until_ready()

@@ -24,10 +24,10 @@ _pid = os.getpid()
 
 @functools.cache
 def install() -> None:
-    """Call right after JAX is imported: ours then runs after the script's handlers, before JAX's."""
+    """Call right after importing JAX, so as to run after the script's atexit handlers."""
     atexit.register(_at_exit)
     _exit_status.watch(_on_failure)
-    os._exit = _exit_directly  # type: ignore[assignment]
+    os._exit = _exit_directly
     session.leave_ending_to_caller()
     if "jax" in sys.modules:
         from jaxmpi import _jax_internals

@@ -103,12 +103,14 @@ def _join(original: Callable[..., None], arguments: Arguments, launcher: Launche
         arguments["num_processes"] = place.size
 
     picks_gpus = arguments["cluster_detection_method"] != "deactivate"
-    gpus = GpuChoice(jax.config, arguments["local_device_ids"], _jax_internals.registered_backends())
+    gpus = GpuChoice(
+        jax.config, arguments["local_device_ids"], _jax_internals.registered_backends()
+    )
     _connect(original, arguments, launcher, job)
     client = _jax_internals.distributed_state().client
     if picks_gpus:
         local_rank = job.session.node.rank if job else launcher.local_rank
-        gpus.apply(client, arguments["process_id"], local_rank, timeout)
+        gpus.apply(client, arguments["process_id"], arguments["num_processes"], local_rank, timeout)
 
     if choice is None and job is None:
         job = _batch.start_if_usable(client, launcher, arguments)
@@ -132,7 +134,10 @@ def _connect(
                 hosts = arguments["process_id"] == 0
                 address = stack.enter_context(coordinator.derive(launcher, hosts, port, timeout))
             arguments["coordinator_address"] = address
-            binds = arguments["coordinator_bind_address"] or "JAX_COORDINATOR_BIND_ADDRESS" in os.environ
+            binds = (
+                arguments["coordinator_bind_address"]
+                or "JAX_COORDINATOR_BIND_ADDRESS" in os.environ
+            )
             if address.startswith(f"{coordinator.LOOPBACK}:") and not binds:
                 arguments["coordinator_bind_address"] = address
         settings.explain(f"coordinator: {arguments['coordinator_address']}")

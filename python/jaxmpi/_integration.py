@@ -22,9 +22,10 @@ def install() -> None:
         _jax_internals.wrap_plugin_options(_plugin_options)
         _jax_internals.wrap_plugin_client(_plugin_client)
     if launchers.detect():
-        from jaxmpi import _ending
+        from jaxmpi import _ending, _mesh
 
         _ending.install()
+        _jax_internals.wrap_make_mesh(_mesh.make_mesh)
 
 
 def _initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 COLLECTIVES = "jax_cpu_collectives_implementation"
+_BARRIER_MILLISECONDS = 300_000
 
 _NAMES = {
     "jax._src.clusters": (
@@ -24,6 +25,7 @@ _NAMES = {
         "global_state.preemption_sync_manager",
         "global_state.shutdown",
     ),
+    "jax._src.lib": ("_jax.make_gloo_tcp_collectives",),
     "jax._src.xla_bridge": (
         "_backend_factories",
         "_backends",
@@ -66,6 +68,10 @@ def wrap_initialize(wrapper: Wrapper) -> None:
     _module("distributed").initialize = _wrap(jax.distributed, "initialize", wrapper)
 
 
+def wrap_make_mesh(wrapper: Wrapper) -> None:
+    _wrap(jax, "make_mesh", wrapper)
+
+
 def wrap_shutdown(wrapper: Wrapper) -> None:
     _wrap(distributed_state(), "shutdown", wrapper)
 
@@ -89,6 +95,18 @@ def distributed_state() -> Any:
 
 def backends_are_initialized() -> bool:
     return bool(_module("xla_bridge").backends_are_initialized())
+
+
+def make_gloo_client() -> Any:
+    """A second CPU client, so that a benchmark can time both backends in one job."""
+    client = distributed_state().client
+    client.wait_at_barrier("jaxmpi/first-client", _BARRIER_MILLISECONDS)
+    if distributed_state().process_id == 0:  # The first client left these, and each writes them.
+        client.key_value_delete("cpu:global_topology")
+        client.key_value_delete("cpu:local_topology")
+    client.wait_at_barrier("jaxmpi/second-client", _BARRIER_MILLISECONDS)
+    gloo = _module("lib")._jax.make_gloo_tcp_collectives(distributed_client=client)
+    return _module("xla_bridge").make_cpu_client(gloo)
 
 
 def cpu_client() -> Any:

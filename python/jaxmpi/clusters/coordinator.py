@@ -36,7 +36,9 @@ def agree(world: Comm, root: int, port_text: str | None, timeout: float) -> str:
                 stack.enter_context(beacon.announcing(_bind(port, share=True), str(offer["token"])))
         chosen = world.broadcast_json(offer, root)
         port = chosen["port"]
-        reached = LOOPBACK if one_network else _first_reached(chosen["hosts"], port, chosen["token"])
+        reached = (
+            LOOPBACK if one_network else _first_reached(chosen["hosts"], port, chosen["token"])
+        )
         results = world.gather(bytes([reached is not None]))
     if reached is None or b"\0" in results:
         raise Error(
@@ -52,7 +54,7 @@ def agree(world: Comm, root: int, port_text: str | None, timeout: float) -> str:
 
 @contextlib.contextmanager
 def derive(launcher: Launcher, hosts: bool, port_text: str | None, timeout: float) -> Iterator[str]:
-    """Without MPI: the host announces its port on the first free one of a list that all can derive."""
+    """Without MPI: the host announces its port at the first free one that all can derive."""
     name, token = launcher.first_host, launcher.job_id
     assert name
     if port_text:
@@ -150,7 +152,7 @@ def _first_reached(names: list[str], port: int, token: str) -> str | None:
 
 
 def _await_listener(name: str, port: int, seconds: float) -> None:
-    """gRPC waits a whole second after a refused connection, so it is only let try once it can win."""
+    """gRPC pauses for a whole second after a refused connection."""
     for _ in _attempts(seconds):
         with contextlib.suppress(OSError), socket.create_connection((name, port), _PROBE_SECONDS):
             return

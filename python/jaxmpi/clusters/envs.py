@@ -1,4 +1,4 @@
-"""The launchers as JAX's cluster classes. They go before JAX's own, as the innermost launcher wins."""
+"""The launchers as cluster classes. They go before JAX's own, as the innermost launcher wins."""
 
 from typing import TYPE_CHECKING
 
@@ -55,14 +55,14 @@ class _MpiCluster:
         return cls._session().node.rank
 
 
-class MpichCluster(_MpiCluster, ClusterEnv):
+class MpichCluster(_MpiCluster, ClusterEnv):  # type: ignore[no-untyped-call]
     """Launchers that start MPICH and its kin."""
 
     name = "mpich"
     launcher_names = ("hydra", "intel", "mvapich", "pals", "flux", "pmi")
 
 
-class PmixCluster(_MpiCluster, ClusterEnv):
+class PmixCluster(_MpiCluster, ClusterEnv):  # type: ignore[no-untyped-call]
     """Open MPI 4 and 5, and other launchers that are PMIx servers."""
 
     name = "pmix"

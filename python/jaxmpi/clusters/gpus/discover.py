@@ -41,7 +41,9 @@ def _has_plugin(vendor: str, registered: Iterable[str]) -> bool:
 
     names = [*registered, os.environ.get("PJRT_NAMES_AND_LIBRARY_PATHS", "")]
     if namespace := importlib.util.find_spec("jax_plugins"):
-        names += [found.name for found in pkgutil.iter_modules(namespace.submodule_search_locations)]
+        names += [
+            found.name for found in pkgutil.iter_modules(namespace.submodule_search_locations)
+        ]
     if any(vendor in name for name in names):
         return True
     return any(vendor in point.name + point.value for point in entry_points(group="jax_plugins"))

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .. import host, settings
+from .. import host, launchers, settings
 from ..errors import Error
 from . import discover, options
 from .visible import visible_gpus
@@ -34,19 +34,35 @@ class GpuChoice:
 
     def __init__(self, config: Any, local_device_ids: object, registered: Iterable[str]) -> None:
         self._config, self._registered = config, list(registered)
-        self._explicit = local_device_ids is not None or bool(os.environ.get("JAX_LOCAL_DEVICE_IDS"))
+        self._explicit = local_device_ids is not None or bool(
+            os.environ.get("JAX_LOCAL_DEVICE_IDS")
+        )
         values = config.values
-        self._before = {v: values[name] for v in options.VENDORS if (name := options.setting(v)) in values}
+        self._before = {
+            v: values[name] for v in options.VENDORS if (name := options.setting(v)) in values
+        }
 
-    def apply(self, client: Any, process: int, local_rank: int | None, timeout: float) -> None:
+    def apply(
+        self, client: Any, process: int, processes: int, local_rank: int | None, timeout: float
+    ) -> None:
         """Every process of the job must call this. `client` is JAX's distributed client."""
-        usable = {} if self._explicit else discover.usable(self._config, self._registered)
+        launcher = launchers.detect()
+        if launcher is None:
+            return
+        # Processes that another launcher started might never come to the barrier.
+        all_call = launcher.size in (None, processes)
+        usable = (
+            {}
+            if self._explicit or not all_call
+            else discover.usable(self._config, self._registered)
+        )
         open_vendors = [vendor for vendor, value in self._before.items() if value == "all"]
         seen = {v: _seen(client, v, usable[v]) for v in open_vendors if v in usable}
         folder = f"{_KEY}/{host.machine_id()}"
         if seen:
             client.key_value_set(f"{folder}/{process}", json.dumps(seen))
-        client.wait_at_barrier(_KEY, int(timeout * 1000))
+        if all_call:
+            client.wait_at_barrier(_KEY, int(timeout * 1000))
         if self._explicit:
             return
         entries = client.key_value_dir_get(folder) if seen else []

@@ -11,5 +11,15 @@ class OpenMpi(Launcher):
     local_rank_variable = "OMPI_COMM_WORLD_LOCAL_RANK"
     required = (size_variable, local_rank_variable, "PMIX_NAMESPACE")
     # Version 4's front end goes by the name under which it was started.
-    programs = ("prterun", "prted", "prte", "orted", "orterun", "mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.openmpi")
+    programs = (
+        "prterun",
+        "prted",
+        "prte",
+        "orted",
+        "orterun",
+        "mpirun",
+        "mpiexec",
+        "mpirun.openmpi",
+        "mpiexec.openmpi",
+    )
     protocol = "pmix"

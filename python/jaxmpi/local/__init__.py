@@ -1,0 +1,1 @@
+"""Starts a job on this machine, for the command line and the pytest plugin."""

@@ -1,0 +1,27 @@
+// All that these tests need of a framework, so that they build with nothing fetched.
+#pragma once
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "xla_overlay/mpi/error.h"
+
+#define CHECK(condition, ...)                                                 \
+  do {                                                                        \
+    if (!(condition)) {                                                       \
+      std::fprintf(stderr, "%s:%d: %s: %s\n", __FILE__, __LINE__, #condition, \
+                   jaxmpi::Join(__VA_ARGS__).c_str());                        \
+      std::_Exit(1);                                                          \
+    }                                                                         \
+  } while (false)
+
+// The text of the Error that `work` throws; empty if it throws none.
+template <typename Work>
+std::string ErrorOf(const Work& work) {
+  try {
+    work();
+  } catch (const jaxmpi::Error& error) {
+    return error.what();
+  }
+  return "";
+}

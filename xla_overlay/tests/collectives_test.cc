@@ -1,0 +1,188 @@
+// Random collectives with one thread for each device, so that sanitizers see both ends of every
+// exchange. All "processes" are this one, and those on other "nodes" are reached through a real
+// MPI.
+#include <unistd.h>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+#include <thread>
+
+#include "xla_overlay/collectives/job.h"
+#include "xla_overlay/tests/check.h"
+
+namespace jaxmpi {
+namespace {
+
+using Values = std::vector<std::uint32_t>;
+
+std::uint32_t Value(int member, std::size_t index) {
+  return (member + 1) * 2654435761U + index * 97;
+}
+
+struct Plan {
+  Kind kind;
+  std::size_t count;  // Of one block.
+  bool in_place;
+  std::vector<int> sources;
+};
+
+Values Expected(const Plan& plan, int me, int members) {
+  const bool whole = plan.kind == Kind::kAllGather || plan.kind == Kind::kAllToAll;
+  Values want(plan.count * (whole ? members : 1));
+  const bool scatters = plan.kind == Kind::kReduceScatter || plan.kind == Kind::kAllToAll;
+  for (int member = 0; member < members; ++member) {
+    if (plan.kind == Kind::kPermute && member != plan.sources[me]) continue;
+    for (std::size_t i = 0; i < plan.count; ++i) {
+      want[(whole ? member * plan.count : 0) + i] +=
+          Value(member, (scatters ? me * plan.count : 0) + i);
+    }
+  }
+  return want;
+}
+
+void Play(Member& member, const Plan& plan) {
+  const int me = member.index();
+  const bool scatters = plan.kind == Kind::kReduceScatter || plan.kind == Kind::kAllToAll;
+  Values send(plan.count * (scatters ? member.size() : 1));
+  for (std::size_t i = 0; i < send.size(); ++i) send[i] = Value(me, i);
+  const Values want = Expected(plan, me, member.size());
+  Values separate(want.size(), 0xdeadbeef);
+  Values& recv = plan.in_place ? send : separate;
+
+  Call call;
+  static_cast<Signature&>(call) = {plan.kind, Type::kUint32, Op::kSum, plan.count * 4};
+  call.send = reinterpret_cast<const std::byte*>(send.data());
+  call.recv = reinterpret_cast<std::byte*>(recv.data());
+  std::vector<const std::byte*> sends;
+  std::vector<std::byte*> recvs;
+  std::vector<std::int64_t> targets;
+  for (int other = 0; other < member.size(); ++other) {
+    if (plan.sources[other] == me) targets.push_back(other);
+    if (plan.kind != Kind::kAllToAll) continue;
+    sends.push_back(call.send + other * call.bytes);
+    recvs.push_back(call.recv + other * call.bytes);
+  }
+  call.sends = {static_cast<const void*>(sends.data())};
+  call.recvs = {static_cast<const void*>(recvs.data())};
+  call.source = plan.sources[me];
+  call.targets = targets.data();
+  call.target_count = targets.size();
+  member.Run(call);
+  CHECK(recv == want, Describe(call), " on member ", me, " of ", member.size());
+}
+
+template <typename Work>
+void OnEach(std::size_t count, const Work& work) {
+  std::vector<std::thread> threads;
+  threads.reserve(count);
+  for (std::size_t index = 0; index < count; ++index) threads.emplace_back(work, index);
+  for (std::thread& thread : threads) thread.join();
+}
+
+Settings SettingsFor(const std::vector<int>& nodes, const std::shared_ptr<mpi::Library>& library) {
+  Settings settings;
+  for (const int node : nodes) settings.processes.push_back({0, node, getpid()});
+  settings.arena_file = Arena::CreateFile();
+  settings.timeout_seconds = 60;
+  settings.core_cache_bytes = 1 << 16;  // Small caches make many chunks of a short message.
+  settings.shared_cache_bytes = 1 << 18;
+  settings.library = library;
+  if (library) settings.comm = library->world();
+  return settings;
+}
+
+// Two groups run at once, and may share devices.
+void TestRandomGroups(const Settings& settings, unsigned seed) {
+  Job job(settings);
+  OnEach(2, [&](std::size_t lane) {
+    std::mt19937 random(seed + lane);
+    for (int round = 0; round < 4; ++round) {
+      std::vector<Device> devices;
+      for (int process = 0; process < static_cast<int>(settings.processes.size()); ++process) {
+        devices.insert(devices.end(), {{process, 0}, {process, 1 + static_cast<int>(lane)}});
+      }
+      std::shuffle(devices.begin(), devices.end(), random);
+      devices.resize(1 + random() % devices.size());
+      devices.push_back(
+          {devices[0].process, 3 + static_cast<int>(lane)});  // Unlike the other lane's.
+
+      std::vector<Plan> plans(15);
+      for (std::size_t i = 0; i < plans.size(); ++i) {
+        Plan& plan = plans[i];
+        plan.kind = static_cast<Kind>(i % kKindCount);
+        plan.count = random() % (std::size_t{1} << (random() % 18));
+        if (round == 0 && i == 0) plan.count = 1'100'003;  // More than three chunks between nodes.
+        plan.in_place = plan.kind == Kind::kAllReduce && random() % 2 == 0;
+        for (std::size_t member = 0; member < devices.size(); ++member) {
+          plan.sources.push_back(static_cast<int>(random() % (devices.size() + 1)) - 1);
+        }
+      }
+      OnEach(devices.size(), [&](std::size_t index) {
+        for (const Plan& plan : plans) Play(job.Join(devices, static_cast<int>(index)), plan);
+      });
+    }
+  });
+  job.Farewell();
+}
+
+void TestErrors() {
+  Settings settings = SettingsFor({0, 0}, nullptr);
+  settings.timeout_seconds = 2;
+  Job job(settings);
+  const auto error_of = [&](const std::vector<Device>& group, int index, std::size_t count) {
+    return ErrorOf([&] { Play(job.Join(group, index), {Kind::kAllReduce, count, false, {0, 0}}); });
+  };
+  OnEach(2, [&](std::size_t index) {
+    const std::string error = error_of({{0, 0}, {1, 0}}, static_cast<int>(index), 4 + index);
+    CHECK(error.find("ranks disagree") != std::string::npos, error);
+  });
+  const std::string error = error_of({{1, 0}, {0, 0}}, 0, 1);
+  CHECK(error.find("JAXMPI_TIMEOUT") != std::string::npos, error);
+}
+
+void TestChooserFollowsTheFasterWay() {
+  Chooser chooser;
+  for (const bool faster : {false, true, false}) {
+    int picked_faster = 0;
+    for (int call = 0; call < 1000; ++call) {
+      const bool way = chooser.Pick();
+      picked_faster += static_cast<int>(way == faster);
+      chooser.Record(way, way ? 2.F : faster ? 5.F : 1.F);
+    }
+    CHECK(picked_faster > 850, picked_faster);
+  }
+}
+
+std::shared_ptr<mpi::Library> StartMpi() {
+  const char* named = std::getenv("JAXMPI_LIBRARY");
+  std::shared_ptr<mpi::Library> library;
+  const std::string error = ErrorOf([&] {
+    library = std::make_shared<mpi::Library>(named != nullptr ? named : "libmpich.so.12");
+  });
+  CHECK(library || std::getenv("CI") == nullptr, error);
+  // Taking turns shows TSan the order that the library, which it cannot see into, keeps inside.
+  if (library) library->Start(/*want_concurrent=*/false);
+  if (!library) std::printf("skipping groups that span nodes: %s\n", error.c_str());
+  return library;
+}
+
+}  // namespace
+}  // namespace jaxmpi
+
+int main() {
+  using namespace jaxmpi;
+  TestChooserFollowsTheFasterWay();
+  TestErrors();
+  TestRandomGroups(SettingsFor({0}, nullptr), 1);
+  Settings one_node = SettingsFor({0, 0, 0}, nullptr);
+  TestRandomGroups(one_node, 3);
+  one_node = SettingsFor({0, 0}, nullptr);
+  one_node.single_copy = true;
+  TestRandomGroups(one_node, 5);
+  if (const auto library = StartMpi()) {
+    TestRandomGroups(SettingsFor({0, 1, 0}, library), 7);
+    TestRandomGroups(SettingsFor({0, 1, 2, 3, 4}, library), 9);
+    library->Finalize();
+  }
+}

@@ -1,0 +1,123 @@
+// Every set of kernels that this CPU can run, against scalar arithmetic and against each other.
+#include "xla_overlay/collectives/kernels.h"
+
+#include <cmath>
+#include <cstring>
+#include <random>
+#include <vector>
+
+#include "xla_overlay/collectives/half.h"
+#include "xla_overlay/tests/check.h"
+
+namespace jaxmpi {
+namespace {
+
+using Bytes = std::vector<std::byte>;
+
+float HalfByDefinition(unsigned bits) {
+  const int exponent = static_cast<int>(bits >> 10) & 31;
+  const auto fraction = static_cast<float>(bits & 1023);
+  float size =
+      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
+  if (exponent == 31) size = fraction == 0 ? INFINITY : NAN;
+  return (bits & 0x8000) != 0 ? -size : size;
+}
+
+template <typename To, typename From>
+std::vector<To> Convert(Converter convert, const std::vector<From>& from) {
+  std::vector<To> to(from.size());
+  convert(reinterpret_cast<std::byte*>(to.data()), reinterpret_cast<const std::byte*>(from.data()),
+          from.size());
+  return to;
+}
+
+// Every 16-bit value widens exactly, and every midpoint and its neighbours round as they should.
+void TestHalves(const Kernels& kernels, Type type, unsigned infinity) {
+  std::vector<std::uint16_t> all(1 << 16);
+  for (std::size_t bits = 0; bits < all.size(); ++bits) all[bits] = bits;
+  const auto wide = Convert<float>(kernels.widener(type), all);
+  const auto back = Convert<std::uint16_t>(kernels.narrower(type), wide);
+  for (const unsigned bits : all) {
+    const float want = type == Type::kFloat16 ? HalfByDefinition(bits) : BitCast<float>(bits << 16);
+    CHECK(std::isnan(want) ? std::isnan(wide[bits]) : wide[bits] == want, kernels.name, bits);
+    CHECK(std::isnan(want) ? (back[bits] & 0x7fff) > infinity : back[bits] == bits, kernels.name,
+          bits);
+  }
+  std::vector<float> probes;
+  std::vector<std::uint16_t> want;
+  for (unsigned bits = 0; bits < infinity; ++bits) {
+    const bool last = bits + 1 == infinity;
+    const float gap = last ? wide[bits] - wide[bits - 1] : wide[bits + 1] - wide[bits];
+    const float middle = wide[bits] + gap / 2;
+    probes.insert(probes.end(),
+                  {std::nextafter(middle, 0.F), middle, std::nextafter(middle, INFINITY)});
+    for (const unsigned rounded : {bits, bits + bits % 2, bits + 1}) want.push_back(rounded);
+  }
+  CHECK(Convert<std::uint16_t>(kernels.narrower(type), probes) == want, kernels.name, Name(type));
+}
+
+template <typename T>
+T Reduced(const Kernels& kernels, Type type, Op op, const std::vector<T>& values) {
+  std::vector<std::vector<T>> arrays;
+  std::vector<const std::byte*> inputs;
+  arrays.reserve(values.size());
+  inputs.reserve(values.size());
+  for (const T value : values) {
+    inputs.push_back(reinterpret_cast<const std::byte*>(arrays.emplace_back(131, value).data()));
+  }
+  std::vector<T> out(131);
+  kernels.reducer(type, op)(reinterpret_cast<std::byte*>(out.data()), inputs.data(), inputs.size(),
+                            out.size() * sizeof(T));
+  CHECK(std::memcmp(&out.front(), &out.back(), sizeof(T)) == 0, "the tail differs");
+  return out.front();
+}
+
+void TestPromises(const Kernels& k) {
+  for (const Op op : {Op::kMin, Op::kMax}) {
+    CHECK(std::isnan(Reduced<float>(k, Type::kFloat32, op, {NAN, 1})), k.name);
+    CHECK(std::isnan(Reduced<double>(k, Type::kFloat64, op, {1, NAN, 2})), k.name);
+  }
+  CHECK(Reduced<std::uint32_t>(k, Type::kUint32, Op::kMax, {1, 0x80000005}) == 0x80000005, k.name);
+  CHECK(Reduced<std::int8_t>(k, Type::kInt8, Op::kSum, {100, 100}) == -56, k.name);
+  CHECK(Reduced<std::uint16_t>(k, Type::kUint16, Op::kProduct, {65535, 65535}) == 1, k.name);
+  // 2048 + 1 + 1 is 2050 only if the sum is kept in 32 bits.
+  CHECK(Reduced<std::uint16_t>(k, Type::kFloat16, Op::kSum, {0x6800, 0x3c00, 0x3c00}) == 0x6801,
+        k.name);
+  CHECK(Reduced<std::uint16_t>(k, Type::kBfloat16, Op::kSum, {0x4380, 0x3f80, 0x3f80}) == 0x4381,
+        k.name);
+}
+
+void TestSameBits(const Kernels& kernels, const Kernels& baseline) {
+  std::mt19937 random(1);
+  for (int round = 0; round < 1500; ++round) {
+    const auto type = static_cast<Type>(round % (kTypeCount - 1));
+    const auto op = static_cast<Op>(random() % kOpCount);
+    const std::size_t bytes = random() % 1500 * Width(type);
+    std::vector<Bytes> arrays(2 + random() % 4, Bytes(bytes + 8));
+    std::vector<const std::byte*> inputs;
+    for (Bytes& array : arrays) {
+      // Without this bit no float is NaN, whose payload depends on the instruction.
+      for (std::byte& byte : array) byte = static_cast<std::byte>(random() & 0xbf);
+      inputs.push_back(array.data() + random() % 8);
+    }
+    Bytes got(bytes + 1);
+    Bytes want(bytes + 1);
+    kernels.reducer(type, op)(got.data() + 1, inputs.data(), inputs.size(), bytes);
+    baseline.reducer(type, op)(want.data() + 1, inputs.data(), inputs.size(), bytes);
+    CHECK(got == want, kernels.name, " ", Name(type), " ", Name(op));
+  }
+}
+
+}  // namespace
+}  // namespace jaxmpi
+
+int main() {
+  using namespace jaxmpi;
+  for (const Kernels& kernels : SupportedKernels()) {
+    std::printf("testing %s\n", kernels.name);
+    TestHalves(kernels, Type::kFloat16, 0x7c00);
+    TestHalves(kernels, Type::kBfloat16, 0x7f80);
+    TestPromises(kernels);
+    TestSameBits(kernels, SupportedKernels().back());
+  }
+}
