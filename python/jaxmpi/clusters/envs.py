@@ -55,14 +55,14 @@ class _MpiCluster:
         return cls._session().node.rank
 
 
-class MpichCluster(_MpiCluster, ClusterEnv):  # type: ignore[no-untyped-call]
+class MpichCluster(_MpiCluster, ClusterEnv):
     """Launchers that start MPICH and its kin."""
 
     name = "mpich"
     launcher_names = ("hydra", "intel", "mvapich", "pals", "flux", "pmi")
 
 
-class PmixCluster(_MpiCluster, ClusterEnv):  # type: ignore[no-untyped-call]
+class PmixCluster(_MpiCluster, ClusterEnv):
     """Open MPI 4 and 5, and other launchers that are PMIx servers."""
 
     name = "pmix"

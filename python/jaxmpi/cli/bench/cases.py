@@ -76,7 +76,7 @@ def training(devices: list[Any]) -> tuple[Run, Callable[[], float]]:
     def run(repeats: int) -> None:
         nonlocal weights
         for _ in range(repeats):
-            weights = jax.block_until_ready(step(weights, inputs))  # type: ignore[no-untyped-call]
+            weights = jax.block_until_ready(step(weights, inputs))
 
     def error() -> float:
         hidden = batch

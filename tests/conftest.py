@@ -1,0 +1,20 @@
+import shutil
+import subprocess
+
+import jobs
+import pytest
+
+
+@pytest.fixture(params=["mpich5", "openmpi5"])
+def under(request):
+    """The name of each MPI that PyPI has."""
+    return jobs.mpi(request.param).name
+
+
+@pytest.fixture(scope="session")
+def namespaces():
+    command = ["unshare", "--mount", "--net", "--uts", "ip", "link"]
+    if not (
+        shutil.which("unshare") and subprocess.run(command, capture_output=True).returncode == 0
+    ):
+        jobs.missing("iproute2, or the right to make namespaces")

@@ -1,0 +1,185 @@
+"""Starts real jobs under the MPIs on this machine."""
+
+import dataclasses
+import functools
+import glob
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+import uuid
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PROGRAMS = ROOT / "tests" / "programs"
+# CI has all of these. TEST_MPI_PREFIXES lists folders besides Python's own and /usr.
+NAMES = ("mpich5", "openmpi5", "mpich4", "openmpi4", "intel")
+ENVIRONMENT = {
+    "JAX_PLATFORMS": "cpu",
+    "PYTHONPATH": str(PROGRAMS),
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_btl_tcp_if_include": "lo",
+    "FI_TCP_IFACE": "lo",
+    "FI_SOCKETS_IFACE": "lo",
+}
+
+
+def missing(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this machine lacks {what}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Mpi:
+    name: str
+    mpiexec: str
+    library: str
+
+    @property
+    def is_open_mpi(self):
+        return self.name.startswith("openmpi")
+
+    def launch(self, ranks, *options):
+        return [self.mpiexec, *["--oversubscribe"] * self.is_open_mpi, *options, "-n", str(ranks)]
+
+
+@functools.cache
+def _installed():
+    found = {}
+    prefixes = [sys.prefix, *filter(None, os.environ.get("TEST_MPI_PREFIXES", "").split(":"))]
+    places = [(f"{prefix}/bin/mpiexec", f"{prefix}/lib/libmpi.so.[14][20]") for prefix in prefixes]
+    places += [("/usr/bin/mpiexec.mpich", "/usr/lib/*/libmpich.so.12")]
+    places += [("/usr/bin/mpiexec.openmpi", "/usr/lib/*/libmpi.so.40")]
+    for mpiexec, pattern in places:
+        if os.path.exists(mpiexec) and glob.glob(pattern):
+            text = subprocess.run([mpiexec, "--version"], capture_output=True, text=True).stdout
+            major = re.search(r"(\d+)\.\d", text)[1]
+            name = (
+                "intel" if "Intel" in text else ("mpich" if "HYDRA" in text else "openmpi") + major
+            )
+            found.setdefault(name, Mpi(name, mpiexec, glob.glob(pattern)[0]))
+    return found
+
+
+def mpi(name="mpich5"):
+    return _installed().get(name) or missing(name)
+
+
+@dataclasses.dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+    ended: float
+
+    def __repr__(self):
+        return f"status {self.status}\n--- stdout\n{self.out}\n--- stderr\n{self.err}"
+
+    @property
+    def reports(self):
+        """What the ranks passed to `report`."""
+        found = map(json.loads, re.findall(r"REPORT (\{.*\})", self.out))
+        return sorted(found, key=lambda report: report["rank"])
+
+    def succeeded(self, ranks, backend="mpi"):
+        assert self.status == 0, self
+        assert [report["backend"] for report in self.reports] == [backend] * ranks, self
+        return self.reports
+
+    def failed(self, *phrases):
+        assert self.status != 0, self
+        for phrase in phrases:
+            assert phrase in self.err + self.out, f"no {phrase!r} in: {self}"
+
+
+class Running:
+    """A command, and all that it starts, which carry a mark in their environment."""
+
+    def __init__(self, command, env=None, **options):
+        self._mark = uuid.uuid4().hex
+        self._files = [tempfile.NamedTemporaryFile("w+", errors="replace") for _ in "12"]  # noqa: SIM115
+        merged = {**os.environ, **ENVIRONMENT, "TEST_MARK": self._mark, **(env or {})}
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            env={name: str(value) for name, value in merged.items() if value is not None},
+            stdin=subprocess.DEVNULL,
+            stdout=self._files[0],
+            stderr=self._files[1],
+            **options,
+        )
+
+    def _read(self):
+        return [Path(file.name).read_text(errors="replace") for file in self._files]
+
+    def pids(self):
+        found = []
+        for path in Path("/proc").glob("[0-9]*/environ"):
+            try:
+                found += [int(path.parent.name)] * (self._mark.encode() in path.read_bytes())
+            except OSError:
+                continue
+        return found
+
+    def await_output(self, text, count, timeout=60):
+        deadline = time.monotonic() + timeout
+        while self._read()[0].count(text) < count:
+            if time.monotonic() > deadline or self.process.poll() is not None:
+                pytest.fail(f"never saw {text!r}: {self.finish(0.1)}")
+            time.sleep(0.05)
+        return self._read()[0]
+
+    def finish(self, timeout=120):
+        deadline = time.monotonic() + timeout
+        while self.process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.02)
+        result = Result(self.process.poll(), "", "", time.time())
+        deadline = time.monotonic() + 3 * (result.status is not None)
+        while (left := self.pids()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        for pid in left:
+            os.kill(pid, signal.SIGKILL)
+        self.process.wait()
+        result.out, result.err = self._read()
+        assert result.status is not None, f"the job hung: {result}"
+        assert not left, f"processes were left behind: {result}"
+        return result
+
+
+def python(code, interpreter=sys.executable):
+    """A command that runs `code`, or the program that it names with its arguments."""
+    if isinstance(code, str):
+        return [interpreter, "-c", "from common import *\n" + textwrap.dedent(code)]
+    return [interpreter, PROGRAMS / code[0], *code[1:]]
+
+
+def run(command, env=None, timeout=120, **options):
+    return Running(command, env, **options).finish(timeout)
+
+
+def start(code, ranks=2, env=None, under="mpich5", options=(), **more):
+    launcher = mpi(under)
+    path = (
+        f"{os.environ['PATH']}:{os.path.dirname(launcher.mpiexec)}"  # Intel's needs itself there.
+    )
+    return Running(
+        [*launcher.launch(ranks, *options), *python(code, **more)], {"PATH": path, **(env or {})}
+    )
+
+
+def job(code, ranks=2, env=None, timeout=120, **options):
+    return start(code, ranks, env, **options).finish(timeout)
+
+
+def jaxmpi(*arguments, env=None, **options):
+    return run([sys.executable, "-m", "jaxmpi", *arguments], env, **options)
+
+
+SUM = "jax.distributed.initialize(); check_sum(); report()"

@@ -1,0 +1,56 @@
+"""What the tests' scripts start with. It imports JAX but does not use it."""
+
+import json
+import os
+import signal
+import sys
+import time
+
+import jax
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+__all__ = [
+    *("RANK", "jax", "lax", "np", "os", "signal", "sys", "time"),
+    *("check", "check_sum", "mapped", "report", "rows"),
+]
+
+RANK = int(next(filter(None, map(os.environ.get, ("PMI_RANK", "PMIX_RANK", "SLURM_PROCID"))), 0))
+
+
+def rows(width, dtype=np.float32, count=None):
+    count = count or jax.device_count()
+    return (np.arange(count * width).reshape(count, width) * 5 % 11).astype(dtype)
+
+
+def mapped(function, array, devices=None):
+    """Applies `function` to one row of `array` on each device."""
+    mesh = Mesh(np.array(jax.devices() if devices is None else devices), "i")
+    sharded = jax.make_array_from_callback(
+        array.shape, NamedSharding(mesh, P("i")), array.__getitem__
+    )
+    per_device = jax.shard_map(
+        function, mesh=mesh, in_specs=P("i"), out_specs=P("i"), check_vma=False
+    )
+    return jax.jit(per_device)(sharded)
+
+
+def check(got, want):
+    """A single row of `want` is for every device."""
+    want = np.broadcast_to(want, got.shape)
+    assert got.addressable_shards
+    for shard in got.addressable_shards:
+        mine, expected = (np.asarray(a).astype(complex) for a in (shard.data, want[shard.index]))
+        np.testing.assert_array_equal(mine, expected)
+
+
+def check_sum(width=5):
+    check(mapped(lambda v: lax.psum(v, "i"), rows(width)), rows(width).sum(0))
+
+
+def report(**facts):
+    import jaxmpi
+
+    os.write(1, f"REPORT {json.dumps(jaxmpi.info() | facts)}\n".encode())

@@ -1,0 +1,58 @@
+"""Long runs and counters of the native code, without JAX. The argument names one."""
+
+import itertools
+import json
+import os
+import sys
+
+import numpy as np
+
+from jaxmpi import _job
+
+job = _job.start()
+rank, size = job.session.world.rank, job.session.world.size
+everyone = [(process, 0) for process in range(size)]
+
+
+def summed(count, group=everyone):
+    send, recv = np.full(count, rank + 1, np.int32), np.empty(count, np.int32)
+    index = [process for process, _ in group].index(rank)
+    job.native.run(group, index, "all-reduce", "int32", "sum", send.view("u1"), recv.view("u1"))
+    assert recv[0] == recv[-1] == size * (size + 1) // 2
+
+
+def resident():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def long_run():
+    sizes = []
+    for calls in (5_000, 100_000):
+        for number in range(calls):
+            summed(20_000 if number % 100 == 0 else 4)
+        sizes.append(resident())
+    return {"growth": sizes[1] - sizes[0]}
+
+
+def many_groups():
+    before = resident()
+    for indices in itertools.product(range(55), repeat=size):
+        summed(4, list(enumerate(indices)))
+    return {"bytes_a_group": (resident() - before) / 55**size}
+
+
+def counters():
+    found = {}
+    for name, count in (("small", 1), ("chunk", 1 << 18), ("large", 1 << 21)):
+        before = job.native.traffic()
+        summed(count)
+        after = job.native.traffic()
+        found[name] = {
+            p: {unit: n - before[p][unit] for unit, n in after[p].items()} for p in after
+        }
+    return found
+
+
+facts = {"rank": rank, "backend": "mpi", **globals()[sys.argv[1]]()}
+sys.stdout.write(f"REPORT {json.dumps(facts)}\n")

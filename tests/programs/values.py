@@ -1,0 +1,82 @@
+"""JAX's collectives against NumPy. Arguments: devices a process, and then the checks to run."""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from common import check, check_sum, mapped, report, rows
+from jax import lax
+
+
+def collectives():
+    n = jax.device_count()
+    ring = [(i, (i + 1) % n) for i in range(n)]
+    for width in (n, n * 70_001):
+        x = rows(width, np.int32) + np.arange(n, dtype=np.int32)[:, None]
+        check(mapped(lambda v: lax.psum(v, "i"), x), x.sum(0))
+        scattered = mapped(lambda v: lax.psum_scatter(v, "i", scatter_dimension=1, tiled=True), x)
+        check(scattered, x.sum(0).reshape(n, -1))
+        check(mapped(lambda v: lax.all_gather(v, "i", axis=1, tiled=True), x), x.ravel())
+        swapped = x.reshape(n, n, -1).swapaxes(0, 1).reshape(n, -1)
+        check(mapped(lambda v: lax.all_to_all(v, "i", 1, 1, tiled=True), x), swapped)
+        check(mapped(lambda v: lax.ppermute(v, "i", ring), x), np.roll(x, 1, 0))
+    check(mapped(lambda v: lax.ppermute(v, "i", [(1, 0)]), x), x[1] * (np.arange(n) == 0)[:, None])
+
+
+def extremes():
+    n = jax.device_count()
+    floats, unsigned = rows(n + 1), rows(4, np.uint32)
+    floats[range(n), range(n)] = np.nan
+    unsigned[-1, 0] = 2**32 - 1
+    for x in (floats, unsigned):
+        both = mapped(lambda v: jnp.hstack([lax.pmax(v, "i"), lax.pmin(v, "i")]), x)
+        check(both, np.hstack([x.max(0), x.min(0)]))
+
+
+def types():
+    names = "int4 int8 uint16 int64 float8_e5m2 float16 bfloat16 float64 complex64 complex128 bool"
+    with jax.enable_x64(True):
+        for name in names.split():
+            x = (rows(3) > 7).astype(jnp.dtype(name))
+            check(mapped(lambda v: lax.all_gather(v, "i", axis=1, tiled=True), x), x.ravel())
+            check(mapped(lambda v: lax.psum(v, "i"), x), (rows(3) > 7).sum(0))
+
+
+def groups():
+    n, devices = jax.device_count(), jax.devices()
+    for chosen in (devices[::-1], devices[-2:], devices[::2], devices[:2]):
+        if any(device in jax.local_devices() for device in chosen):
+            x = rows(4, count=len(chosen))
+            check(
+                mapped(lambda v: lax.all_gather(v, "i", axis=1, tiled=True), x, chosen), x.ravel()
+            )
+    x, halves = rows(4), [list(range(0, n, 2)), list(range(1, n, 2))]
+    want = np.stack([x[device % 2 :: 2].sum(0) for device in range(n)])
+    check(mapped(lambda v: lax.psum(v, "i", axis_index_groups=halves), x), want)
+
+
+def pool_threads():
+    """Enough work that JAX leaves the main thread, many times over, with none of it awaited."""
+    x = rows(96 * 96) % 3
+
+    def squared(v):
+        return lax.psum((v.reshape(96, 96) @ v.reshape(96, 96)).reshape(1, -1), "i")
+
+    for result in [mapped(squared, x) for _ in range(8)]:
+        check(result, sum((row.reshape(96, 96) @ row.reshape(96, 96)).ravel() for row in x))
+
+
+def mesh():
+    mesh = jax.make_mesh((jax.device_count(), 1), ("a", "b"))
+    assert list(mesh.devices.flat) == jax.devices()
+    assert mesh.axis_types == jax.make_mesh((1, 1), ("a", "b")).axis_types
+    check_sum()
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
+    jax.distributed.initialize()
+    for name in sys.argv[2:] or "collectives extremes types groups pool_threads mesh".split():
+        globals()[name]()
+    report(slices=len({device.slice_index for device in jax.devices()}))

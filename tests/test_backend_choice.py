@@ -1,0 +1,207 @@
+"""Which backend runs, on which library, and what Python loads on the way."""
+
+import shutil
+import subprocess
+import sys
+
+import jobs
+import pytest
+from jobs import SUM, job, python, run
+
+import jaxmpi
+from jaxmpi.clusters import settings
+
+CHOICE = "JAX_CPU_COLLECTIVES_IMPLEMENTATION"
+LOADED_MPI = "'libmpi' in open('/proc/self/maps').read()"
+
+
+def test_python_without_jax_loads_only_the_hook():
+    result = run(
+        [sys.executable, "-c", "import sys; print([m for m in sys.modules if 'jax' in m])"]
+    )
+    assert result.out == "['_jaxmpi_hook']\n"
+
+
+def test_the_hook_survives_pips_build_isolation(tmp_path):
+    (tmp_path / "jax.py").write_text("print('found')")
+    code = f"import sys; sys.path[:] = [{str(tmp_path)!r}]; import jax"
+    assert run([sys.executable, "-c", code]).out == "found\n"
+
+
+def test_jax_outside_a_launcher_is_as_before():
+    code = f"""
+        assert jax.numpy.arange(4).sum() == 6
+        assert not {LOADED_MPI} and "jaxmpi._native" not in sys.modules
+        assert "MPITRAMPOLINE_DELAY_INIT" not in os.environ
+        report()
+    """
+    (report,) = run(python(code), {"MPITRAMPOLINE_LIB": "/missing"}).succeeded(1, None)
+    assert (report["library"], report["launcher"], report["attached"]) == (None, None, False)
+
+
+def test_ranks_that_never_initialize_start_no_mpi():
+    job(f"assert jax.device_count() == 1 and not {LOADED_MPI}; report()").succeeded(2, None)
+
+
+def test_disable_turns_it_all_off():
+    job(SUM, env={"JAXMPI_DISABLE": " Yes "}).failed("coordinator_address should be defined")
+
+
+@pytest.mark.parametrize(
+    ("first", "env"),
+    [("pass", {CHOICE: "gloo"}), (f"jax.config.update({CHOICE.lower()!r}, 'gloo')", {})],
+)
+def test_a_choice_of_gloo_is_followed_silently(first, env):
+    result = job(f"{first}; {SUM}", env=env)
+    assert result.succeeded(2, "gloo")[0]["traffic"]["shared_memory"]["calls"] == 0
+    assert "jaxmpi" not in result.err
+
+
+def test_mpi_may_be_chosen_last_of_all():
+    code = SUM.replace("check_sum", f"jax.config.update({CHOICE.lower()!r}, 'mpi'); check_sum")
+    assert job(code, env={CHOICE: "gloo"}).succeeded(2)[0]["traffic"]["shared_memory"]["calls"]
+
+
+def test_the_trampoline_starts_when_the_client_is_made():
+    code = "os.write(2, b'imported'); " + SUM
+    result = job(code, 1, {"MPITRAMPOLINE_VERBOSE": "1"})
+    result.succeeded(1)
+    assert result.err.index("imported") < result.err.index("Initialization complete")
+
+
+@pytest.mark.parametrize("variable", ["MPITRAMPOLINE_LIB", "JAXMPI_LIBRARY"])
+def test_a_library_named_after_importing_jax(variable):
+    library = jobs.mpi("mpich4").library
+    code = f"os.environ['HOME'] = '/usr'; os.environ[{variable!r}] = ' ~{library[4:]} '; {SUM}"
+    report = job(code).succeeded(2)[0]
+    assert report["library"] == library
+    assert report["library_version"].startswith("MPICH Version: 4")
+
+
+def test_the_library_behind_a_wrapper_is_used(tmp_path):
+    library, wrapper = jobs.mpi("mpich4").library, tmp_path / "libmpiwrapper.so"
+    source = b"int MPI_Init(); int MPIABI_Init() { return MPI_Init(0, 0); }"
+    command = ["cc", "-shared", "-fPIC", "-o", wrapper, "-xc", "-", "-xnone", library]
+    subprocess.run(command, input=source, check=True)
+    report = job(SUM, env={"MPITRAMPOLINE_LIB": wrapper}).succeeded(2)[0]
+    assert report["library"].endswith("libmpich.so.12")
+
+
+@pytest.mark.parametrize(
+    ("path", "why"),
+    [
+        ("/missing.so", "no such file"),
+        ("libm.so.6", "no MPI-3 library"),
+        (__file__, "cannot be loaded"),
+    ],
+)
+def test_a_bad_library_is_an_error_with_its_remedy(path, why):
+    code = """
+        import jaxmpi
+        try:
+            jax.distributed.initialize()
+        except jaxmpi.Error as error:
+            print(error)
+    """
+    out = job(code, 1, {"MPITRAMPOLINE_LIB": path}).out
+    assert f"MPITRAMPOLINE_LIB={path}" in out
+    assert why in out
+    assert "Set it to an MPI library" in out
+
+
+@pytest.mark.parametrize(("launcher", "library"), [("mpich5", "openmpi5"), ("openmpi5", "mpich5")])
+def test_a_launcher_from_another_mpi_names_both(launcher, library):
+    result = job(SUM, env={"JAXMPI_LIBRARY": jobs.mpi(library).library}, under=launcher, timeout=20)
+    result.failed("MPICH", "Open MPI", jobs.mpi(library).library)
+
+
+def test_a_size_that_differs_from_the_launchers_names_both():
+    code = "import mpi4py.MPI; os.environ['PMI_SIZE'] = '3'; " + SUM
+    job(code, env={"MPI4PY_LIBMPI": jobs.mpi().library}).failed("(Hydra) started", "of 3", "of 2")
+
+
+def test_a_failed_search_lists_each_candidate(monkeypatch, tmp_path):
+    from jaxmpi.clusters.mpi import search
+
+    (tmp_path / "libfake.so.1").write_text("no library")
+    monkeypatch.setattr(search, "_FILE_NAMES", {"any": ("libfake.so.1",)})
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    with pytest.raises(
+        jaxmpi.Error, match=rf"(?s){tmp_path}/libfake.so.1: it cannot.*pip install mpich"
+    ):
+        search.find(None)
+
+
+def test_a_backend_touched_too_early_names_the_line(tmp_path):
+    script = tmp_path / "early.py"
+    script.write_text("import jax\nkey = jax.random.key(0)\njax.distributed.initialize()\n")
+    job([script]).failed("early.py:2 (`key = jax.random.key(0)`)", "Move that line")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("DISABLE", "2"), ("SHARED_MEMORY", "maybe"), ("VERBOSE", "-1")]
+    + [("TIMEOUT", value) for value in ("soon", "-1", "0", "nan", "inf")],
+)
+def test_a_bad_setting_is_named(monkeypatch, name, value):
+    monkeypatch.setenv(f"JAXMPI_{name}", value)
+    with pytest.raises(jaxmpi.Error, match=f"JAXMPI_{name}='{value}'"):
+        settings.check_all()
+
+
+def test_verbose_explains_each_decision():
+    result = job(SUM, 1, {"JAXMPI_VERBOSE": "ON"})
+    for phrase in ("started by MPICH", "found beside", "coordinator: 127.0.0.1", "attached"):
+        assert phrase in result.err
+
+
+@pytest.fixture(scope="module")
+def stripped(tmp_path_factory):
+    """Variables under which Python finds a jaxlib without its symbol table."""
+    import jaxlib
+
+    folder = tmp_path_factory.mktemp("stripped")
+    shutil.copytree(jaxlib.__path__[0], folder / "jaxlib")
+    subprocess.run(["strip", folder / "jaxlib" / "libjax_common.so"], check=True)
+    yield {"PYTHONPATH": f"{folder}:{jobs.PROGRAMS}"}
+    shutil.rmtree(folder)
+
+
+def test_an_unknown_jaxlib_runs_in_reduced_mode(stripped):
+    result = job(["values.py", 1, "collectives", "extremes", "pool_threads"], 3, stripped)
+    assert [report["attached"] for report in result.succeeded(3)] == [False] * 3
+    assert result.err.count("\n") == 1
+    assert "reduced mode" in result.err
+    assert "stripped" in result.err
+
+
+def test_reduced_mode_refuses_what_it_cannot_do(stripped):
+    job(["values.py", 2], env=stripped).failed("several devices a process")
+    code = """
+        jax.distributed.initialize()
+        if RANK < 2:
+            mapped(lambda v: lax.psum(v, "i"), rows(2, count=2), jax.devices()[:2])
+        jax.devices(), time.sleep(30)
+    """
+    job(code, 3, {**stripped, "JAXMPI_TIMEOUT": "1"}).failed(
+        "a rank is slow", "subset of the devices"
+    )
+
+
+def test_a_patched_jaxlib_is_recognised_by_its_calls():
+    """patches/xla adds these three calls to XLA's."""
+    code = """
+        import ctypes
+        from jaxmpi import _native
+        jax.distributed.initialize()
+        check_sum()
+        assert not _native.serves_patched_jaxlib()
+        provider, answer, answers = ctypes.CDLL(_native.__file__), ctypes.c_int(), []
+        for name in ("Initialized", "Finalized", "Query_thread"):
+            assert provider["MPIABI_" + name](ctypes.byref(answer)) == 0
+            answers.append(answer.value)
+        assert answers == [1, 0, ctypes.c_int.in_dll(provider, "MPIABI_THREAD_MULTIPLE").value]
+        assert _native.serves_patched_jaxlib()
+        report()
+    """
+    job(code, env={"MPITRAMPOLINE_DELAY_INIT": "1"}).succeeded(2)

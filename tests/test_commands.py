@@ -1,0 +1,132 @@
+"""jaxmpi run, doctor and bench."""
+
+import json
+import os
+import signal
+import sys
+
+import jobs
+import pytest
+from jobs import jaxmpi
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(code):
+        (tmp_path / "my script.py").write_text("from common import *\n" + code)
+        return tmp_path / "my script.py"
+
+    return write
+
+
+@pytest.mark.parametrize("name", jobs.NAMES)
+def test_run_starts_the_launcher_that_fits(script, name):
+    typed = [":", "-n", "a b", "$HOME", "", "--tag", "*"]
+    code = "jax.distributed.initialize(); check_sum(); report(devices=jax.device_count(), argv=sys.argv[1:])"
+    env = {
+        "JAXMPI_LIBRARY": jobs.mpi(name).library,
+        "JAX_PLATFORMS": "cuda",
+        "OMPI_ALLOW_RUN_AS_ROOT": None,
+    }
+    result = jaxmpi("run", "-n", "3", "--devices", "2", script(code), *typed, env=env)
+    assert [(r["devices"], r["argv"]) for r in result.succeeded(3)] == [(6, typed)] * 3
+
+
+def test_run_keeps_lines_whole_and_tags_them(tmp_path):
+    code = "import os, time\nfor piece in (b'a', b'b', b'c\\n', b'end'): os.write(1, piece); time.sleep(0.1)"
+    (tmp_path / "pieces.py").write_text(code)
+    result = jaxmpi("run", "-n", "2", "--tag", "-m", "pieces", cwd=tmp_path)
+    assert sorted(result.out.splitlines()) == ["[0] abc", "[0] end", "[1] abc", "[1] end"]
+
+
+@pytest.mark.parametrize("first", ["jax.distributed.initialize()", "pass"])
+def test_run_exits_with_the_failing_ranks_status(script, under, first):
+    path = script(f"{first}; RANK == 1 and sys.exit(7); time.sleep(60)")
+    env = {"JAXMPI_LIBRARY": jobs.mpi(under).library}
+    assert jaxmpi("run", "-n", "2", path, env=env, timeout=30).status == 7
+
+
+def test_run_passes_on_ctrl_c(script):
+    path = script("jax.distributed.initialize(); print('ready'); time.sleep(60)")
+    running = jobs.Running([sys.executable, "-m", "jaxmpi", "run", "-n", "2", path])
+    running.await_output("ready", 2)
+    running.process.send_signal(signal.SIGINT)
+    assert running.finish(15).status == 130
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        ("run -n 0 x.py", "not a positive whole number"),
+        ("run -n 2", "nothing to run"),
+        ("run -n 2 missing.py", "there is no script missing.py"),
+        ("bench --sizes huge", "not a size"),
+        ("bench --json /missing/out.json", "cannot write"),
+        ("wheels --output x --rocm-path /opt", "Add --from-source"),
+        ("patches check --jax /missing", "no source tree of jax"),
+    ],
+)
+def test_bad_arguments(arguments, phrase):
+    result = jaxmpi(*arguments.split())
+    result.failed(phrase)
+    assert "Traceback" not in result.err
+
+
+@pytest.mark.parametrize("arguments", [["doctor"], ["run", "-n", "2", __file__]])
+def test_without_mpi_it_says_what_to_install(arguments):
+    code = "import sys, jaxmpi.cli, jaxmpi.clusters.mpi.search as s; "
+    code += "s._FILE_NAMES = {'any': ['libnone.so']}; sys.exit(jaxmpi.cli.main())"
+    jobs.run([sys.executable, "-c", code, *arguments]).failed("no MPI library", "pip install mpich")
+
+
+def test_doctor_proves_the_installation():
+    result = jaxmpi("doctor", "--json")
+    found = json.loads(result.out)
+    assert (result.status, found["ok"], found["problems"]) == (0, True, [])
+    assert found["facts"]["jaxlib"].endswith("official, attached")
+    assert found["facts"]["sum"].startswith("right, over 2 ranks")
+    assert len(found["facts"]["binding"]) == 2
+
+
+def test_doctor_under_a_launcher_prints_one_table(under):
+    result = jobs.run([*jobs.mpi(under).launch(3), sys.executable, "-m", "jaxmpi", "doctor"])
+    assert (result.status, result.out.count("JAX will run over MPI.")) == (0, 1), result
+    assert "right, over 3 ranks" in result.out
+
+
+@pytest.mark.parametrize(
+    ("env", "phrases"),
+    [
+        ({"JAXMPI_LIBRARY": "/gone.so"}, ["JAXMPI_LIBRARY=/gone.so", "Set it to"]),
+        ({"JAXMPI_DISABLE": "1"}, ["JAXMPI_DISABLE", "Unset it"]),
+        ({"JAXMPI_TIMEOUT": "x"}, ["JAXMPI_TIMEOUT='x'"]),
+        ({"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "gloo"}, ["chooses gloo"]),
+    ],
+)
+def test_doctor_names_cause_and_remedy(env, phrases):
+    jaxmpi("doctor", env=env).failed("would NOT run", *phrases)
+
+
+def test_doctor_notices_a_launcher_from_another_mpi():
+    env = {"JAXMPI_LIBRARY": jobs.mpi("openmpi5").library}
+    env["PATH"] = f"{os.path.dirname(jobs.mpi().mpiexec)}:{os.environ['PATH']}"
+    phrases = ["Hydra", "Open MPI", "that MPI's own mpiexec", "would NOT run"]
+    jaxmpi("doctor", env=env).failed(*phrases)
+    jobs.run([*jobs.mpi().launch(2), sys.executable, "-m", "jaxmpi", "doctor"], env).failed(
+        *phrases
+    )
+
+
+def test_bench_times_every_peer(tmp_path):
+    files = ["--json", tmp_path / "out.json", "--plot", tmp_path / "out.png"]
+    result = jaxmpi("bench", "--sizes", "4 KiB", "--rounds", "1", "--types", "float32", *files)
+    assert result.status == 0, result
+    rows = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert len(rows) == 6
+    for row in rows:
+        peers = {"jaxmpi", "gloo"} | (set() if row["operation"] == "train" else {"mpi", "copy"})
+        assert peers <= set(row["seconds"])
+        assert row["traffic"]["shared_memory"]["calls"] > 0
+        assert f"\n{row['operation']} " in result.out
+    assert "[6/6]" in result.err
+    assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,253 @@
+"""Launchers, real or imitated by their variables, and the arguments of initialize()."""
+
+import socket
+
+import jobs
+import pytest
+from jobs import SUM, Running, job, python, run
+
+from jaxmpi import _cores
+from jaxmpi.clusters import launchers
+from jaxmpi.clusters.mpi import abi, vendors
+
+
+def variables(text):
+    return dict(pair.split("=") for pair in text.split())
+
+
+BATCH = "SLURM_JOB_ID=7 SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_NTASKS=9 SLURM_NODELIST=far[1-2] "
+STEP = BATCH + "SLURM_STEP_ID=1 SLURM_STEP_NUM_TASKS=9 SLURM_STEP_NODELIST=far[1-2] "
+PMI = "PMI_RANK=5 PMI_SIZE=8 PMI_FD=9 "
+HYDRA = PMI + "MPI_LOCALRANKID=1 "
+PMIX = "PMIX_RANK=5 PMIX_NAMESPACE=job@1 PMIX_SERVER_URI4=tcp4://127.0.0.1:1 "
+OPEN_MPI = PMIX + "OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8 OMPI_COMM_WORLD_LOCAL_RANK=1 "
+MVAPICH = "MV2_COMM_WORLD_RANK=5 MV2_COMM_WORLD_SIZE=8 MV2_COMM_WORLD_LOCAL_RANK=1 "
+PALS = "PALS_RANKID=5 PALS_LOCAL_RANKID=1 PALS_APID=a-b "
+FLUX = "FLUX_TASK_RANK=5 FLUX_JOB_SIZE=8 FLUX_TASK_LOCAL_ID=1 FLUX_JOB_ID=f2Lq7 "
+JSRUN = "JSM_NAMESPACE_RANK=5 JSM_NAMESPACE_SIZE=8 JSM_NAMESPACE_LOCAL_RANK=1 "
+
+
+@pytest.mark.parametrize(
+    ("environment", "ancestors", "want"),
+    [
+        (HYDRA, "", ("hydra", 5, 8, 1)),
+        ("PMI_ID=5 PMI_PORT=n:1 MPI_LOCALRANKID=1", "", ("hydra", 5, None, 1)),
+        (HYDRA + "I_MPI_HYDRA_UUID=1", "hydra_pmi_proxy", ("intel", 5, 8, 1)),
+        (MVAPICH, "", ("mvapich", 5, 8, 1)),
+        (OPEN_MPI, "prted", ("openmpi", 5, 8, 1)),
+        (PMIX, "", ("pmix", 5, None, None)),
+        (PMI, "", ("pmi", 5, 8, None)),
+        (PALS + BATCH, "", ("pals", 5, None, 1)),
+        (FLUX + PMI + PALS + STEP, "", ("flux", 5, 8, 1)),
+        (JSRUN + PMIX, "", ("jsrun", 5, 8, 1)),
+        (STEP + PMI + PMIX + PALS, "slurmstepd", ("slurm", 0, 9, 0)),
+        (STEP + HYDRA, "hydra_pmi_proxy slurmstepd", ("hydra", 5, 8, 1)),
+        (STEP + OPEN_MPI, "", ("openmpi", 5, 8, 1)),
+        (STEP + PALS, "bash palsd slurmstepd", ("pals", 5, None, 1)),
+        (STEP + FLUX, "slurmstepd flux-shell", ("slurm", 0, 9, 0)),
+        (HYDRA + OPEN_MPI, "prterun hydra_pmi_proxy", ("openmpi", 5, 8, 1)),
+        (BATCH, "slurmstepd", None),
+        (STEP + "SLURM_STEP_ID=4294967292", "", None),
+        ("PMI_RANK=0 PMI_SIZE=2", "", None),
+        ("OMPI_COMM_WORLD_RANK=0 PMIX_RANK=0", "", None),
+        (MVAPICH + "MV2_COMM_WORLD_RANK=x", "", None),
+        (MVAPICH + "MV2_COMM_WORLD_RANK=8", "", None),
+    ],
+)
+def test_the_innermost_launcher_wins(environment, ancestors, want):
+    found = launchers.innermost(variables(environment), ancestors.split())
+    assert (found and (found.name, found.rank, found.size, found.local_rank)) == want
+
+
+@pytest.mark.parametrize(
+    ("nodes", "first"),
+    [
+        ("a,b", "a"),
+        ("n[007,9-12],m", "n007"),
+        ("r[1-2]n[03-04]-ib", "r1n03-ib"),
+        ("n1", "127.0.0.1"),
+    ],
+)
+def test_slurms_first_host(nodes, first):
+    assert (
+        launchers.innermost(variables(f"{STEP} SLURM_STEP_NODELIST={nodes}"), []).first_host
+        == first
+    )
+
+
+def test_hydras_port_mode():
+    assert job(SUM, options=["-hosts", "localhost", "-pmi-port"]).succeeded(2)[1]["size"] == 2
+
+
+def test_mpiexec_inside_a_batch_job(under):
+    code = f"os.environ.update({variables(STEP)}); {SUM}"
+    assert job(code, under=under).succeeded(2)[0]["launcher"] != "slurm"
+
+
+def disguised(text):
+    """A real PMI server, behind another launcher's variables."""
+    return f"""
+        del os.environ["MPI_LOCALRANKID"]
+        os.environ.update({{k: v.format(RANK) for k, v in {variables(text)}.items()}})
+        os.environ["JAXMPI_LIBRARY"] = {jobs.mpi().library!r}
+    """
+
+
+SRUN = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID={0} SLURM_LOCALID={0} SLURM_STEP_NUM_TASKS=2 "
+SRUN += "SLURM_STEP_NODELIST=no-such-host"
+WHEN_MPI_STARTS = """
+        from jaxmpi.clusters.mpi import vendors
+        early = []
+        vendors.prepare = lambda *_: early.append(not jax.distributed.is_initialized())
+        jax.distributed.initialize(); check_sum(); report(early=early)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "early"),
+    [
+        ("slurm", SRUN, False),
+        ("slurm", SRUN + " PALS_APID=a", True),  # A Cray's MPI starts before JAX's threads.
+        ("flux", "FLUX_TASK_RANK={0} FLUX_TASK_LOCAL_ID={0} FLUX_JOB_SIZE=2 FLUX_JOB_ID=f2L", True),
+        ("pals", "PALS_RANKID={0} PALS_LOCAL_RANKID={0} PALS_APID=a", True),
+    ],
+)
+def test_other_launchers_with_a_pmi_server_run_on_mpi(name, text, early):
+    result = job(disguised(text) + WHEN_MPI_STARTS)
+    assert [(r["launcher"], r["early"]) for r in result.succeeded(2)] == [(name, [early])] * 2
+    assert result.err == ""
+
+
+def test_one_rank_without_mpi_keeps_a_batch_job_on_gloo():
+    result = job(
+        disguised(SRUN) + "    if RANK: os.environ['JAXMPI_LIBRARY'] = '/gone'\n        " + SUM
+    )
+    result.succeeded(2, "gloo")
+    assert result.err.count("jaxmpi: using gloo") == 1
+    assert "/gone" in result.err
+
+
+def srun(code, env=None):
+    ranks = [variables(SRUN.format(rank)) | (env or {}) for rank in range(2)]
+    return [Running(python(code), each) for each in ranks]
+
+
+def test_srun_without_pmi_runs_on_gloo_and_rank_0_says_why():
+    # Two jobs whose ports start out the same.
+    same_ports = "import zlib, types, jaxmpi.clusters.coordinator as c; "
+    same_ports += "c.zlib = types.SimpleNamespace(crc32=lambda _: 5); "
+    running = srun(same_ports + SUM) + srun(same_ports + SUM, {"SLURM_JOB_ID": "4103"})
+    results = [each.finish() for each in running]
+    assert [result.succeeded(1, "gloo")[0]["library"] for result in results] == [None] * 4
+    assert [result.err.count("\n") for result in results] == [1, 0, 1, 0]
+    assert "srun offers no PMI" in results[0].err
+    assert "--mpi=pmix" in results[0].err
+
+
+def test_srun_without_pmi_is_an_error_if_mpi_was_chosen():
+    env = {"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "mpi", "JAXMPI_LIBRARY": jobs.mpi().library}
+    for result in [each.finish() for each in srun(SUM, env)]:
+        result.failed("srun started rank", "of 1", "--mpi=pmi2")
+
+
+def test_a_batch_script_is_no_job():
+    run(python(SUM), variables(BATCH)).failed("coordinator_address should be defined")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "process_id=(RANK + 1) % 3",
+        "num_processes=os.environ['PMI_SIZE'], process_id=f' {{(RANK + 1) % 3}}'",
+        "'localhost:{port}', 3, (RANK + 1) % 3, cluster_detection_method='deactivate'",
+    ],
+)
+def test_arguments_win(arguments):
+    code = f"""
+        jax.distributed.initialize({arguments.format(port=free_port())})
+        assert jax.process_index() == (RANK + 1) % 3
+        check(mapped(lambda v: lax.all_gather(v, "i", axis=1, tiled=True), rows(2)), rows(2).ravel())
+        report()
+    """
+    job(code, 3, {"MPIR_CVAR_NUM_CLIQUES": "2"}).succeeded(3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("process_id=0", "no rank passed process_id=1"),
+        ("process_id='first'", "process_id='first' is not a whole number"),
+        ("num_processes=3", "JAX's job has 3 processes, but MPI"),
+        ("cluster_detection_method='deactivate'", "coordinator_address should be defined"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    job(f"jax.distributed.initialize({arguments})").failed(message)
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "https_proxy", "HTTPS_PROXY"])
+def test_a_dead_proxy_is_bypassed_but_kept(variable):
+    proxy = f"http://127.0.0.1:{free_port()}"
+    code = f"{SUM}; assert os.environ[{variable!r}] == {proxy!r}; assert os.environ['no_proxy'] == '*.x'"
+    result = job(code, env={variable: proxy, "no_proxy": "*.x"}, timeout=30)
+    result.succeeded(2)
+    assert result.err == ""
+
+
+def test_two_jobs_at_once_listen_on_loopback_only():
+    code = """
+        jax.distributed.initialize()
+        check_sum()
+        from jax._src.distributed import global_state
+        port = f":{int(global_state.coordinator_address.split(':')[1]):04X}"
+        table = [row.split() for name in ("tcp", "tcp6") for row in open(f"/proc/net/{name}")]
+        report(listening=[row[1] for row in table if row[1].endswith(port) and row[3] == "0A"])
+    """
+    running = [jobs.start(code), jobs.start(code)]
+    (first,), (second,) = (each.finish().succeeded(2)[0]["listening"] for each in running)
+    assert first != second
+    assert first[:-5].endswith("0100007F")
+
+
+@pytest.mark.parametrize(
+    ("mine", "everyones", "threads"),
+    [
+        (0xFF, [0xFF] * 4, 2),
+        (0x0F, [0x0F, 0xF0], 4),
+        (0x3, [0x3] * 8, 1),
+        (0xF, [0xF, 0xF, 0xF0], 2),
+    ],
+)
+def test_ranks_share_out_the_cores(mine, everyones, threads):
+    assert _cores.fair_share(mine, everyones) == threads
+
+
+def test_xla_starts_that_many_threads_and_keeps_the_binding():
+    code = """
+        before = os.sched_getaffinity(0)
+        jax.distributed.initialize(); check_sum()
+        names = [open(f"/proc/self/task/{task}/comm").read() for task in os.listdir("/proc/self/task")]
+        assert os.sched_getaffinity(0) == before
+        report(threads=sum("XLAEigen" in name for name in names), cores=len(before))
+    """
+    for report in job(code).succeeded(2):
+        assert report["threads"] == max(1, report["cores"] // 2)
+
+
+@pytest.mark.parametrize(
+    ("version", "its_abi", "links_pmix", "want"),
+    [
+        ("Open MPI v5.0.1", abi.OPEN_MPI, True, {"pmix"}),  # So srun --mpi=pmi2 will not do.
+        ("MPICH Version: 4.2", abi.MPICH, False, {"pmi"}),
+        ("MPICH Version: 4.2", abi.STANDARD, True, {"pmi", "pmix"}),
+        ("MPI VERSION : CRAY MPICH version 8.1", abi.MPICH, False, {"cray"}),
+    ],
+)
+def test_what_a_library_speaks(version, its_abi, links_pmix, want):
+    assert vendors.protocols(version, its_abi, links_pmix) == want

@@ -1,0 +1,68 @@
+"""Long runs, huge messages, and machines that give little."""
+
+import jobs
+import pytest
+from jobs import SUM, job
+
+BOTH_PATHS = pytest.mark.parametrize("env", [{}, {"JAXMPI_SHARED_MEMORY": "0"}], ids=["shm", "mpi"])
+
+
+@BOTH_PATHS
+def test_memory_does_not_grow_over_100_000_collectives(env):
+    for report in job(["native_limits.py", "long_run"], env=env).succeeded(2):
+        assert report["growth"] < 1 << 20
+
+
+@BOTH_PATHS
+def test_thousands_of_groups(env):
+    for report in job(["native_limits.py", "many_groups"], env=env).succeeded(2):
+        assert report["bytes_a_group"] < 100_000
+
+
+@pytest.mark.slow
+@BOTH_PATHS
+def test_messages_past_2_gib(env):
+    code = """
+        jax.distributed.initialize()
+        def ends(v):
+            huge = lax.optimization_barrier(jax.numpy.broadcast_to(v, (1, 2**31 + 64)))
+            moved = lax.ppermute(lax.pmax(huge, "i") * v, "i", [(0, 1), (1, 0)])
+            return lax.slice(lax.optimization_barrier(moved), (0, 2**31 + 63), (1, 2**31 + 64))
+        check(mapped(ends, np.uint8([[2], [3]])), np.uint8([[9], [6]]))
+        report()
+    """
+    job(code, env=env, timeout=300).succeeded(2)
+
+
+def test_a_full_dev_shm_does_not_matter(under, namespaces):
+    mount = (
+        'mount -t tmpfs -o size=64k none /dev/shm; head -c 1M /dev/zero > /dev/shm/full; exec "$@"'
+    )
+    code = "jax.distributed.initialize(); check_sum(4_000_000); report()"
+    command = ["unshare", "--mount", "sh", "-c", mount, "sh", *jobs.mpi(under).launch(2)]
+    for report in jobs.run([*command, *jobs.python(code)]).succeeded(2):
+        assert report["traffic"]["shared_memory"]["bytes"] > 0
+
+
+def test_ranks_that_cannot_share_memory_use_mpi_and_say_so():
+    refuse = """
+        import socket
+        def refuse(*_): raise PermissionError
+        socket.recv_fds = refuse
+    """
+    result = job(refuse + "    " + SUM)
+    assert all(report["traffic"]["mpi"]["calls"] for report in result.succeeded(2))
+    assert result.err.count("\n") == 1
+    assert "ranks [1] cannot share memory" in result.err
+
+
+def test_shared_memory_is_private_and_nameless():
+    code = """
+        jax.distributed.initialize()
+        check_sum()
+        import glob
+        files = [p for p in glob.glob("/proc/self/fd/*") if "jaxmpi" in os.path.realpath(p)]
+        report(files=[(os.readlink(p), os.stat(p).st_mode & 0o777) for p in files])
+    """
+    for report in job(code).succeeded(2):
+        assert report["files"] == [["/memfd:jaxmpi (deleted)", 0o600]]

@@ -1,0 +1,100 @@
+"""Living with child processes, mpi4py and mpi4jax."""
+
+import importlib.util
+
+import jobs
+import pytest
+from jobs import SUM, job
+
+IMPORT = "from mpi4py import MPI"
+USE = "assert MPI.COMM_WORLD.allreduce(1) == 2; check_sum(); report()"
+INITIALIZE = "jax.distributed.initialize()"
+
+
+def with_mpi4py(code, under="mpich5", **env):
+    """mpi4py would look in Python's own environment, which has only one of the MPIs."""
+    library = {"MPI4PY_LIBMPI": jobs.mpi(under).library}
+    return job(code, env={"JAXMPI_SHARED_MEMORY": "0", **library, **env}, under=under)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        f"{IMPORT}; {INITIALIZE}",
+        f"del os.environ['MPI4PY_LIBMPI']; {INITIALIZE}; {IMPORT}",
+        f"jax.distributed.initialize(cluster_detection_method='mpi4py'); {IMPORT}",
+    ],
+)
+def test_mpi4py_shares_the_one_mpi(under, start):
+    result = with_mpi4py(f"{start}; {USE}", under)
+    result.succeeded(2)
+    assert result.err == ""
+
+
+def test_our_messages_never_match_the_scripts_own():
+    code = f"""
+        {IMPORT}; {INITIALIZE}
+        anything = MPI.COMM_WORLD.irecv()
+        check_sum()
+        MPI.COMM_WORLD.send("mine", 1 - RANK)
+        assert anything.wait() == "mine"
+        report()
+        MPI.Finalize()
+    """
+    with_mpi4py(code).succeeded(2)
+
+
+def test_thread_levels():
+    code = "import mpi4py; mpi4py.rc.thread_level = {!r}; " + f"{IMPORT}; "
+    code += "jax.config.update('jax_num_cpu_devices', 2); " + SUM
+    with_mpi4py(code.format("serialized")).succeeded(2)
+    with_mpi4py(code.format("funneled")).failed(
+        "MPI_THREAD_FUNNELED", "needs MPI_THREAD_SERIALIZED"
+    )
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_mpi4jax(first):
+    if not importlib.util.find_spec("mpi4jax"):
+        jobs.missing("mpi4jax")
+    start = [f"import mpi4jax; {IMPORT}", INITIALIZE][:: 1 if first else -1]
+    use = f"assert mpi4jax.allreduce(jax.numpy.ones(()), MPI.SUM) == 2; {USE}"
+    with_mpi4py("; ".join([*start, use])).succeeded(2)
+
+
+def test_children_do_no_harm(under, tmp_path):
+    script = tmp_path / "loader.py"
+    script.write_text(
+        """
+import multiprocessing, subprocess, warnings
+from common import *
+
+def load():
+    assert jax.process_count() == 1
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    jax.distributed.initialize()
+    check_sum()
+    for status in (0, 5):
+        if (pid := os.fork()) == 0:
+            sys.exit(status)
+        assert os.waitpid(pid, 0)[1] == status << 8
+    spawned = multiprocessing.get_context("spawn").Process(target=load)
+    sleeper = multiprocessing.get_context("fork").Process(target=time.sleep, args=[60])
+    spawned.start(), sleeper.start(), spawned.join(), sleeper.terminate(), sleeper.join()
+    assert (spawned.exitcode, sleeper.exitcode) == (0, -signal.SIGTERM)
+    joining = [sys.executable, "-c", "import jax; jax.distributed.initialize()"]
+    assert b"started by a rank" in subprocess.run(joining, capture_output=True).stderr
+    check_sum()
+    report()
+"""
+    )
+    job([script], under=under).succeeded(2)
+
+
+def test_explicit_shutdown_on_one_rank_and_collectives_at_exit():
+    job(f"{SUM}; RANK or jax.distributed.shutdown()").succeeded(2)
+    job(
+        f"import atexit; atexit.register(report); atexit.register(check_sum); {INITIALIZE}"
+    ).succeeded(2)

@@ -1,0 +1,54 @@
+"""Jobs on several nodes."""
+
+import json
+import sys
+
+import pytest
+from jobs import SUM, python
+from rig import rig
+
+
+@pytest.fixture(scope="module")
+def cluster(namespaces, tmp_path_factory):
+    with rig(tmp_path_factory.mktemp("rig"), 3) as made:
+        yield made
+
+
+@pytest.mark.parametrize(
+    ("places", "devices"),
+    [([0, 1, 0, 1], 1), ([1, 0, 0, 0], 1), ([0, 1], 2), ([2, 0, 1, 0], 1)],
+    ids=["2+2 interleaved", "1+3", "2 devices each", "3 nodes"],
+)
+def test_values_across_nodes(cluster, places, devices):
+    checks = ["collectives", "extremes", "groups", "mesh"]
+    reports = cluster.run(python(["values.py", devices, *checks]), places).succeeded(len(places))
+    for place, report in zip(places, reports, strict=True):
+        assert report["slices"] == len(set(places))
+        assert report["traffic"]["mpi"]["bytes"] > 0
+        alone = places.count(place) * devices == 1
+        assert (report["traffic"]["shared_memory"]["bytes"] == 0) == alone
+
+
+def test_a_proxy_and_a_coordinator_on_another_rank(cluster):
+    code = SUM.replace("initialize()", "initialize(process_id=1 - RANK)")
+    cluster.run(python(code), [0, 1], {"http_proxy": "http://127.0.0.1:9"}, timeout=30).succeeded(2)
+
+
+def test_a_rank_that_leaves_is_noticed_from_another_node(cluster):
+    code = "jax.distributed.initialize(); check_sum(); RANK == 1 or check_sum()"
+    cluster.run(python(code), [0, 1, 2], timeout=30).failed("rank 1 has finished its script")
+
+
+def test_doctor_shows_a_fabric_that_fell_back_to_tcp(cluster, tmp_path):
+    (tmp_path / "mlx5_0").touch()
+    code = (
+        "import jaxmpi.cli, jaxmpi.cli.doctor.network as network; "
+        f"network.FABRICS = ['{tmp_path}/*']; jaxmpi.cli.main(['doctor', '--json'])"
+    )
+    result = cluster.run([sys.executable, "-c", code], [0, 0, 1])
+    found = json.loads(result.out)
+    assert found["ok"]
+    (line,) = found["facts"]["network"]
+    assert "rank 2 on node1: latency" in line
+    assert "over TCP/IP" in line
+    assert "(mlx5_0), but MPI uses TCP" in found["warnings"][0]
