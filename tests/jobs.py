@@ -23,6 +23,7 @@ PROGRAMS = ROOT / "tests" / "programs"
 NAMES = ("mpich5", "openmpi5", "mpich4", "openmpi4", "intel")
 ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
+    "PYTHONUNBUFFERED": None,
     "PYTHONPATH": str(PROGRAMS),
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -72,8 +73,8 @@ def make_cpu_client(original: Callable[..., Any], collectives: Any = None) -> An
             _trampoline.start()
             # A patched jaxlib starts the trampoline itself, while the client is being made.
             stack.enter_context(_trampoline.naming_provider())
-        if _state.job and not {"PJRT_NPROC", "NPROC"} & os.environ.keys():
-            stack.enter_context(settings.temporarily(PJRT_NPROC=str(_state.job.node.threads)))
+        if _state.job:
+            stack.enter_context(settings.temporarily(PJRT_NPROC=str(_threads(_state.job))))
         client = original(collectives)
     if on_mpi:
         if not _state.attached and client.device_count() > distributed.num_processes:
@@ -83,6 +84,18 @@ def make_cpu_client(original: Callable[..., Any], collectives: Any = None) -> An
             )
         job.native.set_device_count(client.device_count())
     return client
+
+
+def _threads(job: "Job") -> int:
+    """The size of XLA's thread pools."""
+    asked = settings.text("PJRT_NPROC") or settings.text("NPROC")
+    threads = int(asked) if asked.isdecimal() else job.node.threads
+    flagged = re.findall(r"host_platform_device_count=(\d+)", settings.text("XLA_FLAGS"))
+    devices = jax.config.values["jax_num_cpu_devices"]
+    devices = int(flagged[-1]) if devices < 0 and flagged else devices
+    # Each device can hold one thread in a collective, and another in a launch that waits for room
+    # among the computations in flight. With fewer, a device that the others await never runs.
+    return max(threads, 2 * devices if devices > 1 else 1)
 
 
 def _note_first_use() -> None:

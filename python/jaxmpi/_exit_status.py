@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable
 from types import TracebackType
+from typing import NoReturn
 
 _status: int | None = None
 
@@ -64,3 +65,10 @@ def _watch_system_exit(record: Callable[[int, str], None]) -> None:
 
     members["code"] = property(read, slot.__set__, slot.__delete__)
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
+    if sys.version_info < (3, 12):
+        sys.exit = _exit_with_an_instance
+
+
+def _exit_with_an_instance(status: object = None, /) -> NoReturn:
+    """Python 3.11's own passes the bare status, and makes no exception unless one is caught."""
+    raise SystemExit(status)

@@ -67,6 +67,16 @@ def pool_threads():
         check(result, sum((row.reshape(96, 96) @ row.reshape(96, 96)).ravel() for row in x))
 
 
+def many_in_flight():
+    """More launches than XLA lets run at once, which then wait on its own threads."""
+    x = mapped(lambda v: v, rows(4) * 0 + 1)
+    spec, mesh = x.sharding.spec, x.sharding.mesh
+    step = jax.jit(jax.shard_map(lambda v: v * lax.pmin(v, "i"), mesh=mesh, in_specs=spec, out_specs=spec))
+    for _ in range(2000):
+        x = step(x)
+    check(x, np.ones(4))
+
+
 def mesh():
     mesh = jax.make_mesh((jax.device_count(), 1), ("a", "b"))
     assert list(mesh.devices.flat) == jax.devices()
@@ -77,6 +87,6 @@ def mesh():
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
     jax.distributed.initialize()
-    for name in sys.argv[2:] or "collectives extremes types groups pool_threads mesh".split():
+    for name in sys.argv[2:] or "collectives extremes types groups pool_threads many_in_flight mesh".split():
         globals()[name]()
     report(slices=len({device.slice_index for device in jax.devices()}))

@@ -87,6 +87,8 @@ class Session:
             _check_place(everyone, library, launcher)
         self.world = everyone.duplicate()  # Our messages never match the script's own.
         self.node = self.world.split_by_node()
+        self.node.barrier()
+        vendors.unlink_shared_memory()
 
 
 _session: Session | None = None

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 
 from . import abi
 
@@ -27,6 +28,18 @@ def prepare(path: str, version: str) -> None:
     elif "CRAY" in version.upper():
         with contextlib.suppress(OSError):
             _load_globally("libpmi.so.0")
+
+
+def unlink_shared_memory() -> None:
+    """Call once all ranks of the node have started MPI.
+
+    MPICH 5 removes these files only in MPI_Finalize, so a job that fails would leave them behind.
+    """
+    with open("/proc/self/maps", errors="replace") as maps:
+        paths = set(re.findall(r"(?m)/dev/shm/mpich_(?:shm|vci)_\w+$", maps.read()))
+    for path in paths:
+        with contextlib.suppress(OSError):  # Another rank was faster.
+            os.unlink(path)
 
 
 def _load_globally(path: str) -> None:
