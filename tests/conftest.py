@@ -1,8 +1,9 @@
 import shutil
 import subprocess
 
-import jobs
 import pytest
+
+import jobs
 
 
 @pytest.fixture(params=["mpich5", "openmpi5"])

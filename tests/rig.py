@@ -5,6 +5,7 @@ resolves, and each node's first address is one that the others cannot reach.
 """
 
 import contextlib
+import itertools
 import subprocess
 import uuid
 
@@ -66,7 +67,10 @@ class Rig:
 
     def run(self, command, places, env=None, **options):
         """Starts one rank for each entry of `places`, which are numbers of nodes."""
-        hosts = ",".join(f"{self.hosts[place]}:1" for place in places)
+        slots = {}  # Hydra goes round this list again if there are more ranks.
+        for place, ranks in itertools.groupby(places):
+            slots.setdefault(place, len(list(ranks)))
+        hosts = ",".join(f"{self.hosts[place]}:{count}" for place, count in slots.items())
         launch = [
             "-launcher",
             "rsh",
@@ -78,6 +82,7 @@ class Rig:
             hosts,
         ]
         network = {"FI_TCP_IFACE": "eth0", "FI_SOCKETS_IFACE": "eth0", "UCX_NET_DEVICES": "eth0"}
+        network["JAXMPI_TIMEOUT"] = "15"
         mpiexec = jobs.mpi().launch(len(places), *launch)
         return jobs.run(
             [*self._enter(self._head), *mpiexec, *command], network | (env or {}), **options

@@ -4,12 +4,12 @@ import shutil
 import subprocess
 import sys
 
-import jobs
 import pytest
-from jobs import SUM, job, python, run
 
 import jaxmpi
+import jobs
 from jaxmpi.clusters import settings
+from jobs import SUM, job, python, run
 
 CHOICE = "JAX_CPU_COLLECTIVES_IMPLEMENTATION"
 LOADED_MPI = "'libmpi' in open('/proc/self/maps').read()"

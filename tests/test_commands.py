@@ -5,8 +5,9 @@ import os
 import signal
 import sys
 
-import jobs
 import pytest
+
+import jobs
 from jobs import jaxmpi
 
 

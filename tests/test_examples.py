@@ -3,13 +3,14 @@
 import runpy
 import sys
 
-import jobs
 import pytest
+
+import jobs
 
 
 def alone(name):
     code = f"import runpy; print(runpy.run_path('{jobs.ROOT}/examples/{name}.py')['main']())"
-    result = jobs.run([sys.executable, "-c", code])
+    result = jobs.run([sys.executable, "-c", code], {"JAX_NUM_CPU_DEVICES": "1"})
     assert result.status == 0, result
     return float(result.out.split()[-1])
 

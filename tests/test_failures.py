@@ -3,10 +3,10 @@
 import os
 import re
 import signal
-import time
+
+import pytest
 
 import jobs
-import pytest
 from jobs import job
 
 # The 10 s are a promise about hangs, far above what the job takes.

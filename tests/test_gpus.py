@@ -1,8 +1,8 @@
-import gpu_jobs
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import gpu_jobs
 import jaxmpi
 from jaxmpi.clusters.gpus import discover
 from jaxmpi.clusters.gpus.share import share

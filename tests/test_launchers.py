@@ -2,13 +2,13 @@
 
 import socket
 
-import jobs
 import pytest
-from jobs import SUM, Running, job, python, run
 
+import jobs
 from jaxmpi import _cores
 from jaxmpi.clusters import launchers
 from jaxmpi.clusters.mpi import abi, vendors
+from jobs import SUM, Running, job, python, run
 
 
 def variables(text):

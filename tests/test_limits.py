@@ -1,7 +1,8 @@
 """Long runs, huge messages, and machines that give little."""
 
-import jobs
 import pytest
+
+import jobs
 from jobs import SUM, job
 
 BOTH_PATHS = pytest.mark.parametrize("env", [{}, {"JAXMPI_SHARED_MEMORY": "0"}], ids=["shm", "mpi"])
@@ -34,14 +35,23 @@ def test_messages_past_2_gib(env):
     job(code, env=env, timeout=300).succeeded(2)
 
 
-def test_a_full_dev_shm_does_not_matter(under, namespaces):
-    mount = (
-        'mount -t tmpfs -o size=64k none /dev/shm; head -c 1M /dev/zero > /dev/shm/full; exec "$@"'
-    )
+def with_dev_shm(size, under, env=None):
+    mount = f'mount -t tmpfs -o size={size} none /dev/shm && exec "$@"'
     code = "jax.distributed.initialize(); check_sum(4_000_000); report()"
     command = ["unshare", "--mount", "sh", "-c", mount, "sh", *jobs.mpi(under).launch(2)]
-    for report in jobs.run([*command, *jobs.python(code)]).succeeded(2):
+    return jobs.run([*command, *jobs.python(code)], env)
+
+
+def test_our_shared_memory_needs_no_dev_shm(namespaces):
+    for report in with_dev_shm("4k", "openmpi5").succeeded(2):
         assert report["traffic"]["shared_memory"]["bytes"] > 0
+
+
+def test_mpich_gets_smaller_buffers_or_an_error_but_no_sigbus(namespaces):
+    result = with_dev_shm("3m", "mpich5", {"JAXMPI_SHARED_MEMORY": "0"})
+    result.succeeded(2)
+    assert result.err == "jaxmpi: /dev/shm has little room, so MPICH gets smaller buffers\n"
+    with_dev_shm("4k", "mpich5").failed("/dev/shm is too full for MPICH", "--shm-size")
 
 
 def test_ranks_that_cannot_share_memory_use_mpi_and_say_so():

@@ -2,8 +2,9 @@
 
 import importlib.util
 
-import jobs
 import pytest
+
+import jobs
 from jobs import SUM, job
 
 IMPORT = "from mpi4py import MPI"

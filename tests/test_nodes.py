@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+
 from jobs import SUM, python
 from rig import rig
 
@@ -16,7 +17,7 @@ def cluster(namespaces, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("places", "devices"),
-    [([0, 1, 0, 1], 1), ([1, 0, 0, 0], 1), ([0, 1], 2), ([2, 0, 1, 0], 1)],
+    [([0, 1, 0, 1], 1), ([1, 0, 0, 0], 1), ([0, 1], 2), ([2, 0, 1, 2], 1)],
     ids=["2+2 interleaved", "1+3", "2 devices each", "3 nodes"],
 )
 def test_values_across_nodes(cluster, places, devices):

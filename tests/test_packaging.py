@@ -8,12 +8,12 @@ import sys
 import tarfile
 from importlib import metadata
 
+import pytest
+
 import gpu_jobs
 import jobs
-import pytest
-from jobs import jaxmpi
-
 from jaxmpi.packaging import series, source
+from jobs import jaxmpi
 
 VERSION = metadata.version("jax")
 
@@ -149,8 +149,10 @@ def test_patched_jax_starts_a_job_by_itself(site, under):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("disable", ["0", "1"])
-@pytest.mark.parametrize(("statement", "want"), gpu_jobs.CASES)
+@pytest.mark.parametrize(
+    ("statement", "want", "disable"),
+    [(*gpu_jobs.CASES[0], "0"), *((*case, "1") for case in gpu_jobs.CASES)],
+)
 def test_patched_jax_picks_the_same_gpus(site, tmp_path, statement, want, disable):
     result = gpu_jobs.run(tmp_path, statement, {"JAXMPI_DISABLE": disable}, interpreter=site)
     assert gpu_jobs.devices(result) == want

@@ -3,8 +3,9 @@
 import sys
 from xml.etree import ElementTree
 
-import jobs
 import pytest
+
+import jobs
 
 CONFTEST = """
 import pytest
@@ -101,9 +102,9 @@ def test_a_hung_test_is_ended_and_shows_where(tmp_path):
 @pytest.mark.jax_hosts(2, devices=2)
 def test_in_our_own_suite():
     import jax
-    from programs import common
 
     import jaxmpi
+    from programs import common
 
     common.check_sum()
     assert (jax.device_count(), jaxmpi.info()["backend"]) == (4, "mpi")

@@ -2,8 +2,9 @@
 
 import math
 
-import jobs
 import pytest
+
+import jobs
 from jobs import job
 
 MPI_ONLY = {"JAXMPI_SHARED_MEMORY": "0"}

@@ -10,7 +10,7 @@ from jaxmpi.clusters import settings
 from jaxmpi.clusters.errors import Error
 from jaxmpi.clusters.gpus import discover
 from jaxmpi.clusters.launchers.launcher import Launcher
-from jaxmpi.clusters.mpi import search, session
+from jaxmpi.clusters.mpi import search, session, vendors
 
 _KEY = "jaxmpi/objection"
 _UNREMARKABLE = "its collectives do not run on CPUs"
@@ -25,7 +25,9 @@ def objection(launcher: Launcher) -> str | None:
     if not launcher.offers:
         return f"{launcher.title} offers no PMI or PMIx to start MPI with. {launcher.remedy}"
     try:
-        session.check_usable(search.find(launcher, must_speak=True))
+        library = search.find(launcher, must_speak=True)
+        session.check_usable(library)
+        vendors.check_room(library.version)
     except Error as error:
         return " ".join(str(error).split())
     return None

@@ -2,9 +2,6 @@
 
 import json
 import os
-import signal
-import sys
-import time
 
 import jax
 import numpy as np

@@ -71,7 +71,9 @@ def many_in_flight():
     """More launches than XLA lets run at once, which then wait on its own threads."""
     x = mapped(lambda v: v, rows(4) * 0 + 1)
     spec, mesh = x.sharding.spec, x.sharding.mesh
-    step = jax.jit(jax.shard_map(lambda v: v * lax.pmin(v, "i"), mesh=mesh, in_specs=spec, out_specs=spec))
+    step = jax.jit(
+        jax.shard_map(lambda v: v * lax.pmin(v, "i"), mesh=mesh, in_specs=spec, out_specs=spec)
+    )
     for _ in range(2000):
         x = step(x)
     check(x, np.ones(4))
@@ -87,6 +89,8 @@ def mesh():
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
     jax.distributed.initialize()
-    for name in sys.argv[2:] or "collectives extremes types groups pool_threads many_in_flight mesh".split():
+    for name in (
+        sys.argv[2:] or ["collectives", "extremes", "types", "groups", "pool_threads", "many_in_flight", "mesh"]
+    ):
         globals()[name]()
     report(slices=len({device.slice_index for device in jax.devices()}))

@@ -65,9 +65,7 @@ void Job::Farewell() {
       post_office.Poll();
       return site_.library->Test(barrier);
     });
-    post_office.Poll();
   }
-  post_office.Close();
 }
 
 void Job::End(int status, const std::string& cause) {

@@ -54,32 +54,22 @@ void PostOffice::SayFarewell() {
   for (auto& [rank, peer] : peers_) Answer(rank, peer);
 }
 
-void PostOffice::Listen() {
-  listening_ = library_.ReceiveFromAny(&incoming_, sizeof incoming_, kControlTag, comm_);
-}
-
 bool PostOffice::Poll() {
   const std::lock_guard<std::mutex> lock(mutex_);
-  if (!listening_) Listen();
-  for (; library_.Test(*listening_); Listen()) {
-    if (incoming_.subject == Subject::kChannel) {
-      channels_[incoming_.channel] = static_cast<int>(incoming_.value);
-    } else if (incoming_.subject == Subject::kFarewell) {
-      peers_[incoming_.sender].farewells = incoming_.value;
+  Message incoming;
+  while (library_.TakeFromAny(&incoming, sizeof incoming, kControlTag, comm_)) {
+    if (incoming.subject == Subject::kChannel) {
+      channels_[incoming.channel] = static_cast<int>(incoming.value);
+    } else if (incoming.subject == Subject::kFarewell) {
+      peers_[incoming.sender].farewells = incoming.value;
     } else {
-      Peer& peer = peers_[incoming_.sender];
-      peer.question = incoming_.value;
-      Answer(incoming_.sender, peer);
+      Peer& peer = peers_[incoming.sender];
+      peer.question = incoming.value;
+      Answer(incoming.sender, peer);
     }
   }
   outgoing_.remove_if([this](Outgoing& sent) { return library_.Test(sent.request); });
   return outgoing_.empty();
-}
-
-void PostOffice::Close() {
-  const std::lock_guard<std::mutex> lock(mutex_);
-  if (listening_) library_.Cancel(*listening_);
-  listening_.reset();
 }
 
 }  // namespace jaxmpi

@@ -29,7 +29,6 @@ class PostOffice {
 
   // Handles what has arrived. True once every message sent has been received.
   bool Poll();
-  void Close();
 
  private:
   enum class Subject : std::int32_t { kChannel, kQuestion, kFarewell };
@@ -52,7 +51,6 @@ class PostOffice {
 
   void Send(int rank, Subject subject, std::int64_t value, GroupKey channel = {});
   void Answer(int rank, Peer& peer);
-  void Listen();
 
   mpi::Library& library_;
   const mpi::Handle comm_;
@@ -60,8 +58,6 @@ class PostOffice {
   const int max_tag_;
 
   std::mutex mutex_;  // Held only across MPI calls that return at once.
-  Message incoming_;
-  std::optional<mpi::Handle> listening_;
   std::list<Outgoing> outgoing_;
   std::map<GroupKey, int> channels_;
   std::map<int, Peer> peers_;

@@ -13,7 +13,7 @@ Library::Library(const std::string& path)
   if (handle_ == nullptr) Throw("cannot load the MPI library ", path, ": ", dlerror());
   Resolve(initialized_, finalized_, query_thread_, init_thread_, finalize_, abort_, error_string_,
           get_attribute_, isend_, issend_, irecv_, ibarrier_, iallreduce_, allreduce_, test_,
-          cancel_);
+          iprobe_);
   constants_ = RecogniseAbi();
 }
 
@@ -37,7 +37,7 @@ Library::Constants Library::RecogniseAbi() const {
     reinterpret_cast<int (*)(int*, int*)>(get_version)(&major, &minor);
   }
   if (major > 0) {
-    return {0x101, 0x247, 0x21, {0x250, 0x258, 0x210, 0x214}, 1, 0, -1, 501, 2048, 4096};
+    return {0x101, 0x247, 0x21, {0x250, 0x258, 0x210, 0x214}, 1, 0, -1, 0, 501, 2048, 4096};
   }
   if (dlsym(handle_, "ompi_mpi_comm_self") != nullptr) {
     dlopen(path_.c_str(), RTLD_LAZY | RTLD_GLOBAL);  // Its plugins look for its symbols there.
@@ -50,12 +50,13 @@ Library::Constants Library::RecogniseAbi() const {
             0,
             -1,
             0,
+            0,
             2,
             3};
   }
   return {0x44000000, 0x4c00010d, 0x58000003, {0x4c000439, 0x4c00083a, 0x4c00040a, 0x4c00080b},
-          ~Handle{0}, 1,          -2,         0x64400001,
-          2,          3};
+          ~Handle{0}, 1,          -2,         2,
+          0x64400001, 2,          3};
 }
 
 template <typename Callee, typename... Arguments>
@@ -119,8 +120,17 @@ Handle Library::Receive(void* data, int bytes, int rank, int tag, Handle comm) {
   return request;
 }
 
-Handle Library::ReceiveFromAny(void* data, int bytes, int tag, Handle comm) {
-  return Receive(data, bytes, constants_.any_source, tag, comm);
+// Not a standing receive from any source: MPICH 5 on UCX loses a message that such a receive finds
+// already waiting.
+bool Library::TakeFromAny(void* data, int bytes, int tag, Handle comm) {
+  int arrived = 0;
+  alignas(8) int status[8] = {};
+  Call(iprobe_, constants_.any_source, tag, comm, &arrived, status);
+  if (arrived == 0) return false;
+  Handle request = Receive(data, bytes, status[constants_.source_in_status], tag, comm);
+  while (!Test(request)) {
+  }
+  return true;
 }
 
 Handle Library::Barrier(Handle comm) {
@@ -145,12 +155,6 @@ bool Library::Test(Handle& request) {
   int done = 0;
   Call(test_, &request, &done, constants_.status_ignore);
   return done != 0;
-}
-
-void Library::Cancel(Handle& request) {
-  Call(cancel_, &request);
-  while (!Test(request)) {
-  }
 }
 
 }  // namespace jaxmpi::mpi

@@ -35,17 +35,17 @@ class Library {
   // Completes only once the message has been received.
   Handle SendConfirmed(const void* data, int bytes, int rank, int tag, Handle comm);
   Handle Receive(void* data, int bytes, int rank, int tag, Handle comm);
-  Handle ReceiveFromAny(void* data, int bytes, int tag, Handle comm);
+  // Takes a short message that has arrived from any rank, if there is one. One thread at a time.
+  bool TakeFromAny(void* data, int bytes, int tag, Handle comm);
   Handle Barrier(Handle comm);
   Handle Sum(const void* in, void* out, int count, Number number, Handle comm);
   void SumBlocking(const void* in, void* out, int count, Number number, Handle comm);
   bool Test(Handle& request);
-  void Cancel(Handle& request);
 
  private:
   struct Constants {
     Handle world, byte, sum, numbers[4], in_place, status_ignore;
-    int any_source, tag_limit_key, thread_serialized, thread_multiple;
+    int any_source, source_in_status, tag_limit_key, thread_serialized, thread_multiple;
   };
 
   template <typename... Arguments>
@@ -81,7 +81,7 @@ class Library {
   Function<Handle, void*, int, Handle, Handle, Handle, Handle*> iallreduce_{"MPI_Iallreduce"};
   Function<Handle, void*, int, Handle, Handle, Handle> allreduce_{"MPI_Allreduce"};
   Function<Handle*, int*, Handle> test_{"MPI_Test"};
-  Function<Handle*> cancel_{"MPI_Cancel"};
+  Function<int, int, Handle, int*, int*> iprobe_{"MPI_Iprobe"};
 };
 
 }  // namespace jaxmpi::mpi

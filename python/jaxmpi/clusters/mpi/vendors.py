@@ -2,10 +2,18 @@
 
 import contextlib
 import ctypes
+import math
 import os
 import re
+import shutil
 
+from .. import settings
+from ..errors import Error
 from . import abi
+
+# What MPICH 5 keeps in /dev/shm for each rank: as it comes, and with the fewest buffers.
+_MPICH_USUAL_BYTES = 5_500_000
+_MPICH_LEAST_BYTES = 1_500_000
 
 
 def protocols(version: str, its_abi: abi.Abi, links_pmix: bool) -> set[str]:
@@ -19,9 +27,30 @@ def protocols(version: str, its_abi: abi.Abi, links_pmix: bool) -> set[str]:
     return {"pmi", "pmix"} if links_pmix else {"pmi"}
 
 
+def _room_for_each_rank(version: str) -> float:
+    """In /dev/shm. MPICH 5 does not look, and dies of SIGBUS; Open MPI copes by itself."""
+    if not re.match(r"MPICH Version: [5-9]", version) or not os.path.isdir("/dev/shm"):
+        return math.inf
+    ranks = settings.text("MPI_LOCALNRANKS")
+    return shutil.disk_usage("/dev/shm").free / (int(ranks) if ranks.isdecimal() else 1)
+
+
+def check_room(version: str) -> None:
+    if _room_for_each_rank(version) < _MPICH_LEAST_BYTES:
+        raise Error(
+            "/dev/shm is too full for MPICH, which needs 1.5 MB of it for each rank. Remove files "
+            "there, enlarge it (docker run --shm-size), or use Open MPI."
+        )
+
+
 def prepare(path: str, version: str) -> None:
     """Call before MPI_Init."""
-    if "Open MPI" in version:
+    check_room(version)
+    if _room_for_each_rank(version) < _MPICH_USUAL_BYTES:
+        os.environ.setdefault("MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_NUM_CELLS", "4")
+        if settings.text("MPI_LOCALRANKID") in ("", "0"):
+            settings.say("/dev/shm has little room, so MPICH gets smaller buffers")
+    elif "Open MPI" in version:
         _load_globally(path)  # Its plugins look for its symbols there.
     elif "Intel" in version:
         _prepare_intel(os.path.dirname(path))
