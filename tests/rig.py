@@ -31,7 +31,8 @@ class Rig:
             )
             self._shell(
                 self._head,
-                f"ip link add v{number} index {100 + number} type veth peer name eth0 index 50 netns {pid}; "
+                f"ip link add v{number} index {100 + number} type veth peer name eth0 "
+                f"index 50 netns {pid}; "
                 f"ip link set v{number} master br0 up",
             )
             self._shell(pid, f"ip addr add {host}/24 dev eth0; ip link set eth0 up")
@@ -53,7 +54,8 @@ class Rig:
         (self._folder / name).write_text(f"{uuid.uuid4()}\n")
         self._shell(
             holder.pid,
-            f"hostname {name}; ip link set lo up; mount -t tmpfs none /dev/shm; mount -t sysfs none /sys; "
+            f"hostname {name}; ip link set lo up; mount -t tmpfs none /dev/shm; "
+            "mount -t sysfs none /sys; "
             f"mount --bind {self._folder / name} /proc/sys/kernel/random/boot_id",
         )
         return holder.pid

@@ -23,7 +23,8 @@ def script(tmp_path):
 @pytest.mark.parametrize("name", jobs.NAMES)
 def test_run_starts_the_launcher_that_fits(script, name):
     typed = [":", "-n", "a b", "$HOME", "", "--tag", "*"]
-    code = "jax.distributed.initialize(); check_sum(); report(devices=jax.device_count(), argv=sys.argv[1:])"
+    code = "jax.distributed.initialize(); check_sum(); "
+    code += "report(devices=jax.device_count(), argv=sys.argv[1:])"
     env = {
         "JAXMPI_LIBRARY": jobs.mpi(name).library,
         "JAX_PLATFORMS": "cuda",
@@ -34,7 +35,8 @@ def test_run_starts_the_launcher_that_fits(script, name):
 
 
 def test_run_keeps_lines_whole_and_tags_them(tmp_path):
-    code = "import os, time\nfor piece in (b'a', b'b', b'c\\n', b'end'): os.write(1, piece); time.sleep(0.1)"
+    code = "import os, time\n"
+    code += "for piece in (b'a', b'b', b'c\\n', b'end'): os.write(1, piece); time.sleep(0.1)"
     (tmp_path / "pieces.py").write_text(code)
     result = jaxmpi("run", "-n", "2", "--tag", "-m", "pieces", cwd=tmp_path)
     assert sorted(result.out.splitlines()) == ["[0] abc", "[0] end", "[1] abc", "[1] end"]

@@ -172,7 +172,8 @@ def test_arguments_win(arguments):
     code = f"""
         jax.distributed.initialize({arguments.format(port=free_port())})
         assert jax.process_index() == (RANK + 1) % 3
-        check(mapped(lambda v: lax.all_gather(v, "i", axis=1, tiled=True), rows(2)), rows(2).ravel())
+        x = rows(2)
+        check(mapped(lambda v: lax.all_gather(v, "i", axis=1, tiled=True), x), x.ravel())
         report()
     """
     job(code, 3, {"MPIR_CVAR_NUM_CLIQUES": "2"}).succeeded(3)
@@ -194,7 +195,8 @@ def test_bad_arguments(arguments, message):
 @pytest.mark.parametrize("variable", ["http_proxy", "https_proxy", "HTTPS_PROXY"])
 def test_a_dead_proxy_is_bypassed_but_kept(variable):
     proxy = f"http://127.0.0.1:{free_port()}"
-    code = f"{SUM}; assert os.environ[{variable!r}] == {proxy!r}; assert os.environ['no_proxy'] == '*.x'"
+    code = f"{SUM}; assert os.environ[{variable!r}] == {proxy!r}; "
+    code += "assert os.environ['no_proxy'] == '*.x'"
     result = job(code, env={variable: proxy, "no_proxy": "*.x"}, timeout=30)
     result.succeeded(2)
     assert result.err == ""
@@ -232,7 +234,7 @@ def test_xla_starts_that_many_threads_and_keeps_the_binding():
     code = """
         before = os.sched_getaffinity(0)
         jax.distributed.initialize(); check_sum()
-        names = [open(f"/proc/self/task/{task}/comm").read() for task in os.listdir("/proc/self/task")]
+        names = [open(f"/proc/self/task/{t}/comm").read() for t in os.listdir("/proc/self/task")]
         assert os.sched_getaffinity(0) == before
         report(threads=sum("XLAEigen" in name for name in names), cores=len(before))
     """

@@ -144,7 +144,8 @@ def test_the_wheelhouse_works_and_registers_nothing_twice(site, under):
 
 @pytest.mark.slow
 def test_patched_jax_starts_a_job_by_itself(site, under):
-    code = "jax.distributed.initialize(); check_sum(); assert 'jaxmpi._job' not in sys.modules; report()"
+    code = "jax.distributed.initialize(); check_sum(); report()"
+    code += "; assert 'jaxmpi._job' not in sys.modules"
     jobs.job(code, env={"JAXMPI_DISABLE": "1"}, under=under, interpreter=site).succeeded(2, "gloo")
 
 

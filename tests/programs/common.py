@@ -2,6 +2,9 @@
 
 import json
 import os
+import signal
+import sys
+import time
 
 import jax
 import numpy as np
@@ -9,10 +12,8 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-__all__ = [
-    *("RANK", "jax", "lax", "np", "os", "signal", "sys", "time"),
-    *("check", "check_sum", "mapped", "report", "rows"),
-]
+__all__ = ["RANK", "check", "check_sum", "mapped", "report", "rows"]
+__all__ += ["jax", "lax", "np", "os", "signal", "sys", "time"]
 
 RANK = int(next(filter(None, map(os.environ.get, ("PMI_RANK", "PMIX_RANK", "SLURM_PROCID"))), 0))
 

@@ -13,7 +13,7 @@ from jaxmpi import _job
 DEVICES = 2
 KINDS = ("all-reduce", "reduce-scatter", "all-gather", "all-to-all", "permute")
 OPS = {"sum": np.add, "product": np.multiply, "min": np.minimum, "max": np.maximum}
-TYPES = [np.dtype(code) for code in ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"]]
+TYPES = [np.dtype(code) for code in "?bBhHiIlLefdFD"]
 TYPES.append(np.dtype(ml_dtypes.bfloat16))
 
 

@@ -89,8 +89,14 @@ def mesh():
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
     jax.distributed.initialize()
-    for name in (
-        sys.argv[2:] or ["collectives", "extremes", "types", "groups", "pool_threads", "many_in_flight", "mesh"]
-    ):
+    for name in sys.argv[2:] or [
+        "collectives",
+        "extremes",
+        "types",
+        "groups",
+        "pool_threads",
+        "many_in_flight",
+        "mesh",
+    ]:
         globals()[name]()
     report(slices=len({device.slice_index for device in jax.devices()}))
