@@ -3,6 +3,7 @@
 #include "xla_overlay/collectives/kernels.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <type_traits>
 
@@ -48,7 +49,7 @@ T Combine(T a, T b) {
   if constexpr (op == Op::kSum) return static_cast<T>(Arithmetic(a) + Arithmetic(b));
   if constexpr (op == Op::kProduct) return static_cast<T>(Arithmetic(a) * Arithmetic(b));
   const T picked = (op == Op::kMin ? a < b : a > b) ? a : b;
-  if constexpr (std::is_floating_point_v<T>) return a != a ? a : picked;
+  if constexpr (std::is_floating_point_v<T>) return std::isnan(a) ? a : picked;
   return picked;
 }
 
@@ -58,8 +59,8 @@ Complex<T> Combine(Complex<T> a, Complex<T> b) {
   if constexpr (op == Op::kProduct) {
     return {a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real};
   }
-  if (a.real != a.real || a.imag != a.imag) return a;
-  if (b.real != b.real || b.imag != b.imag) return b;
+  if (std::isnan(a.real) || std::isnan(a.imag)) return a;
+  if (std::isnan(b.real) || std::isnan(b.imag)) return b;
   const bool less = a.real < b.real || (a.real == b.real && a.imag < b.imag);
   return less == (op == Op::kMin) ? a : b;
 }

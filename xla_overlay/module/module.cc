@@ -16,7 +16,7 @@ namespace jaxmpi {
 namespace {
 
 namespace py = pybind11;
-using py::literals::operator""_a;
+using namespace py::literals;
 using ReleaseGil = py::call_guard<py::gil_scoped_release>;
 
 template <typename Enum>

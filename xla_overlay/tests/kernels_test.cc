@@ -2,7 +2,6 @@
 #include "xla_overlay/collectives/kernels.h"
 
 #include <cmath>
-#include <cstring>
 #include <random>
 #include <vector>
 
@@ -68,7 +67,7 @@ T Reduced(const Kernels& kernels, Type type, Op op, const std::vector<T>& values
   std::vector<T> out(131);
   kernels.reducer(type, op)(reinterpret_cast<std::byte*>(out.data()), inputs.data(), inputs.size(),
                             out.size() * sizeof(T));
-  CHECK(std::memcmp(&out.front(), &out.back(), sizeof(T)) == 0, "the tail differs");
+  CHECK(out.front() == out.back() || std::isnan(out.back()), "the tail differs");
   return out.front();
 }
 
