@@ -74,6 +74,16 @@ def test_other_ways_to_fail(statement, env, phrase):
     job(rank_1(statement), env=env, timeout=30).failed(phrase)
 
 
+def test_a_failing_rank_flushes_its_files(tmp_path):
+    job(rank_1(f"log = open('{tmp_path}/log', 'w'); log.write('kept'); 1 / 0")).failed("Zero")
+    assert (tmp_path / "log").read_text() == "kept"
+
+
+def test_on_gloo_a_rank_that_leaves_ends_the_job_by_jaxs_limit():
+    code = "jax.distributed.initialize(shutdown_timeout_seconds=2); time.sleep(99 * RANK)"
+    job(code, env={"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "gloo"}, timeout=30).failed("hutdown")
+
+
 def test_a_failure_before_initialize(under):
     code = "assert RANK == 0, 'too early'; jax.distributed.initialize()"
     job(code, under=under, timeout=30).failed("too early")

@@ -133,10 +133,12 @@ def srun(code, env=None):
 
 
 def test_srun_without_pmi_runs_on_gloo_and_rank_0_says_why():
-    # Two jobs whose ports start out the same.
+    # Two jobs whose ports start out the same. A wrapper has closed the second one's PMI socket.
     same_ports = "import zlib, types, jaxmpi.clusters.coordinator as c; "
     same_ports += "c.zlib = types.SimpleNamespace(crc32=lambda _: 5); "
-    running = srun(same_ports + SUM) + srun(same_ports + SUM, {"SLURM_JOB_ID": "4103"})
+    running = srun(same_ports + SUM) + srun(
+        same_ports + SUM, {"SLURM_JOB_ID": "4103", "PMI_FD": "77"}
+    )
     results = [each.finish() for each in running]
     assert [result.succeeded(1, "gloo")[0]["library"] for result in results] == [None] * 4
     assert [result.err.count("\n") for result in results] == [1, 0, 1, 0]
@@ -148,6 +150,11 @@ def test_srun_without_pmi_is_an_error_if_mpi_was_chosen():
     env = {"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "mpi", "JAXMPI_LIBRARY": jobs.mpi().library}
     for result in [each.finish() for each in srun(SUM, env)]:
         result.failed("srun started rank", "of 1", "--mpi=pmi2")
+
+
+def test_each_rank_may_be_a_job_of_its_own():
+    code = SUM.replace("initialize()", "initialize(num_processes=1)")
+    assert [report["size"] for report in job(code).succeeded(2, "gloo")] == [1, 1]
 
 
 def test_a_batch_script_is_no_job():

@@ -8,7 +8,12 @@ import pytest
 import jobs
 
 CONFTEST = """
+import sys
 import pytest
+
+def pytest_configure():
+    if "jax" in sys.modules:
+        sys.modules["jax"].config.update("jax_num_cpu_devices", 8)
 
 def pytest_addoption(parser):
     parser.addoption("--word")
@@ -18,7 +23,7 @@ def word(request):
     return request.config.getoption("--word")
 """
 TESTS = """
-import sys, time
+import sys, time, unittest
 import pytest
 
 def test_unmarked_pays_nothing(word):
@@ -50,9 +55,10 @@ def test_fails():
 def test_xfails():
     fail_on_rank_1()
 
-@pytest.mark.jax_hosts(2)
-def test_skips():
-    pytest.skip("not today")
+class Classic(unittest.TestCase):
+    @pytest.mark.jax_hosts(2)
+    def test_skips(self):
+        self.skipTest("not today")
 
 @pytest.mark.jax_hosts(0)
 def test_misused():

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import gc
 import io
 import logging
 import os
@@ -68,14 +69,17 @@ def _is_awaited() -> bool:
     return bool(_state.joined or _state.job or (launcher and launcher.ignores_early_failure))
 
 
+def _rank() -> int:
+    if _state.job:
+        return _state.job.session.world.rank
+    return launcher.rank if (launcher := launchers.detect()) else 0
+
+
 def _announce(cause: str) -> None:
     _flush()
     if _state.job:
         _state.job.native.claim_failure()
-        rank = _state.job.session.world.rank
-    else:
-        rank = launcher.rank if (launcher := launchers.detect()) else 0
-    settings.say(f"rank {rank} failed, ending the job: {cause}")
+    settings.say(f"rank {_rank()} failed, ending the job: {cause}")
 
 
 def _on_failure(status: int, cause: str) -> None:
@@ -93,6 +97,14 @@ def _flush() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
+
+
+def _flush_open_files() -> None:
+    """As Python's own clean-up would, which a failed rank does not wait for."""
+    for candidate in gc.get_objects():
+        if issubclass(type(candidate), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
+            with contextlib.suppress(OSError, ValueError):
+                candidate.flush()
 
 
 def _end_job(status: int) -> NoReturn:
@@ -120,6 +132,7 @@ def _at_exit() -> None:
         return
     if status:
         logging.shutdown()
+        _flush_open_files()
         _end_job(status)
     _finish()
 
@@ -141,14 +154,20 @@ def _finish() -> None:
 def _shutdown(original: Callable[[], None]) -> None:
     from jaxmpi import _drain, _jax_internals
 
-    if _state.job and _jax_internals.distributed_state().client is not None:
-        if isinstance(error := sys.exception(), Exception):
-            # In a `finally` block. If others wait for this rank, Python will never get to show it.
-            settings.say(f"rank {_state.job.session.world.rank} is shutting down after this:")
-            traceback.print_exception(error)
-        _drain.wait_for_dispatched_work()
-        _say_farewell()
-    original()
+    if not _is_awaited() or _jax_internals.distributed_state().client is None:
+        return original()
+    if isinstance(error := sys.exception(), Exception):
+        # In a `finally` block. If others wait for this rank, Python will never get to show it.
+        settings.say(f"rank {_rank()} is shutting down after this:")
+        traceback.print_exception(error)
+    if _state.job is None:
+        return original()
+    _drain.wait_for_dispatched_work()
+    # The farewell waits without limit, which is safe only where a rank that awaits this one will
+    # notice. One in gloo or NCCL will not, so there JAX's barrier, with its limit, goes first.
+    noticed = _state.job.serves_xla and not _jax_internals.has_accelerators()
+    for step in (_say_farewell, original) if noticed else (original, _say_farewell):
+        step()
 
 
 def _say_farewell() -> None:

@@ -18,13 +18,10 @@ from jaxmpi.clusters.launchers.launcher import Launcher
 Arguments = dict[str, Any]
 
 _PLACE = ("coordinator_address", "num_processes", "process_id")
-# JAX gives the last rank five minutes to finish; a checkpoint may take longer.
-_SHUTDOWN_SECONDS = 365 * 24 * 3600
 
 
 def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     bound = inspect.signature(original).bind(*args, **kwargs)
-    bound.arguments.setdefault("shutdown_timeout_seconds", _SHUTDOWN_SECONDS)
     bound.apply_defaults()
     arguments = dict(bound.arguments)
     arguments["coordinator_address"] = (
@@ -35,7 +32,8 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
         if launchers.is_child_of_rank() and not _complete(arguments):
             raise Error(
                 "this process was started by a rank, and cannot join that rank's job. Call "
-                "jax.distributed.initialize() only under `if __name__ == '__main__':`."
+                "jax.distributed.initialize() only under `if __name__ == '__main__':`. If a "
+                "wrapper starts the script, it must exec it or keep its file descriptors open."
             )
         settings.explain("no launcher started this process")
         return original(*args, **kwargs)
@@ -58,8 +56,12 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
             _jax_internals.detect_with(method, arguments)
         if not _complete(arguments):
             return original(**arguments)  # JAX names what is missing.
-    if arguments["num_processes"] == 1 and launcher.size != 1 and _complete(arguments):
+    if arguments["num_processes"] == 1 and launcher.size != 1:
         settings.explain("each rank is a JAX job of its own")
+        arguments["process_id"] = arguments["process_id"] or 0
+        if arguments["coordinator_address"] is None:
+            address = coordinator.on_loopback()
+            arguments.update(coordinator_address=address, coordinator_bind_address=address)
         return original(**arguments)
     _join(original, arguments, launcher)
 

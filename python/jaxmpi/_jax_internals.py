@@ -114,6 +114,10 @@ def cpu_client() -> Any:
     return _module("xla_bridge")._backends.get("cpu")
 
 
+def has_accelerators() -> bool:
+    return any(platform != "cpu" for platform in _module("xla_bridge")._backends)
+
+
 def registered_backends() -> list[str]:
     return list(_module("xla_bridge")._backend_factories)
 

@@ -24,7 +24,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if marker is None or item.config.pluginmanager.has_plugin("jaxmpi-rank"):
         return
     # The ranks set up the fixtures and run the test; this process only reports.
-    item.setup = lambda: None  # type: ignore[method-assign]
+    item.setup = item.teardown = lambda: None  # type: ignore[method-assign]
     item.runtest = functools.partial(_run, item, marker)  # type: ignore[method-assign]
 
 

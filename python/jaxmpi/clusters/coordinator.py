@@ -81,6 +81,10 @@ def derive(launcher: Launcher, hosts: bool, port_text: str | None, timeout: floa
     )
 
 
+def on_loopback() -> str:
+    return _join(LOOPBACK, _reserve([0]))
+
+
 def bypass_proxy(address: str) -> None:
     """Exempts the coordinator from gRPC's proxy alone: other downloads keep theirs."""
     if any(name.lower() in _PROXY_VARIABLES for name in os.environ):

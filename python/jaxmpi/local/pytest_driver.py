@@ -25,6 +25,7 @@ def run(item: pytest.Item, processes: int, devices: int, timeout: float) -> None
             "directory": str(item.config.invocation_params.dir),
             "path": str(item.path),
             "nodeid": item.nodeid,
+            "devices": devices,
             "timeout": timeout,
         }
         (folder / "request").write_text(json.dumps(request))

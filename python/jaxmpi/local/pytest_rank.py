@@ -54,6 +54,12 @@ class Rank:
         items[:] = [item for item in items if item.nodeid in (wanted, wanted.rpartition("@")[0])]
         if not items:
             self._record("failed", f"{wanted} was not collected here", "Do its ids vary by run?")
+        try:  # The marker wins over a conftest.py that sets this for the other tests.
+            jax.config.update("jax_num_cpu_devices", self._request["devices"])
+        except RuntimeError:
+            if jax.local_device_count() != self._request["devices"]:
+                reason = f"JAX started with {jax.local_device_count()} devices during collection"
+                self._record("failed", reason, "Use JAX inside tests and fixtures only.")
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:

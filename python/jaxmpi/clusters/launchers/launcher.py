@@ -63,7 +63,7 @@ class Launcher:
         if self.protocol:
             return {self.protocol}
         marks = {
-            "pmi": ("PMI_FD", "PMI_PORT"),
+            "pmi": () if self._pmi_socket_is_closed() else ("PMI_FD", "PMI_PORT"),
             "pmix": ("PMIX_NAMESPACE",),
             "cray": ("PALS_APID", "PMI_CONTROL_PORT"),
         }
@@ -71,8 +71,11 @@ class Launcher:
 
     def lost_connection(self) -> bool:
         """Whether the socket that a rank inherits was closed, as it is in the rank's children."""
+        return self.protocol == "pmi" and self._pmi_socket_is_closed()
+
+    def _pmi_socket_is_closed(self) -> bool:
         descriptor = self.number("PMI_FD")
-        if self.protocol != "pmi" or descriptor is None:
+        if descriptor is None:
             return False
         try:
             return not stat.S_ISSOCK(os.fstat(descriptor).st_mode)
