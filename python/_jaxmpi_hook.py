@@ -1,4 +1,7 @@
-"""The import hook that jaxmpi.pth installs. Every Python loads this file, so it imports nothing."""
+"""The import hook that jaxmpi.pth installs. Every Python loads this file, so it imports nothing.
+
+PYTEST_DONT_REWRITE: it is loaded before pytest, which would warn of that in every run.
+"""
 
 import sys
 

@@ -73,8 +73,8 @@ def test_hangs():
 def run_pytest(folder, *arguments):
     (folder / "conftest.py").write_text(CONFTEST)
     (folder / "test_user.py").write_text(TESTS)
-    command = [sys.executable, "-m", "pytest", "--word=given", "--junitxml=out.xml", *arguments]
-    result = jobs.run(command, cwd=folder)
+    command = [sys.executable, "-m", "pytest", "-Werror", "--word=given", "--junitxml=out.xml"]
+    result = jobs.run([*command, *arguments], cwd=folder)
     cases = ElementTree.parse(folder / "out.xml").iter("testcase")
     return result, {
         case.get("name").partition("[")[0]: [each.tag for each in case] for case in cases

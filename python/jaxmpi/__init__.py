@@ -1,4 +1,7 @@
-"""JAX over MPI. Installing it is enough: scripts need not import it."""
+"""JAX over MPI. Installing it is enough: scripts need not import it.
+
+PYTEST_DONT_REWRITE: it may be loaded before pytest, which would warn of that.
+"""
 
 import sys
 
