@@ -83,6 +83,10 @@ def make_cpu_client(original: Callable[..., Any], collectives: Any = None) -> An
                 "official jaxlib, or start one process for each device."
             )
         job.native.set_device_count(client.device_count())
+        if _state.attached:
+            from jaxmpi import _compile
+
+            _compile.rewrite_for(client)
     return client
 
 

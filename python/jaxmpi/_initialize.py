@@ -60,14 +60,20 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
         settings.explain("each rank is a JAX job of its own")
         arguments["process_id"] = arguments["process_id"] or 0
         if arguments["coordinator_address"] is None:
-            address = coordinator.on_loopback()
-            arguments.update(coordinator_address=address, coordinator_bind_address=address)
+            _use_address(arguments, coordinator.on_loopback())
         return original(**arguments)
     _join(original, arguments, launcher)
 
 
 def _complete(arguments: Arguments) -> bool:
     return all(arguments[name] is not None for name in _PLACE)
+
+
+def _use_address(arguments: Arguments, address: str) -> None:
+    arguments["coordinator_address"] = address
+    binds = arguments["coordinator_bind_address"] or "JAX_COORDINATOR_BIND_ADDRESS" in os.environ
+    if address.startswith(f"{coordinator.LOOPBACK}:") and not binds:
+        arguments["coordinator_bind_address"] = address
 
 
 def _read_whole_numbers(arguments: Arguments) -> None:
@@ -135,13 +141,7 @@ def _connect(
             else:
                 hosts = arguments["process_id"] == 0
                 address = stack.enter_context(coordinator.derive(launcher, hosts, port, timeout))
-            arguments["coordinator_address"] = address
-            binds = (
-                arguments["coordinator_bind_address"]
-                or "JAX_COORDINATOR_BIND_ADDRESS" in os.environ
-            )
-            if address.startswith(f"{coordinator.LOOPBACK}:") and not binds:
-                arguments["coordinator_bind_address"] = address
+            _use_address(arguments, address)
         settings.explain(f"coordinator: {arguments['coordinator_address']}")
         coordinator.bypass_proxy(arguments["coordinator_address"])
         _jax_internals.silence_proxy_warning()

@@ -1,12 +1,16 @@
-"""Every private name of JAX's that jaxmpi uses. `missing()` checks them all before any is used."""
+"""Every private name of JAX's that jaxmpi uses. The tables check each before it is used."""
 
 import functools
 import importlib
+import inspect
 import operator
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+
+from jaxmpi.clusters.errors import Error
 
 COLLECTIVES = "jax_cpu_collectives_implementation"
 _BARRIER_MILLISECONDS = 300_000
@@ -25,7 +29,6 @@ _NAMES = {
         "global_state.preemption_sync_manager",
         "global_state.shutdown",
     ),
-    "jax._src.lib": ("_jax.make_gloo_tcp_collectives",),
     "jax._src.xla_bridge": (
         "_backend_factories",
         "_backends",
@@ -36,6 +39,17 @@ _NAMES = {
     ),
 }
 
+_NAMES_FOR_REWRITES = {
+    "jax._src.cache_key": ("get(devices, backend)",),
+    "jax._src.compiler": ("backend_compile_and_load(executable_devices, backend)",),
+    # These two are public in jax.extend, which takes long to import.
+    "jax._src.xla_transform": (
+        "register_hlo_module_transformation(name, platforms)",
+        "clear_hlo_module_transformation(platforms)",
+    ),
+}
+_NAMES_FOR_BENCHMARK = {"jax._src.lib": ("_jax.make_gloo_tcp_collectives",)}
+
 Wrapper = Callable[..., Any]  # Takes the original function, and then its arguments.
 
 
@@ -43,14 +57,25 @@ def _module(name: str) -> Any:
     return importlib.import_module(f"jax._src.{name}")
 
 
-def missing() -> str | None:
-    for module, names in _NAMES.items():
-        for name in names:
+def _first_missing(table: Mapping[str, Sequence[str]]) -> str | None:
+    for module, entries in table.items():
+        for entry in entries:
+            name, *parameters = re.findall(r"[\w.]+", entry)
             try:
-                operator.attrgetter(name)(importlib.import_module(module))
+                found = operator.attrgetter(name)(importlib.import_module(module))
             except (ImportError, AttributeError):
-                return f"{module}.{name}"
+                return f"{module}.{entry}"
+            if parameters and not set(parameters) <= set(inspect.signature(found).parameters):
+                return f"{module}.{entry}"
     return None
+
+
+def missing() -> str | None:
+    return _first_missing(_NAMES)
+
+
+def missing_for_rewrites() -> str | None:
+    return _first_missing(_NAMES_FOR_REWRITES)
 
 
 def _wrap(owner: object, name: str, wrapper: Wrapper) -> Any:
@@ -89,6 +114,35 @@ def wrap_plugin_options(wrapper: Wrapper) -> None:
     _wrap(_module("xla_bridge"), "_options_from_jax_configs", wrapper)
 
 
+def _wrap_for_program(module: str, name: str, devices: str, wrapper: Wrapper) -> None:
+    """The wrapper takes the whole original call, and the program's client and device count."""
+    signature = inspect.signature(getattr(_module(module), name))
+
+    def adapted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        arguments = signature.bind(*args, **kwargs).arguments
+        count = getattr(arguments[devices], "size", None) or len(arguments[devices])
+        return wrapper(functools.partial(original, *args, **kwargs), arguments["backend"], count)
+
+    _wrap(_module(module), name, adapted)
+
+
+def wrap_compile(wrapper: Wrapper) -> None:
+    _wrap_for_program("compiler", "backend_compile_and_load", "executable_devices", wrapper)
+
+
+def wrap_cache_key(wrapper: Wrapper) -> None:
+    _wrap_for_program("cache_key", "get", "devices", wrapper)
+
+
+def add_hlo_pass(name: str, rewrite: Callable[[bytes], bytes | None]) -> None:
+    """It runs after all of XLA's own passes, before the instructions are put in order."""
+    _module("xla_transform").register_hlo_module_transformation(rewrite, name=name, platforms="cpu")
+
+
+def remove_hlo_pass(name: str) -> None:
+    _module("xla_transform").clear_hlo_module_transformation(name, platforms="cpu")
+
+
 def distributed_state() -> Any:
     return _module("distributed").global_state
 
@@ -99,6 +153,8 @@ def backends_are_initialized() -> bool:
 
 def make_gloo_client() -> Any:
     """A second CPU client, so that a benchmark can time both backends in one job."""
+    if name := _first_missing(_NAMES_FOR_BENCHMARK):
+        raise Error(f"jax {jax.__version__} lacks {name}. Leave gloo out of --peers.")
     client = distributed_state().client
     client.wait_at_barrier("jaxmpi/first-client", _BARRIER_MILLISECONDS)
     if distributed_state().process_id == 0:  # The first client left these, and each writes them.

@@ -44,17 +44,22 @@ struct Signature {
   }
 };
 
-// A view of pointers that lie `stride` bytes apart, so that no caller has to repack its own.
+// A view of blocks, or of pointers to them, that lie `stride` bytes apart. So no caller has to
+// repack its own.
 struct Blocks {
-  const void* first = nullptr;
-  std::size_t stride = sizeof(void*);
+  static Blocks Within(const std::byte* array, std::size_t block_bytes) {
+    return {array, block_bytes, /*pointers=*/false};
+  }
 
   std::byte* operator[](std::size_t index) const {
-    std::byte* block = nullptr;
-    std::memcpy(static_cast<void*>(&block), static_cast<const char*>(first) + index * stride,
-                sizeof block);
+    auto* block = static_cast<std::byte*>(const_cast<void*>(first)) + index * stride;
+    if (pointers) std::memcpy(static_cast<void*>(&block), block, sizeof block);
     return block;
   }
+
+  const void* first = nullptr;
+  std::size_t stride = sizeof(void*);
+  bool pointers = true;
 };
 
 inline constexpr int kNobody = -1;

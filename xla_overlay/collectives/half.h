@@ -25,6 +25,25 @@ struct Bfloat16 {
   }
 };
 
+// Two bfloat16 in a word. Taking them apart so needs no shuffle, unlike widening an array.
+struct Bfloat16Pair {
+  struct Low {
+    using Stored = std::uint32_t;
+    static float Widen(std::uint32_t pair) { return BitCast<float>(pair << 16); }
+  };
+  struct High {
+    using Stored = std::uint32_t;
+    static float Widen(std::uint32_t pair) { return BitCast<float>(pair & 0xffff0000); }
+  };
+
+  // Only for results of arithmetic on bfloat16: their NaNs have no low bits that could carry.
+  static std::uint32_t Narrow(float low, float high) {
+    const auto round = [](std::uint32_t bits) { return bits + 0x7fff + ((bits >> 16) & 1); };
+    return round(BitCast<std::uint32_t>(low)) >> 16 |
+           (round(BitCast<std::uint32_t>(high)) & 0xffff0000);
+  }
+};
+
 struct Float16 {
 #if defined(__aarch64__)
   static float Widen(std::uint16_t bits) {

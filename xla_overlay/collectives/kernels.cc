@@ -114,6 +114,51 @@ void Reduce(std::byte* out, const std::byte* const* inputs, std::size_t input_co
   }
 }
 
+template <Op op, typename Low, typename High>
+void CombinePairs(std::byte* out, const std::byte* lows, const std::byte* highs,
+                  const std::byte* pairs, std::size_t count) {
+  JAXMPI_NO_CARRIED_DEPENDENCE
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto pair = Load<std::uint32_t>(pairs, i);
+    const float low = Low::Widen(Load<typename Low::Stored>(lows, i));
+    const float high = High::Widen(Load<typename High::Stored>(highs, i));
+    Store(out, i,
+          Bfloat16Pair::Narrow(Combine<op>(low, Bfloat16Pair::Low::Widen(pair)),
+                               Combine<op>(high, Bfloat16Pair::High::Widen(pair))));
+  }
+}
+
+template <Op op>
+void ReduceBfloat16(std::byte* out, const std::byte* const* inputs, std::size_t input_count,
+                    std::size_t bytes) {
+  using Low = Bfloat16Pair::Low;
+  using High = Bfloat16Pair::High;
+  using Float = Plain<float>;
+  if (bytes % 4 != 0) {
+    bytes -= 2;
+    float last = Bfloat16::Widen(Load<std::uint16_t>(inputs[0], bytes / 2));
+    for (std::size_t i = 1; i < input_count; ++i) {
+      last = Combine<op>(last, Bfloat16::Widen(Load<std::uint16_t>(inputs[i], bytes / 2)));
+    }
+    Store(out, bytes / 2, Bfloat16::Narrow(last));
+  }
+  if (input_count == 2) {
+    return CombinePairs<op, Low, High>(out, inputs[0], inputs[0], inputs[1], bytes / 4);
+  }
+  alignas(64) std::byte lows[kBlockBytes];
+  alignas(64) std::byte highs[kBlockBytes];
+  for (std::size_t at = 0; at < bytes; at += kBlockBytes) {
+    const std::size_t count = std::min(kBlockBytes, bytes - at) / 4;
+    CombineArrays<op, Float, Low, Low>(lows, inputs[0] + at, inputs[1] + at, count);
+    CombineArrays<op, Float, High, High>(highs, inputs[0] + at, inputs[1] + at, count);
+    for (std::size_t i = 2; i + 1 < input_count; ++i) {
+      CombineArrays<op, Float, Float, Low>(lows, lows, inputs[i] + at, count);
+      CombineArrays<op, Float, Float, High>(highs, highs, inputs[i] + at, count);
+    }
+    CombinePairs<op, Float, Float>(out + at, lows, highs, inputs[input_count - 1] + at, count);
+  }
+}
+
 template <typename Half>
 void WidenArray(std::byte* out, const std::byte* in, std::size_t count) {
   for (std::size_t i = 0; i < count; ++i) Store(out, i, Half::Widen(Load<std::uint16_t>(in, i)));
@@ -159,13 +204,29 @@ __attribute__((target("avx2,f16c"))) void NarrowF16c(std::byte* out, const std::
   NarrowArray<Float16>(out + 2 * i, in + 4 * i, count - i);
 }
 
+// The usual case, all in registers. Returns how many bytes it did.
+__attribute__((target("avx2,f16c"))) std::size_t AddF16c(std::byte* out, const std::byte* left,
+                                                         const std::byte* right,
+                                                         std::size_t bytes) {
+  std::size_t at = 0;
+  for (; at + 16 <= bytes; at += 16) {
+    const __m256 a = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(left + at)));
+    const __m256 b = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(right + at)));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + at),
+                     _mm256_cvtps_ph(a + b, _MM_FROUND_TO_NEAREST_INT));
+  }
+  return at;
+}
+
 template <Op op>
 void ReduceF16c(std::byte* out, const std::byte* const* inputs, std::size_t input_count,
                 std::size_t bytes) {
   using Float = Plain<float>;
   alignas(64) std::byte partial[kBlockBytes];
   alignas(64) std::byte next[kBlockBytes];
-  for (std::size_t at = 0; at < bytes; at += kBlockBytes / 2) {
+  const bool adds_two = op == Op::kSum && input_count == 2;
+  for (std::size_t at = adds_two ? AddF16c(out, inputs[0], inputs[1], bytes) : 0; at < bytes;
+       at += kBlockBytes / 2) {
     const std::size_t count = std::min(kBlockBytes / 2, bytes - at) / 2;
     WidenF16c(partial, inputs[0] + at, count);
     for (std::size_t i = 1; i < input_count; ++i) {
@@ -224,7 +285,7 @@ Reducer ReducerOf(Type type) {
     case Type::kInt64: return kSigned<Isa, op, std::int64_t>;
     case Type::kUint64: return kPlain<Isa, op, std::uint64_t>;
     case Type::kFloat16: return Isa::template kFloat16<op>;
-    case Type::kBfloat16: return Isa::template Run<Reduce<op, Widened<Bfloat16>>>;
+    case Type::kBfloat16: return Isa::template Run<ReduceBfloat16<op>>;
     case Type::kFloat32: return kPlain<Isa, op, float>;
     case Type::kFloat64: return kPlain<Isa, op, double>;
     case Type::kComplex64: return kPlain<Isa, op, Complex<float>>;

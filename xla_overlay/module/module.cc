@@ -81,15 +81,8 @@ void Run(Job& job, const std::vector<std::pair<int, int>>& group, int index,
   if (!holds(in, blocks_in) || !holds(out, blocks_out)) Throw("the buffers do not fit the call");
   call.send = static_cast<const std::byte*>(in.ptr);
   call.recv = static_cast<std::byte*>(out.ptr);
-
-  std::vector<const std::byte*> sends;
-  std::vector<std::byte*> recvs;
-  for (std::size_t block = 0; all_to_all && block < group.size(); ++block) {
-    sends.push_back(call.send + block * call.bytes);
-    recvs.push_back(call.recv + block * call.bytes);
-  }
-  call.sends = {static_cast<const void*>(sends.data())};
-  call.recvs = {static_cast<const void*>(recvs.data())};
+  call.sends = Blocks::Within(call.send, call.bytes);
+  call.recvs = Blocks::Within(call.recv, call.bytes);
   call.source = source.value_or(kNobody);
   call.targets = targets.data();
   call.target_count = targets.size();

@@ -110,6 +110,16 @@ int RunPlain(Kind kind, const void* send, void* recv, int count, Handle type, Ha
   });
 }
 
+Call CutIntoBlocks(Call call, const Member& member) {
+  if (call.bytes % member.size() != 0) {
+    Throw(Describe(call), " cannot be shared among ", member.size(), " devices");
+  }
+  call.bytes /= member.size();
+  call.sends = Blocks::Within(call.send, call.bytes);
+  call.recvs = Blocks::Within(call.recv, call.bytes);
+  return call;
+}
+
 int AddToPermute(Handle comm, int bytes) {
   open_permute.member = &MemberOf(comm);
   open_permute.call.kind = Kind::kPermute;
@@ -217,7 +227,9 @@ int MPIABI_Allreduce(const void* send, void* recv, int count, Handle type, Handl
   const Request* request = std::exchange(expected_request, nullptr);
   if (request == nullptr) return RunPlain(Kind::kAllReduce, send, recv, count, type, op, comm);
   if (!request->refusal.empty()) return Refuse(request->refusal);
+  if (request->empty) return kSuccess;
   Member& member = MemberOf(comm);
+  if (request->joined) return OrEndJob([&] { member.Run(CutIntoBlocks(request->call, member)); });
   if (request->blocks != 0 && request->blocks != static_cast<std::size_t>(member.size())) {
     return Refuse(Join(Describe(request->call), " has ", request->blocks, " blocks for ",
                        member.size(), " devices"));

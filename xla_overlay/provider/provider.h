@@ -28,6 +28,8 @@ void ExpectGroup(const std::vector<Device>* devices);
 struct Request {
   Call call;
   std::size_t blocks = 0;  // How many the caller's buffers have; zero if it does not matter.
+  bool joined = false;     // An all-to-all whose `send`, `recv` and `bytes` are of all blocks.
+  bool empty = false;      // No member has anything to give, so none needs to wait.
   std::string refusal;     // If not empty, the call fails with this text.
 };
 void ExpectRequest(const Request* request);

@@ -55,6 +55,35 @@ void TestHalves(const Kernels& kernels, Type type, unsigned infinity) {
   CHECK(Convert<std::uint16_t>(kernels.narrower(type), probes) == want, kernels.name, Name(type));
 }
 
+// Reductions round in a shorter way than the converters, and must agree with them on any bits.
+void TestHalfReductions(const Kernels& kernels, Type type, unsigned infinity) {
+  constexpr std::size_t kCount = 100001;
+  std::mt19937 random(2);
+  for (int round = 0; round < 3 * kOpCount; ++round) {
+    const auto op = static_cast<Op>(round % kOpCount);
+    std::vector<std::vector<std::uint16_t>> halves(2 + round / kOpCount);
+    std::vector<std::vector<float>> floats;
+    std::vector<const std::byte*> narrow, wide;
+    floats.reserve(halves.size());
+    for (auto& array : halves) {
+      for (std::size_t i = 0; i < kCount; ++i) array.push_back(random());
+      floats.push_back(Convert<float>(kernels.widener(type), array));
+      narrow.push_back(reinterpret_cast<const std::byte*>(array.data()));
+      wide.push_back(reinterpret_cast<const std::byte*>(floats.back().data()));
+    }
+    kernels.reducer(type, op)(reinterpret_cast<std::byte*>(halves[0].data()), narrow.data(),
+                              narrow.size(), 2 * kCount);
+    kernels.reducer(Type::kFloat32, op)(reinterpret_cast<std::byte*>(floats[0].data()), wide.data(),
+                                        wide.size(), 4 * kCount);
+    const auto want = Convert<std::uint16_t>(kernels.narrower(type), floats[0]);
+    for (std::size_t i = 0; i < kCount; ++i) {
+      const std::uint16_t got = halves[0][i];
+      CHECK(std::isnan(floats[0][i]) ? (got & 0x7fffU) > infinity : got == want[i], kernels.name,
+            " ", Name(type), " ", Name(op), " at ", i);
+    }
+  }
+}
+
 template <typename T>
 T Reduced(const Kernels& kernels, Type type, Op op, const std::vector<T>& values) {
   std::vector<std::vector<T>> arrays;
@@ -116,6 +145,8 @@ int main() {
     std::printf("testing %s\n", kernels.name);
     TestHalves(kernels, Type::kFloat16, 0x7c00);
     TestHalves(kernels, Type::kBfloat16, 0x7f80);
+    TestHalfReductions(kernels, Type::kFloat16, 0x7c00);
+    TestHalfReductions(kernels, Type::kBfloat16, 0x7f80);
     TestPromises(kernels);
     TestSameBits(kernels, SupportedKernels().back());
   }

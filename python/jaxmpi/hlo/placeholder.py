@@ -1,0 +1,32 @@
+"""Gets a bfloat16 reduction past XLA's runtime, which refuses the type of its first array.
+
+An empty array of booleans goes first. jaxlib 0.12 then calls all of the arrays booleans, and
+attach tells their type by their width. Any other backend would get them wrong.
+"""
+
+from jaxmpi.hlo.graph import Computation, Instruction
+from jaxmpi.hlo.shape import PRED, array_of, tuple_of
+
+# A later one might pack a reduction's arrays together, and nothing would show it.
+NEWEST_JAXLIB = (0, 12, 1)
+
+_UNUSED_CHANNEL = 1 << 30
+
+
+def put_first(reduction: Instruction) -> None:
+    add, shape, users = reduction.parent.add, reduction.shape, list(reduction.users)
+    empty = array_of(PRED, *[0] * max(1, len(reduction.operands[0].shape.dimensions)))
+    if not shape.parts:
+        reduction.hand_users_to(add("get-tuple-element", shape, reduction), users)
+    for element in reduction.users:
+        element.tuple_index += 1
+    reduction.set_operands([add("constant", empty), *reduction.operands])
+    reduction.set_shape(tuple_of(empty, *(shape.parts or [shape])))
+
+
+def make_other_backends_fail(entry: Computation) -> None:
+    """A program can be serialized and loaded elsewhere. Only we take this all-to-all."""
+    empty = array_of(PRED, 0)
+    guard = entry.add("all-to-all", empty, entry.add("constant", empty))
+    guard.axes = [0]
+    guard.set_channel(_UNUSED_CHANNEL)
