@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import jaxlib.version
 
 from jaxmpi import _jax_internals
@@ -36,7 +37,7 @@ def _applies(client: Any, devices: int) -> bool:
     return devices > 1 and client in _clients
 
 
-def _cache_key(original: Callable[[], str], client: Any, devices: int) -> str:
+def _cache_key(original: Callable[[], str], client: Any, devices: int, _: Any) -> str:
     """Other backends cannot run what was rewritten, and may share the cache."""
     if not _applies(client, devices):
         return original()
@@ -45,14 +46,24 @@ def _cache_key(original: Callable[[], str], client: Any, devices: int) -> str:
     return f"{original()}-{_NAME}{hlo.VERSION}"
 
 
-def _compile(original: Callable[[], Any], client: Any, devices: int) -> Any:
+def _compile(original: Callable[[], Any], client: Any, devices: int, options: Any) -> Any:
     if not _applies(client, devices):
         return original()
+    from jaxmpi.hlo import all_to_all
+
     try:
         with _rewriting():
+            try:
+                with _jax_internals.without_pass(options, all_to_all.SPLITTING_PASS):
+                    return original()
+            except jax.errors.JaxRuntimeError as error:
+                if all_to_all.NOT_IN_BLOCKS not in str(error):
+                    raise
             return original()
-    except Exception as error:
-        reason = str(error).partition("\n")[0]
+    except jax.errors.JaxRuntimeError as error:
+        if all_to_all.NOT_IN_BLOCKS in str(error):
+            raise
+        reason = str(error).strip().splitlines()[-1]
     executable = original()  # If the fault is the program's, this raises it again.
     # XLA cannot hand over a program with 2 GiB of constants. Anything else is unexpected.
     tell = settings.explain if "Failed to serialize" in reason else settings.say

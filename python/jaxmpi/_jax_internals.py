@@ -1,11 +1,12 @@
 """Every private name of JAX's that jaxmpi uses. The tables check each before it is used."""
 
+import contextlib
 import functools
 import importlib
 import inspect
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -40,8 +41,12 @@ _NAMES = {
 }
 
 _NAMES_FOR_REWRITES = {
-    "jax._src.cache_key": ("get(devices, backend)",),
-    "jax._src.compiler": ("backend_compile_and_load(executable_devices, backend)",),
+    "jax._src.cache_key": ("get(backend, devices, compile_options)",),
+    "jax._src.compiler": ("backend_compile_and_load(backend, executable_devices, options)",),
+    "jax._src.lib": (
+        "_jax.DebugOptions.xla_disable_hlo_passes",
+        "_jax.DebugOptions.xla_enable_hlo_passes_only",
+    ),
     # These two are public in jax.extend, which takes long to import.
     "jax._src.xla_transform": (
         "register_hlo_module_transformation(name, platforms)",
@@ -57,10 +62,15 @@ def _module(name: str) -> Any:
     return importlib.import_module(f"jax._src.{name}")
 
 
+def _words(entry: str) -> list[str]:
+    """A name, and the parameters that it must have."""
+    return re.findall(r"[\w.]+", entry)
+
+
 def _first_missing(table: Mapping[str, Sequence[str]]) -> str | None:
     for module, entries in table.items():
         for entry in entries:
-            name, *parameters = re.findall(r"[\w.]+", entry)
+            name, *parameters = _words(entry)
             try:
                 found = operator.attrgetter(name)(importlib.import_module(module))
             except (ImportError, AttributeError):
@@ -114,24 +124,41 @@ def wrap_plugin_options(wrapper: Wrapper) -> None:
     _wrap(_module("xla_bridge"), "_options_from_jax_configs", wrapper)
 
 
-def _wrap_for_program(module: str, name: str, devices: str, wrapper: Wrapper) -> None:
-    """The wrapper takes the whole original call, and the program's client and device count."""
+def _wrap_for_program(module: str, name: str, wrapper: Wrapper) -> None:
+    """The wrapper takes the whole original call, the client, the device count and the options."""
+    _, *parameters = _words(_NAMES_FOR_REWRITES[f"jax._src.{module}"][0])
     signature = inspect.signature(getattr(_module(module), name))
 
     def adapted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        arguments = signature.bind(*args, **kwargs).arguments
-        count = getattr(arguments[devices], "size", None) or len(arguments[devices])
-        return wrapper(functools.partial(original, *args, **kwargs), arguments["backend"], count)
+        client, devices, options = operator.itemgetter(*parameters)(
+            signature.bind(*args, **kwargs).arguments
+        )
+        count = getattr(devices, "size", None) or len(devices)
+        return wrapper(functools.partial(original, *args, **kwargs), client, count, options)
 
     _wrap(_module(module), name, adapted)
 
 
 def wrap_compile(wrapper: Wrapper) -> None:
-    _wrap_for_program("compiler", "backend_compile_and_load", "executable_devices", wrapper)
+    _wrap_for_program("compiler", "backend_compile_and_load", wrapper)
 
 
 def wrap_cache_key(wrapper: Wrapper) -> None:
-    _wrap_for_program("cache_key", "get", "devices", wrapper)
+    _wrap_for_program("cache_key", "get", wrapper)
+
+
+@contextlib.contextmanager
+def without_pass(compile_options: Any, name: str) -> Iterator[None]:
+    debug = compile_options.executable_build_options.debug_options
+    if debug.xla_enable_hlo_passes_only:  # XLA aborts if it has both lists.
+        yield
+        return
+    before = debug.xla_disable_hlo_passes
+    debug.xla_disable_hlo_passes = f"{before},{name}".lstrip(",")
+    try:
+        yield
+    finally:
+        debug.xla_disable_hlo_passes = before
 
 
 def add_hlo_pass(name: str, rewrite: Callable[[bytes], bytes | None]) -> None:

@@ -78,7 +78,7 @@ Result AllToAll(void* self, const xla::Buffers& sends, const xla::Buffers& recvs
   request.call.sends = {sends.data(), sizeof(Buffer)};
   request.call.recvs = {recvs.data(), sizeof(Buffer)};
   request.blocks = sends.size();
-  request.joined = sends.size() == 1;  // As jaxmpi.hlo leaves it.
+  request.joined = sends.size() == 1;  // See python/jaxmpi/hlo/all_to_all.py.
   return Submit(self, request, executor);
 }
 

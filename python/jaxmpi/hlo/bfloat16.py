@@ -17,8 +17,8 @@ class _Array(NamedTuple):
     part: int | None = None  # Of a collective's tuple.
 
 
-def narrow(collectives: list[Instruction], reductions_too: bool) -> set[Instruction]:
-    """Returns the instructions whose type it changed."""
+def narrow(collectives: list[Instruction], reductions_too: bool) -> list[Instruction]:
+    """Returns those that it changed."""
     # Between two reductions there would be a rounding that the program does not have.
     most_reductions = 1 if reductions_too else 0
     changed = set()
@@ -28,7 +28,7 @@ def narrow(collectives: list[Instruction], reductions_too: bool) -> set[Instruct
             for instruction, part in _region(_result(collective, position), most_reductions):
                 instruction.set_shape(instruction.shape.with_type(BF16, part))
                 changed.add(instruction)
-    return changed
+    return [collective for collective in collectives if collective in changed]
 
 
 def _result(collective: Instruction, position: int) -> _Array:

@@ -16,11 +16,10 @@ _ALIAS_ENTRIES = 1
 _INSTRUCTIONS, _SIGNATURE, _COMPUTATION_ID, _ROOT_ID = 2, 4, 5, 6
 _PARAMETER_SHAPES, _RESULT_SHAPE = 1, 2
 _LITERAL_SHAPE = 1
-# HloInstructionProto, and its SliceDimensions.
+# HloInstructionProto.
 _NAME, _OPCODE, _SHAPE, _METADATA, _LITERAL, _PARAMETER_NUMBER = 1, 2, 3, 7, 8, 9
-_FUSION_KIND, _TUPLE_INDEX, _DIMENSIONS, _SLICES, _CHANNEL_ID = 11, 13, 14, 17, 26
+_FUSION_KIND, _TUPLE_INDEX, _DIMENSIONS, _CHANNEL_ID = 11, 13, 14, 26
 _ID, _OPERAND_IDS, _CONTROL_IDS, _CALLED_IDS, _ORIGINAL_VALUE = 35, 36, 37, 38, 88
-_START, _LIMIT, _STRIDE = 1, 2, 3
 
 
 class Instruction:
@@ -65,23 +64,12 @@ class Instruction:
     def axes(self, axes: list[int]) -> None:
         self._message.set(_DIMENSIONS, axes)
 
-    @property
-    def slices(self) -> list[range]:
-        return [
-            range(each.number(_START), each.number(_LIMIT), each.number(_STRIDE))
-            for each in self._message.messages(_SLICES)
-        ]
-
-    @slices.setter
-    def slices(self, slices: list[range]) -> None:
-        bounds = [
-            Message().set(_START, [each.start]).set(_LIMIT, [each.stop]).set(_STRIDE, [each.step])
-            for each in slices
-        ]
-        self._message.set(_SLICES, bounds)
-
     def set_channel(self, channel: int) -> None:
         self._message.set(_CHANNEL_ID, [channel])
+
+    def wait_for(self, earlier: "Instruction") -> None:
+        self._message.set(_CONTROL_IDS, [*self._message.numbers(_CONTROL_IDS), earlier.id])
+        self.is_ordered = earlier.is_ordered = True
 
     @property
     def is_root(self) -> bool:
@@ -112,24 +100,14 @@ class Instruction:
         if self.is_root:
             self.parent.root = other
 
-    def become(self, opcode: str, operand: "Instruction") -> None:
-        """Keeps its shape, its users and its place in the order."""
-        self._drop_body()
-        for field in self._message.fields() - {_NAME, _SHAPE, _METADATA, _ID, _CONTROL_IDS}:
-            self._message.set(field, [])
-        self.opcode = opcode
-        self._message.set(_OPCODE, [opcode])
-        self.set_operands([operand])
-
-    def remove(self) -> None:
-        assert not (self.users or self.is_ordered or self.is_root)
-        self._drop_body()
-        self.set_operands([])
-        self.parent.instructions.remove(self)
-
-    def _drop_body(self) -> None:
+    def become_bitcast_of(self, operand: "Instruction") -> None:
         if body := self.loop_body:
             del self.parent.module.computations[body.id]
+        for field in self._message.fields() - {_NAME, _SHAPE, _METADATA, _ID, _CONTROL_IDS}:
+            self._message.set(field, [])
+        self.opcode = "bitcast"
+        self._message.set(_OPCODE, [self.opcode])
+        self.set_operands([operand])
 
 
 class Computation:
@@ -198,15 +176,16 @@ class Module:
         self.computations = {computation.id: computation for computation in found}
         self.entry = self.computations[self._message.number(_ENTRY_ID)]
 
-    def mentioning(self, opcodes: Iterable[str]) -> list[Computation]:
-        """At least all that have such an instruction, found without parsing any."""
-        search = re.compile("|".join(opcodes).encode()).search
-        return [each for each in self.computations.values() if search(each._message.original)]
+    @property
+    def donates(self) -> bool:
+        """Whether a result takes the buffer of an argument."""
+        return bool(self._message.message(_ALIASES).messages(_ALIAS_ENTRIES))
 
-    def writes_fresh_results(self, computation: Computation) -> bool:
-        """A loop's body, or a program with a donated input, writes its results over its inputs."""
-        donates = self._message.message(_ALIASES).messages(_ALIAS_ENTRIES)
-        return computation is self.entry and not donates
+    def find(self, opcodes: Sequence[str]) -> list[Instruction]:
+        """Parses only the computations that mention one."""
+        mentions = re.compile("|".join(opcodes).encode()).search
+        likely = [each for each in self.computations.values() if mentions(each._message.original)]
+        return [found for each in likely for found in each.instructions if found.opcode in opcodes]
 
     def serialize(self) -> bytes:
         written = [computation.write() for computation in self.computations.values()]

@@ -105,9 +105,13 @@ def _checked_training(name: str, devices: list[Any]) -> Run:
 
 def _traffic_of_one_call(run: Run) -> dict[str, dict[str, int]]:
     assert _state.job
-    before = _state.job.native.traffic()
-    run(1)
-    after = _state.job.native.traffic()
+    counts = [_state.job.native.traffic()]
+    for repeats in (1, 2):
+        run(repeats)
+        counts.append(_state.job.native.traffic())
+    before, after, last = counts
+    if all(last[path]["calls"] - after[path]["calls"] < 2 for path in last):
+        raise Error("XLA took the collective out of the timed loop. Please report this bug.")
     return {
         path: {unit: n - before[path][unit] for unit, n in after[path].items()} for path in after
     }

@@ -38,19 +38,18 @@ def available(wanted: Collection[str]) -> tuple[dict[str, Peer], dict[str, list[
 def _looped(collective: Callable[[Any], Any], wrap: Callable[..., Any], x: Any) -> Prepared:
     """A compiled loop, so that Python's dispatch is not counted. XLA's own copies are."""
 
-    def step(_: Any, value: Any) -> Any:
-        # Feeding an element back keeps each call from being hoisted or dropped.
-        return lax.dynamic_update_slice(value, jax.numpy.minimum(collective(value)[-1:], 1), (0,))
+    def repeated(value: Any, repeats: Any) -> Any:
+        def step(_: Any, last: Any) -> Any:
+            # Keeps the call in the loop. Writing to `value` would too, but copies it in bfloat16.
+            tied, last = lax.optimization_barrier((value, last))
+            return jax.numpy.maximum(last, collective(tied)[-1:])
+
+        return lax.fori_loop(0, repeats, step, value[:1])
 
     once = jax.jit(wrap(lambda value, _: collective(value)))
     result = np.asarray(once(x, np.int32(0)).addressable_data(0))
-    loop = jax.jit(wrap(lambda value, n: lax.fori_loop(0, n, step, value)), donate_argnums=0)
-
-    def run(repeats: int) -> None:
-        nonlocal x
-        x = loop(x, np.int32(repeats)).block_until_ready()
-
-    return run, result
+    loop = jax.jit(wrap(repeated))
+    return lambda repeats: loop(x, np.int32(repeats)).block_until_ready(), result
 
 
 def _in_jax(devices: list[Any], case: Case) -> Prepared:

@@ -1,0 +1,120 @@
+"""What the rewriting of compiled programs gains, and what it must leave. Argument: the check."""
+
+import pickle
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from common import check, mapped, report, rows
+from jax import lax
+from jax.experimental import serialize_executable
+from jax.sharding import NamedSharding, PartitionSpec
+
+import jaxmpi
+
+BF16 = jnp.bfloat16
+
+
+def bytes_moved(function, array):
+    def counted():
+        return sum(path["bytes"] for path in jaxmpi.info()["traffic"].values())
+
+    before = counted()
+    result = mapped(function, array).block_until_ready()
+    return counted() - before, result
+
+
+def compiled(function, array, **options):
+    x = mapped(lambda v: v, array)
+    spec, mesh = x.sharding.spec, x.sharding.mesh
+    per_device = jax.shard_map(function, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+    return jax.jit(per_device, **options).lower(x).compile(), x
+
+
+def noise(width):
+    return np.random.default_rng(0).standard_normal((jax.device_count(), width)).astype(BF16)
+
+
+def exchange(v):
+    return lax.all_to_all(v, "i", 1, 1, tiled=True)
+
+
+def exchanged(x):
+    return x.reshape(len(x), len(x), -1).swapaxes(0, 1).reshape(x.shape)
+
+
+def bfloat16_stays_narrow():
+    n = jax.device_count()
+    x = noise(n * 320)
+    total = x.astype(np.float32).sum(0).astype(BF16)
+    ring = [(i, (i + 1) % n) for i in range(n)]
+    for function, want in (
+        (lambda v: lax.psum(v, "i"), total),
+        (lambda v: lax.pmax(v, "i"), x.max(0)),
+        (lambda v: lax.psum_scatter(v[0], "i", tiled=True)[None], total.reshape(n, -1)),
+        (lambda v: lax.all_gather(v[0], "i", tiled=True)[None], x.ravel()),
+        (exchange, exchanged(x)),
+        (lambda v: lax.ppermute(v, "i", ring), np.roll(x, 1, 0)),
+    ):
+        narrow, got = bytes_moved(function, x)
+        check(got, want)
+        assert narrow == bytes_moved(function, x.astype(np.float16))[0] > 0
+        assert compiled(function, x)[0].memory_analysis().temp_size_in_bytes < x[0].nbytes // n
+
+
+def float32_stays_wide():
+    x, n = noise(1000), jax.device_count()
+    wide = x.astype(np.float32)
+
+    def both(v):  # XLA makes one collective of the two.
+        return lax.psum(v, "i").astype(np.float32) + lax.psum(v.astype(np.float32) * 256, "i")
+
+    check(mapped(both, x), wide.sum(0).astype(BF16).astype(np.float32) + (wide * 256).sum(0))
+    check(mapped(lambda v: lax.psum(v.astype(np.float32), "i"), x), wide.sum(0))
+    twice = mapped(lambda v: lax.psum(lax.psum(v.astype(np.float32), "i"), "i").astype(BF16), x)
+    check(twice, sum([wide.sum(0)] * n).astype(BF16))
+
+
+def all_to_all_needs_no_buffers():
+    n = jax.device_count()
+    program, x = compiled(exchange, rows(n * 1000))
+    assert program.memory_analysis().temp_size_in_bytes == 0
+    check(program(x), exchanged(rows(n * 1000)))
+
+    # Here the compiler adds the all-to-all, for one axis and then for the other.
+    square, mesh = rows(4 * n, count=4 * n), x.sharding.mesh
+    by_rows, by_columns = (NamedSharding(mesh, PartitionSpec(*s)) for s in (["i"], [None, "i"]))
+    for before, after in ((by_columns, by_rows), (by_rows, by_columns)):
+        x = jax.make_array_from_callback(square.shape, before, square.__getitem__)
+        check(jax.jit(lambda v: v + 1, out_shardings=after)(x), square + 1)
+
+
+def donations_are_kept():
+    values = rows(jax.device_count() * 1000, BF16)
+    program, x = compiled(lambda v: lax.psum(exchange(v), "i"), values, donate_argnums=0)
+    assert program.memory_analysis().alias_size_in_bytes == values[0].nbytes
+    check(program(x), exchanged(values).sum(0))
+
+
+def sum_and_exchange():
+    x = rows(jax.device_count() * 10, BF16)
+    check(mapped(lambda v: lax.psum(exchange(v), "i"), x), exchanged(x).sum(0))
+
+
+def serialized(path):
+    program, x = compiled(lambda v: lax.psum(v, "i"), rows(10, BF16))
+    path = Path(f"{path}.{jax.process_index()}")
+    if not path.exists():
+        path.write_bytes(pickle.dumps(serialize_executable.serialize(program)))
+    loaded = serialize_executable.deserialize_and_load(*pickle.loads(path.read_bytes()))
+    check(loaded(x), rows(10).sum(0))
+
+
+if __name__ == "__main__":
+    jax.distributed.initialize()
+    for argument in sys.argv[1:]:
+        name, *more = argument.split("=")
+        globals()[name](*more)
+    report()

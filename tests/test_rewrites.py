@@ -1,0 +1,62 @@
+"""Compiled programs are rewritten so that their collectives move and copy less."""
+
+from jobs import job
+
+GLOO = {"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "gloo"}
+
+
+def test_rewrites_save_bytes_and_keep_values():
+    checks = ["bfloat16_stays_narrow", "float32_stays_wide", "all_to_all_needs_no_buffers"]
+    result = job(["rewrites.py", *checks, "donations_are_kept"], 3)
+    result.succeeded(3)
+    assert result.err == ""
+
+
+def test_rewrites_of_random_programs_equal_numpy():
+    result = job(["random_programs.py", 2, 0, 79])
+    result.succeeded(2)
+    assert result.err == ""
+
+
+def test_rewrites_do_not_reach_gloo_through_the_compilation_cache(tmp_path):
+    cache = {
+        "JAX_COMPILATION_CACHE_DIR": tmp_path,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0,
+        "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": -1,
+    }
+    program = ["rewrites.py", "sum_and_exchange"]
+    job(program, env=cache).succeeded(2)
+    entries = set(tmp_path.iterdir())
+    assert entries
+    job(program, env=cache).succeeded(2)
+    assert set(tmp_path.iterdir()) == entries
+    job(program, env=cache | GLOO).succeeded(2, "gloo")
+
+
+def test_rewrites_that_were_serialized_load_here_and_fail_on_gloo(tmp_path):
+    program = ["rewrites.py", f"serialized={tmp_path / 'program'}"]
+    job(program).succeeded(2)
+    result = job(program, env=GLOO)
+    result.failed("send_buffers.size()")
+    assert "Mismatched elements" not in result.err
+
+
+def test_rewrites_that_fail_leave_the_program_as_it_was():
+    result = job("""
+        import jaxmpi.hlo
+        jaxmpi.hlo.rewrite = lambda *_: b"no program"
+        jax.distributed.initialize(); check_sum(); report()
+    """)
+    result.succeeded(2)
+    assert "could not be rewritten" in result.err
+
+
+def test_rewrites_refuse_an_all_to_all_that_the_user_left_unsplit():
+    result = job(
+        """
+        jax.distributed.initialize()
+        mapped(lambda v: lax.all_to_all(v.reshape(4, 4), "i", 1, 1, tiled=True), rows(16))
+        """,
+        env={"XLA_FLAGS": "--xla_disable_hlo_passes=all_to_all_decomposer"},
+    )
+    result.failed("Leave XLA's pass all_to_all_decomposer enabled")
