@@ -65,9 +65,7 @@ def _compile(original: Callable[[], Any], client: Any, devices: int, options: An
             raise
         reason = str(error).strip().splitlines()[-1]
     executable = original()  # If the fault is the program's, this raises it again.
-    # XLA cannot hand over a program with 2 GiB of constants. Anything else is unexpected.
-    tell = settings.explain if "Failed to serialize" in reason else settings.say
-    tell(f"a program could not be rewritten, so its collectives may be slower: {reason}")
+    settings.say(f"a program could not be rewritten, so its collectives may be slower: {reason}")
     return executable
 
 

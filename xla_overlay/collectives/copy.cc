@@ -1,6 +1,5 @@
 #include "xla_overlay/collectives/copy.h"
 
-#include <sys/mman.h>
 #include <sys/uio.h>
 
 #include <algorithm>
@@ -47,13 +46,6 @@ void CopyStreaming(std::byte* to, const std::byte* from, std::size_t bytes) {
   }
 #endif
   Copy(to, from, bytes);  // Arm cores notice a stream of stores by themselves.
-}
-
-void PreferHugePages(std::byte* data, std::size_t bytes) {
-  constexpr std::size_t kHugePage = 1 << 21;
-  if (bytes < 2 * kHugePage) return;
-  const std::size_t head = -reinterpret_cast<std::uintptr_t>(data) % kHugePage;
-  madvise(data + head, RoundDown(bytes - head, kHugePage), MADV_HUGEPAGE);
 }
 
 bool CopyFromProcess(std::byte* to, int pid, std::uintptr_t from, std::size_t bytes) {

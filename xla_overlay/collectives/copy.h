@@ -21,9 +21,6 @@ void Copy(std::byte* to, const std::byte* from, std::size_t bytes);
 // Writes past the caches, for a result that would not stay in them anyway.
 void CopyStreaming(std::byte* to, const std::byte* from, std::size_t bytes);
 
-// XLA allocates results afresh, and faulting in small pages costs more than filling them.
-void PreferHugePages(std::byte* data, std::size_t bytes);
-
 // Reads another process's memory in one copy. False, with `errno` set, if the kernel forbids it.
 bool CopyFromProcess(std::byte* to, int pid, std::uintptr_t from, std::size_t bytes);
 

@@ -65,7 +65,6 @@ void Member::Run(const Call& call, double deadline_seconds) {
 
 void Member::Dispatch(const Call& call) {
   if (call.kind == Kind::kAllToAll) return AllToAll(call);
-  PreferHugePages(call.recv, call.kind == Kind::kAllGather ? call.bytes * size() : call.bytes);
   if (call.kind == Kind::kPermute) return Permute(call);
   if (size() == 1) return Copy(call.recv, call.send, call.bytes);
   const ExactFloatMode exact;
@@ -79,7 +78,6 @@ void Member::Dispatch(const Call& call) {
 // add copies: blocks for other nodes go straight to their device while the local ones move.
 void Member::AllToAll(const Call& call) {
   const int me = index();
-  for (int source = 0; source < size(); ++source) PreferHugePages(call.recvs[source], call.bytes);
   for (int distance = 1; cluster_ && distance < size(); ++distance) {
     const int target = (me + distance) % size();
     if (!layout_.IsLocal(target)) link_.Send(target, call.sends[target], call.bytes);
