@@ -120,6 +120,15 @@ def test_doctor_notices_a_launcher_from_another_mpi():
     )
 
 
+def test_bench_compares_a_type_with_float32(tmp_path):
+    arguments = "--sizes 8KiB --rounds 1 --types bfloat16 --operations all_reduce --peers float32"
+    result = jaxmpi("bench", *arguments.split(), "--json", tmp_path / "out.json")
+    assert result.status == 0, result
+    (row,) = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert list(row["seconds"]) == ["jaxmpi", "float32"]
+    assert row["traffic"]["shared_memory"]["bytes"] == 2 * 8192
+
+
 def test_bench_times_every_peer(tmp_path):
     files = ["--json", tmp_path / "out.json", "--plot", tmp_path / "out.png"]
     result = jaxmpi("bench", "--sizes", "4 KiB", "--rounds", "1", "--types", "float32", *files)

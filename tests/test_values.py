@@ -1,6 +1,7 @@
 """Right values, under every MPI and on both paths."""
 
 import math
+import os
 
 import pytest
 
@@ -72,3 +73,17 @@ def test_steps_between_nodes_grow_as_their_logarithm(nodes):
     for report in result.succeeded(nodes):
         assert report["small"]["mpi"]["steps"] == math.log2(nodes)
         assert report["chunk"]["mpi"]["steps"] == 2 * math.log2(nodes)
+
+
+def test_xlas_large_buffers_ask_for_huge_pages():
+    if not os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
+        pytest.skip("this kernel has no huge pages")
+    result = job("""
+        import re
+        jax.distributed.initialize()
+        array = jax.numpy.ones(40 << 20, "int8")
+        middle = array.unsafe_buffer_pointer() + (20 << 20)
+        areas = re.findall(r"(?ms)^(\\w+)-(\\w+) .*?VmFlags:(.*?)$", open("/proc/self/smaps").read())
+        report(flags=next(f for a, b, f in areas if int(a, 16) <= middle < int(b, 16)).split())
+    """)
+    assert all("hg" in report["flags"] for report in result.succeeded(2))

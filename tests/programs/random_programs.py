@@ -78,7 +78,7 @@ def play(seed):
     random, n = np.random.default_rng(seed), jax.device_count()
     known = steps(n)
     dtype = jnp.dtype(random.choice(["bfloat16", "bfloat16", "float32", "int8"]))
-    side, repeats = n * int(random.choice([2, 3, 48])), int(random.integers(1, 4))
+    side, repeats = n * int(random.choice([2, 12, 48])), int(random.integers(1, 4))
     plan = [
         (known[random.integers(len(known))], random.random() < 0.5)
         for _ in range(random.integers(1, 5))

@@ -47,7 +47,7 @@ def exchanged(x):
 
 def bfloat16_stays_narrow():
     n = jax.device_count()
-    x = noise(n * 320)
+    x = noise(n * 1024)
     total = x.astype(np.float32).sum(0).astype(BF16)
     ring = [(i, (i + 1) % n) for i in range(n)]
     for function, want in (
@@ -65,7 +65,7 @@ def bfloat16_stays_narrow():
 
 
 def float32_stays_wide():
-    x, n = noise(1000), jax.device_count()
+    x, n = noise(3000), jax.device_count()
     wide = x.astype(np.float32)
 
     def both(v):  # XLA makes one collective of the two.
@@ -104,12 +104,12 @@ def sum_and_exchange():
 
 
 def serialized(path):
-    program, x = compiled(lambda v: lax.psum(v, "i"), rows(10, BF16))
+    program, x = compiled(lambda v: lax.psum(v, "i"), rows(3000, BF16))
     path = Path(f"{path}.{jax.process_index()}")
     if not path.exists():
         path.write_bytes(pickle.dumps(serialize_executable.serialize(program)))
     loaded = serialize_executable.deserialize_and_load(*pickle.loads(path.read_bytes()))
-    check(loaded(x), rows(10).sum(0))
+    check(loaded(x), rows(3000).sum(0))
 
 
 if __name__ == "__main__":

@@ -9,17 +9,19 @@ namespace jaxmpi {
 namespace {
 
 constexpr std::size_t kLeastRead = 1 << 15;  // Worth a system call.
+constexpr int kOutput = 1;  // Its address follows the input's, but for an all-to-all.
 
 }  // namespace
 
 void Direct::ShareAddresses(const Call& call, int note) {
   const bool one_for_each = call.kind == Kind::kAllToAll;
-  const int count = one_for_each ? peers_.size : 1;
-  for (int peer = 0; peer < count; ++peer) {
-    peers_.inputs[peer] = one_for_each ? call.sends[peers_.layout.local[peer]] : call.send;
+  const int count = one_for_each ? peers_.size : 2;
+  std::byte* slot = ring_.Next(count * sizeof(void*));
+  for (int index = 0; index < count; ++index) {
+    const std::byte* own = index == kOutput ? call.recv : call.send;
+    const std::byte* address = one_for_each ? call.sends[peers_.layout.local[index]] : own;
+    std::memcpy(slot + index * sizeof address, static_cast<const void*>(&address), sizeof address);
   }
-  const std::size_t bytes = count * sizeof(void*);
-  std::memcpy(ring_.Next(bytes), static_cast<const void*>(peers_.inputs.data()), bytes);
   ring_.Post(note);
   ring_.AwaitAll();
 }
@@ -55,17 +57,23 @@ void Direct::Reduce(const Call& call, std::byte* out, std::size_t offset, std::s
   peers_.traffic.bytes += 2 * bytes * others;
 }
 
-// Each member reduces one part, and then fetches the others' parts from their outputs.
 void Direct::AllReduce(const Call& call) {
+  const Copier output = peers_.OutputCopier(2 * call.bytes);
+  const auto in_place = [&](int peer) { return AddressFrom(peer) == AddressFrom(peer, kOutput); };
+  // Between two members, slicing reads as many bytes and takes one more step.
+  if (peers_.size == 2 && output == Copy && !in_place(0) && !in_place(1)) {
+    Reduce(call, call.recv, 0, call.bytes);
+    return ring_.Barrier();
+  }
+
+  // Each member reduces one part, and then fetches the others' parts from their outputs.
   const Part mine(call.bytes, peers_.size, peers_.me);
   Reduce(call, call.recv + mine.offset, mine.offset, mine.size);
-  Call results = call;
-  results.send = call.recv;
-  ShareAddresses(results, 0);
-  const Copier output = peers_.OutputCopier(2 * call.bytes);
+  ShareAddresses(call, 0);
   peers_.ForEachOther([&](int peer) {
     const Part part(call.bytes, peers_.size, peer);
-    Read(call.recv + part.offset, peer, AddressFrom(peer) + part.offset, part.size, output);
+    const std::byte* results = AddressFrom(peer, kOutput);
+    Read(call.recv + part.offset, peer, results + part.offset, part.size, output);
     peers_.traffic.bytes += 2 * part.size;
   });
   ring_.Barrier();

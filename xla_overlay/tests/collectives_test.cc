@@ -145,13 +145,19 @@ void TestChooserFollowsTheFasterWay() {
   Chooser chooser;
   for (const bool faster : {false, true, false}) {
     int picked_faster = 0;
-    for (int call = 0; call < 1000; ++call) {
+    for (int call = 0; call < 10000; ++call) {
       const bool way = chooser.Pick();
       picked_faster += static_cast<int>(way == faster);
       chooser.Record(way, way ? 2.F : faster ? 5.F : 1.F);
     }
-    CHECK(picked_faster > 850, picked_faster);
+    CHECK(picked_faster > 9000, picked_faster);
   }
+}
+
+void TestChooserForgivesSlowFirstCalls() {
+  Chooser chooser;
+  for (const float cost : {9.F, 2.F, 9.F, 2.F, 1.F, 2.F}) chooser.Record(chooser.Pick(), cost);
+  CHECK(chooser.Pick(), "it keeps to the slower way");
 }
 
 std::shared_ptr<mpi::Library> StartMpi() {
@@ -173,6 +179,7 @@ std::shared_ptr<mpi::Library> StartMpi() {
 int main() {
   using namespace jaxmpi;
   TestChooserFollowsTheFasterWay();
+  TestChooserForgivesSlowFirstCalls();
   TestErrors();
   TestRandomGroups(SettingsFor({0}, nullptr), 1);
   Settings one_node = SettingsFor({0, 0, 0}, nullptr);

@@ -10,6 +10,8 @@ from jaxmpi.hlo.graph import COLLECTIVES, REDUCTIONS, Instruction
 from jaxmpi.hlo.shape import BF16, F32
 
 _MOVES = ("bitcast", "concatenate", "copy", "dynamic-slice", "slice", "transpose")
+# With fewer elements, XLA spends longer on the placeholder than on the conversions.
+_LEAST_REDUCED = 2048
 
 
 class _Array(NamedTuple):
@@ -19,13 +21,12 @@ class _Array(NamedTuple):
 
 def narrow(collectives: list[Instruction], reductions_too: bool) -> list[Instruction]:
     """Returns those that it changed."""
-    # Between two reductions there would be a rounding that the program does not have.
-    most_reductions = 1 if reductions_too else 0
     changed = set()
     for collective in collectives:
         # All blocks of an all-to-all are in one region.
         for position in range(1 if collective.opcode == "all-to-all" else len(collective.operands)):
-            for instruction, part in _region(_result(collective, position), most_reductions):
+            region = _region(_result(collective, position))
+            for instruction, part in region if _is_worthwhile(region, reductions_too) else ():
                 instruction.set_shape(instruction.shape.with_type(BF16, part))
                 changed.add(instruction)
     return [collective for collective in collectives if collective in changed]
@@ -35,7 +36,15 @@ def _result(collective: Instruction, position: int) -> _Array:
     return _Array(collective, position if collective.shape.parts else None)
 
 
-def _region(start: _Array, most_reductions: int) -> list[_Array]:
+def _is_worthwhile(region: list[_Array], reductions_too: bool) -> bool:
+    reduced = [each.operands[part or 0] for each, part in region if each.opcode in REDUCTIONS]
+    if not reduced:
+        return True
+    # Between two reductions there would be a rounding that the program does not have.
+    return reductions_too and len(reduced) == 1 and reduced[0].shape.count >= _LEAST_REDUCED
+
+
+def _region(start: _Array) -> list[_Array]:
     """All arrays that share values with `start`; none, unless they all can be narrow."""
     found, seen = [start], {start}
     for array in found:
@@ -48,8 +57,7 @@ def _region(start: _Array, most_reductions: int) -> list[_Array]:
             return []
         found += [each for each in dict.fromkeys(sources + targets) if each not in seen]
         seen.update(sources + targets)
-    reductions = sum(each.instruction.opcode in REDUCTIONS for each in found)
-    return found if reductions <= most_reductions else []
+    return found
 
 
 def _sources(instruction: Instruction, part: int | None) -> list[_Array] | None:

@@ -2,7 +2,7 @@
 
 The peers take turns within one job, and every result is checked against NumPy. Alone, it starts
 its own ranks; under a launcher (`srun jaxmpi bench`) it uses that job. Bare MPI needs mpi4py, and
---plot needs matplotlib.
+--plot needs matplotlib. The peer float32 is jaxmpi on as many bytes of that type.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from jaxmpi.cli import arguments
 from jaxmpi.clusters.errors import Error
 
 COLLECTIVES = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "permute")
-PEERS = ("gloo", "mpi", "mpi4jax", "copy")
+PEERS = ("gloo", "mpi", "mpi4jax", "copy", "float32")
 TYPES = ("float32", "bfloat16", "float16", "float64", "int32")
 
 

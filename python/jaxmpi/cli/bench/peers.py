@@ -1,5 +1,6 @@
 """The ways to do a collective. Each gives a function to time and a result to check, or None."""
 
+import dataclasses
 import functools
 import importlib.util
 from collections.abc import Callable, Collection
@@ -32,6 +33,8 @@ def available(wanted: Collection[str]) -> tuple[dict[str, Peer], dict[str, list[
     ):
         if name in wanted and importlib.util.find_spec(package):
             peers[name] = peer
+    if "float32" in wanted:
+        peers["float32"] = _as_float32
     return peers, backends
 
 
@@ -69,6 +72,14 @@ def _in_jax(devices: list[Any], case: Case) -> Prepared:
     shape = (len(mine) * case.ranks,)
     x = jax.make_array_from_callback(shape, NamedSharding(mesh, spec), lambda _: mine)
     return _looped(collectives[case.operation], wrap, x)
+
+
+def _as_float32(case: Case) -> Prepared:
+    count = case.count * case.dtype.itemsize // 4 // case.ranks * case.ranks
+    if case.dtype == np.float32 or count == 0:
+        return None
+    prepared = _in_jax(jax.devices(), dataclasses.replace(case, dtype=np.dtype("f4"), count=count))
+    return prepared and (prepared[0], None)
 
 
 def _has_mpi_type(case: Case) -> bool:
