@@ -1,5 +1,7 @@
 #include "xla_overlay/collectives/staged.h"
 
+#include <utility>
+
 namespace jaxmpi {
 namespace {
 
@@ -52,27 +54,29 @@ void Staged::AllReduceWhole(const Call& call, Reducer reduce) {
 void Staged::AllReduceSliced(const Call& call, Reducer reduce, Copier output) {
   const std::size_t chunk = slice_bytes_ * size_;
   const std::size_t pitch = RoundUp(DivideUp(std::min(chunk, call.bytes), size_), kCacheLine);
-  const auto collect = [&](std::size_t at, std::size_t bytes) {
-    peers_.ForEachOther([&](int peer) {
-      const Part part(bytes, size_, peer);
-      output(call.recv + at + part.offset, ring_.Slot(peer) + peer * pitch, part.size);
-      peers_.traffic.bytes += 2 * part.size;
-    });
-  };
   std::byte* slot = ring_.Next(pitch * size_);
+  const auto give = [&](std::size_t at, int peer) {
+    if (at >= call.bytes) return Move{};
+    const Part part(std::min(chunk, call.bytes - at), size_, peer);
+    return Move{slot + peer * pitch, call.send + at + part.offset, part.size};
+  };
+  const auto collect = [&](std::size_t at, int peer) {
+    const Part part(std::min(chunk, call.bytes - at), size_, peer);
+    peers_.traffic.bytes += 2 * part.size;
+    return Move{call.recv + at + part.offset, ring_.Slot(peer) + peer * pitch, part.size};
+  };
+  peers_.ForEachOther([&](int peer) { CopyOutAndIn(Copy, {}, give(0, peer)); });
   ForEachChunk(call.bytes, chunk, [&](std::size_t at, std::size_t bytes) {
-    peers_.ForEachOther([&](int peer) {
-      const Part part(bytes, size_, peer);
-      Copy(slot + peer * pitch, call.send + at + part.offset, part.size);
-    });
     ring_.Post();
     ring_.AwaitAll();
-    if (at > 0) collect(at - chunk, chunk);
+    slot = ring_.Next(pitch * size_);
+    peers_.ForEachOther([&](int peer) {
+      CopyOutAndIn(output, at > 0 ? collect(at - chunk, peer) : Move{}, give(at + chunk, peer));
+    });
 
     const Part mine(bytes, size_, me_);
     for (int peer = 0; peer < size_; ++peer) peers_.inputs[peer] = ring_.Slot(peer) + me_ * pitch;
     peers_.inputs[me_] = call.send + at + mine.offset;
-    slot = ring_.Next(pitch * size_);
     reduce(slot + me_ * pitch, peers_.inputs.data(), size_, mine.size);
     output(call.recv + at + mine.offset, slot + me_ * pitch, mine.size);
     peers_.traffic.bytes += 2 * mine.size * (size_ - 1);
@@ -80,7 +84,7 @@ void Staged::AllReduceSliced(const Call& call, Reducer reduce, Copier output) {
   ring_.Post();
   ring_.AwaitAll();
   const std::size_t last = RoundDown(call.bytes - 1, chunk);
-  collect(last, call.bytes - last);
+  peers_.ForEachOther([&](int peer) { CopyOutAndIn(output, collect(last, peer), {}); });
 }
 
 void Staged::ReduceScatter(const Call& call) {
@@ -99,15 +103,23 @@ void Staged::ReduceScatter(const Call& call) {
   peers_.traffic.bytes += 2 * call.bytes * (size_ - 1);
 }
 
+// Here and below, the next chunk is copied in while this one is copied out.
 void Staged::AllGather(const Call& call) {
   const Copier output = peers_.OutputCopier(call.bytes * (size_ + 1));
+  const auto give = [&](std::size_t at) {
+    const std::size_t bytes = std::min(chunk_bytes_, call.bytes - at);
+    return Move{ring_.Next(bytes), call.send + at, bytes};
+  };
+  CopyOutAndIn(Copy, {}, give(0));
   ForEachChunk(call.bytes, chunk_bytes_, [&](std::size_t at, std::size_t bytes) {
-    Copy(ring_.Next(bytes), call.send + at, bytes);
     ring_.Post();
     output(call.recv + me_ * call.bytes + at, call.send + at, bytes);
     ring_.AwaitAll();
-    peers_.ForEachOther(
-        [&](int peer) { output(call.recv + peer * call.bytes + at, ring_.Slot(peer), bytes); });
+    Move in = at + bytes < call.bytes ? give(at + bytes) : Move{};
+    peers_.ForEachOther([&](int peer) {
+      const Move out{call.recv + peer * call.bytes + at, ring_.Slot(peer), bytes};
+      CopyOutAndIn(output, out, std::exchange(in, {}));
+    });
   });
   peers_.traffic.bytes += call.bytes * size_;
 }
@@ -115,16 +127,19 @@ void Staged::AllGather(const Call& call) {
 void Staged::AllToAll(const Call& call) {
   const std::vector<int>& members = peers_.layout.local;
   const Copier output = peers_.OutputCopier(2 * call.bytes * size_);
+  const std::size_t pitch = RoundUp(std::min(slice_bytes_, call.bytes), kCacheLine);
+  const auto give = [&](std::size_t at, int peer) {
+    return Move{ring_.Next(pitch * size_) + peer * pitch, call.sends[members[peer]] + at,
+                std::min(slice_bytes_, call.bytes - at)};
+  };
+  peers_.ForEachOther([&](int peer) { CopyOutAndIn(Copy, {}, give(0, peer)); });
   ForEachChunk(call.bytes, slice_bytes_, [&](std::size_t at, std::size_t bytes) {
-    const std::size_t pitch = RoundUp(bytes, kCacheLine);
-    std::byte* slot = ring_.Next(pitch * size_);
-    peers_.ForEachOther(
-        [&](int peer) { Copy(slot + peer * pitch, call.sends[members[peer]] + at, bytes); });
     ring_.Post();
     output(call.recvs[members[me_]] + at, call.sends[members[me_]] + at, bytes);
     ring_.AwaitAll();
     peers_.ForEachOther([&](int peer) {
-      output(call.recvs[members[peer]] + at, ring_.Slot(peer) + me_ * pitch, bytes);
+      const Move out{call.recvs[members[peer]] + at, ring_.Slot(peer) + me_ * pitch, bytes};
+      CopyOutAndIn(output, out, at + bytes < call.bytes ? give(at + bytes, peer) : Move{});
     });
   });
   peers_.traffic.bytes += 2 * call.bytes * (size_ - 1);
@@ -134,14 +149,20 @@ void Staged::AllToAll(const Call& call) {
 void Staged::Permute(const Call& call) {
   const LocalPermute local = peers_.CountPermute(call);
   const Copier output = peers_.OutputCopier(2 * call.bytes);
+  const auto give = [&](std::size_t at) {
+    const std::size_t bytes = local.target == kNobody ? 0 : std::min(chunk_bytes_, call.bytes - at);
+    return Move{ring_.Next(bytes), call.send + at, bytes};
+  };
+  CopyOutAndIn(Copy, {}, give(0));
   ForEachChunk(call.bytes, chunk_bytes_, [&](std::size_t at, std::size_t bytes) {
-    const std::size_t sent = local.target == kNobody ? 0 : bytes;
-    Copy(ring_.Next(sent), call.send + at, sent);
     ring_.Post(local.target);
-    if (local.source == kNobody) return;
-    ring_.Await(local.source);
-    peers_.CheckSource(local.source, ring_.Note(local.source));
-    output(call.recv + at, ring_.Slot(local.source), bytes);
+    Move out;
+    if (local.source != kNobody) {
+      ring_.Await(local.source);
+      peers_.CheckSource(local.source, ring_.Note(local.source));
+      out = {call.recv + at, ring_.Slot(local.source), bytes};
+    }
+    CopyOutAndIn(output, out, at + bytes < call.bytes ? give(at + bytes) : Move{});
   });
 }
 
