@@ -2,88 +2,115 @@
 
 import contextlib
 import functools
+import re
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 import jax
 import jaxlib.version
 
-from jaxmpi import _jax_internals
+from jaxmpi import _jax_internals, hlo
 from jaxmpi.clusters import settings
+from jaxmpi.hlo import all_to_all
 
 _NAME = "jaxmpi"
+_JAXLIB = tuple(map(int, re.findall(r"\d+", jaxlib.version.__version__)[:3]))
+_REMEDY = "jaxmpi was rewriting this program. If JAXMPI_REWRITE=0 helps, please report the bug."
 
 _clients: "weakref.WeakSet[Any]" = weakref.WeakSet()
-_lock = threading.Lock()
-_compilations = 0
+
+
+class _Pass:
+    """XLA has one list of passes for the whole process, and calls them from any thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._is_added = False
+        self._compiling = self._wanted = 0
+        self.runs = self.edits = 0
+        self.raised: BaseException | None = None
+
+    @contextlib.contextmanager
+    def compiling(self, wanted: bool) -> Iterator[None]:
+        """It is removed only when nothing compiles, or XLA might free it without the GIL."""
+        with self._lock:
+            if wanted and not self._is_added:
+                _jax_internals.add_hlo_pass(_NAME, self._run)
+                self._is_added = True
+            self._compiling, self._wanted = self._compiling + 1, self._wanted + wanted
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._compiling, self._wanted = self._compiling - 1, self._wanted - wanted
+                if self._is_added and not self._compiling:
+                    _jax_internals.remove_hlo_pass(_NAME)
+                    self._is_added = False
+
+    def _run(self, program: bytes) -> bytes | None:
+        try:
+            rewritten = hlo.rewrite(program, _JAXLIB) if self._wanted else None
+        except BaseException as error:
+            self.raised = error  # XLA keeps only its text, even of a KeyboardInterrupt.
+            raise
+        self.runs += 1
+        self.edits += rewritten is not None
+        return rewritten
+
+
+_pass = _Pass()
 
 
 def rewrite_for(client: Any) -> None:
-    _clients.add(client)
-    _install()
+    if not settings.rewrite():
+        objection = "JAXMPI_REWRITE is off"
+    elif _JAXLIB > hlo.NEWEST_JAXLIB:
+        objection = "this jaxlib is newer than jaxmpi"
+    elif name := _jax_internals.missing_for_rewrites():
+        objection = f"this JAX lacks {name}"
+    else:
+        _clients.add(client)
+        return _install()
+    settings.explain(f"programs are not rewritten: {objection}")
 
 
 @functools.cache
 def _install() -> None:
-    if name := _jax_internals.missing_for_rewrites():
-        return settings.explain(f"programs are not rewritten: this JAX lacks {name}")
     _jax_internals.wrap_compile(_compile)
     _jax_internals.wrap_cache_key(_cache_key)
 
 
-def _applies(client: Any, devices: int) -> bool:
-    return devices > 1 and client in _clients
-
-
-def _cache_key(original: Callable[[], str], client: Any, devices: int, _: Any) -> str:
+def _cache_key(original: Callable[[], str], client: Any) -> str:
     """Other backends cannot run what was rewritten, and may share the cache."""
-    if not _applies(client, devices):
-        return original()
-    from jaxmpi import hlo
-
-    return f"{original()}-{_NAME}{hlo.VERSION}"
+    return original() + f"-{_NAME}{hlo.VERSION}" * (client in _clients)
 
 
-def _compile(original: Callable[[], Any], client: Any, devices: int, options: Any) -> Any:
-    if not _applies(client, devices):
-        return original()
-    from jaxmpi.hlo import all_to_all
-
-    try:
-        with _rewriting():
-            try:
-                with _jax_internals.without_pass(options, all_to_all.SPLITTING_PASS):
-                    return original()
-            except jax.errors.JaxRuntimeError as error:
-                if all_to_all.NOT_IN_BLOCKS not in str(error):
-                    raise
-            return original()
-    except jax.errors.JaxRuntimeError as error:
-        if all_to_all.NOT_IN_BLOCKS in str(error):
+def _compile(original: Callable[[], Any], client: Any, devices: Sized, options: Any) -> Any:
+    """A failure is an error: a rank that went on unrewritten would disagree with the others."""
+    wanted, edits = len(devices) > 1 and client in _clients, _pass.edits
+    with _pass.compiling(wanted):
+        try:
+            return (wanted and _with_whole_all_to_alls(original, options)) or original()
+        except jax.errors.JaxRuntimeError as error:
+            raised, _pass.raised = _pass.raised, None
+            if isinstance(raised, Exception) or _pass.edits != edits:
+                (raised or error).add_note(_REMEDY)
+            if raised:
+                raise raised from None
             raise
-        reason = str(error).strip().splitlines()[-1]
-    executable = original()  # If the fault is the program's, this raises it again.
-    settings.say(f"a program could not be rewritten, so its collectives may be slower: {reason}")
-    return executable
 
 
-@contextlib.contextmanager
-def _rewriting() -> Iterator[None]:
-    """XLA's hook is for the whole process, so it is set only while it is needed."""
-    from jaxmpi import hlo
-
-    global _compilations
-    with _lock:
-        if _compilations == 0:
-            version = jaxlib.version.__version_info__
-            _jax_internals.add_hlo_pass(_NAME, lambda program: hlo.rewrite(program, version))
-        _compilations += 1
+def _with_whole_all_to_alls(original: Callable[[], Any], options: Any) -> Any:
+    """None unless our pass has checked them all."""
+    runs = _pass.runs
     try:
-        yield
-    finally:
-        with _lock:
-            _compilations -= 1
-            if _compilations == 0:
-                _jax_internals.remove_hlo_pass(_NAME)
+        with _jax_internals.without_pass(options, all_to_all.SPLITTING_PASS):
+            executable = original()
+    except jax.errors.JaxRuntimeError as error:
+        if all_to_all.NOT_IN_BLOCKS not in str(error):
+            raise
+        _pass.raised = None
+        return None
+    return executable if _pass.runs != runs else None

@@ -41,7 +41,7 @@ _NAMES = {
 }
 
 _NAMES_FOR_REWRITES = {
-    "jax._src.cache_key": ("get(backend, devices, compile_options)",),
+    "jax._src.cache_key": ("get(backend)",),
     "jax._src.compiler": ("backend_compile_and_load(backend, executable_devices, options)",),
     "jax._src.lib": (
         "_jax.DebugOptions.xla_disable_hlo_passes",
@@ -62,15 +62,11 @@ def _module(name: str) -> Any:
     return importlib.import_module(f"jax._src.{name}")
 
 
-def _words(entry: str) -> list[str]:
-    """A name, and the parameters that it must have."""
-    return re.findall(r"[\w.]+", entry)
-
-
 def _first_missing(table: Mapping[str, Sequence[str]]) -> str | None:
+    """An entry is a name, and perhaps the parameters that it must have."""
     for module, entries in table.items():
         for entry in entries:
-            name, *parameters = _words(entry)
+            name, *parameters = re.findall(r"[\w.]+", entry)
             try:
                 found = operator.attrgetter(name)(importlib.import_module(module))
             except (ImportError, AttributeError):
@@ -124,27 +120,25 @@ def wrap_plugin_options(wrapper: Wrapper) -> None:
     _wrap(_module("xla_bridge"), "_options_from_jax_configs", wrapper)
 
 
-def _wrap_for_program(module: str, name: str, wrapper: Wrapper) -> None:
-    """The wrapper takes the whole original call, the client, the device count and the options."""
-    _, *parameters = _words(_NAMES_FOR_REWRITES[f"jax._src.{module}"][0])
+def _wrap_call(module: str, name: str, wrapper: Wrapper, *parameters: str) -> None:
+    """The wrapper takes the whole original call, and then those of its arguments."""
     signature = inspect.signature(getattr(_module(module), name))
 
     def adapted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        client, devices, options = operator.itemgetter(*parameters)(
-            signature.bind(*args, **kwargs).arguments
-        )
-        count = getattr(devices, "size", None) or len(devices)
-        return wrapper(functools.partial(original, *args, **kwargs), client, count, options)
+        arguments = signature.bind(*args, **kwargs).arguments
+        call = functools.partial(original, *args, **kwargs)
+        return wrapper(call, *(arguments[each] for each in parameters))
 
     _wrap(_module(module), name, adapted)
 
 
 def wrap_compile(wrapper: Wrapper) -> None:
-    _wrap_for_program("compiler", "backend_compile_and_load", wrapper)
+    parameters = ("backend", "executable_devices", "options")
+    _wrap_call("compiler", "backend_compile_and_load", wrapper, *parameters)
 
 
 def wrap_cache_key(wrapper: Wrapper) -> None:
-    _wrap_for_program("cache_key", "get", wrapper)
+    _wrap_call("cache_key", "get", wrapper, "backend")
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 from common import check, mapped, report, rows
 from jax import lax
 from jax.experimental import serialize_executable
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxmpi
 
@@ -83,8 +83,11 @@ def all_to_all_needs_no_buffers():
     assert program.memory_analysis().temp_size_in_bytes == 0
     check(program(x), exchanged(rows(n * 1000)))
 
-    # Here the compiler adds the all-to-all, for one axis and then for the other.
-    square, mesh = rows(4 * n, count=4 * n), x.sharding.mesh
+
+def resharding():
+    """Here the compiler adds the all-to-all, for one axis and then for the other."""
+    side = 4 * jax.device_count()
+    square, mesh = rows(side, count=side), Mesh(np.array(jax.devices()), "i")
     by_rows, by_columns = (NamedSharding(mesh, PartitionSpec(*s)) for s in (["i"], [None, "i"]))
     for before, after in ((by_columns, by_rows), (by_rows, by_columns)):
         x = jax.make_array_from_callback(square.shape, before, square.__getitem__)

@@ -9,7 +9,7 @@ namespace jaxmpi {
 namespace {
 
 constexpr std::size_t kLeastRead = 1 << 15;  // Worth a system call.
-constexpr int kOutput = 1;  // Its address follows the input's, but for an all-to-all.
+constexpr int kOutput = 1;  // Its address follows the input's, except in an all-to-all.
 
 }  // namespace
 

@@ -120,9 +120,12 @@ void Ring::Await(int peer) {
   const Signature& theirs = HeaderOf(peer, step_).signature;
   if (theirs == activity_.signature) return;
   const Layout& layout = activity_.layout;
+  const auto [first, second] = std::minmax(theirs.type, activity_.signature.type);
+  const bool one_was_narrowed = first == Type::kBfloat16 && second == Type::kFloat32;
   Throw("ranks disagree: this one is in ", Describe(activity_.signature), ", but rank ",
         activity_.site.processes[layout.process[layout.local[peer]]].rank, " is in ",
-        Describe(theirs), "; every rank of a mesh must run the same computations, in one order");
+        Describe(theirs), "; every rank of a mesh must run the same computations, in one order",
+        one_was_narrowed ? ". If only their constants differ, set JAXMPI_REWRITE=0" : "");
 }
 
 void Ring::AwaitAll() {

@@ -31,6 +31,10 @@ def shared_memory() -> bool:
     return _switch("JAXMPI_SHARED_MEMORY", True)
 
 
+def rewrite() -> bool:
+    return _switch("JAXMPI_REWRITE", True)
+
+
 def verbose() -> bool:
     return _switch("JAXMPI_VERBOSE", False)
 
@@ -61,7 +65,7 @@ def collectives_variable() -> str | None:
 
 
 def check_all() -> None:
-    for read in (disabled, shared_memory, verbose, timeout):
+    for read in (disabled, shared_memory, rewrite, verbose, timeout):
         read()
 
 

@@ -6,7 +6,12 @@ from jaxmpi.hlo.graph import COLLECTIVES, REDUCTIONS, Module
 # Part of the key of JAX's compilation cache. Raise it with every change to the edits.
 VERSION = 1
 
-_KEEPS_DONATIONS = (0, 11)  # An older jaxlib forgets them when it takes a program back.
+# The edits rest on the order of XLA's passes, and on how its runtime hands over a reduction's
+# arrays. Nothing would show a change in either, so run tests/test_rewrites.py before raising this.
+NEWEST_JAXLIB = (0, 12, 1)
+
+# An older one forgets a program's donations when it takes the program back.
+_OLDEST_JAXLIB_FOR_DONATIONS = (0, 11)
 
 
 def rewrite(serialized: bytes, jaxlib: tuple[int, ...]) -> bytes | None:
@@ -15,9 +20,9 @@ def rewrite(serialized: bytes, jaxlib: tuple[int, ...]) -> bytes | None:
     collectives = module.find(COLLECTIVES)
     for collective in collectives:
         all_to_all.check(collective)
-    if module.donates and jaxlib < _KEEPS_DONATIONS:
+    if module.donates and jaxlib < _OLDEST_JAXLIB_FOR_DONATIONS:
         return None
-    narrowed = bfloat16.narrow(collectives, jaxlib <= placeholder.NEWEST_JAXLIB)
+    narrowed = bfloat16.narrow(collectives)
     for collective in narrowed:
         copies.drop_around(collective)
     if reductions := [each for each in narrowed if each.opcode in REDUCTIONS]:

@@ -1,9 +1,10 @@
 """XLA widens bfloat16 to float32 before a collective and rounds it afterwards.
 
 Our kernels do both in registers, so whatever only moves the values between the two conversions can
-stay narrow. Only types change here, and no buffer of those was ever to be reused in place.
+stay narrow. Only types change here, and only of temporaries that nothing updates in place.
 """
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from jaxmpi.hlo.graph import COLLECTIVES, REDUCTIONS, Instruction
@@ -19,29 +20,30 @@ class _Array(NamedTuple):
     part: int | None = None  # Of a collective's tuple.
 
 
-def narrow(collectives: list[Instruction], reductions_too: bool) -> list[Instruction]:
+def narrow(collectives: list[Instruction]) -> list[Instruction]:
     """Returns those that it changed."""
-    changed = set()
+    parts: dict[Instruction, set[int | None]] = defaultdict(set)
     for collective in collectives:
         # All blocks of an all-to-all are in one region.
         for position in range(1 if collective.opcode == "all-to-all" else len(collective.operands)):
             region = _region(_result(collective, position))
-            for instruction, part in region if _is_worthwhile(region, reductions_too) else ():
-                instruction.set_shape(instruction.shape.with_type(BF16, part))
-                changed.add(instruction)
-    return [collective for collective in collectives if collective in changed]
+            for instruction, part in region if _allows_its_reductions(region) else ():
+                parts[instruction].add(part)
+    for instruction, narrowed in parts.items():
+        instruction.set_shape(instruction.shape.with_type(BF16, narrowed))
+    return [collective for collective in collectives if collective in parts]
 
 
 def _result(collective: Instruction, position: int) -> _Array:
     return _Array(collective, position if collective.shape.parts else None)
 
 
-def _is_worthwhile(region: list[_Array], reductions_too: bool) -> bool:
+def _allows_its_reductions(region: list[_Array]) -> bool:
     reduced = [each.operands[part or 0] for each, part in region if each.opcode in REDUCTIONS]
     if not reduced:
         return True
     # Between two reductions there would be a rounding that the program does not have.
-    return reductions_too and len(reduced) == 1 and reduced[0].shape.count >= _LEAST_REDUCED
+    return len(reduced) == 1 and reduced[0].shape.count >= _LEAST_REDUCED
 
 
 def _region(start: _Array) -> list[_Array]:
@@ -75,7 +77,7 @@ def _sources(instruction: Instruction, part: int | None) -> list[_Array] | None:
         return [_Array(operands[0], instruction.tuple_index)]
     if opcode in _MOVES:
         return list(map(_Array, operands if opcode == "concatenate" else operands[:1]))
-    if body := instruction.loop_body:
+    if body := instruction.fused:
         return [_Array(body.root)]
     return [_Array(instruction.argument)] if instruction.argument else None
 
@@ -95,7 +97,7 @@ def _targets(instruction: Instruction, part: int | None) -> list[_Array] | None:
             targets.append(_Array(user))
         elif user.opcode in COLLECTIVES:
             targets += [_result(user, position) for position in user.positions_of(instruction)]
-        elif body := user.loop_body:
+        elif body := user.fused:
             targets += [_Array(body.parameters[each]) for each in user.positions_of(instruction)]
         elif user.opcode != "convert" or user.shape.type != BF16:
             return None

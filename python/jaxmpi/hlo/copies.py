@@ -11,11 +11,11 @@ def drop_around(collective: Instruction) -> None:
     for operand in collective.operands:
         _read_original(operand)
     if not collective.shape.parts:
-        return _write_in_place_of_copy(collective, collective)
+        return _write_instead_of_copy(collective, collective)
     indices = [element.tuple_index for element in collective.users]
     for element in collective.users:
         if indices.count(element.tuple_index) == 1 and not element.is_ordered:
-            _write_in_place_of_copy(element, collective)
+            _write_instead_of_copy(element, collective)
 
 
 def _read_original(copy: Instruction) -> None:
@@ -25,7 +25,7 @@ def _read_original(copy: Instruction) -> None:
         copy = original
 
 
-def _write_in_place_of_copy(result: Instruction, collective: Instruction) -> None:
+def _write_instead_of_copy(result: Instruction, collective: Instruction) -> None:
     """Whatever came before the copy came before the collective, or is the collective itself."""
     while _has_one_user(result):
         copy = result.users[0]
@@ -43,7 +43,7 @@ def _has_one_user(instruction: Instruction) -> bool:
 
 def _original_of(instruction: Instruction) -> Instruction | None:
     """The operand whose bytes it has, in whatever shape."""
-    if body := instruction.loop_body:
+    if body := instruction.fused:
         inner = body.root
         while _keeps_bytes(inner):
             inner = inner.operands[0]
@@ -66,7 +66,7 @@ def _may_overwrite_input(copy: Instruction, collective: Instruction) -> bool:
     if collective.parent is module.entry and not module.donates:
         return False  # Only a loop, a branch or a donation puts results where inputs were.
     if all(operand.shape.count != copy.shape.count for operand in collective.operands):
-        return False
+        return False  # Only arrays of one size can be one buffer.
     return not _is_only_read(copy)
 
 
@@ -78,7 +78,7 @@ def _is_only_read(array: Instruction) -> bool:
 def _only_reads(user: Instruction, array: Instruction) -> bool:
     if user.opcode == "bitcast":
         return _is_only_read(user)
-    if body := user.loop_body:
+    if body := user.fused:
         return all(_is_only_read(body.parameters[each]) for each in user.positions_of(array))
     if user.parent.fusion is None:
         return user.opcode in ("convolution", "copy", "dot")

@@ -48,12 +48,12 @@ class Instruction:
             operand.users.append(self)
         self._message.set(_OPERAND_IDS, [operand.id for operand in self.operands])
 
-    @property
+    @functools.cached_property
     def tuple_index(self) -> int:
         return self._message.number(_TUPLE_INDEX)
 
-    @tuple_index.setter
-    def tuple_index(self, index: int) -> None:
+    def set_tuple_index(self, index: int) -> None:
+        self.tuple_index = index
         self._message.set(_TUPLE_INDEX, [index])
 
     @property
@@ -76,8 +76,8 @@ class Instruction:
         return self.parent.root is self
 
     @property
-    def loop_body(self) -> "Computation | None":
-        """What it computes, if it is a fusion of the kind that XLA emits element by element."""
+    def fused(self) -> "Computation | None":
+        """What it computes, if it is a fusion that XLA emits element by element."""
         if self.opcode != "fusion" or self._message.text(_FUSION_KIND) != "kLoop":
             return None
         body = self.parent.module.computations[self._message.number(_CALLED_IDS)]
@@ -86,7 +86,7 @@ class Instruction:
 
     @property
     def argument(self) -> "Instruction | None":
-        """What it stands for, if it is a parameter of a loop's body."""
+        """What it stands for, if it is a parameter of such a fusion."""
         if self.opcode != "parameter" or self.parent.fusion is None:
             return None
         return self.parent.fusion.operands[self._message.number(_PARAMETER_NUMBER)]
@@ -101,7 +101,7 @@ class Instruction:
             self.parent.root = other
 
     def become_bitcast_of(self, operand: "Instruction") -> None:
-        if body := self.loop_body:
+        if body := self.fused:
             del self.parent.module.computations[body.id]
         for field in self._message.fields() - {_NAME, _SHAPE, _METADATA, _ID, _CONTROL_IDS}:
             self._message.set(field, [])
@@ -115,7 +115,7 @@ class Computation:
         self.module = module
         self._message = message
         self.id = message.number(_COMPUTATION_ID)
-        self.fusion: Instruction | None = None  # Known once it is reached through `loop_body`.
+        self.fusion: Instruction | None = None  # Known once it is reached through `fused`.
 
     @functools.cached_property
     def instructions(self) -> list[Instruction]:

@@ -7,9 +7,6 @@ attach tells their type by their width. Any other backend would get them wrong.
 from jaxmpi.hlo.graph import Computation, Instruction
 from jaxmpi.hlo.shape import PRED, Shape, array_of, tuple_of
 
-# A later one might pack a reduction's arrays together, and nothing would show it.
-NEWEST_JAXLIB = (0, 12, 1)
-
 _UNUSED_CHANNEL = 1 << 30
 
 
@@ -20,7 +17,7 @@ def put_first(reduction: Instruction) -> None:
     if not shape.parts:
         reduction.hand_users_to(add("get-tuple-element", shape, reduction), users)
     for element in reduction.users:
-        element.tuple_index += 1
+        element.set_tuple_index(element.tuple_index + 1)
     reduction.set_operands([add("constant", given), *reduction.operands])
     reduction.set_shape(tuple_of(taken, *results))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Container
 
 from jaxmpi.hlo.wire import Message
 
@@ -29,12 +30,12 @@ class Shape:
         """The axes that matter to where an element lies, the slowest first."""
         return [axis for axis in self.major_to_minor if self.dimensions[axis] != 1]
 
-    def with_type(self, new: int, part: int | None = None) -> "Shape":
-        if part is None:
+    def with_type(self, new: int, parts: Container[int | None] = ()) -> "Shape":
+        """Of a tuple, only those parts change."""
+        if not self.parts:
             return dataclasses.replace(self, type=new)
-        parts = list(self.parts)
-        parts[part] = parts[part].with_type(new)
-        return tuple_of(*parts)
+        numbered = enumerate(self.parts)
+        return tuple_of(*(each.with_type(new) if i in parts else each for i, each in numbered))
 
     @staticmethod
     def read(message: Message) -> "Shape":
