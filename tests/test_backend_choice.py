@@ -140,7 +140,7 @@ def test_a_backend_touched_too_early_names_the_line(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("DISABLE", "2"), ("SHARED_MEMORY", "maybe"), ("VERBOSE", "-1")]
+    [("DISABLE", "2"), ("SHARED_MEMORY", "maybe"), ("REWRITE", "x"), ("VERBOSE", "-1")]
     + [("TIMEOUT", value) for value in ("soon", "-1", "0", "nan", "inf")],
 )
 def test_a_bad_setting_is_named(monkeypatch, name, value):

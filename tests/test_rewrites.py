@@ -61,6 +61,17 @@ def test_rewrites_that_fail_on_one_rank_end_the_job(fault, phrase):
     result.failed("rank 1 failed", phrase)
 
 
+def test_rewrites_leave_a_program_that_is_too_large_to_hand_over():
+    # XLA's words, as it takes 15 GiB and minutes to get them from a real one.
+    job("""
+        import jaxmpi.hlo
+        def refuse(*_):
+            raise RuntimeError("Failed to serialize HLO module")
+        jaxmpi.hlo.rewrite = refuse
+        jax.distributed.initialize(); check_sum(); report()
+    """).succeeded(2)
+
+
 def test_rewrites_can_be_turned_off_for_constants_that_differ_by_rank():
     code = """
         jax.distributed.initialize()

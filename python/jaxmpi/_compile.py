@@ -18,6 +18,7 @@ from jaxmpi.hlo import all_to_all
 _NAME = "jaxmpi"
 _JAXLIB = tuple(map(int, re.findall(r"\d+", jaxlib.version.__version__)[:3]))
 _REMEDY = "jaxmpi was rewriting this program. If JAXMPI_REWRITE=0 helps, please report the bug."
+_TOO_LARGE = "Failed to serialize HLO module"  # What XLA says from 2 GiB.
 
 _clients: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
@@ -88,18 +89,28 @@ def _cache_key(original: Callable[[], str], client: Any) -> str:
 
 
 def _compile(original: Callable[[], Any], client: Any, devices: Sized, options: Any) -> Any:
-    """A failure is an error: a rank that went on unrewritten would disagree with the others."""
-    wanted, edits = len(devices) > 1 and client in _clients, _pass.edits
-    with _pass.compiling(wanted):
-        try:
-            return (wanted and _with_whole_all_to_alls(original, options)) or original()
-        except jax.errors.JaxRuntimeError as error:
-            raised, _pass.raised = _pass.raised, None
-            if isinstance(raised, Exception) or _pass.edits != edits:
-                (raised or error).add_note(_REMEDY)
-            if raised:
-                raise raised from None
-            raise
+    executable = None
+    if len(devices) > 1 and client in _clients:
+        executable = _compile_rewritten(original, options)
+    with _pass.compiling(wanted=False):
+        return executable or original()
+
+
+def _compile_rewritten(original: Callable[[], Any], options: Any) -> Any:
+    """None only where it is so for all ranks: one that went on unrewritten would disagree."""
+    edits = _pass.edits
+    try:
+        with _pass.compiling(wanted=True):
+            return _with_whole_all_to_alls(original, options) or original()
+    except jax.errors.JaxRuntimeError as error:
+        if _TOO_LARGE in str(error):
+            return settings.explain("a program is not rewritten: its constants are too large")
+        raised, _pass.raised = _pass.raised, None
+        if isinstance(raised, Exception) or _pass.edits != edits:
+            (raised or error).add_note(_REMEDY)
+        if raised:
+            raise raised from None
+        raise
 
 
 def _with_whole_all_to_alls(original: Callable[[], Any], options: Any) -> Any:
