@@ -153,6 +153,7 @@ void Cluster::ReduceScatter(const Call& call) {
 
 void Cluster::AllGather(const Call& call) {
   const std::size_t members = layout_.size();
+  if (flat_ && members <= kMostNodesInOneStep) return leaders_.AllGatherDirectly(call);
   if (flat_) {
     Copy(call.recv + layout_.me * call.bytes, call.send, call.bytes);
     return leaders_.AllGather(call.recv, call.bytes);

@@ -58,7 +58,7 @@ void Direct::Reduce(const Call& call, std::byte* out, std::size_t offset, std::s
 }
 
 void Direct::AllReduce(const Call& call) {
-  const Copier output = peers_.OutputCopier(2 * call.bytes);
+  const Copier output = peers_.site.OutputCopier(2 * call.bytes);
   const auto in_place = [&](int peer) { return AddressFrom(peer) == AddressFrom(peer, kOutput); };
   // Between two members, slicing reads as many bytes and takes one more step.
   if (peers_.size == 2 && output == Copy && !in_place(0) && !in_place(1)) {
@@ -85,7 +85,7 @@ void Direct::ReduceScatter(const Call& call) {
 }
 
 void Direct::AllGather(const Call& call) {
-  const Copier output = peers_.OutputCopier(call.bytes * (peers_.size + 1));
+  const Copier output = peers_.site.OutputCopier(call.bytes * (peers_.size + 1));
   peers_.ForEachOther([&](int peer) {
     Read(call.recv + peer * call.bytes, peer, AddressFrom(peer), call.bytes, output);
   });
@@ -96,7 +96,7 @@ void Direct::AllGather(const Call& call) {
 
 void Direct::AllToAll(const Call& call) {
   const std::vector<int>& members = peers_.layout.local;
-  const Copier output = peers_.OutputCopier(2 * call.bytes * peers_.size);
+  const Copier output = peers_.site.OutputCopier(2 * call.bytes * peers_.size);
   output(call.recvs[members[peers_.me]], call.sends[members[peers_.me]], call.bytes);
   peers_.ForEachOther([&](int peer) {
     Read(call.recvs[members[peer]], peer, AddressFrom(peer, peers_.me), call.bytes, output);
@@ -108,7 +108,7 @@ void Direct::AllToAll(const Call& call) {
 void Direct::Permute(const Call& call) {
   const LocalPermute local = peers_.CountPermute(call);
   if (local.source != kNobody) {
-    const Copier output = peers_.OutputCopier(2 * call.bytes);
+    const Copier output = peers_.site.OutputCopier(2 * call.bytes);
     Read(call.recv, local.source, AddressFrom(local.source), call.bytes, output);
   }
   ring_.Next(0);

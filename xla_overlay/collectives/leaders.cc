@@ -151,4 +151,16 @@ void Leaders::ReduceScatterDirectly(const Call& call, std::size_t offset, std::s
   BestKernels().reducer(call.type, call.op)(call.recv + offset, inputs_.data(), size_, bytes);
 }
 
+void Leaders::AllGatherDirectly(const Call& call) {
+  for (int distance = 1; distance < size_; ++distance) {
+    link_.Send(LeaderAt(distance), call.send, call.bytes);
+  }
+  for (int distance = 1; distance < size_; ++distance) {
+    link_.Receive(LeaderAt(-distance), call.recv + LeaderAt(-distance) * call.bytes, call.bytes);
+  }
+  const Copier output = site_.OutputCopier(call.bytes * (size_ + 1));
+  output(call.recv + layout_.me * call.bytes, call.send, call.bytes);
+  link_.Finish();
+}
+
 }  // namespace jaxmpi

@@ -27,6 +27,7 @@ class Leaders {
 
   // For a group of one member a node, in one step and without packing.
   void ReduceScatterDirectly(const Call& call, std::size_t offset, std::size_t bytes);
+  void AllGatherDirectly(const Call& call);
 
  private:
   template <typename Visit>

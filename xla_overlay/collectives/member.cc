@@ -89,7 +89,8 @@ void Member::AllToAll(const Call& call) {
   if (ring_.size() > 1) {
     node_.Run(call);
   } else {
-    Copy(call.recvs[me], call.sends[me], call.bytes);
+    const Copier output = activity_.site.OutputCopier(2 * call.bytes * size());
+    output(call.recvs[me], call.sends[me], call.bytes);
   }
   link_.Finish();
 }

@@ -21,10 +21,6 @@ const Process& Peers::ProcessOf(int peer) const {
 
 bool Peers::InThisProcess(int peer) const { return &ProcessOf(peer) == &ProcessOf(me); }
 
-Copier Peers::OutputCopier(std::size_t working_bytes) const {
-  return working_bytes > site.shared_cache_bytes ? CopyStreaming : Copy;
-}
-
 LocalPermute Peers::CountPermute(const Call& call) const {
   const auto is_peer = [&](int member) {
     return member != kNobody && member != layout.me && layout.IsLocal(member);

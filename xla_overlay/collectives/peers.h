@@ -49,8 +49,6 @@ struct Peers {
 
   const Process& ProcessOf(int peer) const;
   bool InThisProcess(int peer) const;
-  // For results, given all the bytes that this member reads and writes.
-  Copier OutputCopier(std::size_t working_bytes) const;
   LocalPermute CountPermute(const Call& call) const;
   // Throws unless `its_target`, as the source named it, includes this member.
   void CheckSource(int source, int its_target) const;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "xla_overlay/collectives/arena.h"
+#include "xla_overlay/collectives/copy.h"
 #include "xla_overlay/collectives/layout.h"
 #include "xla_overlay/collectives/post_office.h"
 #include "xla_overlay/mpi/library.h"
@@ -41,6 +42,10 @@ struct Site : Settings {
   }
 
   int rank() const { return processes[process].rank; }
+  // For results, given all the bytes that a member reads and writes.
+  Copier OutputCopier(std::size_t working_bytes) const {
+    return working_bytes > shared_cache_bytes ? CopyStreaming : Copy;
+  }
 
   Arena arena;
   std::optional<PostOffice> post_office;

@@ -28,7 +28,7 @@ Staged::Staged(Peers& peers)
 void Staged::AllReduce(const Call& call) {
   const Reducer reduce = BestKernels().reducer(call.type, call.op);
   // A result that replaces its input is in cache already.
-  const Copier output = peers_.OutputCopier(call.send == call.recv ? 0 : 2 * call.bytes);
+  const Copier output = peers_.site.OutputCopier(call.send == call.recv ? 0 : 2 * call.bytes);
   // Between two members, slicing saves no bytes.
   if (call.bytes * (size_ - 1) <= kReduceWholeBytes || (size_ == 2 && output == Copy)) {
     return AllReduceWhole(call, reduce);
@@ -105,7 +105,7 @@ void Staged::ReduceScatter(const Call& call) {
 
 // Here and below, the next chunk is copied in while this one is copied out.
 void Staged::AllGather(const Call& call) {
-  const Copier output = peers_.OutputCopier(call.bytes * (size_ + 1));
+  const Copier output = peers_.site.OutputCopier(call.bytes * (size_ + 1));
   const auto give = [&](std::size_t at) {
     const std::size_t bytes = std::min(chunk_bytes_, call.bytes - at);
     return Move{ring_.Next(bytes), call.send + at, bytes};
@@ -126,7 +126,7 @@ void Staged::AllGather(const Call& call) {
 
 void Staged::AllToAll(const Call& call) {
   const std::vector<int>& members = peers_.layout.local;
-  const Copier output = peers_.OutputCopier(2 * call.bytes * size_);
+  const Copier output = peers_.site.OutputCopier(2 * call.bytes * size_);
   const std::size_t pitch = RoundUp(std::min(slice_bytes_, call.bytes), kCacheLine);
   const auto give = [&](std::size_t at, int peer) {
     return Move{ring_.Next(pitch * size_) + peer * pitch, call.sends[members[peer]] + at,
@@ -148,7 +148,7 @@ void Staged::AllToAll(const Call& call) {
 // Waits only for its own source, so that a halo exchange is no barrier.
 void Staged::Permute(const Call& call) {
   const LocalPermute local = peers_.CountPermute(call);
-  const Copier output = peers_.OutputCopier(2 * call.bytes);
+  const Copier output = peers_.site.OutputCopier(2 * call.bytes);
   const auto give = [&](std::size_t at) {
     const std::size_t bytes = local.target == kNobody ? 0 : std::min(chunk_bytes_, call.bytes - at);
     return Move{ring_.Next(bytes), call.send + at, bytes};
