@@ -88,3 +88,18 @@ def test_xlas_large_buffers_ask_for_huge_pages():
         report(flags=next(f for a, b, f in areas if int(a, 16) <= middle < int(b, 16)).split())
     """)
     assert all("hg" in report["flags"] for report in result.succeeded(2))
+
+
+def test_xlas_large_buffers_are_reused_from_run_to_run():
+    result = job("""
+        import resource
+        jax.distributed.initialize()
+        def faults():
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            for _ in range(20):
+                jax.numpy.ones(80 << 20, "int8").block_until_ready()
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+        faults(); report(faults=faults())
+    """)
+    # Fresh blocks would take at least one fault for each of their 800 huge pages.
+    assert all(report["faults"] < 400 for report in result.succeeded(2))

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "xla_overlay/attach/allocator.h"
 #include "xla_overlay/attach/image.h"
 #include "xla_overlay/attach/wrappers.h"
 #include "xla_overlay/mpi/error.h"
@@ -53,9 +54,10 @@ void Jaxlib::Attach() const {
     void* const wrapper = WrapperFor(static_cast<xla::SymbolIndex>(index));
     patches.push_back({FindSlot(image, symbols_[table], symbols_[index], wrapper), wrapper});
   }
-  if (void** const slot = image.ImportOf(xla::kAllocator)) {
-    patches.push_back({slot, reinterpret_cast<void*>(Allocate)});
-  }
+  const Patch allocate{image.ImportOf(xla::kAllocate), reinterpret_cast<void*>(Allocate)};
+  const Patch free{image.ImportOf(xla::kFree), reinterpret_cast<void*>(Free)};
+  if (allocate.slot != nullptr && free.slot != nullptr)
+    patches.insert(patches.end(), {allocate, free});
   SetOriginals({image.Locate<xla::CliqueDevices>(symbols_[xla::kCliqueDevices]),
                 image.Locate<xla::CreateCommunicators>(symbols_[xla::kCreateCommunicators]),
                 image.Locate<xla::AllReduce>(symbols_[xla::kAllReduce])});

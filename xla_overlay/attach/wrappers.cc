@@ -3,10 +3,6 @@
 // communicator, and builds the Future that XLA expects.
 #include "xla_overlay/attach/wrappers.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <cstdlib>
 #include <vector>
 
 #include "xla_overlay/mpi/error.h"
@@ -18,8 +14,6 @@ namespace {
 using provider::Request;
 using xla::Buffer;
 using xla::Result;
-
-constexpr std::size_t kLeastHugeBytes = 1 << 22;  // As in NumPy: one huge page is sure to fit.
 
 Originals originals;
 
@@ -115,15 +109,6 @@ Result CreateCommunicators(void* self, const void* clique_key, const void* cliqu
 }  // namespace
 
 void SetOriginals(const Originals& found) { originals = found; }
-
-int Allocate(void** memory, std::size_t alignment, std::size_t bytes) {
-  const int error = posix_memalign(memory, alignment, bytes);
-  if (error == 0 && bytes >= kLeastHugeBytes) {
-    const std::size_t head = reinterpret_cast<std::uintptr_t>(*memory) % sysconf(_SC_PAGESIZE);
-    madvise(static_cast<std::byte*>(*memory) - head, head + bytes, MADV_HUGEPAGE);
-  }
-  return error;
-}
 
 void* WrapperFor(xla::SymbolIndex method) {
   switch (method) {

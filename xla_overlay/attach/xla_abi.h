@@ -47,8 +47,9 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "*_EERKNS_12Communicator8ExecutorE",
 };
 
-// What XLA takes its arrays and temporary buffers from.
-inline constexpr std::string_view kAllocator = "posix_memalign";
+// What XLA takes its arrays and temporary buffers from, and gives them back to.
+inline constexpr std::string_view kAllocate = "posix_memalign";
+inline constexpr std::string_view kFree = "free";
 
 // A Future or a StatusOr. Not being trivial, it is built where the caller says, so it passes
 // through a wrapper untouched whatever its size.

@@ -10,6 +10,7 @@
         deps = ["//xla_overlay:" + library],
     )
     for name, library in [
+        ("allocator_test", "attach"),
         ("collectives_test", "collectives"),
         ("elf_symbols_test", "attach"),
         ("kernels_test", "collectives"),
