@@ -17,10 +17,15 @@ inline To BitCast(From from) {
 struct Bfloat16 {
   static float Widen(std::uint16_t bits) { return BitCast<float>(std::uint32_t{bits} << 16); }
 
-  static std::uint16_t Narrow(float value) {
+  // To the nearest, and to even on a tie. The result is the high half.
+  static std::uint32_t Round(float value) {
     const auto bits = BitCast<std::uint32_t>(value);
-    const std::uint32_t nearest_even = bits + 0x7fff + ((bits >> 16) & 1);
-    const std::uint32_t quiet_nan = bits | 0x400000;
+    return bits + 0x7fff + ((bits >> 16) & 1);
+  }
+
+  static std::uint16_t Narrow(float value) {
+    const std::uint32_t nearest_even = Round(value);
+    const std::uint32_t quiet_nan = BitCast<std::uint32_t>(value) | 0x400000;
     return static_cast<std::uint16_t>((value != value ? quiet_nan : nearest_even) >> 16);
   }
 };
@@ -38,9 +43,7 @@ struct Bfloat16Pair {
 
   // Only for results of arithmetic on bfloat16: their NaNs have no low bits that could carry.
   static std::uint32_t Narrow(float low, float high) {
-    const auto round = [](std::uint32_t bits) { return bits + 0x7fff + ((bits >> 16) & 1); };
-    return round(BitCast<std::uint32_t>(low)) >> 16 |
-           (round(BitCast<std::uint32_t>(high)) & 0xffff0000);
+    return Bfloat16::Round(low) >> 16 | (Bfloat16::Round(high) & 0xffff0000);
   }
 };
 

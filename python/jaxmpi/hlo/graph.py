@@ -97,8 +97,6 @@ class Instruction:
     def hand_users_to(self, other: "Instruction", users: Iterable["Instruction"]) -> None:
         for user in dict.fromkeys(users):
             user.set_operands(other if each is self else each for each in user.operands)
-        if self.is_root:
-            self.parent.root = other
 
     def become_bitcast_of(self, operand: "Instruction") -> None:
         if body := self.fused:
@@ -145,9 +143,8 @@ class Computation:
         instructions = self.instructions
         place = max((instructions.index(each) + 1 for each in operands), default=0)
         self._last_id += 1
-        message = Message().set(_ID, [self._last_id])
-        message.set(_NAME, [Message(f"jaxmpi.{self.id}.{self._last_id % 2**32}".encode())])
-        message.set(_OPCODE, [Message(opcode.encode())])
+        message = Message().set(_ID, [self._last_id]).set(_OPCODE, [opcode])
+        message.set(_NAME, [f"jaxmpi.{self.id}.{self._last_id % 2**32}"])
         if opcode == "constant":
             message.set(_LITERAL, [Message().set(_LITERAL_SHAPE, [shape.write()])])
         instruction = Instruction(self, message)
@@ -159,13 +156,11 @@ class Computation:
     def write(self) -> Message:
         if "instructions" not in vars(self):
             return self._message
-        root = self.root
         signature = self._message.message(_SIGNATURE)
         signature.set(
             _PARAMETER_SHAPES, [each._message.message(_SHAPE) for each in self.parameters]
         )
-        signature.set(_RESULT_SHAPE, [root._message.message(_SHAPE)])
-        self._message.set(_ROOT_ID, [root.id])
+        signature.set(_RESULT_SHAPE, [self.root._message.message(_SHAPE)])
         return self._message.set(_INSTRUCTIONS, [each._message for each in self.instructions])
 
 

@@ -35,18 +35,20 @@ def _room_for_each_rank(version: str) -> float:
     return shutil.disk_usage("/dev/shm").free / (int(ranks) if ranks.isdecimal() else 1)
 
 
-def check_room(version: str) -> None:
-    if _room_for_each_rank(version) < _MPICH_LEAST_BYTES:
+def check_room(version: str) -> float:
+    """Returns the room for each rank."""
+    room = _room_for_each_rank(version)
+    if room < _MPICH_LEAST_BYTES:
         raise Error(
             "/dev/shm is too full for MPICH, which needs 1.5 MB of it for each rank. Remove files "
             "there, enlarge it (docker run --shm-size), or use Open MPI."
         )
+    return room
 
 
 def prepare(path: str, version: str) -> None:
     """Call before MPI_Init."""
-    check_room(version)
-    if _room_for_each_rank(version) < _MPICH_USUAL_BYTES:
+    if check_room(version) < _MPICH_USUAL_BYTES:
         os.environ.setdefault("MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_NUM_CELLS", "4")
         if settings.text("MPI_LOCALRANKID") in ("", "0"):
             settings.say("/dev/shm has little room, so MPICH gets smaller buffers")
