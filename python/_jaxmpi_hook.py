@@ -20,7 +20,7 @@ class Finder:
         if name != "jax" and not name.startswith("jaxlib."):
             return None
         try:
-            from jaxmpi import _autoload
+            from jaxmpi._jax import autoload as _autoload
         except ModuleNotFoundError as error:
             if error.name != "jaxmpi":
                 raise

@@ -8,7 +8,7 @@ import pytest
 
 import jaxmpi
 import jobs
-from jaxmpi.clusters import settings
+from jaxmpi._bootstrap import settings
 from jobs import SUM, job, python, run
 
 CHOICE = "JAX_CPU_COLLECTIVES_IMPLEMENTATION"
@@ -121,7 +121,7 @@ def test_a_size_that_differs_from_the_launchers_names_both():
 
 
 def test_a_failed_search_lists_each_candidate(monkeypatch, tmp_path):
-    from jaxmpi.clusters.mpi import search
+    from jaxmpi._bootstrap.mpi import search
 
     (tmp_path / "libfake.so.1").write_text("no library")
     monkeypatch.setattr(search, "_FILE_NAMES", {"any": ("libfake.so.1",)})

@@ -77,8 +77,8 @@ def test_bad_arguments(arguments, phrase):
 
 @pytest.mark.parametrize("arguments", [["doctor"], ["run", "-n", "2", __file__]])
 def test_without_mpi_it_says_what_to_install(arguments):
-    code = "import sys, jaxmpi.cli, jaxmpi.clusters.mpi.search as s; "
-    code += "s._FILE_NAMES = {'any': ['libnone.so']}; sys.exit(jaxmpi.cli.main())"
+    code = "import sys, jaxmpi._tools.cli, jaxmpi._bootstrap.mpi.search as s; "
+    code += "s._FILE_NAMES = {'any': ['libnone.so']}; sys.exit(jaxmpi._tools.cli.main())"
     jobs.run([sys.executable, "-c", code, *arguments]).failed("no MPI library", "pip install mpich")
 
 

@@ -157,8 +157,8 @@ def test_jaxs_preemption_notice_still_works():
 @pytest.mark.parametrize("env", [{}, MPI_ONLY], ids=["shm", "mpi"])
 def test_a_slow_rank_is_reported_once_and_awaited_asleep(env):
     code = """
-        import jaxmpi._job
-        jaxmpi._job.REPORT_SECONDS = 2
+        import jaxmpi._runtime.job
+        jaxmpi._runtime.job.REPORT_SECONDS = 2
         jax.distributed.initialize()
         check_sum()
         start = time.process_time()

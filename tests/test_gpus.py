@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 import gpu_jobs
 import jaxmpi
-from jaxmpi.clusters.gpus import discover
-from jaxmpi.clusters.gpus.share import share
+from jaxmpi._bootstrap.gpus import discover
+from jaxmpi._bootstrap.gpus.share import share
 
 UUIDS = [
     "GPU-aaaa000000000000",

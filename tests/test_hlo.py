@@ -5,7 +5,7 @@ import re
 import pytest
 from jax._src.lib import xla_client
 
-from jaxmpi import hlo
+from jaxmpi._jax import hlo
 
 PROGRAM = """
 HloModule m {donation}

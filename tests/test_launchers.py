@@ -5,9 +5,9 @@ import socket
 import pytest
 
 import jobs
-from jaxmpi import _cores
-from jaxmpi.clusters import launchers
-from jaxmpi.clusters.mpi import abi, vendors
+from jaxmpi._bootstrap import launchers
+from jaxmpi._bootstrap.mpi import abi, vendors
+from jaxmpi._runtime import cores as _cores
 from jobs import SUM, Running, job, python, run
 
 
@@ -96,7 +96,7 @@ def disguised(text):
 SRUN = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID={0} SLURM_LOCALID={0} SLURM_STEP_NUM_TASKS=2 "
 SRUN += "SLURM_STEP_NODELIST=no-such-host"
 WHEN_MPI_STARTS = """
-        from jaxmpi.clusters.mpi import vendors
+        from jaxmpi._bootstrap.mpi import vendors
         early = []
         vendors.prepare = lambda *_: early.append(not jax.distributed.is_initialized())
         jax.distributed.initialize(); check_sum(); report(early=early)
@@ -134,7 +134,7 @@ def srun(code, env=None):
 
 def test_srun_without_pmi_runs_on_gloo_and_rank_0_says_why():
     # Two jobs whose ports start out the same. A wrapper has closed the second one's PMI socket.
-    same_ports = "import zlib, types, jaxmpi.clusters.coordinator as c; "
+    same_ports = "import zlib, types, jaxmpi._bootstrap.coordinator as c; "
     same_ports += "c.zlib = types.SimpleNamespace(crc32=lambda _: 5); "
     running = srun(same_ports + SUM) + srun(
         same_ports + SUM, {"SLURM_JOB_ID": "4103", "PMI_FD": "77"}

@@ -43,8 +43,8 @@ def test_a_rank_that_leaves_is_noticed_from_another_node(cluster):
 def test_doctor_shows_a_fabric_that_fell_back_to_tcp(cluster, tmp_path):
     (tmp_path / "mlx5_0").touch()
     code = (
-        "import jaxmpi.cli, jaxmpi.cli.doctor.network as network; "
-        f"network.FABRICS = ['{tmp_path}/*']; jaxmpi.cli.main(['doctor', '--json'])"
+        "import jaxmpi._tools.cli, jaxmpi._tools.cli.doctor.network as network; "
+        f"network.FABRICS = ['{tmp_path}/*']; jaxmpi._tools.cli.main(['doctor', '--json'])"
     )
     result = cluster.run([sys.executable, "-c", code], [0, 0, 1])
     found = json.loads(result.out)

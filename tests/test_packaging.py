@@ -12,7 +12,7 @@ import pytest
 
 import gpu_jobs
 import jobs
-from jaxmpi.packaging import series, source
+from jaxmpi._tools.packaging import series, source
 from jobs import jaxmpi
 
 VERSION = metadata.version("jax")
@@ -145,7 +145,7 @@ def test_the_wheelhouse_works_and_registers_nothing_twice(site, under):
 @pytest.mark.slow
 def test_patched_jax_starts_a_job_by_itself(site, under):
     code = "jax.distributed.initialize(); check_sum(); report()"
-    code += "; assert 'jaxmpi._job' not in sys.modules"
+    code += "; assert 'jaxmpi._runtime.job' not in sys.modules"
     jobs.job(code, env={"JAXMPI_DISABLE": "1"}, under=under, interpreter=site).succeeded(2, "gloo")
 
 

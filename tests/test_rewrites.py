@@ -53,9 +53,9 @@ def test_rewrites_that_were_serialized_load_here_and_fail_on_gloo(tmp_path):
 )
 def test_rewrites_that_fail_on_one_rank_end_the_job(fault, phrase):
     result = job(f"""
-        import jaxmpi.hlo
+        import jaxmpi._jax.hlo
         if RANK == 1:
-            jaxmpi.hlo.rewrite = lambda *_: {fault}
+            jaxmpi._jax.hlo.rewrite = lambda *_: {fault}
         jax.distributed.initialize(); check_sum(); report()
     """)
     result.failed("rank 1 failed", phrase)
@@ -64,10 +64,10 @@ def test_rewrites_that_fail_on_one_rank_end_the_job(fault, phrase):
 def test_rewrites_leave_a_program_that_is_too_large_to_hand_over():
     # XLA's words, as it takes 15 GiB and minutes to get them from a real one.
     job("""
-        import jaxmpi.hlo
+        import jaxmpi._jax.hlo
         def refuse(*_):
             raise RuntimeError("Failed to serialize HLO module")
-        jaxmpi.hlo.rewrite = refuse
+        jaxmpi._jax.hlo.rewrite = refuse
         jax.distributed.initialize(); check_sum(); report()
     """).succeeded(2)
 

@@ -18,5 +18,5 @@ RELEASES = {
 
 VERSION_SUFFIX = "+mpi.1"
 
-# Where python/jaxmpi/clusters goes in JAX's tree.
+# Where python/jaxmpi/_bootstrap goes in JAX's tree.
 MODULES_IN_JAX = "jax/_src/clusters/mpi_jobs"

@@ -96,7 +96,7 @@ def _patched_upstream(ctx):
     else:
         _fetch_jax(ctx)
     _apply(ctx, "jax", _series(ctx, patches.get_child("jax")))
-    modules = _folder(ctx, "python/jaxmpi/clusters")
+    modules = _folder(ctx, "python/jaxmpi/_bootstrap")
     ctx.watch_tree(modules)
     _copy(ctx, modules, "jax/" + MODULES_IN_JAX)
     xla_patches = _add_to_jaxs_list(ctx, _series(ctx, patches.get_child("xla")))

@@ -1,5 +1,5 @@
 import sys
 
-from jaxmpi.cli import main
+from jaxmpi._tools.cli import main
 
 sys.exit(main())

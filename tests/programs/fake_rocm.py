@@ -14,7 +14,7 @@ from common import RANK
 from jax._src import xla_bridge
 from jax._src.lib import xla_client
 
-for package in ("jaxmpi.clusters", "jax._src.clusters.mpi_jobs"):
+for package in ("jaxmpi._bootstrap", "jax._src.clusters.mpi_jobs"):
     try:
         discover = importlib.import_module(f"{package}.gpus.discover")
     except ImportError:

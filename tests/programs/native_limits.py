@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from jaxmpi import _job
+from jaxmpi._runtime import job as _job
 
 job = _job.start()
 rank, size = job.session.world.rank, job.session.world.size

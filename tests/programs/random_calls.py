@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 
-from jaxmpi import _job
+from jaxmpi._runtime import job as _job
 
 DEVICES = 2
 KINDS = ("all-reduce", "reduce-scatter", "all-gather", "all-to-all", "permute")

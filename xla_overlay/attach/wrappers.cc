@@ -28,7 +28,7 @@ Request RequestFor(Kind kind, int type, std::size_t count, const Buffer& send, c
   call.recv = recv.data;
   // The buffer's size also serves types that are unknown here, or packed several to a byte.
   call.bytes = kind == Kind::kReduceScatter ? recv.bytes : send.bytes;
-  if (call.type == Type::kBool) {  // See python/jaxmpi/hlo/placeholder.py.
+  if (call.type == Type::kBool) {  // See python/jaxmpi/_jax/hlo/placeholder.py.
     request.empty = count == 0;
     if (Reduces(kind) && call.bytes == 2 * count) call.type = Type::kBfloat16;
     if (Reduces(kind) && call.bytes == 4 * count) call.type = Type::kFloat32;
@@ -78,7 +78,7 @@ Result AllToAll(void* self, const xla::Buffers& sends, const xla::Buffers& recvs
   request.call.sends = {sends.data(), sizeof(Buffer)};
   request.call.recvs = {recvs.data(), sizeof(Buffer)};
   request.blocks = sends.size();
-  request.joined = sends.size() == 1;  // See python/jaxmpi/hlo/all_to_all.py.
+  request.joined = sends.size() == 1;  // See python/jaxmpi/_jax/hlo/all_to_all.py.
   return Submit(self, request, executor);
 }
 

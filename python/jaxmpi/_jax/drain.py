@@ -1,0 +1,25 @@
+"""Waits for computations that were dispatched and never awaited."""
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxmpi._jax import internals
+
+
+def wait_for_dispatched_work() -> None:
+    """JAX cannot be asked about work whose result was dropped, but it runs computations in order.
+
+    It has a queue for those on several local devices, and one for each device alone. So this
+    runs one more on each.
+    """
+    client = internals.cpu_client()
+    if client is None:
+        return
+    local = client.local_devices()
+    for devices in [[device] for device in local] + ([local] if len(local) > 1 else []):
+        mesh = Mesh(np.array(devices), "all")
+        # The script's own settings are still in force.
+        with jax.set_mesh(mesh), jax.transfer_guard("allow"), jax.disable_jit(False):
+            zero = jax.device_put(np.zeros((), np.int32), NamedSharding(mesh, PartitionSpec()))
+            jax.jit(jax.lax.neg)(zero).block_until_ready()

@@ -1,0 +1,34 @@
+import sys
+from typing import Any
+
+from jaxmpi._runtime import state as _state
+
+
+def info() -> dict[str, Any]:
+    """Says what this process runs on, as a dict that is ready for JSON. It starts nothing."""
+    from jaxmpi._bootstrap import launchers
+
+    launcher, job = launchers.detect(), _state.job
+    backend, rank, size = None, 0, 1
+    if launcher:
+        rank, size = launcher.rank, launcher.size or 1
+    if "jax" in sys.modules:
+        from jaxmpi._jax import internals
+
+        if (distributed := internals.distributed_state()).client is not None:
+            backend = internals.collectives()
+            rank, size = distributed.process_id, distributed.num_processes
+    counted = job.native.traffic() if job else {}
+    return {
+        "backend": backend,
+        "library": job.session.library.path if job else None,
+        "library_version": job.session.library.version if job else None,
+        "launcher": launcher.name if launcher else None,
+        "rank": job.session.world.rank if job else rank,
+        "size": job.session.world.size if job else size,
+        "attached": _state.attached,
+        "traffic": {
+            path: {unit: counted[path][unit] if job else 0 for unit in ("calls", "bytes")}
+            for path in ("shared_memory", "mpi")
+        },
+    }

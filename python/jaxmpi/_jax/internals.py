@@ -1,0 +1,251 @@
+"""Every private name of JAX's that jaxmpi uses. The tables check each before it is used."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from jaxmpi._bootstrap.errors import Error
+
+COLLECTIVES = "jax_cpu_collectives_implementation"
+_BARRIER_MILLISECONDS = 300_000
+
+_NAMES = {
+    "jax._src.clusters": (
+        "ClusterEnv._cluster_types",
+        "ClusterEnv.auto_detect_unset_distributed_params",
+    ),
+    "jax._src.config": ("cpu_collectives_implementation._add_hooks",),
+    "jax._src.distributed": (
+        "initialize",
+        "global_state.client",
+        "global_state.process_id",
+        "global_state.num_processes",
+        "global_state.preemption_sync_manager",
+        "global_state.shutdown",
+    ),
+    "jax._src.xla_bridge": (
+        "_backend_factories",
+        "_backends",
+        "_options_from_jax_configs",
+        "backends_are_initialized",
+        "make_cpu_client",
+        "make_pjrt_c_api_client",
+    ),
+}
+
+_NAMES_FOR_REWRITES = {
+    "jax._src.cache_key": ("get(backend)",),
+    "jax._src.compiler": ("backend_compile_and_load(backend, executable_devices, options)",),
+    "jax._src.lib": (
+        "_jax.DebugOptions.xla_disable_hlo_passes",
+        "_jax.DebugOptions.xla_enable_hlo_passes_only",
+    ),
+    # These two are public in jax.extend, which takes long to import.
+    "jax._src.xla_transform": (
+        "register_hlo_module_transformation(name, platforms)",
+        "clear_hlo_module_transformation(platforms)",
+    ),
+}
+_NAMES_FOR_BENCHMARK = {"jax._src.lib": ("_jax.make_gloo_tcp_collectives",)}
+
+Wrapper = Callable[..., Any]  # Takes the original function, and then its arguments.
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"jax._src.{name}")
+
+
+def _first_missing(table: Mapping[str, Sequence[str]]) -> str | None:
+    """An entry is a name, and perhaps the parameters that it must have."""
+    for module, entries in table.items():
+        for entry in entries:
+            name, *parameters = re.findall(r"[\w.]+", entry)
+            try:
+                found = operator.attrgetter(name)(importlib.import_module(module))
+            except (ImportError, AttributeError):
+                return f"{module}.{entry}"
+            if parameters and not set(parameters) <= set(inspect.signature(found).parameters):
+                return f"{module}.{entry}"
+    return None
+
+
+def missing() -> str | None:
+    return _first_missing(_NAMES)
+
+
+def missing_for_rewrites() -> str | None:
+    return _first_missing(_NAMES_FOR_REWRITES)
+
+
+def _wrap(owner: object, name: str, wrapper: Wrapper) -> Any:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    setattr(owner, name, wrapped)
+    return wrapped
+
+
+def wrap_initialize(wrapper: Wrapper) -> None:
+    _module("distributed").initialize = _wrap(jax.distributed, "initialize", wrapper)
+
+
+def wrap_make_mesh(wrapper: Wrapper) -> None:
+    _wrap(jax, "make_mesh", wrapper)
+
+
+def wrap_shutdown(wrapper: Wrapper) -> None:
+    _wrap(distributed_state(), "shutdown", wrapper)
+
+
+def wrap_cpu_client(wrapper: Wrapper) -> None:
+    bridge = _module("xla_bridge")
+    bridge._backend_factories["cpu"].factory = _wrap(bridge, "make_cpu_client", wrapper)
+
+
+def wrap_plugin_client(wrapper: Wrapper) -> None:
+    _wrap(_module("xla_bridge"), "make_pjrt_c_api_client", wrapper)
+
+
+def wrap_plugin_options(wrapper: Wrapper) -> None:
+    _wrap(_module("xla_bridge"), "_options_from_jax_configs", wrapper)
+
+
+def _wrap_call(module: str, name: str, wrapper: Wrapper, *parameters: str) -> None:
+    """The wrapper takes the whole original call, and then those of its arguments."""
+    signature = inspect.signature(getattr(_module(module), name))
+
+    def adapted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        arguments = signature.bind(*args, **kwargs).arguments
+        call = functools.partial(original, *args, **kwargs)
+        return wrapper(call, *(arguments[each] for each in parameters))
+
+    _wrap(_module(module), name, adapted)
+
+
+def wrap_compile(wrapper: Wrapper) -> None:
+    parameters = ("backend", "executable_devices", "options")
+    _wrap_call("compiler", "backend_compile_and_load", wrapper, *parameters)
+
+
+def wrap_cache_key(wrapper: Wrapper) -> None:
+    _wrap_call("cache_key", "get", wrapper, "backend")
+
+
+@contextlib.contextmanager
+def without_pass(compile_options: Any, name: str) -> Iterator[None]:
+    debug = compile_options.executable_build_options.debug_options
+    if debug.xla_enable_hlo_passes_only:  # XLA aborts if it has both lists.
+        yield
+        return
+    before = debug.xla_disable_hlo_passes
+    debug.xla_disable_hlo_passes = f"{before},{name}".lstrip(",")
+    try:
+        yield
+    finally:
+        debug.xla_disable_hlo_passes = before
+
+
+def add_hlo_pass(name: str, rewrite: Callable[[bytes], bytes | None]) -> None:
+    """It runs after all of XLA's own passes, before the instructions are put in order."""
+    _module("xla_transform").register_hlo_module_transformation(rewrite, name=name, platforms="cpu")
+
+
+def remove_hlo_pass(name: str) -> None:
+    _module("xla_transform").clear_hlo_module_transformation(name, platforms="cpu")
+
+
+def distributed_state() -> Any:
+    return _module("distributed").global_state
+
+
+def backends_are_initialized() -> bool:
+    return bool(_module("xla_bridge").backends_are_initialized())
+
+
+def make_gloo_client() -> Any:
+    """A second CPU client, so that a benchmark can time both backends in one job."""
+    if name := _first_missing(_NAMES_FOR_BENCHMARK):
+        raise Error(f"jax {jax.__version__} lacks {name}. Leave gloo out of --peers.")
+    client = distributed_state().client
+    client.wait_at_barrier("jaxmpi/first-client", _BARRIER_MILLISECONDS)
+    if distributed_state().process_id == 0:  # The first client left these, and each writes them.
+        client.key_value_delete("cpu:global_topology")
+        client.key_value_delete("cpu:local_topology")
+    client.wait_at_barrier("jaxmpi/second-client", _BARRIER_MILLISECONDS)
+    gloo = _module("lib")._jax.make_gloo_tcp_collectives(distributed_client=client)
+    return _module("xla_bridge").make_cpu_client(gloo)
+
+
+def cpu_client() -> Any:
+    """None unless it exists already."""
+    return _module("xla_bridge")._backends.get("cpu")
+
+
+def has_accelerators() -> bool:
+    return any(platform != "cpu" for platform in _module("xla_bridge")._backends)
+
+
+def registered_backends() -> list[str]:
+    return list(_module("xla_bridge")._backend_factories)
+
+
+def collectives() -> str | None:
+    value: str | None = getattr(jax.config, COLLECTIVES)
+    return value
+
+
+def on_collectives_update(callback: Callable[[str | None], None]) -> None:
+    """Also calls it once, at once."""
+    _module("config").cpu_collectives_implementation._add_hooks(callback, None)
+
+
+def is_patched() -> bool:
+    """Whether this JAX was built with patches/jax."""
+    return hasattr(_module("clusters"), "mpi_jobs")
+
+
+def register_clusters() -> None:
+    """Puts ours first, in place of the copies that a patched JAX has."""
+    from jaxmpi._bootstrap import envs
+
+    known = _module("clusters").ClusterEnv._cluster_types
+    names = {env.name for env in envs.ALL}
+    known[:] = [*envs.ALL, *(env for env in known if env.name not in names)]
+
+
+def detect_with(method: str, arguments: dict[str, Any]) -> None:
+    """Fills in `arguments` with one of JAX's own cluster classes."""
+    names = ("coordinator_address", "num_processes", "process_id")
+    found = _module("clusters").ClusterEnv.auto_detect_unset_distributed_params(
+        *(arguments[name] for name in names), None, method, arguments["initialization_timeout"]
+    )
+    arguments.update(zip(names, found, strict=False))
+
+
+def on_preemption_poll(callback: Callable[[], None]) -> None:
+    state = distributed_state()
+    manager = state.preemption_sync_manager
+
+    class Watched:
+        def __getattr__(self, name: str) -> Any:
+            if name == "reached_sync_point":
+                callback()
+            return getattr(manager, name)
+
+    if manager is not None:
+        state.preemption_sync_manager = Watched()
+
+
+def silence_proxy_warning() -> None:
+    if "jax_check_proxy_envs" in jax.config.values:
+        jax.config.update("jax_check_proxy_envs", False)

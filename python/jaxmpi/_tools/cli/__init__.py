@@ -1,0 +1,36 @@
+"""The `jaxmpi` command."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from jaxmpi._bootstrap import settings
+from jaxmpi._bootstrap.errors import Error
+from jaxmpi._tools.cli import bench, doctor, patches, run, wheels
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="jaxmpi",
+        description="JAX over MPI. Once it is installed, `mpiexec -n 4 python script.py` just "
+        "works; these commands help around that.",
+    )
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module in (doctor, run, bench, wheels, patches):
+        name, description = module.__name__.rpartition(".")[2], module.__doc__ or ""
+        summary = description.partition("\n")[0]
+        module.configure(commands.add_parser(name, help=summary, description=description))
+    arguments = parser.parse_args(argv)
+    try:
+        status: int = arguments.handler(arguments)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again.
+        return 128 + signal.SIGPIPE
+    except (Error, OSError) as error:
+        settings.say(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return status

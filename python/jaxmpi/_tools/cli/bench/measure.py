@@ -1,0 +1,138 @@
+"""One rank of the benchmark."""
+
+import argparse
+import contextlib
+import itertools
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jaxmpi import _native
+from jaxmpi._bootstrap.errors import Error
+from jaxmpi._jax.info import info
+from jaxmpi._runtime import state as _state
+from jaxmpi._tools.cli.bench import cases, peers, results
+from jaxmpi._tools.cli.bench.cases import Case, Run
+
+_ROUND_SECONDS = 0.1
+_LEAST_REPEATS, _MOST_REPEATS = 8, 20_000
+_TRAIN_TOLERANCE = 0.05  # Of the largest gradient, which is tiny beside the float32 weights.
+
+
+def run(options: argparse.Namespace) -> None:
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", 1)
+    jax.config.update("jax_cpu_collectives_implementation", "mpi")
+    jax.distributed.initialize()
+    rank, ranks = jax.process_index(), jax.process_count()
+    if info()["backend"] != "mpi" or _state.job is None or ranks < 2:
+        raise Error("the benchmark needs two or more ranks on jaxmpi. See `jaxmpi doctor`.")
+    with _without_stdout():
+        rows = list(_rows(options, rank, ranks))
+    if rank != 0:
+        return
+    setup = {"ranks": ranks, "jax": jax.__version__, "kernels": _native.kernels()}
+    setup |= {"library": info()["library_version"], "shared_memory": _state.job.node.shared_memory}
+    print(results.table(setup, rows))
+    if options.json:
+        options.json.write_text(json.dumps({"setup": setup, "results": rows}, indent=1) + "\n")
+    if options.plot:
+        results.plot(rows, options.plot)
+
+
+@contextlib.contextmanager
+def _without_stdout() -> Iterator[None]:
+    """gloo greets each peer there."""
+    kept = os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 1)
+
+
+def _rows(options: argparse.Namespace, rank: int, ranks: int) -> Iterator[results.Row]:
+    ways, backends = peers.available(options.peers)
+    collectives = [name for name in options.operations if name != "train"]
+    plan = list(itertools.product(options.types, collectives, options.sizes))
+    if "train" in options.operations:
+        plan.append(("float32", "train", cases.TRAIN_BYTES))
+    for number, (dtype, operation, size) in enumerate(plan, 1):
+        if rank == 0:
+            step = f"{operation} {dtype} {results.size_text(size)}"
+            print(f"[{number}/{len(plan)}] {step}", file=sys.stderr, flush=True)
+        with jax.enable_x64(dtype == "float64"):
+            if operation == "train":
+                runs = {name: _checked_training(name, each) for name, each in backends.items()}
+            else:
+                width = np.dtype(dtype).itemsize
+                count = max(1, size // width // ranks) * ranks
+                case, size = Case(operation, np.dtype(dtype), count, rank, ranks), count * width
+                runs = {name: r for name, way in ways.items() if (r := _checked(name, way, case))}
+            traffic = _traffic_of_one_call(runs["jaxmpi"])
+            times = _time_in_turns(runs, options.rounds)
+        yield {
+            "operation": operation,
+            "type": dtype,
+            "bytes": size,
+            "seconds": times,
+            "traffic": traffic,
+        }
+
+
+def _checked(name: str, way: peers.Peer, case: Case) -> Run | None:
+    prepared = way(case)
+    if prepared is None:
+        return None
+    run, result = prepared
+    if result is not None and not np.array_equal(result, case.expected()):
+        raise Error(f"{name} gave wrong values for {case}. Please report this bug.")
+    return run
+
+
+def _checked_training(name: str, devices: list[Any]) -> Run:
+    run, error = cases.training(devices)
+    if not error() < _TRAIN_TOLERANCE:
+        raise Error(f"{name} gave a wrong training step. Please report this bug.")
+    return run
+
+
+def _traffic_of_one_call(run: Run) -> dict[str, dict[str, int]]:
+    assert _state.job
+    counts = [_state.job.native.traffic()]
+    for repeats in (1, 2):
+        run(repeats)
+        counts.append(_state.job.native.traffic())
+    before, after, last = counts
+    if all(last[path]["calls"] - after[path]["calls"] < 2 for path in last):
+        raise Error("XLA took the collective out of the timed loop. Please report this bug.")
+    return {
+        path: {unit: n - before[path][unit] for unit, n in after[path].items()} for path in after
+    }
+
+
+def _time_in_turns(runs: dict[str, Run], rounds: int) -> dict[str, list[float]]:
+    """Taking turns lets a change in the machine's state affect all peers alike."""
+
+    def seconds(run: Run, repeats: int) -> float:
+        start = time.perf_counter()
+        run(repeats)
+        mine = np.float32(time.perf_counter() - start)
+        return float(multihost_utils.process_allgather(mine).max()) / repeats
+
+    repeats = {}
+    for name, run in runs.items():
+        seconds(run, 2)
+        fits = int(_ROUND_SECONDS / seconds(run, _LEAST_REPEATS))
+        repeats[name] = max(_LEAST_REPEATS, min(_MOST_REPEATS, fits))
+    turns = [
+        {name: seconds(run, repeats[name]) for name, run in runs.items()} for _ in range(rounds)
+    ]
+    return {name: [turn[name] for turn in turns] for name in runs}

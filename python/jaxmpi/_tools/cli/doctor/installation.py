@@ -1,0 +1,116 @@
+"""What can be checked outside a job, and then a real job."""
+
+import contextlib
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import time
+from importlib import metadata
+from typing import Any
+
+from jaxmpi import _native
+from jaxmpi._bootstrap import settings
+from jaxmpi._bootstrap.errors import Error
+from jaxmpi._bootstrap.gpus import discover, share
+from jaxmpi._bootstrap.gpus.visible import visible_gpus
+from jaxmpi._bootstrap.launchers.hydra import Hydra
+from jaxmpi._bootstrap.launchers.launcher import Launcher
+from jaxmpi._bootstrap.launchers.open_mpi import OpenMpi
+from jaxmpi._bootstrap.mpi import search
+from jaxmpi._tools.cli.doctor.report import Report
+from jaxmpi._tools.local import mpiexec
+from jaxmpi._tools.local.job import LocalJob
+
+_JOB_SECONDS = 120
+
+
+def basics() -> Report:
+    report = Report()
+    report.facts["python"] = f"{platform.python_version()} ({sys.executable})"
+    for package in ("jaxmpi", "jax", "jaxlib"):
+        try:
+            report.facts[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            report.facts[package] = "not installed"
+    report.facts["kernels"] = _native.kernels()
+    report.facts["gpus"] = _gpus(report) or "none found"
+    try:
+        settings.check_all()
+        if settings.disabled():
+            report.problems.append("JAXMPI_DISABLE turns jaxmpi off. Unset it.")
+    except Error as error:
+        report.problems.append(str(error))
+    if (chosen := settings.collectives_variable()) not in (None, "mpi"):
+        report.problems.append(f"JAX_CPU_COLLECTIVES_IMPLEMENTATION chooses {chosen}. Unset it.")
+    return report
+
+
+def _gpus(report: Report) -> list[str]:
+    lines = []
+    for vendor in ("cuda", "rocm"):
+        if uuids := [gpu.uuid for gpu in discover.present(vendor)]:
+            lines.append(
+                f"{vendor}: sees {visible_gpus(vendor, os.environ, uuids)} of {len(uuids)}"
+            )
+            if vendor == "rocm" and (warning := share.hidden_twice(os.environ, uuids)):
+                report.warnings.append(warning)
+    return lines
+
+
+def examine() -> Report:
+    report = basics()
+    hooked = [sys.executable, "-c", "import sys; sys.exit('_jaxmpi_hook' not in sys.modules)"]
+    if subprocess.run(hooked).returncode:
+        report.problems.append(
+            "Python does not read jaxmpi.pth, as happens for a folder on PYTHONPATH. Install "
+            "jaxmpi into the environment, or `import jaxmpi` first in the script."
+        )
+    try:
+        library = search.find(None)
+        report.facts["library"] = f"{library}, {library.origin}"
+        _check_users_launcher(report)
+        report.facts["launcher"] = mpiexec.fitting(library).path
+    except Error as error:
+        report.problems.append(str(error))
+    if not report.problems:
+        _prove(report)
+    return report
+
+
+def _check_users_launcher(report: Report) -> None:
+    """The one that typing `mpiexec` starts, which need not be the one that fits."""
+    path = shutil.which("mpiexec")
+    protocol = path and mpiexec.Mpiexec.identify(path).protocol
+    if not path or not protocol:
+        return
+    launcher: Launcher = Hydra({}) if protocol == "pmi" else OpenMpi({})
+    launcher.title = f"{path} ({launcher.title})"
+    prefix = os.path.dirname(os.path.dirname(os.path.realpath(path)))
+    launcher.installation = lambda: prefix  # type: ignore[method-assign]
+    report.facts["mpiexec_on_path"] = f"{launcher.title}, for {search.find(launcher)}"
+
+
+def _prove(report: Report) -> None:
+    output = {1: bytearray(), 2: bytearray()}
+    command = ["-m", "jaxmpi", "doctor", "--json"]
+    deadline = time.monotonic() + _JOB_SECONDS
+    with LocalJob(2, 1, command, lambda _, to, line: output[to].extend(line), stdin=False) as job:
+        while (status := job.poll()) is None and time.monotonic() < deadline:
+            pass
+    found: dict[str, Any] = {"facts": {}, "problems": [], "warnings": []}
+    with contextlib.suppress(ValueError):
+        found = json.loads(output[1][max(0, output[1].find(b"{\n")) :])
+    for name, value in found["facts"].items():
+        if name not in ("library", "launcher"):
+            report.facts[name] = value
+    report.problems += found["problems"]
+    report.warnings += [text for text in found["warnings"] if text not in report.warnings]
+    if not report.problems and (status != 0 or not found["facts"]):
+        ending = "hung" if status is None else f"ended with status {status}"
+        report.problems.append(
+            f"a 2-rank job {ending}. Check that this MPI can run any program, or "
+            f"`pip install mpich`. It said:\n{output[2].decode(errors='replace').strip()}"
+        )

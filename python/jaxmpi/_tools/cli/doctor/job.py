@@ -1,0 +1,81 @@
+"""Checks the job that this process is a rank of."""
+
+import os
+import socket
+import time
+
+from jaxmpi._bootstrap.errors import Error
+from jaxmpi._bootstrap.launchers.launcher import Launcher
+from jaxmpi._jax.info import info
+from jaxmpi._runtime import state as _state
+from jaxmpi._tools.cli.doctor import installation
+from jaxmpi._tools.cli.doctor.report import Report
+
+_RANKS_SHOWN = 4
+# Rank 0 usually has the same problem, and must get to say it before a failure ends the job.
+_RANK_0_SECONDS = 5
+
+
+def examine(launcher: Launcher, as_json: bool) -> int:
+    report = installation.basics()
+    report.facts["launcher"] = launcher.title
+    if not report.problems:
+        try:
+            _join(report, launcher)
+        except Error as error:
+            report.problems.append(str(error))
+    if launcher.rank == 0:
+        return report.show(as_json)
+    if report.problems:
+        time.sleep(_RANK_0_SECONDS)
+        report.problems = [f"on rank {launcher.rank}: {text}" for text in report.problems]
+        return report.show(as_json) if not _state.joined else 1
+    return 0
+
+
+def _join(report: Report, launcher: Launcher) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    import jax
+    import numpy as np
+
+    from jaxmpi import _native
+    from jaxmpi._jax import batch as _batch
+    from jaxmpi._jax import internals
+    from jaxmpi._tools.cli.doctor import network
+
+    jax.distributed.initialize()
+    job = _state.job
+    if job is None or info()["backend"] != "mpi":
+        why = _batch.objection(launcher) or "MPI is not usable on another rank, as printed above"
+        raise Error(f"the job falls back to gloo: {why}")
+
+    ones = np.ones(jax.local_device_count(), np.int32)
+    total = int(jax.pmap(lambda one: jax.lax.psum(one, "i"), "i")(ones).addressable_data(0).sum())
+    if total != jax.device_count():
+        raise Error(f"a sum of {jax.device_count()} ones gave {total}. Please report this bug.")
+
+    library, node, world = job.session.library, job.node, job.session.world
+    patched = _native.serves_patched_jaxlib()
+    report.facts["jax"] += ", patched" if internals.is_patched() else ", official"
+    report.facts["jaxlib"] += ", patched" if patched else ", official"
+    report.facts["jaxlib"] += ", attached" if _state.attached else ", not attached"
+    if not _state.attached:
+        report.warnings.append("jaxmpi runs in reduced mode here. Install an official jaxlib.")
+    report.facts["library"] = f"{library}, {library.origin}"
+    copies = "single copy allowed" if node.single_copy else "single copy forbidden by the kernel"
+    report.facts["shared_memory"] = f"on, {copies}" if node.shared_memory else "off"
+    cores = _ranges(sorted(os.sched_getaffinity(0)))
+    binding = (
+        f"rank {world.rank} on {socket.gethostname()}: cores {cores}, {node.threads} thread(s)"
+    )
+    bindings = world.gather_json(binding)
+    more = [f"and {world.size - _RANKS_SHOWN} more"] * (world.size > _RANKS_SHOWN)
+    report.facts["binding"] = bindings[:_RANKS_SHOWN] + more
+    report.facts["sum"] = f"right, over {world.size} ranks, on the mpi backend"
+    network.measure(job, report)
+
+
+def _ranges(cores: list[int]) -> str:
+    starts = [core for core in cores if core - 1 not in cores]
+    ends = [core for core in cores if core + 1 not in cores]
+    return ",".join(f"{a}-{b}" if a != b else str(a) for a, b in zip(starts, ends, strict=True))

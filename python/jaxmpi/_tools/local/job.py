@@ -1,0 +1,121 @@
+"""A job of several ranks on this machine, whose output arrives in whole lines."""
+
+import contextlib
+import json
+import os
+import re
+import selectors
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from jaxmpi._bootstrap import launchers
+from jaxmpi._bootstrap.mpi import search
+from jaxmpi._tools.local import mpiexec
+
+# Takes the rank (None for the launcher itself), the stream (1 or 2) and the line with its end.
+Sink = Callable[[int | None, int, bytes], object]
+
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r(?=[^\n]))")  # Progress bars end lines with \r.
+
+
+class LocalJob:
+    """Use it in a `with`, whose end also ends the job. `arguments` are Python's."""
+
+    def __init__(
+        self, ranks: int, devices: int | None, arguments: Sequence[str], sink: Sink, *, stdin: bool
+    ) -> None:
+        library = search.find(None)
+        launcher = mpiexec.fitting(library)
+        # If we are a rank ourselves, our variables would describe the wrong job.
+        inherited = {name for kind in launchers.ALL for name in kind.rank_variables}
+        environment = {k: v for k, v in launcher.environment().items() if k not in inherited}
+        environment |= {"JAXMPI_LIBRARY": library.path, "JAX_PLATFORMS": "cpu"}
+        if devices is not None:
+            environment["JAX_NUM_CPU_DEVICES"] = str(devices)
+
+        self._sink = sink
+        self._cleanup = contextlib.ExitStack()
+        self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
+        self._selector = self._cleanup.enter_context(selectors.DefaultSelector())
+        (self._folder / "command").write_text(json.dumps([sys.executable, *arguments]))
+        for rank in range(ranks):
+            for stream in (1, 2):
+                self._open_pipe(rank, stream)
+        own_output = self._open_pipe(None, 2)
+        shim = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rank.py"))]
+        with open(own_output, "wb") as output:
+            self._process = subprocess.Popen(
+                [*launcher.command(ranks), *shim, str(self._folder)],
+                env=environment,
+                stdin=None if stdin else subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,  # It gets each Ctrl-C once, from us.
+            )
+
+    def __enter__(self) -> "LocalJob":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._cleanup:
+            self._kill()
+            while self._read(0):
+                pass
+            for key in self._selector.get_map().values():
+                rank, stream, unfinished = key.data
+                if unfinished:
+                    self._sink(rank, stream, bytes(unfinished) + b"\n")
+
+    def poll(self, seconds: float = 0.05) -> int | None:
+        """Passes on output. Returns the exit status once there is one."""
+        self._read(seconds)
+        status = self._process.poll()
+        return 128 - status if status is not None and status < 0 else status
+
+    def wait(self) -> int:
+        while (status := self.poll()) is None:
+            pass
+        return status
+
+    def signal_ranks(self, number: int) -> None:
+        """Not through the launcher: Open MPI's would kill the ranks a second later."""
+        links = list(self._folder.glob("*.pid"))
+        if self._process.poll() is not None:
+            return
+        if not links:
+            self._process.send_signal(number)
+        for link in links:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(os.readlink(link)), number)
+
+    def _kill(self) -> None:
+        self.signal_ranks(signal.SIGKILL)
+        try:
+            self._process.wait(5)
+        except subprocess.TimeoutExpired:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
+    def _open_pipe(self, rank: int | None, stream: int) -> Path:
+        path = self._folder / f"{rank}.{stream}"
+        os.mkfifo(path)
+        pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK)  # As a writer too, so it never reads EOF.
+        self._cleanup.callback(os.close, pipe)
+        self._selector.register(pipe, selectors.EVENT_READ, (rank, stream, bytearray()))
+        return path
+
+    def _read(self, seconds: float) -> bool:
+        ready = self._selector.select(seconds)
+        for key, _ in ready:
+            rank, stream, pending = key.data
+            pending += os.read(key.fd, 1 << 16)
+            end = 0
+            while line := _LINE.match(pending, end):
+                end = line.end()
+                self._sink(rank, stream, bytes(line.group()))
+            del pending[:end]
+        return bool(ready)
