@@ -16,8 +16,8 @@ find_package(Threads REQUIRED)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS xla_overlay/attach/*.cc xla_overlay/provider/*.cc
-     xla_overlay/collectives/*.cc xla_overlay/mpi/*.cc xla_overlay/module/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS xla_overlay/*/*.cc)
+list(FILTER sources EXCLUDE REGEX "xla_overlay/tests/[^/]*$")
 
 # No link-time optimisation: it would separate the provider's assembler aliases from their targets.
 pybind11_add_module(_native NO_EXTRAS ${sources})

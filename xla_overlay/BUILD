@@ -1,4 +1,4 @@
-# Each library may include only those above it.
+# The layers. Bazel lets a library include only what its `deps` lead to.
 
 package(default_visibility = ["//:__subpackages__"])
 
@@ -26,10 +26,26 @@ COPTS = [
         alwayslink = True,  # The trampoline finds the provider's symbols by name.
     )
     for name, deps in [
-        ("mpi", []),
-        ("collectives", [":mpi"]),
-        ("provider", [":collectives"]),
-        ("attach", [":provider"]),
+        ("base", []),
+        ("mpi", [":base"]),
+        ("kernels", [":base"]),
+        ("shm", [":kernels"]),
+        (
+            "net",
+            [
+                ":kernels",
+                ":mpi",
+            ],
+        ),
+        (
+            "group",
+            [
+                ":net",
+                ":shm",
+            ],
+        ),
+        ("process", [":group"]),
+        ("jaxlib", [":process"]),
     ]
 ]
 
@@ -43,7 +59,7 @@ cc_binary(
     tags = ["manual"],
     deps = [
         "module/exports.lds",
-        ":attach",
+        ":jaxlib",
         "@python_headers",
     ],
 )

@@ -7,10 +7,11 @@
 #include <tuple>
 #include <vector>
 
-#include "xla_overlay/attach/jaxlib.h"
-#include "xla_overlay/collectives/watchdog.h"
-#include "xla_overlay/mpi/error.h"
-#include "xla_overlay/provider/provider.h"
+#include "xla_overlay/base/error.h"
+#include "xla_overlay/group/tuning.h"
+#include "xla_overlay/jaxlib/jaxlib.h"
+#include "xla_overlay/jaxlib/provider.h"
+#include "xla_overlay/process/watchdog.h"
 
 namespace jaxmpi {
 namespace {
@@ -33,19 +34,17 @@ Job* StartJob(const std::vector<std::tuple<int, int, int>>& processes, int proce
               bool shared_memory, bool single_copy, std::size_t core_cache_bytes,
               std::size_t shared_cache_bytes, double timeout_seconds, double report_seconds) {
   Settings settings;
-  for (const auto& [rank, node, pid] : processes) settings.processes.push_back({rank, node, pid});
-  settings.process = process;
+  for (const auto& [rank, node, pid] : processes)
+    settings.roster.processes.push_back({rank, node, pid});
+  settings.roster.process = process;
   settings.arena_file = arena_file;
   settings.library = std::make_shared<mpi::Library>(library);
   settings.library->Start();
   settings.comm = comm;
   settings.leaders_comm = leaders_comm;
   settings.shared_memory = shared_memory;
-  settings.single_copy = single_copy;
-  settings.core_cache_bytes = core_cache_bytes;
-  settings.shared_cache_bytes = shared_cache_bytes;
-  settings.timeout_seconds = timeout_seconds;
-  settings.report_seconds = report_seconds;
+  settings.node = {single_copy, core_cache_bytes, shared_cache_bytes};
+  settings.limits = {timeout_seconds, report_seconds};
   return new Job(settings);
 }
 
@@ -102,6 +101,7 @@ std::optional<py::bytes> ReadProcess(int pid, std::uintptr_t address, std::size_
 PYBIND11_MODULE(_native, module) {
   py::register_exception<Error>(module, "Error", py::module_::import("jaxmpi").attr("Error"));
 
+  module.attr("LEAST_NODES_FOR_LIBRARY") = tuning::kLeastNodesForLibrary;
   module.def("create_arena", Arena::CreateFile);
   module.def("read_process", ReadProcess);
   module.def("kernels", [] { return BestKernels().name; });
@@ -121,7 +121,7 @@ PYBIND11_MODULE(_native, module) {
            "library"_a, "comm"_a, "leaders_comm"_a, "shared_memory"_a, "single_copy"_a,
            "core_cache_bytes"_a, "shared_cache_bytes"_a, "timeout_seconds"_a, "report_seconds"_a)
       .def("serve_xla", provider::Serve)
-      .def("set_device_count", [](Job& job, std::size_t count) { job.site().device_count = count; })
+      .def("set_device_count", &Job::SetDeviceCount)
       .def("run", Run, "group"_a, "index"_a, "kind"_a, "type"_a, "op"_a, "send"_a, "recv"_a,
            "source"_a = py::none(), "targets"_a = py::tuple())
       .def("traffic",
@@ -130,7 +130,7 @@ PYBIND11_MODULE(_native, module) {
                              "mpi"_a = Report(job.MpiTotals()));
            })
       .def("farewell", &Job::Farewell, ReleaseGil())
-      .def("claim_failure", [](Job& job) { return job.site().arena.ClaimFailure(); })
+      .def("claim_failure", [](Job& job) { return job.arena().ClaimFailure(); })
       .def("end", &Job::End, ReleaseGil())
       .def("watch_neighbour", WatchNeighbour)
       .def("allow_exit", AllowExit)

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "xla_overlay/mpi/error.h"
+#include "xla_overlay/base/error.h"
 
 namespace jaxmpi::mpi {
 

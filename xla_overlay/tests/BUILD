@@ -10,10 +10,10 @@
         deps = ["//xla_overlay:" + library],
     )
     for name, library in [
-        ("allocator_test", "attach"),
-        ("collectives_test", "collectives"),
-        ("elf_symbols_test", "attach"),
-        ("kernels_test", "collectives"),
+        ("allocator_test", "jaxlib"),
+        ("collectives_test", "process"),
+        ("elf_symbols_test", "jaxlib"),
+        ("kernels_test", "kernels"),
     ]
 ]
 

@@ -1,9 +1,10 @@
-#include "xla_overlay/attach/allocator.h"
+#include "xla_overlay/jaxlib/allocator.h"
 
 #include <cstring>
 #include <thread>
 #include <vector>
 
+#include "xla_overlay/group/tuning.h"
 #include "xla_overlay/tests/check.h"
 
 namespace jaxmpi::attach {
@@ -16,11 +17,11 @@ void* New(std::size_t bytes) {
 }
 
 void TestABlockIsReusedOnlyIfItFits() {
-  void* first = New(2 * kLargeBytes);
+  void* first = New(2 * tuning::kLargeBufferBytes);
   Free(first);
-  CHECK(SpareBytes() >= 2 * kLargeBytes, SpareBytes());
-  CHECK(New(2 * kLargeBytes) == first && SpareBytes() == 0, "not reused");
-  for (const std::size_t other : {kLargeBytes, 3 * kLargeBytes}) {
+  CHECK(SpareBytes() >= 2 * tuning::kLargeBufferBytes, SpareBytes());
+  CHECK(New(2 * tuning::kLargeBufferBytes) == first && SpareBytes() == 0, "not reused");
+  for (const std::size_t other : {tuning::kLargeBufferBytes, 3 * tuning::kLargeBufferBytes}) {
     Free(first);
     first = New(other);
     CHECK(SpareBytes() == 0, "a block that does not fit was kept");
@@ -31,16 +32,17 @@ void TestABlockIsReusedOnlyIfItFits() {
 
 void TestOnlyLargeBlocksOfOursAreKept() {
   Free(nullptr);
-  Free(New(kLargeBytes / 2));
-  Free(New(kMostSpareBytes + 1));
+  Free(New(tuning::kLargeBufferBytes / 2));
+  Free(New(tuning::kMostSpareBytes + 1));
   CHECK(SpareBytes() == 0, SpareBytes());
 }
 
 void TestSparesAreBounded() {
   std::vector<void*> blocks(5);
-  for (void*& block : blocks) block = New(kMostSpareBytes / 3);
+  for (void*& block : blocks) block = New(tuning::kMostSpareBytes / 3);
   for (void* block : blocks) Free(block);
-  CHECK(SpareBytes() > kMostSpareBytes / 2 && SpareBytes() <= kMostSpareBytes, SpareBytes());
+  CHECK(SpareBytes() > tuning::kMostSpareBytes / 2 && SpareBytes() <= tuning::kMostSpareBytes,
+        SpareBytes());
 }
 
 void TestThreadsNeverShareABlock() {
@@ -49,7 +51,7 @@ void TestThreadsNeverShareABlock() {
   for (int id = 0; id < 4; ++id) {
     threads.emplace_back([id] {
       for (int round = 0; round < 300; ++round) {
-        auto* block = static_cast<volatile int*>(New(kLargeBytes));
+        auto* block = static_cast<volatile int*>(New(tuning::kLargeBufferBytes));
         *block = id;
         std::this_thread::yield();
         CHECK(*block == id, "another thread has this block");

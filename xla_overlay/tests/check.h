@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "xla_overlay/mpi/error.h"
+#include "xla_overlay/base/error.h"
 
 #define CHECK(condition, ...)                                                 \
   do {                                                                        \

@@ -8,7 +8,7 @@
 #include <random>
 #include <thread>
 
-#include "xla_overlay/collectives/job.h"
+#include "xla_overlay/process/job.h"
 #include "xla_overlay/tests/check.h"
 
 namespace jaxmpi {
@@ -82,11 +82,11 @@ void OnEach(std::size_t count, const Work& work) {
 
 Settings SettingsFor(const std::vector<int>& nodes, const std::shared_ptr<mpi::Library>& library) {
   Settings settings;
-  for (const int node : nodes) settings.processes.push_back({0, node, getpid()});
+  for (const int node : nodes) settings.roster.processes.push_back({0, node, getpid()});
   settings.arena_file = Arena::CreateFile();
-  settings.timeout_seconds = 60;
-  settings.core_cache_bytes = 1 << 16;  // Small caches make many chunks of a short message.
-  settings.shared_cache_bytes = 1 << 18;
+  settings.limits.timeout_seconds = 60;
+  settings.node.core_cache_bytes = 1 << 16;  // Small caches make many chunks of a short message.
+  settings.node.shared_cache_bytes = 1 << 18;
   settings.library = library;
   if (library) settings.comm = library->world();
   return settings;
@@ -99,7 +99,8 @@ void TestRandomGroups(const Settings& settings, unsigned seed) {
     std::mt19937 random(seed + lane);
     for (int round = 0; round < 4; ++round) {
       std::vector<Device> devices;
-      for (int process = 0; process < static_cast<int>(settings.processes.size()); ++process) {
+      for (int process = 0; process < static_cast<int>(settings.roster.processes.size());
+           ++process) {
         devices.insert(devices.end(), {{process, 0}, {process, 1 + static_cast<int>(lane)}});
       }
       std::shuffle(devices.begin(), devices.end(), random);
@@ -128,7 +129,7 @@ void TestRandomGroups(const Settings& settings, unsigned seed) {
 
 void TestErrors() {
   Settings settings = SettingsFor({0, 0}, nullptr);
-  settings.timeout_seconds = 2;
+  settings.limits.timeout_seconds = 2;
   Job job(settings);
   const auto error_of = [&](const std::vector<Device>& group, int index, std::size_t count) {
     return ErrorOf([&] { Play(job.Join(group, index), {Kind::kAllReduce, count, false, {0, 0}}); });
@@ -185,7 +186,7 @@ int main() {
   Settings one_node = SettingsFor({0, 0, 0}, nullptr);
   TestRandomGroups(one_node, 3);
   one_node = SettingsFor({0, 0}, nullptr);
-  one_node.single_copy = true;
+  one_node.node.single_copy = true;
   TestRandomGroups(one_node, 5);
   if (const auto library = StartMpi()) {
     TestRandomGroups(SettingsFor({0, 1, 0}, library), 7);

@@ -1,11 +1,11 @@
 // Every set of kernels that this CPU can run, against scalar arithmetic and against each other.
-#include "xla_overlay/collectives/kernels.h"
+#include "xla_overlay/kernels/kernels.h"
 
 #include <cmath>
 #include <random>
 #include <vector>
 
-#include "xla_overlay/collectives/half.h"
+#include "xla_overlay/kernels/half.h"
 #include "xla_overlay/tests/check.h"
 
 namespace jaxmpi {

@@ -13,8 +13,6 @@ from jaxmpi._runtime import node as _node
 from jaxmpi._runtime import state as _state
 
 REPORT_SECONDS = 60.0
-# Between two nodes one direct exchange is as good as anything that a library can do.
-_LEAST_NODES_FOR_LIBRARY = 3
 _RECORD = struct.Struct("qii?")
 
 
@@ -37,7 +35,7 @@ class Job:
         self.coordinator_rank = ranks[0]
 
         leaders = None
-        if len(set(nodes)) >= _LEAST_NODES_FOR_LIBRARY and all(concurrent):
+        if len(set(nodes)) >= _native.LEAST_NODES_FOR_LIBRARY and all(concurrent):
             leads = next(rank for rank in ranks if nodes[rank] == node.id) == world.rank
             leaders = world.split(leads, process_id).handle
         self.native = _native.Job(

@@ -1,0 +1,67 @@
+#include "xla_overlay/jaxlib/jaxlib.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "xla_overlay/base/error.h"
+#include "xla_overlay/jaxlib/allocator.h"
+#include "xla_overlay/jaxlib/image.h"
+#include "xla_overlay/jaxlib/wrappers.h"
+
+namespace jaxmpi::attach {
+namespace {
+
+// Slots move between releases, so one is found by what it holds.
+void** FindSlot(const Image& image, const Symbol& table, const Symbol& method, void* wrapper) {
+  void** const first = image.Locate<void**>(table);
+  void** const last = first + table.size / sizeof(void*);
+  const auto holds_method = [&, address = image.Locate<void*>(method)](void* entry) {
+    return entry == address || entry == wrapper;
+  };
+  if (std::count_if(first, last, holds_method) != 1) Throw("a virtual table lacks an MPI method");
+  return std::find_if(first, last, holds_method);
+}
+
+}  // namespace
+
+Jaxlib::Jaxlib(std::string path)
+    : path_(std::move(path)),
+      symbols_(FindSymbolsInFile(path_, {std::begin(xla::kPatterns), std::end(xla::kPatterns)})) {
+  for (int index = 0; index < xla::kSymbolCount; ++index) {
+    const Symbol& symbol = symbols_[index];
+    const bool is_table = index == xla::kCollectivesTable || index == xla::kCommunicatorTable;
+    const bool is_flag = index == xla::kTrampolineStarted;
+    if (symbol.is_function == (is_table || is_flag) || (is_flag && symbol.size != 1) ||
+        (is_table && symbol.address % sizeof(void*) != 0)) {
+      Throw(xla::kPatterns[index], " is not what it used to be");
+    }
+  }
+}
+
+void Jaxlib::StartTrampoline() const {
+  const Image image(path_);
+  const auto start = image.Locate<void (*)()>(symbols_[xla::kTrampolineInit]);
+  *image.Locate<bool*>(symbols_[xla::kTrampolineStarted]) = false;
+  start();
+}
+
+void Jaxlib::Attach() const {
+  const Image image(path_);
+  std::vector<Patch> patches;
+  for (int index = xla::kCreateCommunicators; index < xla::kSymbolCount; ++index) {
+    const int table =
+        index == xla::kCreateCommunicators ? xla::kCollectivesTable : xla::kCommunicatorTable;
+    void* const wrapper = WrapperFor(static_cast<xla::SymbolIndex>(index));
+    patches.push_back({FindSlot(image, symbols_[table], symbols_[index], wrapper), wrapper});
+  }
+  const Patch allocate{image.ImportOf(xla::kAllocate), reinterpret_cast<void*>(Allocate)};
+  const Patch free{image.ImportOf(xla::kFree), reinterpret_cast<void*>(Free)};
+  if (allocate.slot != nullptr && free.slot != nullptr)
+    patches.insert(patches.end(), {allocate, free});
+  SetOriginals({image.Locate<xla::CliqueDevices>(symbols_[xla::kCliqueDevices]),
+                image.Locate<xla::CreateCommunicators>(symbols_[xla::kCreateCommunicators]),
+                image.Locate<xla::AllReduce>(symbols_[xla::kAllReduce])});
+  image.Apply(patches);
+}
+
+}  // namespace jaxmpi::attach

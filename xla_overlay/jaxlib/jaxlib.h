@@ -1,0 +1,27 @@
+// Gives a loaded jaxlib, in memory, what its MPI backend lacks. No file is changed.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "xla_overlay/jaxlib/elf_symbols.h"
+
+namespace jaxmpi::attach {
+
+class Jaxlib {
+ public:
+  // Reads the file, which need not be loaded yet. Throws unless every symbol is as expected.
+  explicit Jaxlib(std::string path);
+
+  // Runs the trampoline's start-up, again if need be, so that it reads the environment anew.
+  void StartTrampoline() const;
+
+  // Wraps XLA's MPI methods. Throws, having touched nothing, unless every slot is as expected.
+  void Attach() const;
+
+ private:
+  std::string path_;
+  std::vector<Symbol> symbols_;
+};
+
+}  // namespace jaxmpi::attach

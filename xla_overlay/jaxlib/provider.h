@@ -1,0 +1,37 @@
+// The ABI that MPItrampoline loads, served by the collectives in place of MPIwrapper.
+//
+// MPI's own arguments cannot name a group's members, every element type or a large count. Where
+// attach can supply those, it leaves them here just before XLA's MPI call on the same thread.
+// Without attach, the provider serves what the MPI calls alone express.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "xla_overlay/process/job.h"
+
+namespace jaxmpi::provider {
+
+// The job must outlive the process, as XLA keeps its communicators until then.
+void Serve(Job& job);
+
+// Only a jaxlib built with patches/xla asks whether MPI is running before it starts it.
+bool ServesPatchedJaxlib();
+
+// Whether a trampoline has loaded this provider.
+bool Loaded();
+
+// The devices of the group that this thread's next MPI_Comm_split forms.
+void ExpectGroup(const std::vector<Device>* devices);
+
+// A call that this thread's next MPI_Allreduce stands in for.
+struct Request {
+  Call call;
+  std::size_t blocks = 0;  // How many the caller's buffers have; zero if it does not matter.
+  bool joined = false;     // An all-to-all whose `send`, `recv` and `bytes` are of all blocks.
+  bool empty = false;      // No member has anything to give, so none needs to wait.
+  std::string refusal;     // If not empty, the call fails with this text.
+};
+void ExpectRequest(const Request* request);
+
+}  // namespace jaxmpi::provider

@@ -1,0 +1,19 @@
+// What takes the place of XLA's MPI methods in their virtual tables.
+#pragma once
+
+#include "xla_overlay/jaxlib/xla_abi.h"
+
+namespace jaxmpi::attach {
+
+struct Originals {
+  xla::CliqueDevices clique_devices = nullptr;
+  xla::CreateCommunicators create_communicators = nullptr;
+  xla::AllReduce all_reduce = nullptr;
+};
+
+void SetOriginals(const Originals& found);
+
+// The wrapper for one of the methods from kCreateCommunicators on.
+void* WrapperFor(xla::SymbolIndex method);
+
+}  // namespace jaxmpi::attach

@@ -1,0 +1,68 @@
+// One process's part in a job: its groups, its counters and its end. Thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "xla_overlay/group/member.h"
+
+namespace jaxmpi {
+
+struct Settings {
+  Roster roster;
+  WaitLimits limits;
+  NodeFacts node;
+  int arena_file = -1;
+  bool shared_memory = true;  // If not, each process is a node of its own.
+
+  std::shared_ptr<mpi::Library> library;  // May be null in a job of one node.
+  mpi::Handle comm = 0;
+  std::optional<mpi::Handle> leaders_comm;
+};
+
+struct Totals {
+  std::uint64_t calls = 0, bytes = 0, steps = 0;
+};
+
+class Job final : private Attendance {
+ public:
+  // Each takes a memory mapping, of which Linux allows a process 65,530.
+  static constexpr std::size_t kMostMembers = 32768;
+
+  explicit Job(const Settings& settings);
+
+  const Roster& roster() const { return settings_.roster; }
+  const WaitLimits& limits() const { return settings_.limits; }
+  const Arena& arena() const { return node_.arena; }
+  void SetDeviceCount(std::size_t count);
+
+  // Talks to nobody, and returns the same member for the same arguments.
+  Member& Join(const std::vector<Device>& devices, int index);
+
+  Totals SharedTotals();
+  Totals MpiTotals();
+
+  // Waits, asleep and without limit, until every process has called it. Meanwhile a rank that
+  // waits for this one in a collective gets an error. The job may go on afterwards.
+  void Farewell();
+
+  // Prints `cause`, unless it is empty, and ends every process of the job.
+  [[noreturn]] void End(int status, const std::string& cause);
+
+ private:
+  Totals Sum(const Traffic& (Member::*traffic)() const);
+  void MoveMessages() override;
+  bool HasLeft(int process) override;
+
+  const Settings settings_;
+  Node node_;
+  std::unique_ptr<Network> network_;
+  std::mutex mutex_;
+  std::map<GroupKey, std::unique_ptr<Member>> members_;
+};
+
+}  // namespace jaxmpi

@@ -1,0 +1,164 @@
+#include "xla_overlay/shm/staged.h"
+
+#include <utility>
+
+namespace jaxmpi {
+
+std::size_t Staged::ChunkBytes(const Node& node, const Layout& layout) {
+  const std::size_t fits_cache =
+      std::min(node.core_cache_bytes / 2, node.tuning.largest_chunk_bytes);
+  const std::size_t least_slice = node.tuning.least_slice_bytes;
+  return std::max(RoundDown(fits_cache, least_slice), layout.local.size() * least_slice);
+}
+
+Staged::Staged(Peers& peers)
+    : peers_(peers),
+      slots_(peers.slots),
+      size_(peers.size),
+      me_(peers.me),
+      chunk_bytes_(ChunkBytes(peers.node, peers.layout)),
+      slice_bytes_(RoundDown(chunk_bytes_ / size_, kCacheLine)) {}
+
+void Staged::AllReduce(const Call& call) {
+  const Reducer reduce = BestKernels().reducer(call.type, call.op);
+  // A result that replaces its input is in cache already.
+  const Copier output = peers_.node.OutputCopier(call.send == call.recv ? 0 : 2 * call.bytes);
+  // Between two members, slicing saves no bytes.
+  if (call.bytes * (size_ - 1) <= peers_.node.tuning.most_bytes_reduced_whole ||
+      (size_ == 2 && output == Copy)) {
+    return AllReduceWhole(call, reduce);
+  }
+  AllReduceSliced(call, reduce, output);
+}
+
+// Everyone reduces everything: the fewest steps.
+void Staged::AllReduceWhole(const Call& call, Reducer reduce) {
+  ForEachChunk(call.bytes, chunk_bytes_, [&](std::size_t at, std::size_t bytes) {
+    Copy(slots_.Next(bytes), call.send + at, bytes);
+    slots_.Post();
+    slots_.AwaitAll();
+    for (int peer = 0; peer < size_; ++peer) peers_.inputs[peer] = slots_.Slot(peer);
+    peers_.inputs[me_] = call.send + at;
+    reduce(call.recv + at, peers_.inputs.data(), size_, bytes);
+  });
+  peers_.traffic.bytes += call.bytes * size_;
+}
+
+// Each member reduces one slice of every chunk, so its work does not grow with the group. A slot
+// carries the member's input for the others' slices, and its result for the chunk before.
+void Staged::AllReduceSliced(const Call& call, Reducer reduce, Copier output) {
+  const std::size_t chunk = slice_bytes_ * size_;
+  const std::size_t pitch = RoundUp(DivideUp(std::min(chunk, call.bytes), size_), kCacheLine);
+  std::byte* slot = slots_.Next(pitch * size_);
+  const auto give = [&](std::size_t at, int peer) {
+    if (at >= call.bytes) return Move{};
+    const Part part(std::min(chunk, call.bytes - at), size_, peer);
+    return Move{slot + peer * pitch, call.send + at + part.offset, part.size};
+  };
+  const auto collect = [&](std::size_t at, int peer) {
+    const Part part(std::min(chunk, call.bytes - at), size_, peer);
+    peers_.traffic.bytes += 2 * part.size;
+    return Move{call.recv + at + part.offset, slots_.Slot(peer) + peer * pitch, part.size};
+  };
+  peers_.ForEachOther([&](int peer) { CopyOutAndIn(Copy, {}, give(0, peer)); });
+  ForEachChunk(call.bytes, chunk, [&](std::size_t at, std::size_t bytes) {
+    slots_.Post();
+    slots_.AwaitAll();
+    slot = slots_.Next(pitch * size_);
+    peers_.ForEachOther([&](int peer) {
+      CopyOutAndIn(output, at > 0 ? collect(at - chunk, peer) : Move{}, give(at + chunk, peer));
+    });
+
+    const Part mine(bytes, size_, me_);
+    for (int peer = 0; peer < size_; ++peer) peers_.inputs[peer] = slots_.Slot(peer) + me_ * pitch;
+    peers_.inputs[me_] = call.send + at + mine.offset;
+    reduce(slot + me_ * pitch, peers_.inputs.data(), size_, mine.size);
+    output(call.recv + at + mine.offset, slot + me_ * pitch, mine.size);
+    peers_.traffic.bytes += 2 * mine.size * (size_ - 1);
+  });
+  slots_.Post();
+  slots_.AwaitAll();
+  const std::size_t last = RoundDown(call.bytes - 1, chunk);
+  peers_.ForEachOther([&](int peer) { CopyOutAndIn(output, collect(last, peer), {}); });
+}
+
+void Staged::ReduceScatter(const Call& call) {
+  const Reducer reduce = BestKernels().reducer(call.type, call.op);
+  ForEachChunk(call.bytes, slice_bytes_, [&](std::size_t at, std::size_t bytes) {
+    const std::size_t pitch = RoundUp(bytes, kCacheLine);
+    std::byte* slot = slots_.Next(pitch * size_);
+    peers_.ForEachOther(
+        [&](int peer) { Copy(slot + peer * pitch, call.send + peer * call.bytes + at, bytes); });
+    slots_.Post();
+    slots_.AwaitAll();
+    for (int peer = 0; peer < size_; ++peer) peers_.inputs[peer] = slots_.Slot(peer) + me_ * pitch;
+    peers_.inputs[me_] = call.send + me_ * call.bytes + at;
+    reduce(call.recv + at, peers_.inputs.data(), size_, bytes);
+  });
+  peers_.traffic.bytes += 2 * call.bytes * (size_ - 1);
+}
+
+// Here and below, the next chunk is copied in while this one is copied out.
+void Staged::AllGather(const Call& call) {
+  const Copier output = peers_.node.OutputCopier(call.bytes * (size_ + 1));
+  const auto give = [&](std::size_t at) {
+    const std::size_t bytes = std::min(chunk_bytes_, call.bytes - at);
+    return Move{slots_.Next(bytes), call.send + at, bytes};
+  };
+  CopyOutAndIn(Copy, {}, give(0));
+  ForEachChunk(call.bytes, chunk_bytes_, [&](std::size_t at, std::size_t bytes) {
+    slots_.Post();
+    output(call.recv + me_ * call.bytes + at, call.send + at, bytes);
+    slots_.AwaitAll();
+    Move in = at + bytes < call.bytes ? give(at + bytes) : Move{};
+    peers_.ForEachOther([&](int peer) {
+      const Move out{call.recv + peer * call.bytes + at, slots_.Slot(peer), bytes};
+      CopyOutAndIn(output, out, std::exchange(in, {}));
+    });
+  });
+  peers_.traffic.bytes += call.bytes * size_;
+}
+
+void Staged::AllToAll(const Call& call) {
+  const std::vector<int>& members = peers_.layout.local;
+  const Copier output = peers_.node.OutputCopier(2 * call.bytes * size_);
+  const std::size_t pitch = RoundUp(std::min(slice_bytes_, call.bytes), kCacheLine);
+  const auto give = [&](std::size_t at, int peer) {
+    return Move{slots_.Next(pitch * size_) + peer * pitch, call.sends[members[peer]] + at,
+                std::min(slice_bytes_, call.bytes - at)};
+  };
+  peers_.ForEachOther([&](int peer) { CopyOutAndIn(Copy, {}, give(0, peer)); });
+  ForEachChunk(call.bytes, slice_bytes_, [&](std::size_t at, std::size_t bytes) {
+    slots_.Post();
+    output(call.recvs[members[me_]] + at, call.sends[members[me_]] + at, bytes);
+    slots_.AwaitAll();
+    peers_.ForEachOther([&](int peer) {
+      const Move out{call.recvs[members[peer]] + at, slots_.Slot(peer) + me_ * pitch, bytes};
+      CopyOutAndIn(output, out, at + bytes < call.bytes ? give(at + bytes, peer) : Move{});
+    });
+  });
+  peers_.traffic.bytes += 2 * call.bytes * (size_ - 1);
+}
+
+// Waits only for its own source, so that a halo exchange is no barrier.
+void Staged::Permute(const Call& call) {
+  const LocalPermute local = peers_.CountPermute(call);
+  const Copier output = peers_.node.OutputCopier(2 * call.bytes);
+  const auto give = [&](std::size_t at) {
+    const std::size_t bytes = local.target == kNobody ? 0 : std::min(chunk_bytes_, call.bytes - at);
+    return Move{slots_.Next(bytes), call.send + at, bytes};
+  };
+  CopyOutAndIn(Copy, {}, give(0));
+  ForEachChunk(call.bytes, chunk_bytes_, [&](std::size_t at, std::size_t bytes) {
+    slots_.Post(local.target);
+    Move out;
+    if (local.source != kNobody) {
+      slots_.Await(local.source);
+      peers_.CheckSource(local.source, slots_.Note(local.source));
+      out = {call.recv + at, slots_.Slot(local.source), bytes};
+    }
+    CopyOutAndIn(output, out, at + bytes < call.bytes ? give(at + bytes) : Move{});
+  });
+}
+
+}  // namespace jaxmpi
