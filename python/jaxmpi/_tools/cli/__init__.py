@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import metadata
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
@@ -16,6 +17,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="jaxmpi",
         description="JAX over MPI. Once it is installed, `mpiexec -n 4 python script.py` just "
         "works; these commands help around that.",
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"jaxmpi {metadata.version('jaxmpi')}"
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (doctor, run, bench, wheels, patches):

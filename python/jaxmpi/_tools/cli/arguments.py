@@ -1,6 +1,7 @@
 """Types of command-line arguments."""
 
 import argparse
+import os
 import re
 from pathlib import Path
 
@@ -25,7 +26,10 @@ def name(text: str) -> str:
 
 
 def path(text: str) -> Path:
-    return Path(text).expanduser().absolute()
+    expanded = os.path.expanduser(text)
+    if expanded.startswith("~"):
+        raise argparse.ArgumentTypeError(f"{text!r} names the home of a user who does not exist")
+    return Path(expanded).absolute()
 
 
 def new_file(text: str) -> Path:

@@ -1,6 +1,7 @@
 """Check the patches for JAX and XLA against a tree, or export them for `git am`."""
 
 import argparse
+import shlex
 import textwrap
 
 from jaxmpi._bootstrap.errors import Error
@@ -42,5 +43,5 @@ def _export(options: argparse.Namespace) -> int:
         for name in _UPSTREAMS:
             export.write(name, folder / name)
     for name in _UPSTREAMS:
-        print(f"in a checkout of {name}: git am {options.folder / name}/*.patch")
+        print(f"in a checkout of {name}: git am {shlex.quote(str(options.folder / name))}/*.patch")
     return 0
