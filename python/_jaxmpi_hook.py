@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
 
+own_exit = sys.exit  # Before any library has wrapped it.
+
 
 class Finder:
     """Lets jaxmpi see JAX being imported. The other finders still do the finding."""
@@ -20,12 +22,12 @@ class Finder:
         if name != "jax" and not name.startswith("jaxlib."):
             return None
         try:
-            from jaxmpi._jax import autoload as _autoload
+            from jaxmpi._jax import autoload
         except ModuleNotFoundError as error:
             if error.name != "jaxmpi":
                 raise
             return None  # pip's isolated builds read .pth files, and then hide their packages.
-        return _autoload.find_spec(self, name, path)
+        return autoload.find_spec(self, name, path)
 
 
 if "jax" not in sys.modules:

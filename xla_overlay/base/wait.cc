@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "xla_overlay/base/error.h"
 
@@ -13,7 +14,8 @@ namespace {
 
 constexpr Seconds kAskAfter{1};
 // What a rank sent before it left may still be on its way.
-constexpr Seconds kGraceAfterLeaving{2};
+constexpr Seconds kRecallAfterLeaving{1};
+constexpr Seconds kFailAfterLeaving{3};
 constexpr std::size_t kRanksListed = 16;
 
 std::string ListRanks(const Activity& activity, const std::vector<int>& members) {
@@ -39,13 +41,21 @@ Seconds Backoff::Next(Seconds longest) {
   return std::min(waited / 16, longest);  // Oversleeping then adds a sixteenth at most.
 }
 
-std::optional<int> Wait::RankThatLeft(const std::vector<int>& members) {
-  for (const int member : members) {
-    if (activity_.attendance.HasLeft(activity_.layout.process[member])) {
-      return activity_.ProcessOf(member).rank;
-    }
+void Wait::ReviewLeaver(int member) {
+  if (!noticed_leaving_) noticed_leaving_ = elapsed();
+  const Seconds gone = elapsed() - *noticed_leaving_;
+  if (gone < kRecallAfterLeaving) return;
+  const std::string problem =
+      Join("rank ", activity_.ProcessOf(member).rank,
+           " has finished its script, but is awaited in ", Describe(activity_.signature));
+  if (activity_.attendance.ScriptHandlesInterrupt(elapsed())) {
+    if (std::exchange(offered_interrupt_, true)) return;
+    return PrintLine(Join("jaxmpi: ", problem, "; Ctrl-C again ends the job"));
   }
-  return std::nullopt;
+  if (!std::exchange(recalled_, true))
+    activity_.attendance.Recall(activity_.layout.process[member]);
+  if (gone > kFailAfterLeaving)
+    Throw(problem, "; every rank of a mesh must run the same computations");
 }
 
 std::string Wait::Report(const std::vector<int>& awaited, const std::vector<int>& absent) const {
@@ -64,12 +74,11 @@ void Wait::Review(const std::vector<int>& awaited, const std::vector<int>& absen
   if (activity_.layout.node_count() > 1) activity_.attendance.MoveMessages();
 
   const Seconds waited = elapsed();
-  if (const auto rank = waited > kAskAfter ? RankThatLeft(awaited) : std::nullopt) {
-    if (!noticed_leaving_) noticed_leaving_ = waited;
-    if (waited - *noticed_leaving_ > kGraceAfterLeaving) {
-      Throw("rank ", *rank, " has finished its script, but is awaited in ",
-            Describe(activity_.signature), "; every rank of a mesh must run the same computations");
-    }
+  if (waited > kAskAfter) {
+    const auto leaver = std::find_if(awaited.begin(), awaited.end(), [&](int member) {
+      return activity_.attendance.HasLeft(activity_.layout.process[member]);
+    });
+    if (leaver != awaited.end()) ReviewLeaver(*leaver);
   }
   if (limits.timeout_seconds > 0 && waited.count() > limits.timeout_seconds) {
     Throw(Report(awaited, absent), "; that is past JAXMPI_TIMEOUT");

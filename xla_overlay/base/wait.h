@@ -30,6 +30,10 @@ class Attendance {
   // MPI moves messages only when called, and another node may be waiting for one of ours.
   virtual void MoveMessages() = 0;
   virtual bool HasLeft(int process) = 0;
+  // Tells one that has left that it is needed, so that its script can still give its own reason.
+  virtual void Recall(int process) = 0;
+  // Whether a script on this node is busy with a Ctrl-C, and must not be ended meanwhile.
+  virtual bool ScriptHandlesInterrupt(Seconds waited) = 0;
 
  protected:
   ~Attendance() = default;
@@ -70,11 +74,11 @@ class Wait : public Backoff {
   void Review(const std::vector<int>& awaited, const std::vector<int>& absent);
 
  private:
-  std::optional<int> RankThatLeft(const std::vector<int>& members);
+  void ReviewLeaver(int member);
   std::string Report(const std::vector<int>& awaited, const std::vector<int>& absent) const;
 
   Activity& activity_;
-  bool reported_ = false;
+  bool reported_ = false, recalled_ = false, offered_interrupt_ = false;
   std::optional<Seconds> noticed_leaving_;
 };
 

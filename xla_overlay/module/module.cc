@@ -30,15 +30,16 @@ Enum Named(const std::string& name, int count) {
 
 // Never freed: XLA's threads and the signal handlers use it until the process is gone.
 Job* StartJob(const std::vector<std::tuple<int, int, int>>& processes, int process, int arena_file,
-              const std::string& library, mpi::Handle comm, std::optional<mpi::Handle> leaders_comm,
-              bool shared_memory, bool single_copy, std::size_t core_cache_bytes,
-              std::size_t shared_cache_bytes, double timeout_seconds, double report_seconds) {
+              const std::string& library, const mpi::Abi& abi, mpi::Handle comm,
+              std::optional<mpi::Handle> leaders_comm, bool shared_memory, bool single_copy,
+              std::size_t core_cache_bytes, std::size_t shared_cache_bytes, double timeout_seconds,
+              double report_seconds) {
   Settings settings;
   for (const auto& [rank, node, pid] : processes)
     settings.roster.processes.push_back({rank, node, pid});
   settings.roster.process = process;
   settings.arena_file = arena_file;
-  settings.library = std::make_shared<mpi::Library>(library);
+  settings.library = std::make_shared<mpi::Library>(library, abi);
   settings.library->Start();
   settings.comm = comm;
   settings.leaders_comm = leaders_comm;
@@ -96,6 +97,28 @@ std::optional<py::bytes> ReadProcess(int pid, std::uintptr_t address, std::size_
   return py::bytes(data);
 }
 
+// Python 3.11's sys.exit sets a bare status as the error, and the interpreter exits without ever
+// making a SystemExit of it. This changes the function itself, because `sys.exit(main())` has
+// looked it up before main() starts the job.
+void RaiseInstances(const py::handle& function) {
+  using FastCall = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t);
+  static FastCall original = nullptr;
+  static PyMethodDef definition;
+  if (original != nullptr || !PyCFunction_Check(function.ptr())) return;
+  PyMethodDef*& in_use = reinterpret_cast<PyCFunctionObject*>(function.ptr())->m_ml;
+  if (in_use->ml_flags != METH_FASTCALL) return;
+  const FastCall normalising = [](PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+    PyObject* const result = original(self, arguments, count);
+    py::error_scope error;
+    PyErr_NormalizeException(&error.type, &error.value, &error.trace);
+    return result;
+  };
+  original = reinterpret_cast<FastCall>(reinterpret_cast<void (*)()>(in_use->ml_meth));
+  definition = *in_use;
+  definition.ml_meth = reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(normalising));
+  in_use = &definition;
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
@@ -109,7 +132,8 @@ PYBIND11_MODULE(_native, module) {
   module.def("serves_patched_jaxlib", provider::ServesPatchedJaxlib);
   module.def("remember_termination", RememberTermination);
   module.def("preemption_is_polled", PreemptionIsPolled);
-  module.def("interrupt_was_handled", InterruptWasHandled);
+  module.def("watch_launcher", WatchLauncher, "pid"_a, "rank"_a);
+  module.def("raise_instances", RaiseInstances);
 
   py::class_<attach::Jaxlib>(module, "Jaxlib")
       .def(py::init<std::string>())
@@ -118,7 +142,7 @@ PYBIND11_MODULE(_native, module) {
 
   py::class_<Job, std::unique_ptr<Job, py::nodelete>>(module, "Job")
       .def(py::init(&StartJob), py::kw_only(), "processes"_a, "process"_a, "arena_file"_a,
-           "library"_a, "comm"_a, "leaders_comm"_a, "shared_memory"_a, "single_copy"_a,
+           "library"_a, "abi"_a, "comm"_a, "leaders_comm"_a, "shared_memory"_a, "single_copy"_a,
            "core_cache_bytes"_a, "shared_cache_bytes"_a, "timeout_seconds"_a, "report_seconds"_a)
       .def("serve_xla", provider::Serve)
       .def("set_device_count", &Job::SetDeviceCount)
@@ -129,14 +153,17 @@ PYBIND11_MODULE(_native, module) {
              return py::dict("shared_memory"_a = Report(job.SharedTotals()),
                              "mpi"_a = Report(job.MpiTotals()));
            })
-      .def("farewell", &Job::Farewell, ReleaseGil())
-      .def("claim_failure", [](Job& job) { return job.arena().ClaimFailure(); })
+      .def("farewell", &Job::Farewell, "number"_a, "unless_awaited"_a, ReleaseGil())
+      .def("node_was_interrupted", &Job::NodeWasInterrupted)
+      .def("note_script_ended", &Job::NoteScriptEnded)
+      .def("claim_failure", [](Job& job, int status) { job.arena().ClaimFailure(status); })
       .def("end", &Job::End, ReleaseGil())
       .def("watch_neighbour", WatchNeighbour)
       .def("allow_exit", AllowExit)
       .def("report_crashes", ReportCrashes)
       .def("share_termination", ShareTermination)
-      .def("enforce_interrupts", EnforceInterrupts);
+      .def("count_interrupts", CountInterrupts)
+      .def("end_at_second_interrupt", EndAtSecondInterrupt);
 }
 
 }  // namespace jaxmpi

@@ -8,13 +8,26 @@ namespace jaxmpi::mpi {
 
 static_assert(sizeof(Handle) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 
-Library::Library(const std::string& path)
-    : path_(path), handle_(dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL)) {
+Library::Constants::Constants(const Abi& abi)
+    : world(abi.at("world")),
+      byte(abi.at("byte")),
+      sum(abi.at("sum")),
+      numbers{static_cast<Handle>(abi.at("int32")), static_cast<Handle>(abi.at("int64")),
+              static_cast<Handle>(abi.at("float32")), static_cast<Handle>(abi.at("float64"))},
+      in_place(abi.at("in_place")),
+      status_ignore(abi.at("status_ignore")),
+      any_source(static_cast<int>(abi.at("any_source"))),
+      source_in_status(static_cast<int>(abi.at("source_in_status"))),
+      tag_limit_key(static_cast<int>(abi.at("tag_limit_key"))),
+      thread_serialized(static_cast<int>(abi.at("thread_serialized"))),
+      thread_multiple(static_cast<int>(abi.at("thread_multiple"))) {}
+
+Library::Library(const std::string& path, const Abi& abi)
+    : path_(path), handle_(dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL)), constants_(abi) {
   if (handle_ == nullptr) Throw("cannot load the MPI library ", path, ": ", dlerror());
   Resolve(initialized_, finalized_, query_thread_, init_thread_, finalize_, abort_, error_string_,
           get_attribute_, isend_, issend_, irecv_, ibarrier_, iallreduce_, allreduce_, test_,
           iprobe_);
-  constants_ = RecogniseAbi();
 }
 
 Handle Library::Address(const char* symbol) const {
@@ -27,36 +40,6 @@ template <typename... Functions>
 void Library::Resolve(Functions&... functions) {
   ((functions.address = reinterpret_cast<decltype(functions.address)>(Address(functions.name))),
    ...);
-}
-
-Library::Constants Library::RecogniseAbi() const {
-  int major = -1;
-  int minor = -1;
-  // A library of a native ABI may export this too, and answer -1.
-  if (void* get_version = dlsym(handle_, "MPI_Abi_get_version")) {
-    reinterpret_cast<int (*)(int*, int*)>(get_version)(&major, &minor);
-  }
-  if (major > 0) {
-    return {0x101, 0x247, 0x21, {0x250, 0x258, 0x210, 0x214}, 1, 0, -1, 0, 501, 2048, 4096};
-  }
-  if (dlsym(handle_, "ompi_mpi_comm_self") != nullptr) {
-    dlopen(path_.c_str(), RTLD_LAZY | RTLD_GLOBAL);  // Its plugins look for its symbols there.
-    return {Address("ompi_mpi_comm_world"),
-            Address("ompi_mpi_byte"),
-            Address("ompi_mpi_op_sum"),
-            {Address("ompi_mpi_int32_t"), Address("ompi_mpi_int64_t"), Address("ompi_mpi_float"),
-             Address("ompi_mpi_double")},
-            1,
-            0,
-            -1,
-            0,
-            0,
-            2,
-            3};
-  }
-  return {0x44000000, 0x4c00010d, 0x58000003, {0x4c000439, 0x4c00083a, 0x4c00040a, 0x4c00080b},
-          ~Handle{0}, 1,          -2,         2,
-          0x64400001, 2,          3};
 }
 
 template <typename Callee, typename... Arguments>

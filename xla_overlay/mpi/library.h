@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <string>
 
@@ -17,9 +18,12 @@ using Handle = std::uintptr_t;
 
 enum class Number : std::uint8_t { kInt32, kInt64, kFloat, kDouble };
 
+// The constants of one ABI by name, as the table in _bootstrap/mpi/abi.py gives them.
+using Abi = std::map<std::string, std::int64_t>;
+
 class Library {
  public:
-  explicit Library(const std::string& path);
+  Library(const std::string& path, const Abi& abi);
 
   // Starts MPI unless it runs already, and learns the thread level.
   void Start(bool want_concurrent = true);
@@ -44,6 +48,8 @@ class Library {
 
  private:
   struct Constants {
+    explicit Constants(const Abi& abi);
+
     Handle world, byte, sum, numbers[4], in_place, status_ignore;
     int any_source, source_in_status, tag_limit_key, thread_serialized, thread_multiple;
   };
@@ -55,7 +61,6 @@ class Library {
   };
 
   Handle Address(const char* symbol) const;
-  Constants RecogniseAbi() const;
   template <typename... Functions>
   void Resolve(Functions&... functions);
   template <typename Callee, typename... Arguments>
@@ -63,7 +68,7 @@ class Library {
 
   std::string path_;
   void* handle_;
-  Constants constants_{};
+  const Constants constants_;
   bool concurrent_ = false;
   std::mutex turn_;
 

@@ -1,5 +1,7 @@
 #include "xla_overlay/net/post_office.h"
 
+#include <utility>
+
 #include "xla_overlay/base/error.h"
 
 namespace jaxmpi {
@@ -54,6 +56,16 @@ void PostOffice::SayFarewell() {
   for (auto& [rank, peer] : peers_) Answer(rank, peer);
 }
 
+void PostOffice::Recall(int rank) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  Send(rank, Subject::kRecall, 0);
+}
+
+bool PostOffice::TakeRecall() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  return std::exchange(recalled_, false);
+}
+
 bool PostOffice::Poll() {
   const std::lock_guard<std::mutex> lock(mutex_);
   Message incoming;
@@ -62,6 +74,8 @@ bool PostOffice::Poll() {
       channels_[incoming.channel] = static_cast<int>(incoming.value);
     } else if (incoming.subject == Subject::kFarewell) {
       peers_[incoming.sender].farewells = incoming.value;
+    } else if (incoming.subject == Subject::kRecall) {
+      recalled_ = true;
     } else {
       Peer& peer = peers_[incoming.sender];
       peer.question = incoming.value;

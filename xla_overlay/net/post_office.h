@@ -26,12 +26,15 @@ class PostOffice {
   // Whether `rank` has said a farewell that this process has not. It is asked on the first call.
   bool HasLeft(int rank);
   void SayFarewell();
+  // Tells a rank that has left that it is awaited. There `TakeRecall` is then true, once.
+  void Recall(int rank);
+  bool TakeRecall();
 
   // Handles what has arrived. True once every message sent has been received.
   bool Poll();
 
  private:
-  enum class Subject : std::int32_t { kChannel, kQuestion, kFarewell };
+  enum class Subject : std::int32_t { kChannel, kQuestion, kFarewell, kRecall };
   struct Message {
     GroupKey channel;
     Subject subject = Subject::kChannel;
@@ -62,6 +65,7 @@ class PostOffice {
   std::map<GroupKey, int> channels_;
   std::map<int, Peer> peers_;
   std::int64_t farewells_ = 0;
+  bool recalled_ = false;
 };
 
 }  // namespace jaxmpi

@@ -1,5 +1,6 @@
 #include "xla_overlay/process/job.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -16,12 +17,10 @@ constexpr Seconds kLongestSleep{0.02};
 // Launchers drop the output that they have not yet read when told to abort.
 constexpr Seconds kOutputDelay{0.25};
 constexpr unsigned kAbortSeconds = 4;
+// A collective that begins this long after a Ctrl-C was not left over from before it.
+constexpr Seconds kScriptHasResumed{3};
 
-template <typename Done>
-void SleepUntil(const Done& done) {
-  Backoff backoff(Seconds(1e-3));
-  while (!done()) std::this_thread::sleep_for(backoff.Next(kLongestSleep));
-}
+Seconds Now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
 }  // namespace
 
@@ -39,11 +38,42 @@ void Job::SetDeviceCount(std::size_t count) {
 
 void Job::MoveMessages() { network_->post_office.Poll(); }
 
+bool Job::IsOnNode(int process) const {
+  return roster().processes[process].node == roster().processes[roster().process].node;
+}
+
 bool Job::HasLeft(int process) {
-  const Process& other = roster().processes[process];
-  const int me = roster().process;
-  if (other.node != roster().processes[me].node) return network_->post_office.HasLeft(other.rank);
-  return arena().record(process).farewells > arena().record(me).farewells;
+  if (!IsOnNode(process)) return network_->post_office.HasLeft(roster().processes[process].rank);
+  return arena().record(process).farewells > own_record().farewells;
+}
+
+void Job::Recall(int process) {
+  if (!IsOnNode(process)) return network_->post_office.Recall(roster().processes[process].rank);
+  arena().record(process).recalled = true;
+}
+
+void Job::NoteInterrupt() {
+  interrupted_at_ = Now();
+  own_record().interrupted = true;
+}
+
+bool Job::ScriptHandlesInterrupt(Seconds waited) {
+  // Python handles signals on the main thread, so a script whose main thread waits here cannot.
+  if (!own_record().interrupted || syscall(SYS_gettid) == getpid()) return false;
+  if (Now() - waited > interrupted_at_.load() + kScriptHasResumed) return false;
+  for (int process = 0; process < static_cast<int>(roster().processes.size()); ++process) {
+    if (!IsOnNode(process)) continue;
+    const Arena::ProcessRecord& record = arena().record(process);
+    if (record.interrupted && !record.script_ended) return true;
+  }
+  return false;
+}
+
+bool Job::NodeWasInterrupted() const {
+  for (int process = 0; process < static_cast<int>(roster().processes.size()); ++process) {
+    if (IsOnNode(process) && !arena().record(process).interrupted) return false;
+  }
+  return true;
 }
 
 Member& Job::Join(const std::vector<Device>& devices, int index) {
@@ -76,25 +106,39 @@ Totals Job::SharedTotals() {
 }
 Totals Job::MpiTotals() { return Sum(&Member::mpi_traffic); }
 
-void Job::Farewell() {
-  ++arena().record(roster().process).farewells;
-  if (!network_) return;
-  PostOffice& post_office = network_->post_office;
-  post_office.SayFarewell();
-  // The first round delivers every question, and the second every answer: MPI must end with no
-  // message on its way.
-  for (int round = 0; round < 2; ++round) {
-    SleepUntil([&] { return post_office.Poll(); });
-    mpi::Handle barrier = network_->library.Barrier(network_->comm);
-    SleepUntil([&] {
-      post_office.Poll();
-      return network_->library.Test(barrier);
-    });
+bool Job::AdvanceFarewell() {
+  const bool all_delivered = network_->post_office.Poll();
+  if (!barrier_ && all_delivered) barrier_ = network_->library.Barrier(network_->comm);
+  if (!barrier_ || !network_->library.Test(*barrier_)) return false;
+  barrier_.reset();
+  --barriers_left_;
+  return true;
+}
+
+bool Job::Farewell(std::uint32_t number, bool unless_awaited) {
+  const bool is_new = own_record().farewells.exchange(number) != number;
+  if (!network_) return true;
+  if (is_new) {
+    network_->post_office.SayFarewell();
+    // The first barrier delivers every question, and the second every answer: MPI must end with
+    // no message on its way.
+    barriers_left_ = 2;
   }
+  while (barriers_left_ > 0) {
+    Backoff backoff(Seconds(1e-3));
+    while (!AdvanceFarewell()) {
+      const bool awaited =
+          own_record().recalled.exchange(false) || network_->post_office.TakeRecall();
+      if (awaited && unless_awaited) return false;
+      std::this_thread::sleep_for(backoff.Next(kLongestSleep));
+    }
+  }
+  return true;
 }
 
 void Job::End(int status, const std::string& cause) {
-  arena().ClaimFailure();
+  arena().ClaimFailure(status);
+  status = arena().failure_status();
   if (!cause.empty()) PrintLine(cause);
   std::signal(SIGALRM, SIG_DFL);
   alarm(kAbortSeconds);  // In case flushing or MPI is stuck.

@@ -1,10 +1,12 @@
 // One process's part in a job: its groups, its counters and its end. Thread-safe.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,23 +48,41 @@ class Job final : private Attendance {
   Totals SharedTotals();
   Totals MpiTotals();
 
-  // Waits, asleep and without limit, until every process has called it. Meanwhile a rank that
-  // waits for this one in a collective gets an error. The job may go on afterwards.
-  void Farewell();
+  // Waits, asleep and without limit, until every process has called it with this number, which
+  // counts from one. Meanwhile a rank that waits for this one in a collective gets an error. With
+  // `unless_awaited` it returns false shortly before that, and may be called again. One thread at
+  // a time. The job may go on afterwards.
+  bool Farewell(std::uint32_t number, bool unless_awaited);
 
-  // Prints `cause`, unless it is empty, and ends every process of the job.
+  // Safe in a signal handler.
+  void NoteInterrupt();
+  // Whether every process of this node has had a Ctrl-C, as when it came from the launcher.
+  bool NodeWasInterrupted() const;
+  void NoteScriptEnded() { own_record().script_ended = true; }
+  bool script_ended() const { return own_record().script_ended; }
+
+  // Prints `cause`, unless it is empty, and ends every process of the job. The first failure on
+  // the node gives the status.
   [[noreturn]] void End(int status, const std::string& cause);
 
  private:
   Totals Sum(const Traffic& (Member::*traffic)() const);
   void MoveMessages() override;
   bool HasLeft(int process) override;
+  void Recall(int process) override;
+  bool ScriptHandlesInterrupt(Seconds waited) override;
+  bool IsOnNode(int process) const;
+  Arena::ProcessRecord& own_record() const { return arena().record(roster().process); }
+  bool AdvanceFarewell();
 
   const Settings settings_;
   Node node_;
   std::unique_ptr<Network> network_;
   std::mutex mutex_;
   std::map<GroupKey, std::unique_ptr<Member>> members_;
+  std::atomic<Seconds> interrupted_at_{};
+  int barriers_left_ = 0;  // Of the latest farewell.
+  std::optional<mpi::Handle> barrier_;
 };
 
 }  // namespace jaxmpi

@@ -1,10 +1,12 @@
 #include "xla_overlay/process/watchdog.h"
 
+#include <fcntl.h>
 #include <semaphore.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
+#include <cstring>
 #include <thread>
 
 #include "xla_overlay/base/error.h"
@@ -14,7 +16,9 @@ namespace {
 
 // A launcher that ends the job itself reports the dead rank's status, which is the better one.
 constexpr Seconds kLauncherGrace{2};
-constexpr Seconds kInterruptGrace{4};
+constexpr Seconds kLauncherPolling{1};
+// One Ctrl-C can arrive twice: from the terminal or the launcher, and from a wrapper.
+constexpr Seconds kSameInterrupt{0.1};
 
 // All that a handler needs is prepared, as it may not allocate.
 struct Hook {
@@ -28,7 +32,6 @@ Job* watched_job = nullptr;
 pid_t watched_pid = 0;
 struct sigaction users_termination;
 std::atomic<bool> preemption_polled{false};
-std::atomic<bool> interrupt_pending{false};
 sem_t interrupts;
 
 bool InForkedChild() { return getpid() != watched_pid; }
@@ -60,7 +63,7 @@ bool Forward(const struct sigaction& action, int number, siginfo_t* info, void* 
 }
 
 void Announce(int number) {
-  if (InForkedChild() || !watched_job->arena().ClaimFailure()) return;
+  if (InForkedChild() || !watched_job->arena().ClaimFailure(128 + number)) return;
   [[maybe_unused]] const ssize_t written =
       write(STDERR_FILENO, hooks[number].line, hooks[number].length);
 }
@@ -85,9 +88,13 @@ void OnTermination(int number, siginfo_t* info, void* context) {
 }
 
 void OnInterrupt(int number, siginfo_t* info, void* context) {
-  interrupt_pending = true;
-  sem_post(&interrupts);
-  Forward(hooks[number].previous, number, info, context);
+  if (!InForkedChild()) {
+    watched_job->NoteInterrupt();
+    sem_post(&interrupts);
+    // The script has nothing left to interrupt, and the other ranks may be saving.
+    if (watched_job->script_ended()) return;
+  }
+  if (!Forward(hooks[number].previous, number, info, context)) Die(number);
 }
 
 // Signals are for the threads that the script knows of.
@@ -110,6 +117,14 @@ int NextOnNode(const Roster& roster) {
   return next;
 }
 
+// The file reads "pid (name) state ...", and refuses to be read once the process has been reaped.
+bool IsAlive(int stat_file) {
+  char text[128] = "";
+  if (pread(stat_file, text, sizeof text - 3, 0) < 0) return errno != ESRCH;
+  const char* name_end = std::strrchr(text, ')');
+  return name_end == nullptr || name_end[2] != 'Z';
+}
+
 void HoldLife(Arena::ProcessRecord& record) {
   pthread_mutexattr_t attributes;
   pthread_mutexattr_init(&attributes);
@@ -122,6 +137,16 @@ void HoldLife(Arena::ProcessRecord& record) {
 
 }  // namespace
 
+void WatchLauncher(int pid, int rank) {
+  const int file = open(Join("/proc/", pid, "/stat").c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return;
+  StartThread([file, rank] {
+    while (IsAlive(file)) std::this_thread::sleep_for(kLauncherPolling);
+    PrintLine(Join("jaxmpi: rank ", rank, " ends, as its launcher is gone"));
+    _exit(1);
+  });
+}
+
 void WatchNeighbour(Job& job) {
   const Roster& roster = job.roster();
   const int next = NextOnNode(roster);
@@ -131,7 +156,7 @@ void WatchNeighbour(Job& job) {
     Arena::ProcessRecord& neighbour = job.arena().record(next);
     while (!neighbour.holds_life) std::this_thread::sleep_for(Seconds(0.005));
     if (pthread_mutex_lock(&neighbour.life) == EOWNERDEAD && !neighbour.may_exit) {
-      if (job.arena().ClaimFailure()) {
+      if (job.arena().ClaimFailure(1)) {
         PrintLine(Join("jaxmpi: rank ", roster.processes[next].rank,
                        " was killed (by SIGKILL, the out-of-memory killer or a direct exit)"));
       }
@@ -162,20 +187,28 @@ void ShareTermination(Job& job) { Install(job, SIGTERM, OnTermination, "was ende
 
 void PreemptionIsPolled() { preemption_polled = true; }
 
-void EnforceInterrupts(Job& job) {
-  sem_init(&interrupts, 0, 0);
-  Install(job, SIGINT, OnInterrupt, "");
-  StartThread([&job] {
-    while (true) {
-      if (sem_wait(&interrupts) != 0) continue;
-      std::this_thread::sleep_for(kInterruptGrace);
-      if (interrupt_pending) {
-        job.End(128 + SIGINT, Join("jaxmpi: rank ", job.roster().rank(), " was ended by SIGINT"));
-      }
-    }
-  });
+void CountInterrupts(Job& job) {
+  if (InForkedChild()) return;
+  struct sigaction current {};
+  sigaction(SIGINT, nullptr, &current);
+  if (current.sa_handler != SIG_IGN) Install(job, SIGINT, OnInterrupt, "");
 }
 
-void InterruptWasHandled() { interrupt_pending = false; }
+void EndAtSecondInterrupt(Job& job) {
+  watched_pid = getpid();
+  sem_init(&interrupts, 0, 0);
+  CountInterrupts(job);
+  StartThread([&job] {
+    while (sem_wait(&interrupts) != 0) {
+    }
+    std::this_thread::sleep_for(kSameInterrupt);
+    while (sem_trywait(&interrupts) == 0) {
+    }
+    while (sem_wait(&interrupts) != 0) {
+    }
+    job.End(128 + SIGINT,
+            Join("jaxmpi: rank ", job.roster().rank(), " was ended by a second SIGINT"));
+  });
+}
 
 }  // namespace jaxmpi

@@ -6,6 +6,9 @@
 
 namespace jaxmpi {
 
+// Ends this process when the launcher's process, an ancestor, is gone. It needs no job.
+void WatchLauncher(int pid, int rank);
+
 // Watches the next process on this node, and lets the one before watch this one.
 void WatchNeighbour(Job& job);
 // From now on this process's death is no failure.
@@ -21,9 +24,10 @@ void RememberTermination();
 void ShareTermination(Job& job);
 void PreemptionIsPolled();
 
-// Python acts on Ctrl-C only between bytecodes. Ends the job if that takes too long, as it does in
-// a collective that will never finish.
-void EnforceInterrupts(Job& job);
-void InterruptWasHandled();
+// Leaves the first Ctrl-C to the script, and ends the job at the second. Python itself acts on one
+// only between bytecodes, so never in a collective that will not finish.
+void EndAtSecondInterrupt(Job& job);
+// Call after that, each time the script has set a handler of its own.
+void CountInterrupts(Job& job);
 
 }  // namespace jaxmpi

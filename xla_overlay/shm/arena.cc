@@ -32,7 +32,7 @@ struct alignas(Arena::ProcessRecord) Arena::Header {
     std::atomic<std::uint64_t> offset;  // Set last.
   };
   std::atomic<std::uint64_t> allocated;
-  std::atomic<bool> failed;
+  std::atomic<int> failure_status;
   Entry table[kGroupsOnNode];
 };
 
@@ -66,7 +66,12 @@ Arena::ProcessRecord& Arena::record(int process) const {
   return reinterpret_cast<ProcessRecord*>(front_.data + sizeof(Header))[process];
 }
 
-bool Arena::ClaimFailure() const { return !header().failed.exchange(true); }
+bool Arena::ClaimFailure(int status) const {
+  int none = 0;
+  return header().failure_status.compare_exchange_strong(none, status);
+}
+
+int Arena::failure_status() const { return header().failure_status; }
 
 Region Arena::Map(std::size_t offset, std::size_t bytes) const {
   if (offset + bytes > file_bytes_) {

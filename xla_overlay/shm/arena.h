@@ -30,6 +30,9 @@ class Arena {
     pthread_mutex_t life;  // Robust: the kernel releases it when its holder dies.
     std::atomic<bool> holds_life;
     std::atomic<bool> may_exit;
+    std::atomic<bool> recalled;
+    std::atomic<bool> interrupted;
+    std::atomic<bool> script_ended;
     std::atomic<std::uint32_t> farewells;
   };
 
@@ -49,7 +52,8 @@ class Arena {
   ProcessRecord& record(int process) const;
 
   // True for the first caller on the node, whose cause is the one worth printing.
-  bool ClaimFailure() const;
+  bool ClaimFailure(int status) const;
+  int failure_status() const;  // That caller's.
 
  private:
   struct Header;

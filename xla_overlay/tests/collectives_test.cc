@@ -124,7 +124,7 @@ void TestRandomGroups(const Settings& settings, unsigned seed) {
       });
     }
   });
-  job.Farewell();
+  CHECK(job.Farewell(1, /*unless_awaited=*/false), "it did not wait for all");
 }
 
 void TestErrors() {
@@ -162,11 +162,12 @@ void TestChooserForgivesSlowFirstCalls() {
 }
 
 std::shared_ptr<mpi::Library> StartMpi() {
-  const char* named = std::getenv("JAXMPI_LIBRARY");
+  const mpi::Abi abi{
+#include "xla_overlay/tests/mpich_abi.inc"
+  };
   std::shared_ptr<mpi::Library> library;
-  const std::string error = ErrorOf([&] {
-    library = std::make_shared<mpi::Library>(named != nullptr ? named : "libmpich.so.12");
-  });
+  const std::string error =
+      ErrorOf([&] { library = std::make_shared<mpi::Library>("libmpich.so.12", abi); });
   CHECK(library || std::getenv("CI") == nullptr, error);
   // Taking turns shows TSan the order that the library, which it cannot see into, keeps inside.
   if (library) library->Start(/*want_concurrent=*/false);

@@ -10,6 +10,9 @@ from .errors import Error
 
 _ON = ("1", "true", "yes", "on")
 _OFF = ("0", "false", "no", "off")
+_PREFIX = "JAXMPI_"
+_NAMES = ("DISABLE", "LIBRARY", "REWRITE", "SHARED_MEMORY", "TIMEOUT", "VERBOSE")
+_NAMES_FOR_BUILDS = ("JAX_DIR", "JAX_VERSION", "XLA_DIR")
 
 
 def text(name: str) -> str:
@@ -67,6 +70,21 @@ def collectives_variable() -> str | None:
 def check_all() -> None:
     for read in (disabled, shared_memory, rewrite, verbose, timeout):
         read()
+
+
+def misspellings() -> list[str]:
+    """A warning for each variable that looks like one of ours, but is none."""
+    known = _NAMES + _NAMES_FOR_BUILDS
+    warnings = []
+    for name in sorted(os.environ):
+        if name.upper().startswith(_PREFIX) and name not in [_PREFIX + each for each in known]:
+            import difflib
+
+            (nearest,) = difflib.get_close_matches(name[len(_PREFIX) :].upper(), known, 1, cutoff=0)
+            warnings.append(
+                f"{name} is no setting and is ignored. The nearest is {_PREFIX}{nearest}."
+            )
+    return warnings
 
 
 @contextlib.contextmanager

@@ -1,18 +1,35 @@
-"""What happens while JAX is being imported."""
+"""What happens while JAX is being imported. Nothing here may make that import fail."""
 
+import contextlib
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from jaxmpi._bootstrap import settings
-from jaxmpi._jax import trampoline as _trampoline
+from jaxmpi._jax import trampoline, unsupported
+
+_faults: list[Exception] = []
+
+
+@contextlib.contextmanager
+def _keeping_faults() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        _faults.append(error)
+
+
+def _is_disabled() -> bool:
+    with _keeping_faults():
+        return settings.disabled()
+    return False
 
 
 def find_spec(hook: object, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-    if settings.disabled():
+    if _is_disabled():
         return None
     others = [finder for finder in sys.meta_path if finder is not hook]
     specs = (finder.find_spec(name, path) for finder in others if hasattr(finder, "find_spec"))
@@ -28,17 +45,38 @@ def find_spec(hook: object, name: str, path: Sequence[str] | None) -> ModuleSpec
 
 @functools.cache
 def activate() -> None:
-    if not settings.disabled():
-        from jaxmpi._jax import integration as _integration
+    if _is_disabled():
+        return
+    if not _faults:
+        with _keeping_faults():
+            _integrate()
+    if _faults:
+        with contextlib.suppress(AttributeError, ImportError):  # Some other package named jax.
+            unsupported.fail_later(_faults[0])
 
-        _integration.install()
+
+def _integrate() -> None:
+    version = sys.modules["jax"].__version__
+    if unsupported.is_too_old(version):
+        problem = unsupported.age_problem(version)
+        return unsupported.stand_aside(problem, "Upgrade jax", refuses_mpi=False)
+    from jaxmpi._jax import integration, internals
+
+    if name := internals.missing():
+        problem = f"jaxmpi does not support jax {version}, which lacks {name}"
+        return unsupported.stand_aside(problem, "Upgrade jaxmpi", refuses_mpi=True)
+    integration.install()
 
 
 class _JaxlibLoader(ExtensionFileLoader):
     """Any of jaxlib's extensions may be the one that loads MPItrampoline."""
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        with _trampoline.while_jaxlib_loads():
+        spec.loader = ExtensionFileLoader(self.name, self.path)
+        with contextlib.ExitStack() as stack:
+            with _keeping_faults():
+                if not unsupported.is_too_old(sys.modules["jaxlib"].__version__):
+                    stack.enter_context(trampoline.while_jaxlib_loads())
             return super().create_module(spec)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sized
@@ -12,11 +11,11 @@ import jax
 import jaxlib.version
 
 from jaxmpi._bootstrap import settings
-from jaxmpi._jax import hlo, internals
+from jaxmpi._jax import changes, hlo, internals, unsupported
 from jaxmpi._jax.hlo import all_to_all
 
 _NAME = "jaxmpi"
-_JAXLIB = tuple(map(int, re.findall(r"\d+", jaxlib.version.__version__)[:3]))
+_JAXLIB = unsupported.release(jaxlib.version.__version__)
 _REMEDY = "jaxmpi was rewriting this program. If JAXMPI_REWRITE=0 helps, please report the bug."
 _TOO_LARGE = "Failed to serialize HLO module"  # What XLA says from 2 GiB.
 
@@ -79,8 +78,8 @@ def rewrite_for(client: Any) -> None:
 
 @functools.cache
 def _install() -> None:
-    internals.wrap_compile(_compile)
-    internals.wrap_cache_key(_cache_key)
+    changes.COMPILE.wrap_call(_compile, "backend", "executable_devices", "options")
+    changes.CACHE_KEY.wrap_call(_cache_key, "backend")
 
 
 def _cache_key(original: Callable[[], str], client: Any) -> str:

@@ -20,6 +20,13 @@ def wait_for_dispatched_work() -> None:
     for devices in [[device] for device in local] + ([local] if len(local) > 1 else []):
         mesh = Mesh(np.array(devices), "all")
         # The script's own settings are still in force.
-        with jax.set_mesh(mesh), jax.transfer_guard("allow"), jax.disable_jit(False):
+        with (
+            jax.set_mesh(mesh),
+            jax.transfer_guard("allow"),
+            jax.disable_jit(False),
+            jax.log_compiles(False),
+            jax.explain_cache_misses(False),
+            internals.without_cache_writes(),
+        ):
             zero = jax.device_put(np.zeros((), np.int32), NamedSharding(mesh, PartitionSpec()))
             jax.jit(jax.lax.neg)(zero).block_until_ready()

@@ -1,14 +1,13 @@
 import sys
 from typing import Any
 
-from jaxmpi._runtime import state as _state
-
 
 def info() -> dict[str, Any]:
     """Says what this process runs on, as a dict that is ready for JSON. It starts nothing."""
     from jaxmpi._bootstrap import launchers
 
-    launcher, job = launchers.detect(), _state.job
+    runtime = sys.modules.get("jaxmpi._runtime.rank")  # Importing it would load the native code.
+    launcher, job = launchers.detect(), runtime.this_rank.job if runtime else None
     backend, rank, size = None, 0, 1
     if launcher:
         rank, size = launcher.rank, launcher.size or 1
@@ -26,7 +25,7 @@ def info() -> dict[str, Any]:
         "launcher": launcher.name if launcher else None,
         "rank": job.session.world.rank if job else rank,
         "size": job.session.world.size if job else size,
-        "attached": _state.attached,
+        "attached": bool(job and job.attached),
         "traffic": {
             path: {unit: counted[path][unit] if job else 0 for unit in ("calls", "bytes")}
             for path in ("shared_memory", "mpi")

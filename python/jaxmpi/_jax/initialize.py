@@ -1,7 +1,6 @@
-"""jax.distributed.initialize() in a job that a launcher started."""
+"""jax.distributed.initialize(): reads its arguments, and starts the rank if there is a job."""
 
-import contextlib
-import importlib
+import functools
 import inspect
 import os
 from collections.abc import Callable
@@ -9,21 +8,17 @@ from typing import Any
 
 import jax
 
-from jaxmpi._bootstrap import coordinator, envs, launchers, settings
+from jaxmpi._bootstrap import coordinator, launchers, settings
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._bootstrap.gpus.share import GpuChoice
+from jaxmpi._bootstrap.gpus.options import VENDORS, normalise_setting
 from jaxmpi._bootstrap.launchers.launcher import Launcher
-from jaxmpi._jax import backend as _backend
-from jaxmpi._jax import batch as _batch
-from jaxmpi._jax import ending as _ending
-from jaxmpi._jax import internals
-from jaxmpi._jax import signals as _signals
-from jaxmpi._runtime import job as _job
-from jaxmpi._runtime import state as _state
-
-Arguments = dict[str, Any]
+from jaxmpi._jax import changes, internals
+from jaxmpi._jax.connection import Arguments, NewConnection, use_address
+from jaxmpi._runtime.rank import Phase, this_rank
 
 _PLACE = ("coordinator_address", "num_processes", "process_id")
+# The first two are the names that _bootstrap/envs.py has in a patched JAX.
+_OUR_METHODS = ("mpich", "pmix", "mpi4py")
 
 
 def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
@@ -34,52 +29,35 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
         arguments["coordinator_address"] or os.environ.get("JAX_COORDINATOR_ADDRESS") or None
     )
     launcher = launchers.detect()
+    if not (launcher.rank if launcher else arguments["process_id"]):
+        for warning in settings.misspellings():
+            settings.say(warning)
+    _mend_gpu_options()
+    if this_rank.phase is Phase.FINISHING:
+        this_rank.part()  # A shutdown() that was put off.
+
     if launcher is None:
-        if launchers.is_child_of_rank() and not _complete(arguments):
-            raise Error(
-                "this process was started by a rank, and cannot join that rank's job. Call "
-                "jax.distributed.initialize() only under `if __name__ == '__main__':`. If a "
-                "wrapper starts the script, it must exec it or keep its file descriptors open."
-            )
+        if not _complete(arguments) and (why := launchers.why_not_a_rank()):
+            raise Error(why)
         settings.explain("no launcher started this process")
         return original(*args, **kwargs)
     if internals.distributed_state().client is not None:
         return original(*args, **kwargs)  # JAX says that once is enough.
-    if internals.backends_are_initialized():
-        raise Error(
-            "jax.distributed.initialize() must be called before JAX is used, but "
-            f"{_backend.first_use or 'an earlier line'} has already started its backend. "
-            "Move that line below initialize()."
-        )
-    settings.check_all()
     settings.explain(f"started by {launcher.title}")
     _read_whole_numbers(arguments)
     method = arguments["cluster_detection_method"]
-    if method == "mpi4py":
-        importlib.import_module("mpi4py.MPI")  # It starts MPI; its ranks are then ours.
-    elif method is not None and method not in {env.name for env in envs.ALL}:
+    if method is not None and method not in _OUR_METHODS:
         if method != "deactivate":
             internals.detect_with(method, arguments)
         if not _complete(arguments):
             return original(**arguments)  # JAX names what is missing.
     if arguments["num_processes"] == 1 and launcher.size != 1:
-        settings.explain("each rank is a JAX job of its own")
-        arguments["process_id"] = arguments["process_id"] or 0
-        if arguments["coordinator_address"] is None:
-            _use_address(arguments, coordinator.on_loopback())
-        return original(**arguments)
-    _join(original, arguments, launcher)
+        return original(**_as_a_job_of_its_own(arguments, launcher))
+    this_rank.start(NewConnection(original, arguments, launcher), launcher)
 
 
 def _complete(arguments: Arguments) -> bool:
     return all(arguments[name] is not None for name in _PLACE)
-
-
-def _use_address(arguments: Arguments, address: str) -> None:
-    arguments["coordinator_address"] = address
-    binds = arguments["coordinator_bind_address"] or "JAX_COORDINATOR_BIND_ADDRESS" in os.environ
-    if address.startswith(f"{coordinator.LOOPBACK}:") and not binds:
-        arguments["coordinator_bind_address"] = address
 
 
 def _read_whole_numbers(arguments: Arguments) -> None:
@@ -90,64 +68,28 @@ def _read_whole_numbers(arguments: Arguments) -> None:
             arguments[name] = int(text)
 
 
-def _starts_mpi_first(arguments: Arguments, launcher: Launcher, choice: str | None) -> bool:
-    knows_address = arguments["coordinator_address"] or launcher.first_host
-    knows_size = arguments["num_processes"] or launcher.size
-    if choice == "mpi" or not (knows_address and knows_size):
-        return True
-    if choice is not None:
-        return False
-    # Cray's MPI must start before JAX's coordination threads do.
-    return not launcher.batch or ("cray" in launcher.offers and _batch.objection(launcher) is None)
-
-
-def _join(original: Callable[..., None], arguments: Arguments, launcher: Launcher) -> None:
-    _state.joined = True
-    _ending.install()
-    launchers.claim()
-    choice, timeout = _backend.choice(), arguments["initialization_timeout"]
-    job = None
-    if _starts_mpi_first(arguments, launcher, choice):
-        with _ending.deadline(timeout):
-            job = _job.start(arguments["process_id"], arguments["num_processes"])
-    place = job.session.world if job else launcher
-    if arguments["process_id"] is None:
-        arguments["process_id"] = place.rank
-    if arguments["num_processes"] is None:
-        arguments["num_processes"] = place.size
-
+def _as_a_job_of_its_own(arguments: Arguments, launcher: Launcher) -> Arguments:
+    """No other rank will wait for this one, so its failure is its own."""
+    settings.explain("each rank is a JAX job of its own")
+    arguments["process_id"] = arguments["process_id"] or 0
+    if arguments["coordinator_address"] is None:
+        use_address(arguments, coordinator.on_loopback())
     picks_gpus = arguments["cluster_detection_method"] != "deactivate"
-    gpus = GpuChoice(jax.config, arguments["local_device_ids"], internals.registered_backends())
-    _connect(original, arguments, launcher, job)
-    client = internals.distributed_state().client
-    if picks_gpus:
-        local_rank = job.session.node.rank if job else launcher.local_rank
-        gpus.apply(client, arguments["process_id"], arguments["num_processes"], local_rank, timeout)
-
-    if choice is None and job is None:
-        job = _batch.start_if_usable(client, launcher, arguments)
-    if job and choice in (None, "mpi"):
-        _backend.use_mpi(job)
-    if job:
-        _signals.take_over(job)
-    settings.explain(f"collectives: {internals.collectives()} (the user chose {choice})")
+    is_chosen = arguments["local_device_ids"] is not None or settings.text("JAX_LOCAL_DEVICE_IDS")
+    if picks_gpus and not is_chosen:
+        arguments["local_device_ids"] = launcher.local_rank
+    return arguments | {"cluster_detection_method": "deactivate"}
 
 
-def _connect(
-    original: Callable[..., None], arguments: Arguments, launcher: Launcher, job: _job.Job | None
-) -> None:
-    timeout = arguments["initialization_timeout"]
-    with contextlib.ExitStack() as stack:
-        if arguments["coordinator_address"] is None:
-            port = os.environ.get("JAX_COORDINATOR_PORT")
-            if job:
-                address = coordinator.agree(job.session.world, job.coordinator_rank, port, timeout)
-            else:
-                hosts = arguments["process_id"] == 0
-                address = stack.enter_context(coordinator.derive(launcher, hosts, port, timeout))
-            _use_address(arguments, address)
-        settings.explain(f"coordinator: {arguments['coordinator_address']}")
-        coordinator.bypass_proxy(arguments["coordinator_address"])
-        internals.silence_proxy_warning()
-        _signals.remember()
-        original(**{**arguments, "cluster_detection_method": "deactivate"})
+@functools.cache
+def _mend_gpu_options() -> None:
+    def options(original: Callable[[str], Any], plugin_name: str) -> Any:
+        normalise_setting(jax.config, plugin_name)
+        return original(plugin_name)
+
+    def client(original: Callable[..., Any], plugin_name: str, options: Any = None) -> Any:
+        return original(plugin_name, {} if options is None and plugin_name in VENDORS else options)
+
+    if not internals.is_patched():
+        changes.PLUGIN_OPTIONS.wrap(options)
+        changes.PLUGIN_CLIENT.wrap(client)

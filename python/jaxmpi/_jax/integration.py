@@ -1,63 +1,52 @@
-"""Connects jaxmpi to a JAX that has just been imported."""
+"""Connects jaxmpi to a JAX that has just been imported. Nothing acts before initialize()."""
 
+import atexit
+import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
-from jaxmpi._bootstrap import launchers, settings
-from jaxmpi._bootstrap.errors import Error
-from jaxmpi._bootstrap.gpus.options import VENDORS, normalise_setting
-from jaxmpi._jax import backend as _backend
-from jaxmpi._jax import internals
+from jaxmpi._bootstrap import launchers
+from jaxmpi._jax import changes, choice, internals, mesh
 
 
 def install() -> None:
-    if name := internals.missing():
-        return _refuse_jobs(name)
-    _backend.watch_choice()
-    internals.register_clusters()
-    internals.wrap_initialize(_initialize)
-    internals.wrap_cpu_client(_backend.make_cpu_client)
-    if not internals.is_patched():
-        internals.wrap_plugin_options(_plugin_options)
-        internals.wrap_plugin_client(_plugin_client)
+    choice.watch()
+    changes.INITIALIZE.wrap(_initialize)
+    internals.set_cpu_factory(changes.CPU_CLIENT.wrap(_make_cpu_client))
     if launchers.detect():
-        from jaxmpi._jax import ending as _ending
-        from jaxmpi._jax import mesh as _mesh
-
-        _ending.install()
-        internals.wrap_make_mesh(_mesh.make_mesh)
+        changes.MAKE_MESH.wrap(mesh.make_mesh)
+    # Registered now, it runs after the script's own handlers and before JAX's.
+    atexit.register(_at_exit)
 
 
 def _initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-    from jaxmpi._jax import initialize as _initialize
+    from jaxmpi._jax.initialize import initialize
 
-    _initialize.initialize(original, *args, **kwargs)
-
-
-def _plugin_options(original: Callable[[str], Any], plugin_name: str) -> Any:
-    normalise_setting(jax.config, plugin_name)
-    return original(plugin_name)
+    initialize(original, *args, **kwargs)
 
 
-def _plugin_client(original: Callable[..., Any], plugin_name: str, options: Any = None) -> Any:
-    # In a distributed job JAX drops the settings of a plugin that has no options of its own.
-    return original(plugin_name, {} if options is None and plugin_name in VENDORS else options)
+def _make_cpu_client(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    make = functools.partial(original, *args, **kwargs)
+    if internals.distributed_state().client is None:
+        choice.note_first_use()
+        return make()
+    from jaxmpi._jax import backend, connection
+    from jaxmpi._runtime.rank import this_rank
+
+    has_own_collectives = any(value is not None for value in (*args, *kwargs.values()))
+    on_mpi = not has_own_collectives and internals.collectives() == "mpi"
+    if on_mpi and not (this_rank.job and this_rank.job.serves_xla):
+        # The script chose it after initialize(), or without a launcher.
+        this_rank.start(connection.Connection(), launchers.detect())
+    return backend.make_client(make, this_rank.job, on_mpi) if this_rank.job else make()
 
 
-def _refuse_jobs(missing_name: str) -> None:
-    """Scripts that need nothing of ours still run on a JAX that we do not know."""
-    original = jax.distributed.initialize
-    problem = f"jaxmpi does not support jax {jax.__version__}, which lacks {missing_name}"
+def _at_exit() -> None:
+    runtime = sys.modules.get("jaxmpi._runtime.rank")
+    if runtime and runtime.this_rank.phase is not runtime.Phase.NOT_STARTED:
+        runtime.this_rank.end()
+    elif "mpi4py.MPI" in sys.modules and (launcher := launchers.detect()):
+        from jaxmpi._runtime import siblings
 
-    def initialize(*args: Any, **kwargs: Any) -> None:
-        launcher = launchers.detect()
-        chosen = getattr(jax.config, internals.COLLECTIVES, None) == "mpi"
-        if chosen or (launcher and not launcher.batch):
-            raise Error(f"{problem}. Upgrade jaxmpi, or set JAXMPI_DISABLE=1.")
-        if launcher and launcher.rank == 0:
-            settings.say(f"using gloo: {problem}")
-        original(*args, **kwargs)
-
-    jax.distributed.initialize = initialize
+        siblings.mark_as_ended(launcher)

@@ -1,9 +1,9 @@
-"""Every private name of JAX's that jaxmpi uses. The tables check each before it is used."""
+"""Every private name of JAX's that jaxmpi uses, checked before use. changes.py replaces some."""
 
 import contextlib
-import functools
 import importlib
 import inspect
+import math
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,11 +17,11 @@ COLLECTIVES = "jax_cpu_collectives_implementation"
 _BARRIER_MILLISECONDS = 300_000
 
 _NAMES = {
-    "jax._src.clusters": (
-        "ClusterEnv._cluster_types",
-        "ClusterEnv.auto_detect_unset_distributed_params",
+    "jax._src.clusters": ("ClusterEnv.auto_detect_unset_distributed_params",),
+    "jax._src.config": (
+        "cpu_collectives_implementation._add_hooks",
+        "persistent_cache_min_compile_time_secs",
     ),
-    "jax._src.config": ("cpu_collectives_implementation._add_hooks",),
     "jax._src.distributed": (
         "initialize",
         "global_state.client",
@@ -55,8 +55,6 @@ _NAMES_FOR_REWRITES = {
 }
 _NAMES_FOR_BENCHMARK = {"jax._src.lib": ("_jax.make_gloo_tcp_collectives",)}
 
-Wrapper = Callable[..., Any]  # Takes the original function, and then its arguments.
-
 
 def _module(name: str) -> Any:
     return importlib.import_module(f"jax._src.{name}")
@@ -84,61 +82,13 @@ def missing_for_rewrites() -> str | None:
     return _first_missing(_NAMES_FOR_REWRITES)
 
 
-def _wrap(owner: object, name: str, wrapper: Wrapper) -> Any:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
-
-    setattr(owner, name, wrapped)
-    return wrapped
+def set_cpu_factory(factory: Callable[..., Any]) -> None:
+    _module("xla_bridge")._backend_factories["cpu"].factory = factory
 
 
-def wrap_initialize(wrapper: Wrapper) -> None:
-    _module("distributed").initialize = _wrap(jax.distributed, "initialize", wrapper)
-
-
-def wrap_make_mesh(wrapper: Wrapper) -> None:
-    _wrap(jax, "make_mesh", wrapper)
-
-
-def wrap_shutdown(wrapper: Wrapper) -> None:
-    _wrap(distributed_state(), "shutdown", wrapper)
-
-
-def wrap_cpu_client(wrapper: Wrapper) -> None:
-    bridge = _module("xla_bridge")
-    bridge._backend_factories["cpu"].factory = _wrap(bridge, "make_cpu_client", wrapper)
-
-
-def wrap_plugin_client(wrapper: Wrapper) -> None:
-    _wrap(_module("xla_bridge"), "make_pjrt_c_api_client", wrapper)
-
-
-def wrap_plugin_options(wrapper: Wrapper) -> None:
-    _wrap(_module("xla_bridge"), "_options_from_jax_configs", wrapper)
-
-
-def _wrap_call(module: str, name: str, wrapper: Wrapper, *parameters: str) -> None:
-    """The wrapper takes the whole original call, and then those of its arguments."""
-    signature = inspect.signature(getattr(_module(module), name))
-
-    def adapted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        arguments = signature.bind(*args, **kwargs).arguments
-        call = functools.partial(original, *args, **kwargs)
-        return wrapper(call, *(arguments[each] for each in parameters))
-
-    _wrap(_module(module), name, adapted)
-
-
-def wrap_compile(wrapper: Wrapper) -> None:
-    parameters = ("backend", "executable_devices", "options")
-    _wrap_call("compiler", "backend_compile_and_load", wrapper, *parameters)
-
-
-def wrap_cache_key(wrapper: Wrapper) -> None:
-    _wrap_call("cache_key", "get", wrapper, "backend")
+def without_cache_writes() -> Any:
+    """A context for this thread alone."""
+    return _module("config").persistent_cache_min_compile_time_secs(math.inf)
 
 
 @contextlib.contextmanager
@@ -212,15 +162,6 @@ def on_collectives_update(callback: Callable[[str | None], None]) -> None:
 def is_patched() -> bool:
     """Whether this JAX was built with patches/jax."""
     return hasattr(_module("clusters"), "mpi_jobs")
-
-
-def register_clusters() -> None:
-    """Puts ours first, in place of the copies that a patched JAX has."""
-    from jaxmpi._bootstrap import envs
-
-    known = _module("clusters").ClusterEnv._cluster_types
-    names = {env.name for env in envs.ALL}
-    known[:] = [*envs.ALL, *(env for env in known if env.name not in names)]
 
 
 def detect_with(method: str, arguments: dict[str, Any]) -> None:

@@ -2,73 +2,79 @@
 
 import ctypes
 import gc
+import os
 import signal
 import sys
 from collections.abc import Callable
 from types import TracebackType
-from typing import NoReturn
+from typing import NamedTuple
 
-_status: int | None = None
-
-
-def get() -> int:
-    if _status is not None:
-        return _status
-    # The script may have replaced our excepthook.
-    return 1 if getattr(sys, "last_value", None) is not None else 0
+import _jaxmpi_hook
+from jaxmpi import _native
+from jaxmpi._bootstrap import uncaught
+from jaxmpi._bootstrap.errors import Error
 
 
-def watch(on_failure: Callable[[int, str], None]) -> None:
-    """Calls `on_failure(status, cause)` before Python joins threads or runs atexit handlers."""
-
-    def record(status: int, cause: str) -> None:
-        global _status
-        _status = status
-        if status:
-            on_failure(status, cause)
-
-    if not sys.flags.inspect and not hasattr(sys, "ps1"):  # A prompt outlives its errors.
-        _watch_exceptions(record)
-    _watch_system_exit(record)
+class Failure(NamedTuple):
+    status: int
+    cause: str
+    is_deliberate: bool = False  # A Ctrl-C or a sys.exit, rather than an error.
 
 
-def _is_interpreters_call() -> bool:
-    """Whether our caller was called with no Python code left on the stack."""
-    return sys._getframe(1).f_back is None
+def failure_of(error: BaseException | None) -> Failure | None:
+    """What it would mean if this exception ended the script."""
+    if error is None or isinstance(error, GeneratorExit):
+        return None
+    if isinstance(error, SystemExit):
+        code = error.code
+        status = code & 0xFF if isinstance(code, int) else int(code is not None)
+        return Failure(status, f"sys.exit({code!r})", True) if status else None
+    if isinstance(error, Error):
+        return Failure(1, str(error))
+    cause = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
+    if isinstance(error, KeyboardInterrupt):
+        return Failure(128 + signal.SIGINT, cause, True)
+    return Failure(1, cause)
 
 
-def _watch_exceptions(record: Callable[[int, str], None]) -> None:
-    previous = sys.excepthook
+def watch(on_failure: Callable[[Failure], None]) -> None:
+    """Calls back before Python joins threads or runs atexit handlers."""
+
+    def report(error: BaseException) -> None:
+        if failure := failure_of(error):
+            on_failure(failure)
+
+    _watch_exceptions(report)
+    _watch_system_exit(report)
+
+
+def _watch_exceptions(report: Callable[[BaseException], None]) -> None:
+    previous, pid = sys.excepthook, os.getpid()
 
     def excepthook(
         kind: type[BaseException], error: BaseException, traceback: TracebackType | None
     ) -> None:
-        if error is getattr(sys, "last_value", None):  # Libraries call the hook just to print.
-            status = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
-            record(status, ": ".join([kind.__name__, *str(error).strip().splitlines()[:1]]))
+        # Libraries call the hook just to print.
+        if error is uncaught.exception() and os.getpid() == pid:
+            report(error)
+            if isinstance(error, Error):
+                return  # Its text, just printed, says it all.
         previous(kind, error, traceback)
 
     sys.excepthook = excepthook
 
 
-def _watch_system_exit(record: Callable[[int, str], None]) -> None:
+def _watch_system_exit(report: Callable[[BaseException], None]) -> None:
     """An uncaught SystemExit has no hook. The interpreter only reads its `code`, so watch that."""
     members = gc.get_referents(vars(SystemExit))[0]
     slot = members["code"]
 
     def read(error: SystemExit) -> object:
-        code = slot.__get__(error)
-        if _is_interpreters_call():
-            status = code & 0xFF if isinstance(code, int) else int(code is not None)
-            record(status, f"sys.exit({code!r})")
-        return code
+        if sys._getframe().f_back is None:  # No Python code is left to be the reader.
+            report(error)
+        return slot.__get__(error)
 
     members["code"] = property(read, slot.__set__, slot.__delete__)
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
     if sys.version_info < (3, 12):
-        sys.exit = _exit_with_an_instance
-
-
-def _exit_with_an_instance(status: object = None, /) -> NoReturn:
-    """Python 3.11's own passes the bare status, and makes no exception unless one is caught."""
-    raise SystemExit(status)
+        _native.raise_instances(_jaxmpi_hook.own_exit)

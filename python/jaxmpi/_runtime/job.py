@@ -1,16 +1,13 @@
-"""Starts MPI and the native collectives on top of it."""
+"""The native collectives, on top of a running MPI."""
 
 import os
 import struct
 
 from jaxmpi import _native
-from jaxmpi._bootstrap import launchers, settings
+from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._bootstrap.mpi import search
-from jaxmpi._bootstrap.mpi.session import Session, running_session
-from jaxmpi._jax import ending as _ending
-from jaxmpi._runtime import node as _node
-from jaxmpi._runtime import state as _state
+from jaxmpi._bootstrap.mpi.session import Session
+from jaxmpi._runtime.node import meet
 
 REPORT_SECONDS = 60.0
 _RECORD = struct.Struct("qii?")
@@ -20,10 +17,12 @@ class Job:
     def __init__(self, session: Session, process_id: int) -> None:
         world = session.world
         self.session, self.process_id = session, process_id
-        self.node = node = _node.meet(session)
+        self.node = node = meet(session)
         self.serves_xla = False
+        self.attached = False
 
-        mine = _RECORD.pack(process_id, node.id, os.getpid(), session.concurrent)
+        is_concurrent = session.library.thread_level() == "MULTIPLE"
+        mine = _RECORD.pack(process_id, node.id, os.getpid(), is_concurrent)
         ids, nodes, pids, concurrent = zip(*map(_RECORD.unpack, world.gather(mine)), strict=True)
         if sorted(ids) != list(range(world.size)):
             absent = min(set(range(world.size)) - set(ids))
@@ -43,6 +42,7 @@ class Job:
             process=process_id,
             arena_file=node.arena,
             library=session.library.path,
+            abi=session.library.constants,
             comm=world.handle,
             leaders_comm=leaders,
             shared_memory=node.shared_memory,
@@ -53,33 +53,7 @@ class Job:
             report_seconds=REPORT_SECONDS,
         )
         os.close(node.arena)
-        self.native.watch_neighbour()
-        self.native.report_crashes()
 
     def serve_xla(self) -> None:
         self.native.serve_xla()
         self.serves_xla = True
-
-
-def start(process_id: int | None = None, processes: int | None = None) -> Job:
-    """The process's one job. The arguments default to MPI's rank and size."""
-    settings.check_all()
-    session = running_session(launchers.detect())
-    search.check_unchanged(session.library)
-    _ending.install()
-    world = session.world
-    if processes is not None and processes != world.size:
-        raise Error(
-            f"JAX's job has {processes} processes, but MPI ({session.library.path}) has "
-            f"{world.size}. Start exactly those processes with one mpiexec, or set "
-            "JAX_CPU_COLLECTIVES_IMPLEMENTATION=gloo."
-        )
-    process_id = world.rank if process_id is None else process_id
-    if _state.job is None:
-        _state.job = Job(session, process_id)
-    elif _state.job.process_id != process_id:
-        raise Error(
-            f"this rank joined as process {_state.job.process_id} before, and cannot become "
-            f"{process_id}. Pass the same process_id each time."
-        )
-    return _state.job

@@ -10,7 +10,7 @@ import struct
 from jaxmpi import _native
 from jaxmpi._bootstrap import beacon, settings
 from jaxmpi._bootstrap.mpi.session import Comm, Session
-from jaxmpi._runtime import cores as _cores
+from jaxmpi._runtime import cores
 
 _HANDOVER_SECONDS = 60
 
@@ -36,12 +36,12 @@ def meet(session: Session) -> Node:
             "pid": os.getpid(),
             "token": token,
             "address": ctypes.addressof(probe),
-            "cores": hex(_cores.allowed()),
-            "caches": _cores.caches(comm.size) if comm.rank == 0 else None,
+            "cores": hex(cores.allowed()),
+            "caches": cores.caches(comm.size) if comm.rank == 0 else None,
             "shares": settings.shared_memory(),
         }
     )
-    threads = _cores.fair_share(_cores.allowed(), [int(peer["cores"], 16) for peer in peers])
+    threads = cores.fair_share(cores.allowed(), [int(peer["cores"], 16) for peer in peers])
     core_cache, shared_cache = peers[0]["caches"]
 
     arena = None

@@ -53,6 +53,22 @@ def claim() -> None:
     os.environ[_RANK_PID] = str(os.getpid())
 
 
+def why_not_a_rank() -> str | None:
+    """For a process that has a rank's variables, but cannot use them."""
+    if not is_child_of_rank():
+        return None
+    if _RANK_PID in os.environ:
+        return (
+            "this process was started by a rank, and cannot join that rank's job. Call "
+            "jax.distributed.initialize() only under `if __name__ == '__main__':`."
+        )
+    return (
+        "this process was started by a rank, which closed its connection to mpiexec (PMI_FD). In "
+        "a wrapper, use os.execv, or pass close_fds=False to subprocess. With multiprocessing, "
+        "call jax.distributed.initialize() only under `if __name__ == '__main__':`."
+    )
+
+
 def is_child_of_rank() -> bool:
     candidates = _candidates(os.environ)
     rank_pid = os.environ.get(_RANK_PID)

@@ -11,10 +11,10 @@ class Hydra(Launcher):
     rank_variables = ("PMI_RANK", "PMI_ID")  # With -pmi-port there is only PMI_ID, and no size.
     size_variable = "PMI_SIZE"
     local_rank_variable = "MPI_LOCALRANKID"
+    local_size_variable = "MPI_LOCALNRANKS"
     required: tuple[str, ...] = (local_rank_variable,)  # srun and Flux set the PMI_* ones too.
     programs: tuple[str, ...] = ("hydra_pmi_proxy",)
     protocol = "pmi"
-    ignores_early_failure = True
 
     def is_present(self) -> bool:
         return super().is_present() and any(map(self.environ.get, ("PMI_FD", "PMI_PORT")))

@@ -13,14 +13,15 @@ class Launcher:
     rank_variables: tuple[str, ...]  # The first that is set counts.
     size_variable = ""
     local_rank_variable = ""
+    local_size_variable = ""  # Set only if all of those ranks are children of one process.
     required: tuple[str, ...] = ()  # Without any of these, the others are leftovers.
     programs: tuple[str, ...] = ()  # Its processes that are a rank's parent.
     # A batch launcher also starts jobs that have nothing to do with MPI.
     batch = False
     # It belongs to one MPI, and only libraries that speak this can run under it.
     protocol: str | None = None
-    # It leaves the others in MPI_Init for ever when a rank fails before getting there.
-    ignores_early_failure = False
+    # It can hang if a rank starts MPI while it is ending the job for another rank's failure.
+    hangs_on_latecomers = False
     remedy = ""  # For when it offers nothing that the library speaks.
 
     def __init__(self, environ: Mapping[str, str]) -> None:
@@ -82,10 +83,15 @@ class Launcher:
         except OSError:
             return True
 
+    def process(self) -> ancestry.Ancestor | None:
+        """The one that started this rank, unless it is a batch system's."""
+        found = (ancestor for ancestor in ancestry.ancestors() if ancestor.name in self.programs)
+        return None if self.batch else next(found, None)
+
     def installation(self) -> str | None:
         """The prefix of the MPI that this launcher came with."""
-        found = (a.executable() for a in ancestry.ancestors() if a.name in self.programs)
-        executable = None if self.batch else next(found, None)
+        process = self.process()
+        executable = process.executable() if process else None
         return executable and os.path.dirname(os.path.dirname(executable))
 
     def abort(self, status: int) -> None:

@@ -9,6 +9,7 @@ class OpenMpi(Launcher):
     rank_variables = ("OMPI_COMM_WORLD_RANK",)
     size_variable = "OMPI_COMM_WORLD_SIZE"
     local_rank_variable = "OMPI_COMM_WORLD_LOCAL_RANK"
+    local_size_variable = "OMPI_COMM_WORLD_LOCAL_SIZE"
     required = (size_variable, local_rank_variable, "PMIX_NAMESPACE")
     # Version 4's front end goes by the name under which it was started.
     programs = (
@@ -23,3 +24,4 @@ class OpenMpi(Launcher):
         "mpiexec.openmpi",
     )
     protocol = "pmix"
+    hangs_on_latecomers = True

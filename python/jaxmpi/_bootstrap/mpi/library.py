@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from ..errors import Error
-from . import abi, vendors
+from . import abi, signals, vendors
 
 _TEXT_BYTES = 8192
 _NEEDED = ("MPI_Init_thread", "MPI_Get_library_version", "MPI_Comm_split_type", "MPI_Ibarrier")
@@ -23,7 +23,8 @@ class Library:
         if os.sep in path and not os.path.isfile(path):
             raise Error("it is a folder" if os.path.isdir(path) else "there is no such file")
         try:
-            self._library = ctypes.CDLL(path, os.RTLD_LOCAL | os.RTLD_LAZY)
+            with signals.preserved():
+                self._library = ctypes.CDLL(path, os.RTLD_LOCAL | os.RTLD_LAZY)
         except OSError as error:
             raise Error(f"it cannot be loaded ({error})") from None
         if hasattr(self._library, "mpitrampoline_version"):
@@ -34,6 +35,7 @@ class Library:
         # For an MPIwrapper build this is the library behind it.
         self.path = os.path.abspath(self._file_of("MPI_Init_thread"))
         self.abi = abi.recognise(self._library)
+        self.constants = self.abi.constants(self._library)
         text = ctypes.create_string_buffer(_TEXT_BYTES)
         self._library.MPI_Get_library_version(text, ctypes.byref(ctypes.c_int()))
         self.version = " ".join(text.value.decode(errors="replace").strip().split("\n")[0].split())
@@ -52,10 +54,8 @@ class Library:
         """MPICH may define PMIx's functions itself, for Hydra alone."""
         return hasattr(self._library, "PMIx_Init") and "libpmix" in self._file_of("PMIx_Init")
 
-    def handle(self, constant: int | str) -> Any:
-        if isinstance(constant, str):
-            constant = ctypes.addressof(ctypes.c_char.in_dll(self._library, constant))
-        return self.abi.handle_type(constant)
+    def handle(self, name: str) -> Any:
+        return self.abi.handle_type(self.constants[name])
 
     def call(self, function: str, *arguments: object) -> None:
         if code := self._library[function](*arguments):
@@ -76,4 +76,5 @@ class Library:
         return bool(self.ask("MPI_Finalized"))
 
     def thread_level(self) -> str:
-        return abi.THREAD_LEVELS[self.abi.thread_levels.index(self.ask("MPI_Query_thread"))]
+        names = {self.constants[f"thread_{name}"]: name for name in abi.THREAD_LEVELS}
+        return names[self.ask("MPI_Query_thread")].upper()

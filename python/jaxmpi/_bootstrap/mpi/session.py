@@ -1,17 +1,15 @@
 """The running MPI, and the few exchanges that starting a job needs. Whoever started it ends it."""
 
-import atexit
 import ctypes
 import json
 import os
-import sys
 import time
 from typing import Any
 
-from .. import launchers, settings
+from .. import settings
 from ..errors import Error
 from ..launchers.launcher import Launcher
-from . import search, vendors
+from . import signals, vendors
 from .library import Library
 
 # Launchers drop the output that they have not yet read when told to abort.
@@ -21,7 +19,7 @@ _OUTPUT_SECONDS = 0.25
 class Comm:
     def __init__(self, library: Library, handle: Any) -> None:
         self._library, self._handle = library, handle
-        self._byte = library.handle(library.abi.byte)
+        self._byte = library.handle("byte")
         self.handle: int = handle.value & (2**64 - 1)
         self.rank = library.ask("MPI_Comm_rank", handle)
         self.size = library.ask("MPI_Comm_size", handle)
@@ -29,8 +27,7 @@ class Comm:
     def _derive(self, function: str, *arguments: object) -> "Comm":
         handle = self._library.abi.handle_type()
         self._library.call(function, self._handle, *arguments, ctypes.byref(handle))
-        errors_return = self._library.handle(self._library.abi.errors_return)
-        self._library.call("MPI_Comm_set_errhandler", handle, errors_return)
+        self._library.call("MPI_Comm_set_errhandler", handle, self._library.handle("errors_return"))
         return Comm(self._library, handle)
 
     def duplicate(self) -> "Comm":
@@ -40,9 +37,8 @@ class Comm:
         return self._derive("MPI_Comm_split", colour, key)
 
     def split_by_node(self) -> "Comm":
-        abi = self._library.abi
-        info = self._library.handle(abi.info_null)
-        return self._derive("MPI_Comm_split_type", abi.type_shared, self.rank, info)
+        shared, info = self._library.constants["type_shared"], self._library.handle("info_null")
+        return self._derive("MPI_Comm_split_type", shared, self.rank, info)
 
     def barrier(self) -> None:
         self._library.call("MPI_Barrier", self._handle)
@@ -70,40 +66,51 @@ class Comm:
 
 
 class Session:
+    """Its owner calls `start`, and at last `finalize` or `abort`, even if `start` has failed."""
+
+    world: Comm
+    node: Comm
+
     def __init__(self, library: Library, launcher: Launcher | None) -> None:
-        global _started
-        self.library = library
+        self.library, self._launcher = library, launcher
+        self._started_by: int | None = None  # A process id, unless other code started MPI.
         settings.explain(f"MPI library: {library}, {library.origin}")
-        if not library.initialized():
-            vendors.prepare(library.path, library.version)
-            library.ask("MPI_Init_thread", None, None, library.abi.thread_levels[-1])
-            _started = (os.getpid(), library)
-            # An mpi4py that is imported later would otherwise look for an MPI of its own.
-            os.environ.setdefault("MPI4PY_LIBMPI", library.path)
-        check_usable(library)
-        self.concurrent = library.thread_level() == "MULTIPLE"
-        everyone = Comm(library, library.handle(library.abi.world))
-        if launcher:
-            _check_place(everyone, library, launcher)
-        self.world = everyone.duplicate()  # Our messages never match the script's own.
-        self.node = self.world.split_by_node()
-        self.node.barrier()
+
+    def start(self) -> None:
+        library = self.library
+        with signals.preserved():
+            if not library.initialized():
+                vendors.prepare(library.path, library.version)
+                library.ask("MPI_Init_thread", None, None, library.constants["thread_multiple"])
+                self._started_by = os.getpid()
+                # An mpi4py that is imported later would otherwise look for an MPI of its own.
+                os.environ.setdefault("MPI4PY_LIBMPI", library.path)
+            check_usable(library)
+            everyone = Comm(library, library.handle("world"))
+            if self._launcher:
+                _check_place(everyone, library, self._launcher)
+            self.world = everyone.duplicate()  # Our messages never match the script's own.
+            self.node = self.world.split_by_node()
+            self.node.barrier()
         vendors.unlink_shared_memory()
 
+    def finalize(self) -> None:
+        if self._started_by == os.getpid() and not self.library.finalized():
+            self.library.call("MPI_Finalize")
 
-_session: Session | None = None
-_started: tuple[int, Library] | None = None  # By which process, if it was us.
-_ends_itself = True
+    def is_running(self) -> bool:
+        return hasattr(self, "world") or self._started_by is not None
 
 
-def running_session(launcher: Launcher | None) -> Session:
-    global _session
-    if _session is None:
-        launchers.claim()
-        _session = Session(search.find(launcher), launcher)
-        if _ends_itself:
-            atexit.register(_at_exit)
-    return _session
+def abort(session: Session | None, launcher: Launcher | None, status: int) -> None:
+    """Asks for the whole job to be ended. Returns if there is nobody to ask."""
+    time.sleep(_OUTPUT_SECONDS)
+    if session and session.is_running() and not session.library.finalized():
+        world = session.library.handle("world")
+        if launcher is None or session.library.ask("MPI_Comm_size", world) > 1:
+            session.library.call("MPI_Abort", world, status)
+    if launcher:
+        launcher.abort(status)
 
 
 def check_usable(library: Library) -> None:
@@ -125,34 +132,3 @@ def _check_place(world: Comm, library: Library, launcher: Launcher) -> None:
             "Use that library's own mpiexec, or set JAXMPI_LIBRARY to the launcher's library. "
             f"{launcher.remedy}".strip()
         )
-
-
-def leave_ending_to_caller() -> None:
-    """The caller will use `finalize` or `abort`."""
-    global _ends_itself
-    _ends_itself = False
-
-
-def finalize() -> None:
-    if _started and _started[0] == os.getpid() and not _started[1].finalized():
-        _started[1].call("MPI_Finalize")
-
-
-def abort(launcher: Launcher | None, status: int) -> None:
-    """Asks for the whole job to be ended. Returns if there is nobody to ask."""
-    time.sleep(_OUTPUT_SECONDS)
-    library = _session.library if _session else _started and _started[1]
-    if library and not library.finalized():
-        world = library.handle(library.abi.world)
-        if launcher is None or library.ask("MPI_Comm_size", world) > 1:
-            library.call("MPI_Abort", world, status)
-    if launcher:
-        launcher.abort(status)
-
-
-def _at_exit() -> None:
-    if getattr(sys, "last_value", None) is None:
-        finalize()
-    elif launcher := launchers.detect():
-        sys.stdout.flush()
-        abort(launcher, 1)  # MPI_Finalize would wait for ranks that wait for this one.

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from jaxmpi._tools.local import mpiexec
 # Takes the rank (None for the launcher itself), the stream (1 or 2) and the line with its end.
 Sink = Callable[[int | None, int, bytes], object]
 
+# A launcher that ends the job after a rank's failure does so within this time.
+_LAUNCHER_SECONDS = 1
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r(?=[^\n]))")  # Progress bars end lines with \r.
 
 
@@ -74,7 +77,12 @@ class LocalJob:
         """Passes on output. Returns the exit status once there is one."""
         self._read(seconds)
         status = self._process.poll()
-        return 128 - status if status is not None and status < 0 else status
+        if status is not None:
+            return 128 - status if status < 0 else status
+        failures = sorted((link.lstat().st_mtime, link) for link in self._folder.glob("*.failed"))
+        if failures and time.time() - failures[0][0] > _LAUNCHER_SECONDS:
+            return int(os.readlink(failures[0][1]))
+        return None
 
     def wait(self) -> int:
         while (status := self.poll()) is None:
@@ -89,7 +97,7 @@ class LocalJob:
         if not links:
             self._process.send_signal(number)
         for link in links:
-            with contextlib.suppress(ProcessLookupError):
+            with contextlib.suppress(ProcessLookupError, FileNotFoundError):
                 os.kill(int(os.readlink(link)), number)
 
     def _kill(self) -> None:

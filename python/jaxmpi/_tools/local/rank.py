@@ -1,10 +1,11 @@
-"""What mpiexec starts, as a plain script: it redirects the rank's output and becomes the command.
+"""What mpiexec starts, as a plain script: it runs the command, with its output redirected.
 
 The command comes from a file, because mpiexec would read some arguments, such as ":", as its own.
 """
 
 import json
 import os
+import resource
 import signal
 import sys
 
@@ -13,8 +14,25 @@ if __name__ == "__main__":
     rank = os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]
     for stream in (1, 2):
         os.dup2(os.open(os.path.join(folder, f"{rank}.{stream}"), os.O_WRONLY), stream)
-    os.symlink(str(os.getpid()), os.path.join(folder, f"{rank}.pid"))
     with open(os.path.join(folder, "command")) as file:
         command = json.load(file)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execv(command[0], command)
+    child = os.fork()
+    if child == 0:
+        os.symlink(str(os.getpid()), os.path.join(folder, f"{rank}.pid"))
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        os.execv(command[0], command)
+    # These are for the rank, which may want to save first.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    os.unlink(os.path.join(folder, f"{rank}.pid"))
+    if status:  # MPICH's mpiexec does not act on a failure outside MPI.
+        os.symlink(
+            str(status if status > 0 else 128 - status), os.path.join(folder, f"{rank}.failed")
+        )
+    if status < 0:  # The launcher is to see the same death, but the rank's core file must stay.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    sys.exit(status)

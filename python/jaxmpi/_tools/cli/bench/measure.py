@@ -17,7 +17,7 @@ from jax.experimental import multihost_utils
 from jaxmpi import _native
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax.info import info
-from jaxmpi._runtime import state as _state
+from jaxmpi._runtime.rank import this_rank
 from jaxmpi._tools.cli.bench import cases, peers, results
 from jaxmpi._tools.cli.bench.cases import Case, Run
 
@@ -32,14 +32,17 @@ def run(options: argparse.Namespace) -> None:
     jax.config.update("jax_cpu_collectives_implementation", "mpi")
     jax.distributed.initialize()
     rank, ranks = jax.process_index(), jax.process_count()
-    if info()["backend"] != "mpi" or _state.job is None or ranks < 2:
+    if info()["backend"] != "mpi" or this_rank.job is None or ranks < 2:
         raise Error("the benchmark needs two or more ranks on jaxmpi. See `jaxmpi doctor`.")
     with _without_stdout():
         rows = list(_rows(options, rank, ranks))
     if rank != 0:
         return
     setup = {"ranks": ranks, "jax": jax.__version__, "kernels": _native.kernels()}
-    setup |= {"library": info()["library_version"], "shared_memory": _state.job.node.shared_memory}
+    setup |= {
+        "library": info()["library_version"],
+        "shared_memory": this_rank.job.node.shared_memory,
+    }
     print(results.table(setup, rows))
     if options.json:
         options.json.write_text(json.dumps({"setup": setup, "results": rows}, indent=1) + "\n")
@@ -105,11 +108,11 @@ def _checked_training(name: str, devices: list[Any]) -> Run:
 
 
 def _traffic_of_one_call(run: Run) -> dict[str, dict[str, int]]:
-    assert _state.job
-    counts = [_state.job.native.traffic()]
+    assert this_rank.job
+    counts = [this_rank.job.native.traffic()]
     for repeats in (1, 2):
         run(repeats)
-        counts.append(_state.job.native.traffic())
+        counts.append(this_rank.job.native.traffic())
     before, after, last = counts
     if all(last[path]["calls"] - after[path]["calls"] < 2 for path in last):
         raise Error("XLA took the collective out of the timed loop. Please report this bug.")

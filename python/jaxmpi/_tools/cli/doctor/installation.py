@@ -20,6 +20,7 @@ from jaxmpi._bootstrap.launchers.hydra import Hydra
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.launchers.open_mpi import OpenMpi
 from jaxmpi._bootstrap.mpi import search
+from jaxmpi._jax import unsupported
 from jaxmpi._tools.cli.doctor.report import Report
 from jaxmpi._tools.local import mpiexec
 from jaxmpi._tools.local.job import LocalJob
@@ -35,8 +36,11 @@ def basics() -> Report:
             report.facts[package] = metadata.version(package)
         except metadata.PackageNotFoundError:
             report.facts[package] = "not installed"
+    if report.facts["jax"][0].isdecimal() and unsupported.is_too_old(report.facts["jax"]):
+        report.problems.append(f"{unsupported.age_problem(report.facts['jax'])}. Upgrade jax.")
     report.facts["kernels"] = _native.kernels()
     report.facts["gpus"] = _gpus(report) or "none found"
+    report.warnings += settings.misspellings()
     try:
         settings.check_all()
         if settings.disabled():

@@ -7,7 +7,7 @@ import time
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._jax.info import info
-from jaxmpi._runtime import state as _state
+from jaxmpi._runtime.rank import Phase, this_rank
 from jaxmpi._tools.cli.doctor import installation
 from jaxmpi._tools.cli.doctor.report import Report
 
@@ -29,7 +29,7 @@ def examine(launcher: Launcher, as_json: bool) -> int:
     if report.problems:
         time.sleep(_RANK_0_SECONDS)
         report.problems = [f"on rank {launcher.rank}: {text}" for text in report.problems]
-        return report.show(as_json) if not _state.joined else 1
+        return report.show(as_json) if this_rank.phase is Phase.NOT_STARTED else 1
     return 0
 
 
@@ -39,14 +39,15 @@ def _join(report: Report, launcher: Launcher) -> None:
     import numpy as np
 
     from jaxmpi import _native
-    from jaxmpi._jax import batch as _batch
-    from jaxmpi._jax import internals
+    from jaxmpi._jax import connection, internals
     from jaxmpi._tools.cli.doctor import network
 
     jax.distributed.initialize()
-    job = _state.job
+    job = this_rank.job
     if job is None or info()["backend"] != "mpi":
-        why = _batch.objection(launcher) or "MPI is not usable on another rank, as printed above"
+        why = (
+            connection.objection(launcher) or "MPI is not usable on another rank, as printed above"
+        )
         raise Error(f"the job falls back to gloo: {why}")
 
     ones = np.ones(jax.local_device_count(), np.int32)
@@ -58,8 +59,8 @@ def _join(report: Report, launcher: Launcher) -> None:
     patched = _native.serves_patched_jaxlib()
     report.facts["jax"] += ", patched" if internals.is_patched() else ", official"
     report.facts["jaxlib"] += ", patched" if patched else ", official"
-    report.facts["jaxlib"] += ", attached" if _state.attached else ", not attached"
-    if not _state.attached:
+    report.facts["jaxlib"] += ", attached" if job.attached else ", not attached"
+    if not job.attached:
         report.warnings.append("jaxmpi runs in reduced mode here. Install an official jaxlib.")
     report.facts["library"] = f"{library}, {library.origin}"
     copies = "single copy allowed" if node.single_copy else "single copy forbidden by the kernel"

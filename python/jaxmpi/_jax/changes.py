@@ -1,0 +1,207 @@
+"""Every change that jaxmpi makes to a process.
+
+docs/changes.md shows this table to administrators. tests/test_changes.py holds the page to the
+table, and the table to what it can observe in a real job.
+"""
+
+import functools
+import inspect
+import pkgutil
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+When = Literal["python", "import", "initialize", "mpi", "client"]
+Wrapper = Callable[..., Any]
+
+
+class Change(NamedTuple):
+    when: When
+    names: tuple[str, ...]
+    why: str
+    needed_with: str
+
+    def wrap(self, wrapper: Wrapper) -> Callable[..., Any]:
+        """Replaces the function, under each of its names, by `wrapper(original, *arguments)`."""
+        original = pkgutil.resolve_name(self.names[0])
+
+        @functools.wraps(original)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        for name in self.names:
+            owner, _, attribute = name.rpartition(".")
+            setattr(pkgutil.resolve_name(owner), attribute, wrapped)
+        return wrapped
+
+    def wrap_call(self, wrapper: Wrapper, *parameters: str) -> None:
+        """The wrapper takes the whole original call, and then those of its arguments."""
+        signature = inspect.signature(pkgutil.resolve_name(self.names[0]))
+
+        def adapted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            arguments = signature.bind(*args, **kwargs).arguments
+            call = functools.partial(original, *args, **kwargs)
+            return wrapper(call, *(arguments[each] for each in parameters))
+
+        self.wrap(adapted)
+
+
+ALL: list[Change] = []
+
+
+def _row(when: When, names: str, why: str, needed_with: str = "") -> Change:
+    ALL.append(Change(when, tuple(names.split()), why, needed_with))
+    return ALL[-1]
+
+
+_row("python", "sys.meta_path", "One import hook waits for `import jax`, and then removes itself.")
+
+_row(
+    "import",
+    "MPITRAMPOLINE_DELAY_INIT",
+    "Set only while jaxlib loads, so that jaxlib does not load an MPI library yet.",
+)
+INITIALIZE = _row(
+    "import",
+    "jax.distributed.initialize jax._src.distributed.initialize",
+    "This is where jaxmpi starts.",
+)
+CPU_CLIENT = _row(
+    "import",
+    "jax._src.xla_bridge.make_cpu_client",
+    "After `initialize()` it connects the CPU client to MPI. Before, it notes which line first "
+    "used JAX, for an error message.",
+)
+MAKE_MESH = _row(
+    "import",
+    "jax.make_mesh",
+    "Under a launcher, it accepts CPU devices of several nodes, which JAX refuses.",
+)
+_row(
+    "import",
+    "jax._src.config.cpu_collectives_implementation",
+    "A hook notes whether the script has chosen its collectives.",
+)
+_row("import", "atexit", "One handler ends the rank, if the script has called `initialize()`.")
+
+PLUGIN_OPTIONS = _row(
+    "initialize",
+    "jax._src.xla_bridge._options_from_jax_configs",
+    "It accepts spaces in a list of GPUs, and names a setting that it cannot read.",
+    "a jax that lacks our patches",
+)
+PLUGIN_CLIENT = _row(
+    "initialize",
+    "jax._src.xla_bridge.make_pjrt_c_api_client",
+    "It passes the list of GPUs to JAX's GPU plugin, which JAX drops in a distributed job.",
+    "a jax that lacks our patches",
+)
+SHUTDOWN = _row(
+    "initialize",
+    "jax._src.distributed.global_state.shutdown",
+    "`shutdown()` waits for unfinished work, and does not hide a failure.",
+)
+_row(
+    "initialize",
+    "jax._src.distributed.global_state.preemption_sync_manager",
+    "It notes that the script calls `reached_preemption_sync_point`, which expects SIGTERM.",
+)
+_row(
+    "initialize",
+    "sys.excepthook SystemExit.code os._exit",
+    "They tell jaxmpi that the script has failed, and with which status.",
+)
+_row(
+    "initialize",
+    "sys.exit",
+    "It always creates a `SystemExit`, as later Pythons do.",
+    "Python 3.11",
+)
+_row(
+    "initialize",
+    "sys.stdout",
+    "It writes each line at once, so that no line is lost when the job is ended.",
+)
+_row(
+    "initialize", "_JAXMPI_RANK_PID", "It tells the rank's child processes that they are no ranks."
+)
+_row(
+    "initialize",
+    "no_grpc_proxy jax_check_proxy_envs",
+    "The coordinator is reached without a proxy, so JAX need not warn of one.",
+)
+_row(
+    "initialize",
+    "jax_cuda_visible_devices jax_rocm_visible_devices jax_oneapi_visible_devices",
+    "They name the rank's share of the GPUs, unless you have set them.",
+)
+
+_row(
+    "mpi",
+    "SIGINT _signal.signal",
+    "The first Ctrl-C goes to the script, and the second ends the job, whichever handler "
+    "the script sets.",
+)
+_row(
+    "mpi",
+    "SIGTERM",
+    "The script's handler and JAX's both get it. It ends the job unless the script has a handler "
+    "or calls `reached_preemption_sync_point`.",
+)
+_row(
+    "mpi",
+    "SIGSEGV SIGBUS SIGILL SIGFPE SIGABRT",
+    "One line names the rank, and then the earlier handler runs.",
+)
+_row("mpi", "MPI4PY_LIBMPI", "Unless you have set it, it makes mpi4py load the same library.")
+_row(
+    "mpi",
+    "MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_NUM_CELLS",
+    "Unless you have set it, it shrinks MPICH's buffers when `/dev/shm` has little room.",
+    "MPICH 5",
+)
+_row(
+    "mpi",
+    "FI_PROVIDER_PATH",
+    "Unless you have set it, it names the network drivers that came with the library.",
+    "Intel MPI",
+)
+_row(
+    "mpi", "jax_cpu_collectives_implementation", "It becomes `mpi`, unless you have chosen another."
+)
+_row(
+    "mpi",
+    "xla::cpu::MpiCollectives xla::cpu::MpiCommunicator",
+    "Six of jaxlib's methods are redirected in memory, so that jaxmpi learns each call's devices, "
+    "type and full size.",
+)
+_row(
+    "mpi",
+    "posix_memalign free",
+    "jaxlib's own calls get huge pages from 4 MiB, and up to 256 MiB of freed buffers are kept "
+    "for reuse. Other libraries' calls stay as they are.",
+)
+
+_row(
+    "client",
+    "MPITRAMPOLINE_LIB MPITRAMPOLINE_DLOPEN_MODE MPITRAMPOLINE_PRELOAD",
+    "Set only while the client is made, so that jaxlib's MPI calls come to jaxmpi. With an "
+    "unknown jaxlib under a launcher, also while jaxlib loads.",
+)
+_row(
+    "client",
+    "PJRT_NPROC",
+    "Set only while the client is made, so that ranks that share cores do not each start a thread "
+    "for every core.",
+)
+COMPILE = _row(
+    "client",
+    "jax._src.compiler.backend_compile_and_load",
+    "It rewrites programs for several devices, to save copies around their collectives.",
+    "jaxlib up to 0.12.1",
+)
+CACHE_KEY = _row(
+    "client",
+    "jax._src.cache_key.get",
+    "Rewritten programs get keys of their own in the compilation cache.",
+    "jaxlib up to 0.12.1",
+)

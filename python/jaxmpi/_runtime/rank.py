@@ -1,0 +1,280 @@
+"""One rank's life. `start` is the only way in, and `end` the only way out."""
+
+import contextlib
+import dataclasses
+import enum
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import NoReturn, Protocol
+
+from jaxmpi import _native
+from jaxmpi._bootstrap import launchers, settings, uncaught
+from jaxmpi._bootstrap.errors import Error
+from jaxmpi._bootstrap.launchers.launcher import Launcher
+from jaxmpi._bootstrap.mpi import search, session
+from jaxmpi._runtime import exit_status, interrupts, output, policy, siblings
+from jaxmpi._runtime.exit_status import Failure
+from jaxmpi._runtime.job import Job
+
+# After a failure, the script's own threads and atexit handlers get this long.
+_CLEAN_UP_SECONDS = 5
+# By then a launcher has passed a Ctrl-C on to every rank.
+_INTERRUPT_SECONDS = 0.2
+# How long shutdown() waits for the others while an exception is being handled.
+_MEETING_SECONDS = 1
+_exit = os._exit
+
+
+class Jax(Protocol):
+    """JAX's side of the job. What is None, MPI or the launcher decides."""
+
+    process_id: int | None
+    processes: int | None
+    timeout: float | None
+
+    def facts(self) -> policy.Facts: ...
+    def connect(self, job: Job | None) -> None: ...
+    def vote(self, objection: str | None) -> str | None: ...
+    def use_mpi(self, job: Job) -> None: ...
+    def is_connected(self) -> bool: ...
+    def has_accelerators(self) -> bool: ...
+    def drain(self) -> None: ...
+    def disconnect(self) -> None: ...
+
+
+class Phase(enum.Enum):
+    NOT_STARTED = enum.auto()  # The script has asked for nothing, so nothing has been changed.
+    STARTED = enum.auto()  # Other ranks may wait for this one.
+    FINISHING = enum.auto()  # The script has called shutdown(), or has ended well.
+    FAILED = enum.auto()
+
+
+class Rank:
+    _jax: Jax
+    _pid: int
+
+    def __init__(self) -> None:
+        self.phase = Phase.NOT_STARTED
+        self.job: Job | None = None
+        self._launcher: Launcher | None = None
+        self._session: session.Session | None = None
+        self._failure: Failure | None = None
+        self._farewells = 0
+        self._must_part = False
+        self._parting = threading.Lock()
+
+    def start(self, jax: Jax, launcher: Launcher | None) -> None:
+        """Call it again to connect again, or if the script chooses MPI after connecting."""
+        self._jax = jax
+        if self.phase is Phase.NOT_STARTED:
+            self._take_charge(launcher)
+        if self.phase is not Phase.FAILED:
+            self.phase = Phase.STARTED
+        settings.check_all()
+        connects = not jax.is_connected()
+        with self._watching_siblings() if connects else contextlib.nullcontext():
+            with self._deadline():
+                facts = jax.facts()
+                verdict = policy.decide(facts)
+                job = self._start_mpi() if verdict.starts_mpi else None
+            if connects:
+                _native.remember_termination()  # JAX is about to take SIGTERM.
+                jax.connect(job)
+        self._must_part = True
+        if verdict.collectives == "vote":
+            objection = jax.vote(facts.objection)
+            verdict = policy.decide(dataclasses.replace(facts, objection=objection, voted=True))
+            job = self._start_mpi() if verdict.starts_mpi else None
+        settings.explain(f"collectives: {verdict.collectives}, as {verdict.reason}")
+        if verdict.is_news and jax.process_id == 0 and jax.processes != 1:
+            settings.say(f"using gloo, not MPI: {verdict.reason}")
+        if job and connects:
+            job.native.share_termination()
+        if job and verdict.collectives == "mpi":
+            jax.use_mpi(job)
+
+    def _take_charge(self, launcher: Launcher | None) -> None:
+        self._launcher, self._pid = launcher, os.getpid()
+        launchers.claim()
+        exit_status.watch(self._fail)
+        os._exit = self._exit_directly
+        output.write_each_line_at_once()
+        if launcher and (process := launcher.process()):
+            _native.watch_launcher(process.pid, launcher.rank)
+
+    def _watching_siblings(self) -> contextlib.AbstractContextManager[None]:
+        launcher, processes = self._launcher, self._jax.processes
+        if launcher and processes in (None, launcher.size or processes):
+            return siblings.watching(launcher, self._fail_at_once)
+        return contextlib.nullcontext()
+
+    def _start_mpi(self) -> Job:
+        if self._session is None:
+            self._session = session.Session(search.find(self._launcher), self._launcher)
+        mpi = self._session
+        search.check_unchanged(mpi.library)
+        if self.job is None:
+            if self._launcher:
+                siblings.pause_if_job_is_ending(self._launcher)
+            mpi.start()
+        if self._jax.processes not in (None, mpi.world.size):
+            raise Error(
+                f"JAX's job has {self._jax.processes} processes, but MPI ({mpi.library.path}) has "
+                f"{mpi.world.size}. Start exactly those processes with one mpiexec, or set "
+                "JAX_CPU_COLLECTIVES_IMPLEMENTATION=gloo."
+            )
+        process_id = mpi.world.rank if self._jax.process_id is None else self._jax.process_id
+        if self.job is None:
+            self.job = Job(mpi, process_id)
+            self.job.native.watch_neighbour()
+            self.job.native.report_crashes()
+            interrupts.count(self.job.native)
+        elif self.job.process_id != process_id:
+            raise Error(
+                f"this rank joined as process {self.job.process_id} before, and cannot become "
+                f"{process_id}. Pass the same process_id each time."
+            )
+        return self.job
+
+    @contextlib.contextmanager
+    def _deadline(self) -> Iterator[None]:
+        """MPI_Init waits for every rank, and has no limit of its own."""
+        seconds = self._jax.timeout
+        cause = (
+            f"waited {seconds} s for the other ranks to call jax.distributed.initialize(). "
+            "Call it on every rank, or raise its initialization_timeout."
+        )
+        with contextlib.ExitStack() as stack:
+            if seconds is not None:
+                stack.callback(
+                    _later(seconds, lambda: self._fail_at_once(Failure(1, cause))).cancel
+                )
+            yield
+
+    def shut_down(self) -> None:
+        """jax.distributed.shutdown(). It waits for all, which must not hide a failure under way."""
+        if os.getpid() != self._pid:
+            return self._jax.disconnect()
+        if self.phase is Phase.FAILED:
+            return
+        self.phase = Phase.FINISHING
+        if not exit_status.failure_of(sys.exception() or uncaught.exception()):
+            self.part(unless_awaited=True)
+        elif not self._leaving_is_noticed() and threading.main_thread().is_alive():
+            # The script may survive the exception, and JAX's barrier would not wait for `end`.
+            _later(0, self.part).join(_MEETING_SECONDS)
+
+    def _leaving_is_noticed(self) -> bool:
+        """By a rank that awaits this one in a collective. One in gloo or NCCL would wait on."""
+        return bool(self.job and self.job.serves_xla and not self._jax.has_accelerators())
+
+    def part(self, *, unless_awaited: bool = False) -> None:
+        """Waits for this rank's work and for the other ranks, and disconnects JAX.
+
+        With `unless_awaited`, it leaves the rest for later once another rank awaits this one.
+        """
+        jax, job = self._jax, self.job
+        with self._parting:
+            if not self._must_part:
+                return jax.disconnect()
+            if job and job.serves_xla and not self._failure:
+                jax.drain()
+            if not self._leaving_is_noticed():
+                jax.disconnect()  # Its barrier has a limit, and the farewell has none.
+            if job and not job.session.library.finalized():
+                if not job.native.farewell(self._farewells + 1, unless_awaited):
+                    return
+                self._farewells += 1
+            self._must_part = False
+            jax.disconnect()
+            if job:
+                job.native.allow_exit()
+
+    def end(self) -> None:
+        """Ends this rank together with the others if all went well, and else ends them too."""
+        if failure := exit_status.failure_of(uncaught.exception()):
+            self._fail(failure)  # The script may have replaced our excepthook.
+        output.flush_streams()
+        if os.getpid() != self._pid:  # JAX's handlers would act on the parent's connections.
+            _exit(self._failure.status if self._failure else 0)
+        if self.job:
+            self.job.native.note_script_ended()
+        if self._failure:
+            logging.shutdown()
+            output.flush_open_files()
+            time.sleep(_INTERRUPT_SECONDS * self._failure.is_deliberate)
+            if self._others_may_be_saving():
+                if self.job is None and threading.current_thread() is threading.main_thread():
+                    signal.signal(signal.SIGINT, signal.SIG_DFL)  # For a second Ctrl-C.
+                self.part(unless_awaited=True)
+            self._abort(self._failure.status)
+        self.phase = Phase.FINISHING
+        if self.job and self.job.native.node_was_interrupted():
+            output.flush_open_files()  # A rank that Ctrl-C has ended is about to end this one.
+        if not self._must_part and self.job and self.job.serves_xla:
+            self._jax.drain()  # Work from after shutdown().
+        self.part()
+        if self._session:
+            self._session.finalize()
+
+    def _exit_directly(self, status: int) -> NoReturn:
+        if os.getpid() == self._pid:
+            if status:
+                self._fail_at_once(Failure(status, f"os._exit({status})"))
+            self.end()  # Launchers take an exit without MPI_Finalize for a failure.
+        _exit(status)
+
+    def _fail(self, failure: Failure) -> None:
+        if self._failure:
+            return
+        self.phase, self._failure = Phase.FAILED, failure
+        if os.getpid() != self._pid:
+            return
+        self._announce(failure)
+        if threading.main_thread().is_alive():  # Else the script's clean-up is over.
+            _later(
+                _CLEAN_UP_SECONDS,
+                lambda: self._others_may_be_saving() or self._abort(failure.status),
+            )
+
+    def _fail_at_once(self, failure: Failure) -> NoReturn:
+        self.phase, self._failure = Phase.FAILED, failure
+        self._announce(failure)
+        self._abort(failure.status)
+
+    def _others_may_be_saving(self) -> bool:
+        """Whether this rank stops because of a Ctrl-C that the other ranks have had too."""
+        assert self._failure
+        if self.job is None:
+            return self._failure.cause == KeyboardInterrupt.__name__
+        return self._failure.is_deliberate and self.job.native.node_was_interrupted()
+
+    def _announce(self, failure: Failure) -> None:
+        output.flush_streams()
+        number = self._launcher.rank if self._launcher else 0
+        if self.job:
+            number = self.job.session.world.rank
+            self.job.native.claim_failure(failure.status)
+        settings.say(f"rank {number} failed, ending the job: {failure.cause}")
+
+    def _abort(self, status: int) -> NoReturn:
+        output.flush_streams()
+        if self.job:
+            self.job.native.end(status, "")
+        session.abort(self._session, self._launcher, status)
+        _exit(status)
+
+
+def _later(seconds: float, action: Callable[[], object]) -> threading.Timer:
+    timer = threading.Timer(seconds, action)
+    timer.daemon = True
+    timer.start()
+    return timer
+
+
+this_rank = Rank()

@@ -1,0 +1,114 @@
+"""Notices a rank of this node that has exited while this one waits for it to start.
+
+MPICH's mpiexec does not. The rank that exits cannot end the job either: it may be an independent
+task, and does not know whether another rank will call initialize(). No launcher notices a rank
+whose script has ended but which waits in mpi4py's MPI_Finalize, so that one leaves a mark.
+"""
+
+import contextlib
+import fcntl
+import os
+import socket
+import struct
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from jaxmpi._bootstrap.launchers import ancestry
+from jaxmpi._bootstrap.launchers.launcher import Launcher
+from jaxmpi._runtime.exit_status import Failure
+
+_LOOK_SECONDS = 0.25
+_LOOKS_TO_BE_SURE = 8  # The launcher may still be starting the rest.
+
+# Linux 6.15 tells how a process ended to anyone who holds its pidfd.
+_PIDFD_INFO = struct.Struct("Q52xi")
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
+
+
+@contextlib.contextmanager
+def watching(launcher: Launcher, on_loss: Callable[[Failure], object]) -> Iterator[None]:
+    expected, parent = launcher.number(launcher.local_size_variable), launcher.process()
+    started = threading.Event()
+    if parent:
+        arguments = (parent.pid, expected or 0, started, on_loss)
+        threading.Thread(target=_watch, args=arguments, daemon=True).start()
+    try:
+        yield
+    finally:
+        started.set()
+
+
+def pause_if_job_is_ending(launcher: Launcher) -> None:
+    """Call right before MPI_Init. If a rank is missing, the launcher will soon end this one."""
+    expected, parent = launcher.number(launcher.local_size_variable), launcher.process()
+    if launcher.hangs_on_latecomers and expected and parent:
+        for _ in range(_LOOKS_TO_BE_SURE):
+            if list(ancestry.children(parent.pid).values()).count(None) >= expected:
+                return
+            time.sleep(_LOOK_SECONDS)
+
+
+def mark_as_ended(launcher: Launcher) -> None:
+    """The mark lasts as long as this process, and means something only to a rank that waits."""
+    if parent := launcher.process():
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as mark:
+            if _takes(mark, _name("ended", parent.pid)):
+                mark.detach()
+
+
+def _watch(
+    parent: int, expected: int, started: threading.Event, on_loss: Callable[[Failure], object]
+) -> None:
+    with contextlib.ExitStack() as stack:
+        election = stack.enter_context(socket.socket(socket.AF_UNIX))
+        while not _takes(election, _name("watcher", parent)):  # One is enough to read /proc.
+            if started.wait(_LOOK_SECONDS):
+                return
+        handles: dict[int, int] = {}
+        short_looks = 0
+        while short_looks < _LOOKS_TO_BE_SURE:
+            ranks = ancestry.children(parent) if expected else {}
+            for pid in ranks.keys() - handles.keys():
+                with contextlib.suppress(OSError, AttributeError):  # Before Linux 5.3.
+                    handles[pid] = os.pidfd_open(pid)
+                    stack.callback(os.close, handles[pid])
+            running = sum(status is None for status in ranks.values())
+            short_looks = short_looks + 1 if running < expected or _is_marked(parent) else 0
+            if started.wait(_LOOK_SECONDS):
+                return
+        waited = [*ranks.values(), *map(_wait_status, handles.values())]
+    codes = [os.waitstatus_to_exitcode(status) for status in waited if status]
+    status = next((code if code > 0 else 128 - code for code in codes), 1)
+    cause = (
+        f"another rank on {socket.gethostname()} exited without calling "
+        "jax.distributed.initialize(), in which this rank waits for it. Its own error, if any, is "
+        "above."
+    )
+    on_loss(Failure(status, cause))
+
+
+def _name(purpose: str, parent: int) -> str:
+    return f"\0jaxmpi-{purpose}-{os.getuid()}-{parent}"
+
+
+def _takes(holder: socket.socket, name: str) -> bool:
+    try:
+        holder.bind(name)
+    except OSError:
+        return False
+    return True
+
+
+def _is_marked(parent: int) -> bool:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+        return probe.connect_ex(_name("ended", parent)) == 0
+
+
+def _wait_status(pidfd: int) -> int | None:
+    try:
+        answer = fcntl.ioctl(pidfd, _PIDFD_GET_INFO, _PIDFD_INFO.pack(_PIDFD_INFO_EXIT, 0))
+    except OSError:
+        return None
+    known, status = _PIDFD_INFO.unpack(answer)
+    return int(status) if known & _PIDFD_INFO_EXIT else None
