@@ -6,7 +6,7 @@ import pytest
 import jobs
 
 
-@pytest.fixture(params=["mpich5", "openmpi5"])
+@pytest.fixture(params=jobs.each("mpich5", "openmpi5"))
 def under(request):
     """The name of each MPI that PyPI has."""
     return jobs.mpi(request.param).name

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -32,6 +33,15 @@ ENVIRONMENT = {
     "FI_TCP_IFACE": "lo",
     "FI_SOCKETS_IFACE": "lo",
 }
+
+
+def each(*names):
+    """The names of MPIs as a test's parameters. All but one are left to CI."""
+    return [pytest.param(name, marks=[pytest.mark.matrix] * (name != "mpich5")) for name in names]
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def missing(what):
@@ -179,8 +189,32 @@ def job(code, ranks=2, env=None, timeout=120, **options):
     return start(code, ranks, env, **options).finish(timeout)
 
 
+def signal_ranks(running, count, number):
+    """Waits until that many ranks have printed "ready" and their process ids."""
+    for pid in re.findall(r"ready (\d+)", running.await_output("ready", count)):
+        os.kill(int(pid), number)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def caching_in(folder):
+    return {
+        "JAX_COMPILATION_CACHE_DIR": folder,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0,
+        "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": -1,
+    }
+
+
 def jaxmpi(*arguments, env=None, **options):
     return run([sys.executable, "-m", "jaxmpi", *arguments], env, **options)
 
 
+# A promise about hangs, far above what a job takes.
+PROMISED_SECONDS = 10
+MPI_ONLY = {"JAXMPI_SHARED_MEMORY": "0"}
+GLOO = {"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "gloo"}
 SUM = "jax.distributed.initialize(); check_sum(); report()"

@@ -1,55 +1,28 @@
-"""Which backend runs, on which library, and what Python loads on the way."""
+"""Which backend runs, and on which library."""
 
+import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 
 import jaxmpi
 import jobs
 from jaxmpi._bootstrap import settings
-from jobs import SUM, job, python, run
+from jaxmpi._bootstrap.mpi import search
+from jobs import SUM, job, slow
 
 CHOICE = "JAX_CPU_COLLECTIVES_IMPLEMENTATION"
-LOADED_MPI = "'libmpi' in open('/proc/self/maps').read()"
-
-
-def test_python_without_jax_loads_only_the_hook():
-    result = run(
-        [sys.executable, "-c", "import sys; print([m for m in sys.modules if 'jax' in m])"]
-    )
-    assert result.out == "['_jaxmpi_hook']\n"
-
-
-def test_the_hook_survives_pips_build_isolation(tmp_path):
-    (tmp_path / "jax.py").write_text("print('found')")
-    code = f"import sys; sys.path[:] = [{str(tmp_path)!r}]; import jax"
-    assert run([sys.executable, "-c", code]).out == "found\n"
-
-
-def test_jax_outside_a_launcher_is_as_before():
-    code = f"""
-        assert jax.numpy.arange(4).sum() == 6
-        assert not {LOADED_MPI} and "jaxmpi._native" not in sys.modules
-        assert "MPITRAMPOLINE_DELAY_INIT" not in os.environ
-        report()
-    """
-    (report,) = run(python(code), {"MPITRAMPOLINE_LIB": "/missing"}).succeeded(1, None)
-    assert (report["library"], report["launcher"], report["attached"]) == (None, None, False)
-
-
-def test_ranks_that_never_initialize_start_no_mpi():
-    job(f"assert jax.device_count() == 1 and not {LOADED_MPI}; report()").succeeded(2, None)
 
 
 def test_disable_turns_it_all_off():
     job(SUM, env={"JAXMPI_DISABLE": " Yes "}).failed("coordinator_address should be defined")
 
 
+@pytest.mark.per_jax
 @pytest.mark.parametrize(
     ("first", "env"),
-    [("pass", {CHOICE: "gloo"}), (f"jax.config.update({CHOICE.lower()!r}, 'gloo')", {})],
+    [slow("pass", {CHOICE: "gloo"}), (f"jax.config.update({CHOICE.lower()!r}, 'gloo')", {})],
 )
 def test_a_choice_of_gloo_is_followed_silently(first, env):
     result = job(f"{first}; {SUM}", env=env)
@@ -62,13 +35,7 @@ def test_mpi_may_be_chosen_last_of_all():
     assert job(code, env={CHOICE: "gloo"}).succeeded(2)[0]["traffic"]["shared_memory"]["calls"]
 
 
-def test_the_trampoline_starts_when_the_client_is_made():
-    code = "os.write(2, b'imported'); " + SUM
-    result = job(code, 1, {"MPITRAMPOLINE_VERBOSE": "1"})
-    result.succeeded(1)
-    assert result.err.index("imported") < result.err.index("Initialization complete")
-
-
+@pytest.mark.matrix
 @pytest.mark.parametrize("variable", ["MPITRAMPOLINE_LIB", "JAXMPI_LIBRARY"])
 def test_a_library_named_after_importing_jax(variable):
     library = jobs.mpi("mpich4").library
@@ -78,6 +45,7 @@ def test_a_library_named_after_importing_jax(variable):
     assert report["library_version"].startswith("MPICH Version: 4")
 
 
+@pytest.mark.matrix
 def test_the_library_behind_a_wrapper_is_used(tmp_path):
     library, wrapper = jobs.mpi("mpich4").library, tmp_path / "libmpiwrapper.so"
     source = b"int MPI_Init(); int MPIABI_Init() { return MPI_Init(0, 0); }"
@@ -95,34 +63,40 @@ def test_the_library_behind_a_wrapper_is_used(tmp_path):
         (__file__, "cannot be loaded"),
     ],
 )
-def test_a_bad_library_is_an_error_with_its_remedy(path, why):
+def test_a_bad_library_is_an_error_with_its_remedy(monkeypatch, path, why):
+    monkeypatch.setenv("MPITRAMPOLINE_LIB", path)
+    with pytest.raises(jaxmpi.Error, match=f"MPITRAMPOLINE_LIB={path}.*{why}.*Set it to an MPI"):
+        search.find(None)
+
+
+def test_an_error_of_ours_is_one_line_unless_the_script_catches_it():
     code = """
         import jaxmpi
         try:
             jax.distributed.initialize()
-        except jaxmpi.Error as error:
-            print(error)
+        except jaxmpi.Error:
+            print("caught")
+            raise
     """
-    out = job(code, 1, {"MPITRAMPOLINE_LIB": path}).out
-    assert f"MPITRAMPOLINE_LIB={path}" in out
-    assert why in out
-    assert "Set it to an MPI library" in out
+    result = job(code, 1, {"JAXMPI_LIBRARY": "~nosuch/x"})
+    result.failed("caught", "JAXMPI_LIBRARY=~nosuch/x cannot be used")
+    assert result.err.count("\n") == 1
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize(("launcher", "library"), [("mpich5", "openmpi5"), ("openmpi5", "mpich5")])
 def test_a_launcher_from_another_mpi_names_both(launcher, library):
     result = job(SUM, env={"JAXMPI_LIBRARY": jobs.mpi(library).library}, under=launcher, timeout=20)
     result.failed("MPICH", "Open MPI", jobs.mpi(library).library)
 
 
+@pytest.mark.slow
 def test_a_size_that_differs_from_the_launchers_names_both():
     code = "import mpi4py.MPI; os.environ['PMI_SIZE'] = '3'; " + SUM
     job(code, env={"MPI4PY_LIBMPI": jobs.mpi().library}).failed("(Hydra) started", "of 3", "of 2")
 
 
 def test_a_failed_search_lists_each_candidate(monkeypatch, tmp_path):
-    from jaxmpi._bootstrap.mpi import search
-
     (tmp_path / "libfake.so.1").write_text("no library")
     monkeypatch.setattr(search, "_FILE_NAMES", {"any": ("libfake.so.1",)})
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
@@ -149,10 +123,15 @@ def test_a_bad_setting_is_named(monkeypatch, name, value):
         settings.check_all()
 
 
-def test_verbose_explains_each_decision():
-    result = job(SUM, 1, {"JAXMPI_VERBOSE": "ON"})
-    for phrase in ("started by MPICH", "found beside", "coordinator: 127.0.0.1", "attached"):
-        assert phrase in result.err
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("JAXMPI_TIMOUT", "TIMEOUT"), ("jaxmpi_verbose", "VERBOSE"), ("JAXMPI_LIB", "LIBRARY")],
+)
+def test_a_misspelt_setting_gets_the_nearest_name(monkeypatch, typed, meant):
+    monkeypatch.setenv(typed, "1")
+    monkeypatch.setenv("JAXMPI_REWRITE", "1")
+    (warning,) = settings.misspellings()
+    assert re.fullmatch(rf"{typed} .* JAXMPI_{meant}\.", warning)
 
 
 @pytest.fixture(scope="module")
@@ -167,6 +146,7 @@ def stripped(tmp_path_factory):
     shutil.rmtree(folder)
 
 
+@pytest.mark.per_jax
 def test_an_unknown_jaxlib_runs_in_reduced_mode(stripped):
     result = job(["values.py", 1, "collectives", "extremes", "pool_threads"], 3, stripped)
     assert [report["attached"] for report in result.succeeded(3)] == [False] * 3
@@ -175,6 +155,7 @@ def test_an_unknown_jaxlib_runs_in_reduced_mode(stripped):
     assert "stripped" in result.err
 
 
+@pytest.mark.slow
 def test_reduced_mode_refuses_what_it_cannot_do(stripped):
     job(["values.py", 2], env=stripped).failed("several devices a process")
     code = """
@@ -188,20 +169,23 @@ def test_reduced_mode_refuses_what_it_cannot_do(stripped):
     )
 
 
-def test_a_patched_jaxlib_is_recognised_by_its_calls():
-    """patches/xla adds these three calls to XLA's."""
-    code = """
+@pytest.mark.slow
+def test_the_provider_answers_the_calls_that_the_patches_add():
+    """No patched jaxlib can be built here, so the calls are read from the patches."""
+    added = "".join(path.read_text() for path in (jobs.ROOT / "patches" / "xla").glob("*.patch"))
+    queries = set(re.findall(r"(?m)^\+.*?\bMPI_(\w+)\(&\w+\)", added)) - {"Comm_free"}
+    code = f"""
         import ctypes
         from jaxmpi import _native
         jax.distributed.initialize()
         check_sum()
-        assert not _native.serves_patched_jaxlib()
-        provider, answer, answers = ctypes.CDLL(_native.__file__), ctypes.c_int(), []
-        for name in ("Initialized", "Finalized", "Query_thread"):
+        provider, answer, answers = ctypes.CDLL(_native.__file__), ctypes.c_int(), {{}}
+        patched = [_native.serves_patched_jaxlib()]
+        for name in {queries}:
             assert provider["MPIABI_" + name](ctypes.byref(answer)) == 0
-            answers.append(answer.value)
-        assert answers == [1, 0, ctypes.c_int.in_dll(provider, "MPIABI_THREAD_MULTIPLE").value]
-        assert _native.serves_patched_jaxlib()
-        report()
+            answers[name] = answer.value
+        report(answers=answers, patched=[*patched, _native.serves_patched_jaxlib()])
     """
-    job(code, env={"MPITRAMPOLINE_DELAY_INIT": "1"}).succeeded(2)
+    report = job(code, env={"MPITRAMPOLINE_DELAY_INIT": "1"}).succeeded(2)[0]
+    assert report["answers"] == {"Initialized": 1, "Finalized": 0, "Query_thread": 3}
+    assert report["patched"] == [False, True]

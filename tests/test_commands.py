@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+from importlib import metadata
 
 import pytest
 
@@ -20,7 +21,7 @@ def script(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("name", jobs.NAMES)
+@pytest.mark.parametrize("name", jobs.each(*jobs.NAMES))
 def test_run_starts_the_launcher_that_fits(script, name):
     typed = [":", "-n", "a b", "$HOME", "", "--tag", "*"]
     code = "jax.distributed.initialize(); check_sum(); "
@@ -42,6 +43,7 @@ def test_run_keeps_lines_whole_and_tags_them(tmp_path):
     assert sorted(result.out.splitlines()) == ["[0] abc", "[0] end", "[1] abc", "[1] end"]
 
 
+@pytest.mark.per_jax
 @pytest.mark.parametrize("first", ["jax.distributed.initialize()", "pass"])
 def test_run_exits_with_the_failing_ranks_status(script, under, first):
     path = script(f"{first}; RANK == 1 and sys.exit(7); time.sleep(60)")
@@ -49,6 +51,7 @@ def test_run_exits_with_the_failing_ranks_status(script, under, first):
     assert jaxmpi("run", "-n", "2", path, env=env, timeout=30).status == 7
 
 
+@pytest.mark.slow
 def test_run_passes_on_ctrl_c(script):
     path = script("jax.distributed.initialize(); print('ready'); time.sleep(60)")
     running = jobs.Running([sys.executable, "-m", "jaxmpi", "run", "-n", "2", path])
@@ -66,6 +69,7 @@ def test_run_passes_on_ctrl_c(script):
         ("bench --sizes huge", "not a size"),
         ("bench --json /missing/out.json", "cannot write"),
         ("wheels --output x --rocm-path /opt", "Add --from-source"),
+        ("patches export ~nosuch/x", "a user who does not exist"),
         ("patches check --jax /missing", "no source tree of jax"),
     ],
 )
@@ -82,6 +86,22 @@ def test_without_mpi_it_says_what_to_install(arguments):
     jobs.run([sys.executable, "-c", code, *arguments]).failed("no MPI library", "pip install mpich")
 
 
+def test_version():
+    result = jaxmpi("--version")
+    assert (result.status, result.out) == (0, f"jaxmpi {metadata.version('jaxmpi')}\n")
+
+
+def test_export_fills_the_working_folder_and_prints_commands_to_paste(tmp_path):
+    folder = tmp_path / "my $patches"
+    folder.mkdir()
+    inode = folder.stat().st_ino
+    result = jaxmpi("patches", "export", ".", cwd=folder)
+    assert (folder.stat().st_ino, sorted(os.listdir(folder))) == (inode, ["jax", "xla"])
+    pasted = result.out.splitlines()[0].partition("git am ")[2]
+    listed = jobs.run(["sh", "-c", f"printf '%s\\n' {pasted}"]).out.splitlines()
+    assert listed == sorted(map(str, (folder / "jax").iterdir()))
+
+
 def test_doctor_proves_the_installation():
     result = jaxmpi("doctor", "--json")
     found = json.loads(result.out)
@@ -91,6 +111,7 @@ def test_doctor_proves_the_installation():
     assert len(found["facts"]["binding"]) == 2
 
 
+@pytest.mark.slow
 def test_doctor_under_a_launcher_prints_one_table(under):
     result = jobs.run([*jobs.mpi(under).launch(3), sys.executable, "-m", "jaxmpi", "doctor"])
     assert (result.status, result.out.count("JAX will run over MPI.")) == (0, 1), result
@@ -103,6 +124,7 @@ def test_doctor_under_a_launcher_prints_one_table(under):
         ({"JAXMPI_LIBRARY": "/gone.so"}, ["JAXMPI_LIBRARY=/gone.so", "Set it to"]),
         ({"JAXMPI_DISABLE": "1"}, ["JAXMPI_DISABLE", "Unset it"]),
         ({"JAXMPI_TIMEOUT": "x"}, ["JAXMPI_TIMEOUT='x'"]),
+        ({"JAXMPI_LIBRARY": "~nosuch/x", "JAXMPI_LIB": "x"}, ["no such file", "The nearest is"]),
         ({"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "gloo"}, ["chooses gloo"]),
     ],
 )
@@ -110,6 +132,7 @@ def test_doctor_names_cause_and_remedy(env, phrases):
     jaxmpi("doctor", env=env).failed("would NOT run", *phrases)
 
 
+@pytest.mark.matrix
 def test_doctor_notices_a_launcher_from_another_mpi():
     env = {"JAXMPI_LIBRARY": jobs.mpi("openmpi5").library}
     env["PATH"] = f"{os.path.dirname(jobs.mpi().mpiexec)}:{os.environ['PATH']}"
@@ -129,6 +152,7 @@ def test_bench_compares_a_type_with_float32(tmp_path):
     assert row["traffic"]["shared_memory"]["bytes"] == 2 * 8192
 
 
+@pytest.mark.slow
 def test_bench_times_every_peer(tmp_path):
     files = ["--json", tmp_path / "out.json", "--plot", tmp_path / "out.png"]
     result = jaxmpi("bench", "--sizes", "4 KiB", "--rounds", "1", "--types", "float32", *files)

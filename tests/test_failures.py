@@ -2,16 +2,14 @@
 
 import os
 import re
-import signal
 
 import pytest
 
-import jobs
-from jobs import job
+from jobs import GLOO, MPI_ONLY, NAMES, PROMISED_SECONDS, each, job, slow
 
-# The 10 s are a promise about hangs, far above what the job takes.
-PROMISED_SECONDS = 10
-MPI_ONLY = {"JAXMPI_SHARED_MEMORY": "0"}
+
+def seconds_to_end(result):
+    return result.ended - float(re.search(r"failing at (\S+)", result.out)[1])
 
 
 def rank_1(statement):
@@ -32,8 +30,8 @@ def rank_1(statement):
     [
         ("raise KeyError('lost')", "rank 1 failed, ending the job: KeyError: 'lost'", 1),
         ("sys.exit(3)", "rank 1 failed, ending the job: sys.exit(3)", 3),
-        ("os._exit(4)", "rank 1 failed, ending the job: os._exit(4)", 4),
-        ("import ctypes; ctypes.string_at(0)", "rank 1 crashed with SIGSEGV", None),
+        slow("os._exit(4)", "rank 1 failed, ending the job: os._exit(4)", 4),
+        slow("import ctypes; ctypes.string_at(0)", "rank 1 crashed with SIGSEGV", None),
         ("os.kill(os.getpid(), signal.SIGKILL)", "rank 1 was killed", None),
         ("pass", "rank 1 has finished its script, but is awaited in all-reduce", 1),
     ],
@@ -44,7 +42,7 @@ def test_one_rank_ends_the_job(under, statement, cause, status):
     result.failed(*(f"said by {rank}\n" for rank in range(3)))
     assert cause in result.err.partition("\n")[0], result
     assert result.status == (status or result.status)
-    assert result.ended - float(re.search(r"failing at (\S+)", result.out)[1]) < PROMISED_SECONDS
+    assert seconds_to_end(result) < PROMISED_SECONDS
     assert set(os.listdir("/dev/shm")) <= before
     assert ("Traceback" in result.err) == statement.startswith("raise")
 
@@ -52,22 +50,34 @@ def test_one_rank_ends_the_job(under, statement, cause, status):
 @pytest.mark.parametrize(
     ("statement", "env", "phrase"),
     [
-        ("raise SystemExit('no data')", {}, "sys.exit('no data')"),
-        ("import threading; threading.Timer(99, int).start(); 1 / 0", {}, "ZeroDivisionError"),
+        slow("raise SystemExit('no data')", {}, "sys.exit('no data')"),
+        slow("import threading; threading.Timer(99, int).start(); 1 / 0", {}, "ZeroDivisionError"),
         ("sys.excepthook = lambda *_: print('hooked'); 1 / 0", {}, "hooked"),
-        ("try: 1 / 0\n            finally: jax.distributed.shutdown()", {}, "ZeroDivisionError"),
-        ("os._exit(0)", MPI_ONLY, "rank 1 has finished its script"),
-        ("1 / 0", {"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "gloo"}, "ZeroDivisionError"),
+        slow(
+            "try: 1 / 0\n            finally: jax.distributed.shutdown()", {}, "ZeroDivisionError"
+        ),
+        slow("os._exit(0)", MPI_ONLY, "rank 1 has finished its script"),
+        slow("1 / 0", GLOO, "ZeroDivisionError"),
         (
             "time.sleep(99)",
             {"JAXMPI_TIMEOUT": " 1.5 "},
             "not arrived: rank 1; that is past JAXMPI_TIMEOUT",
         ),
-        ("time.sleep(99)", {"JAXMPI_TIMEOUT": "1", **MPI_ONLY}, "waiting for rank 1"),
+        slow("time.sleep(99)", {"JAXMPI_TIMEOUT": "1", **MPI_ONLY}, "waiting for rank 1"),
         ("check_sum(6)", {}, "ranks disagree"),
-        ("check(mapped(lambda v: lax.psum(v, 'i'), rows(5, 'i4')), 0)", {}, "5 int32"),
-        ("check(mapped(lambda v: lax.pmax(v, 'i'), rows(5)), 0)", {}, "all-reduce (max)"),
-        ("check(mapped(lambda v: lax.all_gather(v, 'i'), rows(5)), 0)", {}, "all-gather of 5"),
+        slow(
+            "check(mapped(lambda v: lax.psum(v, 'i'), rows(5, 'i4')), np.int32(0))", {}, "5 int32"
+        ),
+        slow(
+            "check(mapped(lambda v: lax.pmax(v, 'i'), rows(5)), np.float32(0))",
+            {},
+            "all-reduce (max)",
+        ),
+        slow(
+            "check(mapped(lambda v: lax.all_gather(v, 'i'), rows(5)), np.float32(0))",
+            {},
+            "all-gather of 5",
+        ),
     ],
 )
 def test_other_ways_to_fail(statement, env, phrase):
@@ -79,82 +89,96 @@ def test_a_failing_rank_flushes_its_files(tmp_path):
     assert (tmp_path / "log").read_text() == "kept"
 
 
+@pytest.mark.slow
 def test_on_gloo_a_rank_that_leaves_ends_the_job_by_jaxs_limit():
     code = "jax.distributed.initialize(shutdown_timeout_seconds=2); time.sleep(99 * RANK)"
-    job(code, env={"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "gloo"}, timeout=30).failed("hutdown")
+    job(code, env=GLOO, timeout=30).failed("hutdown")
 
 
-def test_a_failure_before_initialize(under):
-    code = "assert RANK == 0, 'too early'; jax.distributed.initialize()"
-    job(code, under=under, timeout=30).failed("too early")
+@pytest.mark.parametrize(
+    ("failure", "status"), [("assert 0, 'too early'", 1), slow("time.sleep(2); sys.exit(7)", 7)]
+)
+@pytest.mark.parametrize("under", each(*NAMES))
+def test_a_failure_before_initialize_ends_a_job_whose_other_rank_calls_it(under, failure, status):
+    code = f"""
+        if RANK == 1:
+            print("failing at", time.time(), flush=True)
+            {failure}
+        jax.distributed.initialize()
+    """
+    result = job(code, under=under, timeout=30)
+    result.failed(*["too early"] * (status == 1))
+    assert seconds_to_end(result) < PROMISED_SECONDS
+    kernel_tells = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 15)
+    assert result.status == status or not kernel_tells, result
 
 
+@pytest.mark.parametrize(
+    ("statement", "env"),
+    [
+        ("try: sys.exit(3)\n            finally: jax.distributed.shutdown()", {}),
+        slow("try: sys.exit(3)\n            finally: jax.distributed.shutdown()", GLOO),
+        ("jax.distributed.shutdown(); sys.exit(3)", {}),
+        slow("jax.distributed.shutdown(); sys.exit(3)", MPI_ONLY),
+        slow("import atexit; atexit.register(jax.distributed.shutdown); sys.exit(3)", {}),
+    ],
+)
+def test_shutdown_does_not_hide_the_scripts_status(statement, env):
+    result = job(rank_1(statement), env=env, timeout=30)
+    assert result.status == 3, result
+    assert "rank 1 failed, ending the job: sys.exit(3)" in result.err.partition("\n")[0]
+
+
+@pytest.mark.parametrize("first", ["", slow("own = sys.exit; sys.exit = lambda code: own(code)")])
+def test_the_status_of_a_main_function_counts(tmp_path, first):
+    (tmp_path / "main.py").write_text(f"""
+import sys, time
+{first}
+def main():
+    import jax
+    jax.distributed.initialize()
+    return 3 if jax.process_index() else time.sleep(60)
+sys.exit(main())
+""")
+    assert job([tmp_path / "main.py"], timeout=30).status == 3
+
+
+@pytest.mark.slow
+def test_on_gloo_a_shutdown_in_an_except_block_is_not_put_off():
+    code = """
+        jax.distributed.initialize(shutdown_timeout_seconds=3)
+        check_sum(); report()
+        try:
+            1 / 0
+        except ZeroDivisionError:
+            jax.distributed.shutdown()
+        time.sleep(6 * RANK)
+    """
+    job(code, env=GLOO).succeeded(2, "gloo")
+
+
+@pytest.mark.slow
+def test_a_script_may_survive_the_exception_under_which_it_shut_down():
+    code = """
+        for _ in range(2):
+            jax.distributed.initialize()
+            try:
+                1 / RANK
+                jax.distributed.shutdown()
+            except ZeroDivisionError:
+                jax.distributed.shutdown()
+        jax.distributed.initialize(); check_sum(); report()
+    """
+    job(code).succeeded(2)
+
+
+@pytest.mark.slow
 def test_a_rank_that_never_calls_initialize():
-    code = "RANK == 1 or jax.distributed.initialize(initialization_timeout=2)"
+    code = "time.sleep(60) if RANK else jax.distributed.initialize(initialization_timeout=2)"
     job(code, timeout=30).failed("waited 2 s for the other ranks")
 
 
-STUCK = """
-    jax.distributed.initialize()
-    check_sum()
-    print("ready", os.getpid())
-    mapped(lambda v: lax.while_loop(lambda v: v[0, 0] >= 0, lambda v: lax.pmax(v, "i"), v), rows(1))
-    check_sum()
-"""
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_to_the_launcher_ends_every_rank(under, number):
-    running = jobs.start(STUCK, 3, under=under)
-    running.await_output("ready", 3)
-    running.process.send_signal(number)
-    assert running.finish(PROMISED_SECONDS).status != 0
-
-
-def signal_ranks(running, count, number=signal.SIGTERM):
-    for pid in re.findall(r"ready (\d+)", running.await_output("ready", count)):
-        os.kill(int(pid), number)
-
-
-@pytest.mark.parametrize("order", ["before", "after"])
-def test_ranks_that_catch_sigterm_can_save(under, order, tmp_path):
-    catch = "signal.signal(signal.SIGTERM, lambda *_: warned.append(1))"
-    code = f"""
-        warned = []
-        {catch if order == "before" else ""}
-        jax.distributed.initialize()
-        {catch if order == "after" else ""}
-        print("ready", os.getpid())
-        while not warned:
-            time.sleep(0.01)
-        check_sum()
-        open(f"{tmp_path}/{{RANK}}", "w").write("whole")
-        report()
-    """
-    running = jobs.start(code, under=under)
-    signal_ranks(running, 2)
-    running.finish().succeeded(2)
-    assert [(tmp_path / rank).read_text() for rank in "01"] == ["whole"] * 2
-
-
-def test_jaxs_preemption_notice_still_works():
-    code = """
-        from jax.experimental.multihost_utils import reached_preemption_sync_point
-        jax.distributed.initialize()
-        step = 0
-        while not reached_preemption_sync_point(step):
-            check_sum()
-            step or print("ready", os.getpid())
-            step += 1
-        report(step=step)
-    """
-    running = jobs.start(code)
-    signal_ranks(running, 2)
-    first, second = running.finish().succeeded(2)
-    assert first["step"] == second["step"]
-
-
-@pytest.mark.parametrize("env", [{}, MPI_ONLY], ids=["shm", "mpi"])
+@pytest.mark.parametrize("env", [{}, slow(MPI_ONLY)], ids=["shm", "mpi"])
 def test_a_slow_rank_is_reported_once_and_awaited_asleep(env):
     code = """
         import jaxmpi._runtime.job
@@ -173,6 +197,7 @@ def test_a_slow_rank_is_reported_once_and_awaited_asleep(env):
     )
 
 
+@pytest.mark.slow
 def test_a_rank_may_work_on_after_the_others_have_finished():
     code = """
         jax.distributed.initialize(shutdown_timeout_seconds=1)
@@ -183,7 +208,8 @@ def test_a_rank_may_work_on_after_the_others_have_finished():
     job(code, env={"JAXMPI_TIMEOUT": "3"}).succeeded(2)
 
 
-@pytest.mark.parametrize("devices", ["jax.devices()", "jax.devices()[1::2]"])
+@pytest.mark.per_jax
+@pytest.mark.parametrize("devices", ["jax.devices()", slow("jax.devices()[1::2]")])
 def test_work_that_was_never_awaited_finishes(devices):
     """Rank 0 is still computing, with its result dropped, long after its script has ended."""
     code = f"""

@@ -6,6 +6,7 @@ import gpu_jobs
 import jaxmpi
 from jaxmpi._bootstrap.gpus import discover
 from jaxmpi._bootstrap.gpus.share import share
+from jobs import slow
 
 UUIDS = [
     "GPU-aaaa000000000000",
@@ -84,15 +85,18 @@ def test_gpus_are_found_without_a_runtime(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("statement", "want"),
     [
-        *gpu_jobs.CASES,
-        ("os.environ['JAX_LOCAL_DEVICE_IDS'] = '2'", [[2], [2]]),
-        ("jax.config.update('jax_platforms', 'cpu')", [[0], [1]]),  # JAX's own: the local rank.
+        gpu_jobs.CASES[0],
+        *(slow(*case) for case in gpu_jobs.CASES[1:]),
+        slow("os.environ['JAX_LOCAL_DEVICE_IDS'] = '2'", [[2], [2]]),
+        slow("jax.config.update('jax_platforms', 'cpu')", [[0], [1]]),  # JAX's own: the local rank.
     ],
 )
 def test_the_options_that_reach_the_plugin(tmp_path, statement, want):
     assert gpu_jobs.devices(gpu_jobs.run(tmp_path, statement)) == want
 
 
+@pytest.mark.slow
+@pytest.mark.per_jax
 def test_mock_options_reach_the_plugin(tmp_path):
     result = gpu_jobs.run(tmp_path, "jax.config.update('jax_mock_gpu_topology', '2x3x1')")
     report = result.succeeded(2, None)[0]
@@ -107,7 +111,7 @@ def test_mock_options_reach_the_plugin(tmp_path):
     ("statement", "phrases"),
     [
         ("os.environ['HIP_VISIBLE_DEVICES'] = '1'", ["2 ranks", "1 GPU", "local_device_ids"]),
-        (
+        slow(
             "jax.config.update('jax_rocm_visible_devices', '0;1')",
             ["jax_rocm_visible_devices='0;1'"],
         ),
@@ -117,6 +121,7 @@ def test_errors(tmp_path, statement, phrases):
     gpu_jobs.run(tmp_path, statement).failed(*phrases)
 
 
+@pytest.mark.slow
 def test_slurms_double_setting_is_warned_of_once(tmp_path):
     both = "os.environ['ROCR_VISIBLE_DEVICES'] = os.environ['CUDA_VISIBLE_DEVICES'] = str(RANK + 1)"
     assert gpu_jobs.run(tmp_path, both).err.count("Unset CUDA_VISIBLE_DEVICES") == 1

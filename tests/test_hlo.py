@@ -7,6 +7,8 @@ from jax._src.lib import xla_client
 
 from jaxmpi._jax import hlo
 
+pytestmark = pytest.mark.per_jax
+
 PROGRAM = """
 HloModule m {donation}
 widen {{ p = bf16[8] parameter(0)  ROOT c = f32[8] convert(p) }}

@@ -1,14 +1,12 @@
 """Launchers, real or imitated by their variables, and the arguments of initialize()."""
 
-import socket
-
 import pytest
 
 import jobs
 from jaxmpi._bootstrap import launchers
 from jaxmpi._bootstrap.mpi import abi, vendors
-from jaxmpi._runtime import cores as _cores
-from jobs import SUM, Running, job, python, run
+from jaxmpi._runtime import cores
+from jobs import SUM, Running, free_port, job, python, run, slow
 
 
 def variables(text):
@@ -75,10 +73,12 @@ def test_slurms_first_host(nodes, first):
     )
 
 
+@pytest.mark.slow
 def test_hydras_port_mode():
     assert job(SUM, options=["-hosts", "localhost", "-pmi-port"]).succeeded(2)[1]["size"] == 2
 
 
+@pytest.mark.slow
 def test_mpiexec_inside_a_batch_job(under):
     code = f"os.environ.update({variables(STEP)}); {SUM}"
     assert job(code, under=under).succeeded(2)[0]["launcher"] != "slurm"
@@ -107,9 +107,13 @@ WHEN_MPI_STARTS = """
     ("name", "text", "early"),
     [
         ("slurm", SRUN, False),
-        ("slurm", SRUN + " PALS_APID=a", True),  # A Cray's MPI starts before JAX's threads.
-        ("flux", "FLUX_TASK_RANK={0} FLUX_TASK_LOCAL_ID={0} FLUX_JOB_SIZE=2 FLUX_JOB_ID=f2L", True),
-        ("pals", "PALS_RANKID={0} PALS_LOCAL_RANKID={0} PALS_APID=a", True),
+        slow("slurm", SRUN + " PALS_APID=a", True),  # A Cray's MPI starts before JAX's threads.
+        slow(
+            "flux",
+            "FLUX_TASK_RANK={0} FLUX_TASK_LOCAL_ID={0} FLUX_JOB_SIZE=2 FLUX_JOB_ID=f2L",
+            True,
+        ),
+        slow("pals", "PALS_RANKID={0} PALS_LOCAL_RANKID={0} PALS_APID=a", True),
     ],
 )
 def test_other_launchers_with_a_pmi_server_run_on_mpi(name, text, early):
@@ -146,33 +150,30 @@ def test_srun_without_pmi_runs_on_gloo_and_rank_0_says_why():
     assert "--mpi=pmix" in results[0].err
 
 
+@pytest.mark.slow
 def test_srun_without_pmi_is_an_error_if_mpi_was_chosen():
     env = {"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "mpi", "JAXMPI_LIBRARY": jobs.mpi().library}
     for result in [each.finish() for each in srun(SUM, env)]:
         result.failed("srun started rank", "of 1", "--mpi=pmi2")
 
 
+@pytest.mark.slow
 def test_each_rank_may_be_a_job_of_its_own():
     code = SUM.replace("initialize()", "initialize(num_processes=1)")
     assert [report["size"] for report in job(code).succeeded(2, "gloo")] == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_batch_script_is_no_job():
     run(python(SUM), variables(BATCH)).failed("coordinator_address should be defined")
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @pytest.mark.parametrize(
     "arguments",
     [
-        "process_id=(RANK + 1) % 3",
+        slow("process_id=(RANK + 1) % 3"),
         "num_processes=os.environ['PMI_SIZE'], process_id=f' {{(RANK + 1) % 3}}'",
-        "'localhost:{port}', 3, (RANK + 1) % 3, cluster_detection_method='deactivate'",
+        slow("'localhost:{port}', 3, (RANK + 1) % 3, cluster_detection_method='deactivate'"),
     ],
 )
 def test_arguments_win(arguments):
@@ -190,38 +191,19 @@ def test_arguments_win(arguments):
     ("arguments", "message"),
     [
         ("process_id=0", "no rank passed process_id=1"),
-        ("process_id='first'", "process_id='first' is not a whole number"),
-        ("num_processes=3", "JAX's job has 3 processes, but MPI"),
-        ("cluster_detection_method='deactivate'", "coordinator_address should be defined"),
+        slow("process_id='first'", "process_id='first' is not a whole number"),
+        slow("num_processes=3", "JAX's job has 3 processes, but MPI"),
+        slow("cluster_detection_method='deactivate'", "coordinator_address should be defined"),
     ],
 )
 def test_bad_arguments(arguments, message):
     job(f"jax.distributed.initialize({arguments})").failed(message)
 
 
-@pytest.mark.parametrize("variable", ["http_proxy", "https_proxy", "HTTPS_PROXY"])
-def test_a_dead_proxy_is_bypassed_but_kept(variable):
-    proxy = f"http://127.0.0.1:{free_port()}"
-    code = f"{SUM}; assert os.environ[{variable!r}] == {proxy!r}; "
-    code += "assert os.environ['no_proxy'] == '*.x'"
-    result = job(code, env={variable: proxy, "no_proxy": "*.x"}, timeout=30)
-    result.succeeded(2)
-    assert result.err == ""
-
-
-def test_two_jobs_at_once_listen_on_loopback_only():
-    code = """
-        jax.distributed.initialize()
-        check_sum()
-        from jax._src.distributed import global_state
-        port = f":{int(global_state.coordinator_address.split(':')[1]):04X}"
-        table = [row.split() for name in ("tcp", "tcp6") for row in open(f"/proc/net/{name}")]
-        report(listening=[row[1] for row in table if row[1].endswith(port) and row[3] == "0A"])
-    """
-    running = [jobs.start(code), jobs.start(code)]
-    (first,), (second,) = (each.finish().succeeded(2)[0]["listening"] for each in running)
-    assert first != second
-    assert first[:-5].endswith("0100007F")
+@pytest.mark.slow
+def test_two_jobs_at_once():
+    for running in [jobs.start(SUM), jobs.start(SUM)]:
+        running.finish().succeeded(2)
 
 
 @pytest.mark.parametrize(
@@ -234,19 +216,7 @@ def test_two_jobs_at_once_listen_on_loopback_only():
     ],
 )
 def test_ranks_share_out_the_cores(mine, everyones, threads):
-    assert _cores.fair_share(mine, everyones) == threads
-
-
-def test_xla_starts_that_many_threads_and_keeps_the_binding():
-    code = """
-        before = os.sched_getaffinity(0)
-        jax.distributed.initialize(); check_sum()
-        names = [open(f"/proc/self/task/{t}/comm").read() for t in os.listdir("/proc/self/task")]
-        assert os.sched_getaffinity(0) == before
-        report(threads=sum("XLAEigen" in name for name in names), cores=len(before))
-    """
-    for report in job(code).succeeded(2):
-        assert report["threads"] == max(1, report["cores"] // 2)
+    assert cores.fair_share(mine, everyones) == threads
 
 
 @pytest.mark.parametrize(

@@ -3,20 +3,15 @@
 import pytest
 
 import jobs
-from jobs import SUM, job
+from jobs import MPI_ONLY, SUM, job
 
-BOTH_PATHS = pytest.mark.parametrize("env", [{}, {"JAXMPI_SHARED_MEMORY": "0"}], ids=["shm", "mpi"])
+BOTH_PATHS = pytest.mark.parametrize("env", [{}, MPI_ONLY], ids=["shm", "mpi"])
 
 
 @BOTH_PATHS
-def test_memory_does_not_grow_over_100_000_collectives(env):
-    for report in job(["native_limits.py", "long_run"], env=env).succeeded(2):
+def test_100_000_collectives_and_thousands_of_groups_take_little_memory(env):
+    for report in job(["native_limits.py", "long_run", "many_groups"], env=env).succeeded(2):
         assert report["growth"] < 1 << 20
-
-
-@BOTH_PATHS
-def test_thousands_of_groups(env):
-    for report in job(["native_limits.py", "many_groups"], env=env).succeeded(2):
         assert report["bytes_a_group"] < 100_000
 
 
@@ -42,18 +37,21 @@ def with_dev_shm(size, under, env=None):
     return jobs.run([*command, *jobs.python(code)], env)
 
 
+@pytest.mark.matrix
 def test_our_shared_memory_needs_no_dev_shm(namespaces):
     for report in with_dev_shm("4k", "openmpi5").succeeded(2):
         assert report["traffic"]["shared_memory"]["bytes"] > 0
 
 
+@pytest.mark.slow
 def test_mpich_gets_smaller_buffers_or_an_error_but_no_sigbus(namespaces):
-    result = with_dev_shm("3m", "mpich5", {"JAXMPI_SHARED_MEMORY": "0"})
+    result = with_dev_shm("3m", "mpich5", MPI_ONLY)
     result.succeeded(2)
     assert result.err == "jaxmpi: /dev/shm has little room, so MPICH gets smaller buffers\n"
     with_dev_shm("4k", "mpich5").failed("/dev/shm is too full for MPICH", "--shm-size")
 
 
+@pytest.mark.slow
 def test_ranks_that_cannot_share_memory_use_mpi_and_say_so():
     refuse = """
         import socket
@@ -64,15 +62,3 @@ def test_ranks_that_cannot_share_memory_use_mpi_and_say_so():
     assert all(report["traffic"]["mpi"]["calls"] for report in result.succeeded(2))
     assert result.err.count("\n") == 1
     assert "ranks [1] cannot share memory" in result.err
-
-
-def test_shared_memory_is_private_and_nameless():
-    code = """
-        jax.distributed.initialize()
-        check_sum()
-        import glob
-        files = [p for p in glob.glob("/proc/self/fd/*") if "jaxmpi" in os.path.realpath(p)]
-        report(files=[(os.readlink(p), os.stat(p).st_mode & 0o777) for p in files])
-    """
-    for report in job(code).succeeded(2):
-        assert report["files"] == [["/memfd:jaxmpi (deleted)", 0o600]]

@@ -5,7 +5,7 @@ import importlib.util
 import pytest
 
 import jobs
-from jobs import SUM, job
+from jobs import SUM, job, slow
 
 IMPORT = "from mpi4py import MPI"
 USE = "assert MPI.COMM_WORLD.allreduce(1) == 2; check_sum(); report()"
@@ -21,9 +21,9 @@ def with_mpi4py(code, under="mpich5", **env):
 @pytest.mark.parametrize(
     "start",
     [
-        f"{IMPORT}; {INITIALIZE}",
+        slow(f"{IMPORT}; {INITIALIZE}"),
         f"del os.environ['MPI4PY_LIBMPI']; {INITIALIZE}; {IMPORT}",
-        f"jax.distributed.initialize(cluster_detection_method='mpi4py'); {IMPORT}",
+        slow(f"jax.distributed.initialize(cluster_detection_method='mpi4py'); {IMPORT}"),
     ],
 )
 def test_mpi4py_shares_the_one_mpi(under, start):
@@ -32,6 +32,7 @@ def test_mpi4py_shares_the_one_mpi(under, start):
     assert result.err == ""
 
 
+@pytest.mark.slow
 def test_our_messages_never_match_the_scripts_own():
     code = f"""
         {IMPORT}; {INITIALIZE}
@@ -45,6 +46,7 @@ def test_our_messages_never_match_the_scripts_own():
     with_mpi4py(code).succeeded(2)
 
 
+@pytest.mark.slow
 def test_thread_levels():
     code = "import mpi4py; mpi4py.rc.thread_level = {!r}; " + f"{IMPORT}; "
     code += "jax.config.update('jax_num_cpu_devices', 2); " + SUM
@@ -54,6 +56,7 @@ def test_thread_levels():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [True, False])
 def test_mpi4jax(first):
     if not importlib.util.find_spec("mpi4jax"):
@@ -61,6 +64,15 @@ def test_mpi4jax(first):
     start = [f"import mpi4jax; {IMPORT}", INITIALIZE][:: 1 if first else -1]
     use = f"assert mpi4jax.allreduce(jax.numpy.ones(()), MPI.SUM) == 2; {USE}"
     with_mpi4py("; ".join([*start, use])).succeeded(2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("first", "arguments"), [(IMPORT, ""), ("pass", "cluster_detection_method='mpi4py'")]
+)
+def test_with_mpi4py_a_failure_before_initialize_ends_the_job(under, first, arguments):
+    code = f"{first}; assert RANK == 0, 'too early'; jax.distributed.initialize({arguments})"
+    with_mpi4py(code, under).failed("too early")
 
 
 def test_children_do_no_harm(under, tmp_path):
@@ -94,6 +106,7 @@ if __name__ == "__main__":
     job([script], under=under).succeeded(2)
 
 
+@pytest.mark.slow
 def test_explicit_shutdown_on_one_rank_and_collectives_at_exit():
     job(f"{SUM}; RANK or jax.distributed.shutdown()").succeeded(2)
     job(

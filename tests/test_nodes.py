@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from jobs import SUM, python
+from jobs import SUM, python, slow
 from rig import rig
 
 
@@ -17,7 +17,12 @@ def cluster(namespaces, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("places", "devices"),
-    [([0, 1, 0, 1], 1), ([1, 0, 0, 0], 1), ([0, 1], 2), ([2, 0, 1, 2], 1)],
+    [
+        pytest.param([0, 1, 0, 1], 1, marks=[pytest.mark.slow, pytest.mark.per_jax]),
+        slow([1, 0, 0, 0], 1),
+        slow([0, 1], 2),
+        ([2, 0, 1, 2], 1),
+    ],
     ids=["2+2 interleaved", "1+3", "2 devices each", "3 nodes"],
 )
 def test_values_across_nodes(cluster, places, devices):
@@ -30,16 +35,19 @@ def test_values_across_nodes(cluster, places, devices):
         assert (report["traffic"]["shared_memory"]["bytes"] == 0) == alone
 
 
+@pytest.mark.slow
 def test_a_proxy_and_a_coordinator_on_another_rank(cluster):
     code = SUM.replace("initialize()", "initialize(process_id=1 - RANK)")
     cluster.run(python(code), [0, 1], {"http_proxy": "http://127.0.0.1:9"}, timeout=30).succeeded(2)
 
 
+@pytest.mark.slow
 def test_a_rank_that_leaves_is_noticed_from_another_node(cluster):
     code = "jax.distributed.initialize(); check_sum(); RANK == 1 or check_sum()"
     cluster.run(python(code), [0, 1, 2], timeout=30).failed("rank 1 has finished its script")
 
 
+@pytest.mark.slow
 def test_doctor_shows_a_fabric_that_fell_back_to_tcp(cluster, tmp_path):
     (tmp_path / "mlx5_0").touch()
     code = (

@@ -52,6 +52,8 @@ def states(result):
     return re.findall(r"(?m)^\w+/\S+: (\w+)", result.out)
 
 
+@pytest.mark.slow
+@pytest.mark.per_jax
 def test_check_tells_applies_upstream_and_conflict_apart(sdist):
     bridge = sdist / "jax" / "_src" / "xla_bridge.py"
     original = bridge.read_text()
@@ -66,6 +68,7 @@ def test_check_tells_applies_upstream_and_conflict_apart(sdist):
     result.failed("@@ -", "+  if options is not None or plugin_name")
 
 
+@pytest.mark.slow
 def test_export_is_accepted_by_git_am(sdist, tmp_path):
     listed = "".join(
         f'        "clusters/{name}_cluster.py",\n' for name in ("mpi4py", "ompi", "slurm")
@@ -107,6 +110,7 @@ def test_a_dry_run_prints_the_source_build(tmp_path):
     jaxmpi("wheels", "--output", tmp_path, "--jax-version", "0.9.0", *options).failed("no pin")
 
 
+@pytest.mark.slow
 def test_a_failed_run_leaves_no_wheelhouse(tmp_path):
     env = {"PIP_NO_INDEX": "1"}
     jaxmpi("wheels", "--output", tmp_path / "house", env=env).failed("no wheelhouse was written")

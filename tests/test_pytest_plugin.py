@@ -81,6 +81,7 @@ def run_pytest(folder, *arguments):
     }
 
 
+@pytest.mark.slow
 def test_outcomes(tmp_path):
     result, outcomes = run_pytest(tmp_path, "-k", "not hangs")
     assert outcomes == {
@@ -95,11 +96,13 @@ def test_outcomes(tmp_path):
     result.failed("stdout of rank 1", "positive whole numbers", "1 xfailed")
 
 
+@pytest.mark.slow
 def test_under_xdist(tmp_path):
     result, outcomes = run_pytest(tmp_path, "-n", "1", "test_user.py::test_passes")
     assert (result.status, outcomes) == (0, {"test_passes": []}), result
 
 
+@pytest.mark.slow
 def test_a_hung_test_is_ended_and_shows_where(tmp_path):
     result, _ = run_pytest(tmp_path, "-k", "hangs", "-o", "jax_hosts_timeout=8")
     result.failed("ended after 8 s", "ranks [0, 1] did not finish", "in test_hangs")

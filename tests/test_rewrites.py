@@ -1,31 +1,32 @@
 """Compiled programs are rewritten so that their collectives move and copy less."""
 
+from pathlib import Path
+
 import pytest
 
-from jobs import job
-
-GLOO = {"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "gloo"}
+from jobs import GLOO, caching_in, job, slow
 
 
+@pytest.mark.per_jax
 def test_rewrites_save_bytes_and_keep_values():
     checks = ["bfloat16_stays_narrow", "float32_stays_wide", "all_to_all_needs_no_buffers"]
-    result = job(["rewrites.py", *checks, "resharding", "donations_are_kept"], 3)
+    checks += ["resharding", "donations_are_kept", "another_thread_compiles"]
+    result = job(["rewrites.py", *checks], 3)
     result.succeeded(3)
     assert result.err == ""
 
 
-def test_rewrites_of_random_programs_equal_numpy():
-    result = job(["random_programs.py", 2, 0, 79])
+@pytest.mark.per_jax
+@pytest.mark.parametrize("seeds", [(0, 19), slow((20, 79))], ids=str)
+def test_rewrites_of_random_programs_equal_numpy(seeds):
+    result = job(["random_programs.py", 2, *seeds])
     result.succeeded(2)
     assert result.err == ""
 
 
+@pytest.mark.slow
 def test_rewrites_do_not_reach_gloo_through_the_compilation_cache(tmp_path):
-    cache = {
-        "JAX_COMPILATION_CACHE_DIR": tmp_path,
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0,
-        "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": -1,
-    }
+    cache = caching_in(tmp_path)
     program = ["rewrites.py", "sum_and_exchange"]
     job(program, env=cache).succeeded(2)
     entries = set(tmp_path.iterdir())
@@ -35,6 +36,7 @@ def test_rewrites_do_not_reach_gloo_through_the_compilation_cache(tmp_path):
     job(program, env=cache | GLOO).succeeded(2, "gloo")
 
 
+@pytest.mark.per_jax
 def test_rewrites_that_were_serialized_load_here_and_fail_on_gloo(tmp_path):
     program = ["rewrites.py", f"serialized={tmp_path / 'program'}"]
     job(program).succeeded(2)
@@ -46,9 +48,9 @@ def test_rewrites_that_were_serialized_load_here_and_fail_on_gloo(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "phrase"),
     [
-        ("b'no program'", "If JAXMPI_REWRITE=0 helps"),
+        slow("b'no program'", "If JAXMPI_REWRITE=0 helps"),
         ("1 / 0", "If JAXMPI_REWRITE=0 helps"),
-        ("sys.exit(7)", "sys.exit(7)"),
+        slow("sys.exit(7)", "sys.exit(7)"),
     ],
 )
 def test_rewrites_that_fail_on_one_rank_end_the_job(fault, phrase):
@@ -61,8 +63,14 @@ def test_rewrites_that_fail_on_one_rank_end_the_job(fault, phrase):
     result.failed("rank 1 failed", phrase)
 
 
+@pytest.mark.slow
+@pytest.mark.per_jax
 def test_rewrites_leave_a_program_that_is_too_large_to_hand_over():
-    # XLA's words, as it takes 15 GiB and minutes to get them from a real one.
+    # A real one takes 15 GiB and minutes, so only its message is checked against the real jaxlib.
+    import jaxlib
+
+    binary = Path(jaxlib.__path__[0], "libjax_common.so").read_bytes()
+    assert b"Failed to serialize HLO module" in binary
     job("""
         import jaxmpi._jax.hlo
         def refuse(*_):
@@ -72,6 +80,7 @@ def test_rewrites_leave_a_program_that_is_too_large_to_hand_over():
     """).succeeded(2)
 
 
+@pytest.mark.slow
 def test_rewrites_can_be_turned_off_for_constants_that_differ_by_rank():
     code = """
         jax.distributed.initialize()
@@ -83,26 +92,13 @@ def test_rewrites_can_be_turned_off_for_constants_that_differ_by_rank():
     job(code, env={"JAXMPI_REWRITE": " Off"}).succeeded(2)
 
 
-def test_rewrites_come_and_go_while_another_thread_compiles():
-    job("""
-        import threading
-        jax.distributed.initialize()
-        def compile_alone():
-            for size in range(1, 40):
-                assert jax.jit(lambda x: (x + 1).sum())(np.ones(size)) == 2 * size
-        thread = threading.Thread(target=compile_alone)
-        thread.start()
-        for width in range(1, 30):
-            check_sum(width)
-        thread.join(); report()
-    """).succeeded(2)
-
-
+@pytest.mark.slow
 def test_rewrites_leave_an_all_to_all_to_xla_where_they_cannot_check_it():
     flags = {"XLA_FLAGS": "--xla_disable_hlo_passes=apply-xla-transforms"}
     job(["rewrites.py", "resharding"], env=flags).succeeded(2)
 
 
+@pytest.mark.slow
 def test_rewrites_refuse_an_all_to_all_that_the_user_left_unsplit():
     result = job(
         """

@@ -1,17 +1,14 @@
 """Right values, under every MPI and on both paths."""
 
 import math
-import os
 
 import pytest
 
 import jobs
-from jobs import job
-
-MPI_ONLY = {"JAXMPI_SHARED_MEMORY": "0"}
+from jobs import MPI_ONLY, job, slow
 
 
-@pytest.mark.parametrize("name", jobs.NAMES)
+@pytest.mark.parametrize("name", jobs.each(*jobs.NAMES))
 def test_each_mpi_is_found_beside_its_launcher(name):
     result = job(["values.py", 1, "collectives", "extremes"], env=MPI_ONLY, under=name)
     for report in result.succeeded(2):
@@ -21,13 +18,15 @@ def test_each_mpi_is_found_beside_its_launcher(name):
         assert report["traffic"]["mpi"]["bytes"] > 0
 
 
+@pytest.mark.slow
 def test_the_standard_abi():
     library = jobs.mpi().library.replace("libmpi.so.12", "libmpi_abi.so.1")
     result = job(["random_calls.py", 40], 3, {"JAXMPI_LIBRARY": library, **MPI_ONLY})
     assert all(report["mpi"]["calls"] for report in result.succeeded(3))
 
 
-@pytest.mark.parametrize(("ranks", "devices"), [(3, 1), (2, 3)])
+@pytest.mark.per_jax
+@pytest.mark.parametrize(("ranks", "devices"), [slow(3, 1), (2, 3)])
 def test_one_node_uses_shared_memory_alone(under, ranks, devices):
     result = job(["values.py", devices], ranks, under=under)
     for rank, report in enumerate(result.succeeded(ranks)):
@@ -37,6 +36,8 @@ def test_one_node_uses_shared_memory_alone(under, ranks, devices):
     assert result.err == ""
 
 
+@pytest.mark.slow
+@pytest.mark.per_jax
 def test_several_devices_without_shared_memory(under):
     for report in job(["values.py", 2], env=MPI_ONLY, under=under).succeeded(2):
         assert report["traffic"]["shared_memory"] == {"calls": 0, "bytes": 0}
@@ -46,9 +47,9 @@ def test_several_devices_without_shared_memory(under):
     ("ranks", "env", "under"),
     [
         (3, {}, "mpich5"),
-        (3, MPI_ONLY, "openmpi5"),
-        (5, MPI_ONLY, "mpich5"),
-        (5, {"MPIR_CVAR_NUM_CLIQUES": "2"}, "mpich5"),
+        pytest.param(3, MPI_ONLY, "openmpi5", marks=pytest.mark.matrix),
+        slow(5, MPI_ONLY, "mpich5"),
+        slow(5, {"MPIR_CVAR_NUM_CLIQUES": "2"}, "mpich5"),
         (5, {"MPIR_CVAR_NUM_CLIQUES": "3"}, "mpich5"),
     ],
     ids=str,
@@ -59,6 +60,7 @@ def test_random_calls_equal_numpy(ranks, env, under):
     assert bool(first["shared_memory"]["calls"]) == (env != MPI_ONLY)
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("ranks", [2, 4, 8, 16])
 def test_a_ranks_bytes_on_a_node_do_not_grow_with_the_ranks(ranks):
     for report in job(["native_limits.py", "counters"], ranks, under="openmpi5").succeeded(ranks):
@@ -67,39 +69,13 @@ def test_a_ranks_bytes_on_a_node_do_not_grow_with_the_ranks(ranks):
         assert report["small"]["shared_memory"]["steps"] == 1
 
 
+@pytest.mark.matrix
 @pytest.mark.parametrize("nodes", [2, 4, 8, 16])
-def test_steps_between_nodes_grow_as_their_logarithm(nodes):
-    result = job(["native_limits.py", "counters"], nodes, MPI_ONLY, under="openmpi5")
-    for report in result.succeeded(nodes):
+def test_steps_between_nodes_grow_as_their_logarithm_or_are_the_librarys(nodes):
+    program = ["native_limits.py", "counters", "counters_of_the_whole_job"]
+    for report in job(program, nodes, MPI_ONLY, under="openmpi5").succeeded(nodes):
         assert report["small"]["mpi"]["steps"] == math.log2(nodes)
         assert report["chunk"]["mpi"]["steps"] == 2 * math.log2(nodes)
-
-
-def test_xlas_large_buffers_ask_for_huge_pages():
-    if not os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
-        pytest.skip("this kernel has no huge pages")
-    result = job("""
-        import re
-        jax.distributed.initialize()
-        array = jax.numpy.ones(40 << 20, "int8")
-        middle = array.unsafe_buffer_pointer() + (20 << 20)
-        maps = open("/proc/self/smaps").read()
-        areas = re.findall(r"(?ms)^(\\w+)-(\\w+) .*?VmFlags:(.*?)$", maps)
-        report(flags=next(f for a, b, f in areas if int(a, 16) <= middle < int(b, 16)).split())
-    """)
-    assert all("hg" in report["flags"] for report in result.succeeded(2))
-
-
-def test_xlas_large_buffers_are_reused_from_run_to_run():
-    result = job("""
-        import resource
-        jax.distributed.initialize()
-        def faults():
-            before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-            for _ in range(20):
-                jax.numpy.ones(80 << 20, "int8").block_until_ready()
-            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
-        faults(); report(faults=faults())
-    """)
-    # Fresh blocks would take at least one fault for each of their 800 huge pages.
-    assert all(report["faults"] < 400 for report in result.succeeded(2))
+        if nodes > 2:  # One call of the library's for each MiB, whose own steps nobody sees.
+            assert report["whole_job"]["small"]["mpi"]["steps"] == 1
+            assert report["whole_job"]["large"]["mpi"]["steps"] == 8

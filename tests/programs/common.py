@@ -36,12 +36,15 @@ def mapped(function, array, devices=None):
 
 
 def check(got, want):
-    """A single row of `want` is for every device."""
+    """The same type and values. A single row of `want` is for every device."""
     want = np.broadcast_to(want, got.shape)
+    assert got.dtype == want.dtype, f"got {got.dtype}, not {want.dtype}"
     assert got.addressable_shards
     for shard in got.addressable_shards:
-        mine, expected = (np.asarray(a).astype(complex) for a in (shard.data, want[shard.index]))
-        np.testing.assert_array_equal(mine, expected)
+        pair = [np.asarray(shard.data), want[shard.index]]
+        if got.dtype.kind not in "biufc":  # NumPy cannot tell NaN in these. They fit a double.
+            pair = [array.astype(np.float64) for array in pair]
+        np.testing.assert_array_equal(*pair)
 
 
 def check_sum(width=5):

@@ -1,20 +1,15 @@
-"""Long runs and counters of the native code, without JAX. The argument names one."""
+"""Long runs and counters of the native code, without JAX. The arguments name them."""
 
 import itertools
-import json
 import os
 import sys
 
+import bare
 import numpy as np
 
-from jaxmpi._runtime import job as _job
 
-job = _job.start()
-rank, size = job.session.world.rank, job.session.world.size
-everyone = [(process, 0) for process in range(size)]
-
-
-def summed(count, group=everyone):
+def summed(count, group=None):
+    group = group or [(process, 0) for process in range(size)]
     send, recv = np.full(count, rank + 1, np.int32), np.empty(count, np.int32)
     index = [process for process, _ in group].index(rank)
     job.native.run(group, index, "all-reduce", "int32", "sum", send.view("u1"), recv.view("u1"))
@@ -54,5 +49,13 @@ def counters():
     return found
 
 
-facts = {"rank": rank, "backend": "mpi", **globals()[sys.argv[1]]()}
-sys.stdout.write(f"REPORT {json.dumps(facts)}\n")
+def counters_of_the_whole_job():
+    """As in a JAX job, where the MPI library may take sums over all devices."""
+    job.native.set_device_count(size)
+    return {"whole_job": counters()}
+
+
+with bare.running() as (job, facts):
+    rank, size = job.session.world.rank, job.session.world.size
+    for name in sys.argv[1:]:
+        facts |= globals()[name]()

@@ -1,14 +1,13 @@
 """Seeded random groups, types, operators, lengths and alignments against NumPy, without JAX."""
 
 import hashlib
-import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import bare
 import ml_dtypes
 import numpy as np
-
-from jaxmpi._runtime import job as _job
+import whole_range
 
 DEVICES = 2
 KINDS = ("all-reduce", "reduce-scatter", "all-gather", "all-to-all", "permute")
@@ -19,14 +18,13 @@ TYPES.append(np.dtype(ml_dtypes.bfloat16))
 
 def values(random, shape, dtype, op):
     """Such that any order of operations is exact, but 16-bit sums need their 32 bits."""
-    if dtype.kind in "iu":
-        return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, True)
-    limit = {"product": 2, "sum": 1000}.get(op, 50) if dtype.kind != "b" else 1
-    array = random.integers(-limit, limit + 1, shape).astype(np.float32)
+    if op == "sum":
+        return whole_range.summands(random, shape, dtype)
+    if op != "product" or dtype.kind in "biu":
+        return whole_range.anything(random, shape, dtype)
+    array = random.choice([-2, -1, 0.5, 1, 3], shape)
     if dtype.kind == "c":
-        array = array + 1j * random.integers(-limit, limit + 1, shape)
-    if dtype.kind != "b" and op in ("min", "max"):
-        array[random.random(shape) < 0.02] = np.nan
+        array = array * random.choice([1, 1j, 1 + 1j], shape)
     return array.astype(dtype)
 
 
@@ -82,9 +80,8 @@ def play(native, rank, random, group, kind, dtype, op, count, inexact=False):
         return list(threads.map(member, [i for i in range(members) if group[i][0] == rank]))
 
 
-def main(rounds):
+def main(job, rounds):
     np.seterr(all="ignore")
-    job = _job.start()
     world = job.session.world
     everyone = [(process, index) for process in range(world.size) for index in range(DEVICES)]
     job.native.set_device_count(len(everyone))
@@ -116,9 +113,9 @@ def main(rounds):
             for _ in range(5)
         ]
         assert len({d for each in world.gather_json(sums) for run in each for d in run}) == 1
-    facts = {"rank": world.rank, "backend": "mpi", **job.native.traffic()}
-    sys.stdout.write(f"REPORT {json.dumps(facts)}\n")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    with bare.running() as (job, facts):
+        main(job, int(sys.argv[1]))
+        facts |= job.native.traffic()

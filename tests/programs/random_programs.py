@@ -111,7 +111,7 @@ def play(seed):
     ]
     try:
         for got, expected in zip(compiled(*arrays), want, strict=True):
-            check(got, expected)
+            check(got, expected.astype(dtype))
     except AssertionError as error:
         raise AssertionError(f"seed {seed}") from error
 

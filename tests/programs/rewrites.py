@@ -2,12 +2,13 @@
 
 import pickle
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import check, mapped, report, rows
+from common import check, check_sum, mapped, report, rows
 from jax import lax
 from jax.experimental import serialize_executable
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
@@ -101,6 +102,17 @@ def donations_are_kept():
     check(program(x), exchanged(values).sum(0))
 
 
+def another_thread_compiles():
+    def compile_alone():
+        return [int(jax.jit(lambda x: (x + 1).sum())(np.ones(size))) for size in range(1, 40)]
+
+    with ThreadPoolExecutor() as threads:
+        sums = threads.submit(compile_alone)
+        for width in range(1, 30):
+            check_sum(width)
+    assert sums.result() == [2 * size for size in range(1, 40)]
+
+
 def sum_and_exchange():
     x = rows(jax.device_count() * 10, BF16)
     check(mapped(lambda v: lax.psum(exchange(v), "i"), x), exchanged(x).sum(0))
@@ -112,7 +124,7 @@ def serialized(path):
     if not path.exists():
         path.write_bytes(pickle.dumps(serialize_executable.serialize(program)))
     loaded = serialize_executable.deserialize_and_load(*pickle.loads(path.read_bytes()))
-    check(loaded(x), rows(3000).sum(0))
+    check(loaded(x), rows(3000, BF16).sum(0))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import whole_range
 from common import check, check_sum, mapped, report, rows
 from jax import lax
 
@@ -13,10 +14,10 @@ def collectives():
     n = jax.device_count()
     ring = [(i, (i + 1) % n) for i in range(n)]
     for width in (n, n * 70_001):
-        x = rows(width, np.int32) + np.arange(n, dtype=np.int32)[:, None]
-        check(mapped(lambda v: lax.psum(v, "i"), x), x.sum(0))
+        x = whole_range.anything(np.random.default_rng(0), (n, width), np.dtype("int32"))
+        check(mapped(lambda v: lax.psum(v, "i"), x), whole_range.total(x))
         scattered = mapped(lambda v: lax.psum_scatter(v, "i", scatter_dimension=1, tiled=True), x)
-        check(scattered, x.sum(0).reshape(n, -1))
+        check(scattered, whole_range.total(x).reshape(n, -1))
         check(mapped(lambda v: lax.all_gather(v, "i", axis=1, tiled=True), x), x.ravel())
         swapped = x.reshape(n, n, -1).swapaxes(0, 1).reshape(n, -1)
         check(mapped(lambda v: lax.all_to_all(v, "i", 1, 1, tiled=True), x), swapped)
@@ -36,11 +37,18 @@ def extremes():
 
 def types():
     names = "int4 int8 uint16 int64 float8_e5m2 float16 bfloat16 float64 complex64 complex128 bool"
+    random, shape = np.random.default_rng(0), (jax.device_count(), 200)
     with jax.enable_x64(True):
-        for name in names.split():
-            x = (rows(3) > 7).astype(jnp.dtype(name))
+        for dtype in map(jnp.dtype, [*names.split(), "uint64", "float32"]):
+            x = whole_range.anything(random, shape, dtype)
             check(mapped(lambda v: lax.all_gather(v, "i", axis=1, tiled=True), x), x.ravel())
-            check(mapped(lambda v: lax.psum(v, "i"), x), (rows(3) > 7).sum(0))
+            if dtype.kind != "c":
+                both = mapped(lambda v: jnp.hstack([lax.pmax(v, "i"), lax.pmin(v, "i")]), x)
+                with np.errstate(invalid="ignore"):
+                    check(both, np.hstack([x.max(0), x.min(0)]).astype(dtype))
+            x = whole_range.summands(random, shape, dtype)
+            want = x.sum(0, np.int32) if dtype.kind == "b" else whole_range.total(x)
+            check(mapped(lambda v: lax.psum(v, "i"), x), want)
 
 
 def groups():
@@ -69,14 +77,15 @@ def pool_threads():
 
 def many_in_flight():
     """More launches than XLA lets run at once, which then wait on its own threads."""
-    x = mapped(lambda v: v, rows(4) * 0 + 1)
+    x = mapped(lambda v: v, rows(4, np.int32))
     spec, mesh = x.sharding.spec, x.sharding.mesh
     step = jax.jit(
-        jax.shard_map(lambda v: v * lax.pmin(v, "i"), mesh=mesh, in_specs=spec, out_specs=spec)
+        jax.shard_map(lambda v: 3 * v + lax.pmin(v, "i"), mesh=mesh, in_specs=spec, out_specs=spec)
     )
+    want = rows(4, np.int32)
     for _ in range(2000):
-        x = step(x)
-    check(x, np.ones(4))
+        x, want = step(x), 3 * want + want.min(0)
+    check(x, want)
 
 
 def mesh():

@@ -1,0 +1,82 @@
+"""One ordinary job, which reports what many tests ask about."""
+
+import faulthandler
+import glob
+import os
+import re
+import resource
+import signal
+import time
+from pathlib import Path
+
+import jax
+import observe
+from common import RANK, check_sum, report
+from jax._src.distributed import global_state
+
+SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGINT)
+
+
+def xla_threads():
+    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    return sum("XLAEigen" in name for name in names)
+
+
+def our_files():
+    paths = [
+        path for path in glob.glob("/proc/self/fd/*") if "memfd:jaxmpi" in os.path.realpath(path)
+    ]
+    return [(os.readlink(path), os.stat(path).st_mode & 0o777) for path in paths]
+
+
+def flags_of_a_large_buffer():
+    array = jax.numpy.ones(40 << 20, "int8")
+    middle = array.unsafe_buffer_pointer() + (20 << 20)
+    areas = re.findall(r"(?ms)^(\w+)-(\w+) .*?VmFlags:(.*?)$", Path("/proc/self/smaps").read_text())
+    return next(flags for a, b, flags in areas if int(a, 16) <= middle < int(b, 16)).split()
+
+
+def page_faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(20):
+        jax.numpy.ones(80 << 20, "int8").block_until_ready()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+
+def listening():
+    port = f":{int(global_state.coordinator_address.split(':')[1]):04X}"
+    text = "".join(Path("/proc/net", name).read_text() for name in ("tcp", "tcp6"))
+    table = [row.split() for row in text.splitlines()]
+    return [row[1] for row in table if row[1].endswith(port) and row[3] == "0A"]
+
+
+def signals_heard():
+    for number in SIGNALS:
+        os.kill(os.getpid(), number)
+    time.sleep(0.2)
+    return sorted(heard)
+
+
+heard = []
+for number in SIGNALS:
+    signal.signal(number, lambda number, _: heard.append(signal.Signals(number).name))
+faulthandler.enable()
+cores = os.sched_getaffinity(0)
+before = observe.settings()
+os.write(2, b"imported\n")
+time.sleep(3 * RANK)  # A late rank must not be taken for one that has exited.
+jax.distributed.initialize()
+check_sum()
+page_faults()
+report(
+    changed=observe.changes(before),
+    cores=len(cores),
+    environ=dict(os.environ),
+    faults=page_faults(),
+    files=our_files(),
+    flags=flags_of_a_large_buffer(),
+    heard=signals_heard(),
+    keeps_binding=os.sched_getaffinity(0) == cores,
+    listening=listening(),
+    threads=xla_threads(),
+)

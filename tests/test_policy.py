@@ -1,0 +1,35 @@
+import pytest
+
+from jaxmpi._runtime.policy import ON_ACCELERATORS, Facts, decide
+
+BATCH = {"launcher": "batch", "knows_coordinator": True}
+
+
+@pytest.mark.parametrize(
+    ("facts", "collectives", "starts_mpi", "is_news"),
+    [
+        ({"launcher": None}, "jax's", False, False),
+        ({"launcher": None, "choice": "gloo"}, "jax's", False, False),
+        ({"launcher": None, "choice": "mpi"}, "mpi", True, False),
+        ({"launcher": "mpi"}, "mpi", True, False),
+        ({"launcher": "mpi", "knows_coordinator": True, "objection": "x"}, "mpi", True, False),
+        ({"launcher": "mpi", "choice": "gloo"}, "jax's", True, False),
+        ({"launcher": "mpi", "choice": "gloo", "knows_coordinator": True}, "jax's", False, False),
+        ({"launcher": "batch"}, "mpi", True, False),
+        (BATCH | {"choice": "gloo"}, "jax's", False, False),
+        (BATCH | {"choice": "mpi", "objection": "x"}, "mpi", True, False),
+        (BATCH, "vote", False, False),
+        (BATCH | {"objection": "x"}, "vote", False, False),
+        (BATCH | {"voted": True}, "mpi", True, False),
+        (BATCH | {"voted": True, "objection": "x"}, "jax's", False, True),
+        (BATCH | {"voted": True, "objection": ON_ACCELERATORS}, "jax's", False, False),
+        (BATCH | {"must_start_early": True}, "mpi", True, False),
+        (BATCH | {"must_start_early": True, "objection": "x"}, "vote", False, False),
+    ],
+    ids=str,
+)
+def test_which_backend_runs(facts, collectives, starts_mpi, is_news):
+    verdict = decide(Facts(**facts))
+    assert (verdict.collectives, verdict.starts_mpi) == (collectives, starts_mpi)
+    assert verdict.is_news == is_news
+    assert not is_news or verdict.reason == facts["objection"]
