@@ -4,8 +4,8 @@
         srcs = [
             "check.h",
             name + ".cc",
-            ":mpich_abi",
         ],
+        data = ["//:python/jaxmpi/_bootstrap/mpi/abi.py"],
         linkstatic = True,
         tags = ["exclusive"],  # Their threads wait for each other, and want the cores.
         deps = ["//xla_overlay:" + library],
@@ -17,14 +17,6 @@
         ("kernels_test", "kernels"),
     ]
 ]
-
-# The rows of an mpi::Abi, from the one table that has them.
-genrule(
-    name = "mpich_abi",
-    srcs = ["//:python/jaxmpi/_bootstrap/mpi/abi.py"],
-    outs = ["mpich_abi.inc"],
-    cmd = r"""sed -nE 's/^    ("[a-z0-9_]+"): \(([^,]+),.*/{\1, \2},/p' $< >$@""",
-)
 
 sh_test(
     name = "upstream_test",

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 #include <numeric>
 #include <random>
 #include <thread>
@@ -161,13 +162,23 @@ void TestChooserForgivesSlowFirstCalls() {
   CHECK(chooser.Pick(), "it keeps to the slower way");
 }
 
+// The first column of the one table of ABIs, whose rows read `"name": (value, ...`.
+mpi::Abi MpichAbi() {
+  std::ifstream table("python/jaxmpi/_bootstrap/mpi/abi.py");
+  mpi::Abi abi;
+  for (std::string line; std::getline(table, line);) {
+    const std::size_t name_end = line.find("\": (");
+    if (name_end == std::string::npos) continue;
+    const std::size_t name = line.find('"') + 1;
+    abi[line.substr(name, name_end - name)] = std::stoll(line.substr(name_end + 4), nullptr, 0);
+  }
+  return abi;
+}
+
 std::shared_ptr<mpi::Library> StartMpi() {
-  const mpi::Abi abi{
-#include "xla_overlay/tests/mpich_abi.inc"
-  };
   std::shared_ptr<mpi::Library> library;
   const std::string error =
-      ErrorOf([&] { library = std::make_shared<mpi::Library>("libmpich.so.12", abi); });
+      ErrorOf([&] { library = std::make_shared<mpi::Library>("libmpich.so.12", MpichAbi()); });
   CHECK(library || std::getenv("CI") == nullptr, error);
   // Taking turns shows TSan the order that the library, which it cannot see into, keeps inside.
   if (library) library->Start(/*want_concurrent=*/false);
