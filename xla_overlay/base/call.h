@@ -69,7 +69,7 @@ struct Call : Signature {
   const std::byte* send = nullptr;
   std::byte* recv = nullptr;
 
-  Blocks sends, recvs;  // All-to-all: one of each for every member, in place of the two above.
+  Blocks sends{}, recvs{};  // All-to-all: one of each for every member, in place of the two above.
 
   int source = kNobody;  // Permute: without a source, `recv` is filled with zeros.
   const std::int64_t* targets = nullptr;
@@ -82,6 +82,12 @@ const char* Name(Op op);
 const char* Name(Type type);
 std::string Describe(const Signature& signature);
 
+inline std::size_t BlocksGiven(Kind kind, std::size_t members) {
+  return kind == Kind::kAllToAll || kind == Kind::kReduceScatter ? members : 1;
+}
+inline std::size_t BlocksTaken(Kind kind, std::size_t members) {
+  return kind == Kind::kAllToAll || kind == Kind::kAllGather ? members : 1;
+}
 inline bool Reduces(Kind kind) { return kind == Kind::kAllReduce || kind == Kind::kReduceScatter; }
 
 }  // namespace jaxmpi

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <cstddef>
 #include <sstream>
 #include <stdexcept>
 
@@ -10,6 +12,10 @@ class Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
+
+// The size of a buffer that XLA could not get, if no collective has finished since. XLA then skips
+// the computation, and tells the script only when it reads the result.
+inline std::atomic<std::size_t> unmet_allocation{0};
 
 template <typename... Parts>
 std::string Join(const Parts&... parts) {

@@ -29,7 +29,10 @@ GroupKey KeyOf(const std::vector<Device>& devices) {
 }
 
 Layout::Layout(const std::vector<Process>& processes, const std::vector<Device>& devices, int me)
-    : key(KeyOf(devices)), me(me), ascending(std::is_sorted(devices.begin(), devices.end())) {
+    : key(KeyOf(devices)),
+      me(me),
+      ascending(std::is_sorted(devices.begin(), devices.end())),
+      devices(devices) {
   const int members = static_cast<int>(devices.size());
   if (me < 0 || me >= members) Throw("a group of ", members, " devices has no member ", me);
   std::map<int, int> numbers;
@@ -44,7 +47,6 @@ Layout::Layout(const std::vector<Process>& processes, const std::vector<Device>&
       leaders.push_back(member);
       counts.push_back(0);
     }
-    process.push_back(owner);
     node.push_back(entry->second);
     position.push_back(counts[entry->second]++);
   }

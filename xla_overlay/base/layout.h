@@ -47,15 +47,16 @@ GroupKey KeyOf(const std::vector<Device>& devices);
 struct Layout {
   Layout(const std::vector<Process>& processes, const std::vector<Device>& devices, int me);
 
-  std::size_t size() const { return process.size(); }
+  std::size_t size() const { return devices.size(); }
   std::size_t node_count() const { return leaders.size(); }
   bool IsLocal(int member) const { return node[member] == node[me]; }
+  int ProcessOf(int member) const { return devices[member].process; }
   int LocalIndex(int member) const { return position[member] - node_start[node[member]]; }
 
   GroupKey key;
   int me;
   bool ascending;               // The devices are in the job's own order.
-  std::vector<int> process;     // Of each member.
+  std::vector<Device> devices;  // Of each member.
   std::vector<int> node;        // Of each member.
   std::vector<int> position;    // Of each member, when they are sorted by node.
   std::vector<int> leaders;     // Of each node.

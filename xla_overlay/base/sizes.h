@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 namespace jaxmpi {
@@ -11,5 +12,15 @@ constexpr std::size_t RoundUp(std::size_t value, std::size_t to) {
   return DivideUp(value, to) * to;
 }
 constexpr std::size_t RoundDown(std::size_t value, std::size_t to) { return value / to * to; }
+
+// An empty message takes a step too, so that disagreement about it shows.
+template <typename Step>
+void ForEachChunk(std::size_t bytes, std::size_t chunk, const Step& step) {
+  std::size_t at = 0;
+  do {
+    step(at, std::min(chunk, bytes - at));
+    at += chunk;
+  } while (at < bytes);
+}
 
 }  // namespace jaxmpi

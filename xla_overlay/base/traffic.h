@@ -18,7 +18,25 @@ class Counter {
   std::atomic<std::uint64_t> value_{0};
 };
 
+struct Totals {
+  void operator+=(const Totals& more) {
+    calls += more.calls;
+    bytes += more.bytes;
+    steps += more.steps;
+  }
+
+  std::uint64_t calls = 0, bytes = 0, steps = 0;
+};
+
 struct Traffic {
+  Totals totals() const { return {calls.value(), bytes.value(), steps.value()}; }
+
+  void EndCall(const Totals& before, bool counts) {
+    if (counts) return calls += static_cast<std::uint64_t>(bytes.value() != before.bytes);
+    bytes += before.bytes - bytes.value();
+    steps += before.steps - steps.value();
+  }
+
   Counter calls;
   Counter bytes;  // Given to other devices, plus taken from them.
   Counter steps;  // Rounds of waiting for other devices.

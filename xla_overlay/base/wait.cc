@@ -18,9 +18,15 @@ constexpr Seconds kRecallAfterLeaving{1};
 constexpr Seconds kFailAfterLeaving{3};
 constexpr std::size_t kRanksListed = 16;
 
-std::string ListRanks(const Activity& activity, const std::vector<int>& members) {
+std::set<int> RanksOf(const Activity& activity, const std::vector<int>& members) {
   std::set<int> ranks;
   for (const int member : members) ranks.insert(activity.ProcessOf(member).rank);
+  return ranks;
+}
+
+}  // namespace
+
+std::string ListRanks(const std::set<int>& ranks) {
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   std::size_t listed = 0;
   for (const int rank : ranks) {
@@ -30,7 +36,17 @@ std::string ListRanks(const Activity& activity, const std::vector<int>& members)
   return text;
 }
 
-}  // namespace
+std::string Activity::Describe() const {
+  return jaxmpi::Describe(asked) + (run.program ? " in " + run.program->facts.name : "");
+}
+
+void Activity::Disagree(int member, const Signature& theirs) const {
+  Throw("ranks disagree", run.program ? " in " + run.program->facts.name : "", ": rank ",
+        roster.rank(), " is in ", jaxmpi::Describe(signature), ", but rank ",
+        ProcessOf(member).rank, " is in ", jaxmpi::Describe(theirs),
+        ". Every rank of a mesh must make the same calls in one order; look for a shape, a type, a "
+        "branch or a loop that depends on the rank");
+}
 
 Seconds Backoff::Next(Seconds longest) {
   const Seconds waited = elapsed();
@@ -41,55 +57,69 @@ Seconds Backoff::Next(Seconds longest) {
   return std::min(waited / 16, longest);  // Oversleeping then adds a sixteenth at most.
 }
 
+Wait::~Wait() {
+  if (inquiry_) activity_.attendance.CloseInquiry(*inquiry_);
+}
+
 void Wait::ReviewLeaver(int member) {
   if (!noticed_leaving_) noticed_leaving_ = elapsed();
   const Seconds gone = elapsed() - *noticed_leaving_;
   if (gone < kRecallAfterLeaving) return;
   const std::string problem =
       Join("rank ", activity_.ProcessOf(member).rank,
-           " has finished its script, but is awaited in ", Describe(activity_.signature));
+           " has finished its script, but is awaited in ", activity_.Describe());
   if (activity_.attendance.ScriptHandlesInterrupt(elapsed())) {
     if (std::exchange(offered_interrupt_, true)) return;
     return PrintLine(Join("jaxmpi: ", problem, "; Ctrl-C again ends the job"));
   }
   if (!std::exchange(recalled_, true))
-    activity_.attendance.Recall(activity_.layout.process[member]);
+    activity_.attendance.Recall(activity_.layout.ProcessOf(member));
   if (gone > kFailAfterLeaving)
-    Throw(problem, "; every rank of a mesh must run the same computations");
+    Throw(problem,
+          ". Every rank of a mesh must run the same computations; look for one under `if "
+          "jax.process_index() == 0`");
 }
 
-std::string Wait::Report(const std::vector<int>& awaited, const std::vector<int>& absent) const {
-  std::string who = "every rank on this node has arrived";
-  if (!absent.empty()) {
-    who = "not arrived: " + ListRanks(activity_, absent);
-  } else if (!awaited.empty()) {
-    who = "waiting for " + ListRanks(activity_, awaited);
-  }
+Finding Wait::Inquire(int awaited) {
+  const Run& run = activity_.run;
+  const bool may_yet_match = run.is_introduction() && !run.program->facts.from_main_thread;
+  const Seconds start = Seconds(activity_.limits.inquiry_seconds) +
+                        (may_yet_match ? Run::kTimeForOtherThreads : Seconds::zero());
+  if (reason_ != For::kArrival || elapsed() < start) return {};
+  if (!inquiry_) inquiry_ = activity_.attendance.OpenInquiry(activity_, awaited);
+  return activity_.attendance.Inquire(*inquiry_);
+}
+
+std::string Wait::Report(int awaited, const std::vector<int>& absent) const {
+  std::string who = "waiting for " + ListRanks(RanksOf(activity_, {awaited}));
+  if (!absent.empty()) who = "not arrived: " + ListRanks(RanksOf(activity_, absent));
+  if (awaited == activity_.layout.me) who = "another program comes first";
   return Join("waited ", static_cast<long>(elapsed().count() * 10) / 10.0, " s in ",
-              Describe(activity_.signature), " among ", activity_.layout.size(), " devices; ", who);
+              activity_.Describe(), " among ", activity_.layout.size(), " devices; ", who);
 }
 
-void Wait::Review(const std::vector<int>& awaited, const std::vector<int>& absent) {
+void Wait::Review(int awaited, const std::vector<int>& absent) {
   const WaitLimits& limits = activity_.limits;
-  if (activity_.layout.node_count() > 1) activity_.attendance.MoveMessages();
+  Attendance& attendance = activity_.attendance;
+  if (activity_.layout.node_count() > 1) attendance.MoveMessages();
 
   const Seconds waited = elapsed();
-  if (waited > kAskAfter) {
-    const auto leaver = std::find_if(awaited.begin(), awaited.end(), [&](int member) {
-      return activity_.attendance.HasLeft(activity_.layout.process[member]);
-    });
-    if (leaver != awaited.end()) ReviewLeaver(*leaver);
+  if (waited > kAskAfter && attendance.HasLeft(activity_.layout.ProcessOf(awaited))) {
+    ReviewLeaver(awaited);
   }
+  const Finding finding = Inquire(awaited);
+  if (finding.hopeless && !attendance.ScriptHandlesInterrupt(waited)) Throw(finding.text);
+  const std::string cause = finding.text.empty() ? "" : ". It seems that " + finding.text;
   if (limits.timeout_seconds > 0 && waited.count() > limits.timeout_seconds) {
-    Throw(Report(awaited, absent), "; that is past JAXMPI_TIMEOUT");
+    Throw(Report(awaited, absent), "; that is past JAXMPI_TIMEOUT", cause);
   }
   if (activity_.deadline_seconds > 0 && waited.count() > activity_.deadline_seconds) {
-    Throw(Report(awaited, absent));
+    Throw(Report(awaited, absent), cause);
   }
   if (!reported_ && waited.count() > limits.report_seconds) {
     reported_ = true;
     PrintLine(Join("jaxmpi: rank ", activity_.roster.rank(), " has ", Report(awaited, absent),
-                   " (still waiting; JAXMPI_TIMEOUT sets a limit)"));
+                   " (still waiting; JAXMPI_TIMEOUT sets a limit)", cause));
   }
 }
 

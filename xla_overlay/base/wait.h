@@ -3,15 +3,23 @@
 
 #include <chrono>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "xla_overlay/base/call.h"
 #include "xla_overlay/base/layout.h"
+#include "xla_overlay/base/program.h"
 
 namespace jaxmpi {
 
-using Seconds = std::chrono::duration<double>;
+inline void Pause() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#else
+  asm volatile("isb");
+#endif
+}
 
 // A waiting device first spins, then polls while it yields its core, and then sleeps.
 struct Patience {
@@ -22,6 +30,15 @@ struct Patience {
 struct WaitLimits {
   double timeout_seconds = 0;  // Zero for none.
   double report_seconds = 60;
+  double inquiry_seconds = 1;  // After this, a waiting device asks what the others are doing.
+};
+
+struct Activity;
+
+// What a long wait has found out about its cause.
+struct Finding {
+  std::string text;
+  bool hopeless = false;
 };
 
 // What a waiting device can learn of the other processes, whichever transport reaches them.
@@ -35,20 +52,44 @@ class Attendance {
   // Whether a script on this node is busy with a Ctrl-C, and must not be ended meanwhile.
   virtual bool ScriptHandlesInterrupt(Seconds waited) = 0;
 
+  // Between these two, others who ask are told that the activity waits for that member.
+  virtual std::uint64_t OpenInquiry(const Activity& activity, int member) = 0;
+  virtual void CloseInquiry(std::uint64_t inquiry) = 0;
+  // Takes it a step further, without waiting.
+  virtual Finding Inquire(std::uint64_t inquiry) = 0;
+
  protected:
   ~Attendance() = default;
 };
 
+struct Task {
+  Signature signature;
+  Run run;
+  double deadline_seconds = 0;  // For this call, besides the job's timeout. Zero for none.
+  // The script's own call and run. They differ from those above during an introduction.
+  Signature asked;
+  std::uint64_t asked_in_run = 0;
+};
+
 // The collective that a member is in.
-struct Activity {
-  const Process& ProcessOf(int member) const { return roster.processes[layout.process[member]]; }
+struct Activity : Task {
+  const Process& ProcessOf(int member) const { return roster.processes[layout.ProcessOf(member)]; }
+  std::string Describe() const;
+  void CheckSameCall(int member, const Signature& theirs) const {
+    if (!(theirs == signature)) Disagree(member, theirs);
+  }
+  [[noreturn]] void Disagree(int member, const Signature& theirs) const;
 
   const Roster& roster;
   const WaitLimits& limits;
   Attendance& attendance;
   const Layout& layout;
-  Signature signature;
-  double deadline_seconds = 0;  // For this call, besides the job's timeout. Zero for none.
+
+  // A call that another member has made before this one, and this member has not.
+  struct Missed {
+    Ticket ticket;
+    int member = kNobody;
+  } missed{};
 };
 
 // Yields the core for a while, and then asks for ever longer sleeps.
@@ -67,20 +108,35 @@ class Backoff {
 
 class Wait : public Backoff {
  public:
-  Wait(Activity& activity, Seconds polling) : Backoff(polling), activity_(activity) {}
+  // Only a wait for a member to arrive can be part of a deadlock.
+  enum class For : std::uint8_t { kArrival, kTransfer };
+
+  Wait(Activity& activity, Seconds polling, For reason = For::kArrival)
+      : Backoff(polling), activity_(activity), reason_(reason) {}
+  ~Wait();
+  Wait(const Wait&) = delete;
+  Wait& operator=(const Wait&) = delete;
 
   // Call between sleeps, and poll again before the next. Throws if waiting has become pointless.
-  // `absent` are members known not to have arrived; `awaited` those who must act for it to end.
-  void Review(const std::vector<int>& awaited, const std::vector<int>& absent);
+  // `awaited` must act for it to end; `absent` are members known not to have arrived.
+  void Review(int awaited, const std::vector<int>& absent);
 
  private:
   void ReviewLeaver(int member);
-  std::string Report(const std::vector<int>& awaited, const std::vector<int>& absent) const;
+  Finding Inquire(int awaited);
+  std::string Report(int awaited, const std::vector<int>& absent) const;
 
   Activity& activity_;
+  const For reason_;
   bool reported_ = false, recalled_ = false, offered_interrupt_ = false;
   std::optional<Seconds> noticed_leaving_;
+  std::optional<std::uint64_t> inquiry_;
 };
+
+inline Seconds Now() { return std::chrono::steady_clock::now().time_since_epoch(); }
+
+// "rank 1", or "ranks 1, 4".
+std::string ListRanks(const std::set<int>& ranks);
 
 // One line on stderr, in one write, so that the lines of several ranks do not mix.
 void PrintLine(const std::string& text);

@@ -1,31 +1,34 @@
 #include "xla_overlay/group/member.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/group/introduction.h"
+#include "xla_overlay/group/widened.h"
 
 namespace jaxmpi {
-namespace {
-
-std::size_t StageBytes(const Layout& layout) {
-  return layout.node_count() > 1 ? Hierarchical::ChunkBytes(layout) : 0;
-}
-
-}  // namespace
 
 Member::Member(const Surroundings& around, const std::vector<Device>& devices, int index)
-    : layout_(around.roster.processes, devices, index),
-      activity_{around.roster, around.limits, around.attendance, layout_, {}},
-      slots_(activity_, around.node, shared_traffic_,
-             std::max(Staged::ChunkBytes(around.node, layout_), StageBytes(layout_)),
-             Hierarchical::kStages * StageBytes(layout_)),
-      node_(around.node),
-      on_node_(activity_, node_, slots_, shared_traffic_) {
-  if (around.network != nullptr) link_.emplace(activity_, *around.network, mpi_traffic_);
-  if (layout_.node_count() == 1) return;
-  if (!link_) Throw("a group that spans nodes needs an MPI library");
-  hierarchical_.emplace(layout_, node_, slots_, *around.network, *link_, shared_traffic_);
+    : around_(around),
+      layout_(around.roster.processes, devices, index),
+      lanes_(layout_, around.node.tuning.patience, LaneAt(0).front()) {
+  if (layout_.node_count() > 1 && !mailbox_) Throw("a group that spans nodes needs an MPI library");
+}
+
+Activity Member::ActivityOf(const Task& task) const {
+  return {task, around_.roster, around_.limits, around_.attendance, layout_};
+}
+
+// Only the thread that holds a lane asks for it.
+Lane& Member::LaneAt(int number) {
+  if (made_[number]) return *made_[number];
+  const std::lock_guard<std::mutex> lock(mutex_);
+  Network* const network = around_.network;
+  if (network != nullptr && !mailbox_) mailbox_.emplace(around_.roster, layout_, *network);
+  made_[number] =
+      std::make_unique<Lane>(ActivityOf({}), around_.node, network, mailbox_ ? &*mailbox_ : nullptr,
+                             number, number == 0 ? Lanes::SharedBytes(layout_) : 0);
+  return *made_[number];
 }
 
 void Member::Check(const Call& call) const {
@@ -44,82 +47,70 @@ void Member::Check(const Call& call) const {
   }
 }
 
-template <typename Work>
-void Member::Perform(const Call& call, double deadline_seconds, const Work& work) {
-  const std::lock_guard<std::mutex> lock(mutex_);
+void Member::PerformInLane(const Call& call, const Task& task) {
+  try {
+    Activity activity = ActivityOf(task);
+    const int number = lanes_.Enter(activity);
+    LaneAt(number).Run(call, task);
+    lanes_.Leave(number);
+  } catch (...) {
+    broken_ = true;
+    throw;
+  }
+}
+
+// Introduces the program if it is new to the group.
+bool Member::MustWiden(const Call& call, const Run& run) {
+  if (run.program == nullptr) return false;
+  const Acquaintance* last = last_met_.load(std::memory_order_acquire);
+  if (last != nullptr && last->program == run.program) return last->must_widen == true;
+
+  std::unique_lock<std::mutex> lock(mutex_);
+  Acquaintance& met = acquaintances_[run.program];
+  lock.unlock();
+  const std::lock_guard<std::mutex> introducing(met.introduction);
+  if (!met.must_widen) {
+    Task task{call, Run(*run.program, 0), 0, call, run.ticket.run};
+    met.program = run.program;
+    met.must_widen = Introduce(ActivityOf(task), [&](const Call& own) {
+      task.signature = static_cast<const Signature&>(own);
+      PerformInLane(own, task);
+    });
+  }
+  last_met_.store(&met, std::memory_order_release);
+  return met.must_widen == true;
+}
+
+void Member::Perform(const Call& call, const Run& run, double deadline_seconds) {
   Check(call);
-  activity_.signature = static_cast<const Signature&>(call);
-  activity_.deadline_seconds = deadline_seconds;
-  const std::uint64_t shared_before = shared_traffic_.bytes.value();
-  const std::uint64_t mpi_before = mpi_traffic_.bytes.value();
-  slots_.BeginCall();
-  broken_ = true;
-  work();
-  broken_ = false;
-  if (shared_traffic_.bytes.value() != shared_before) shared_traffic_.calls += 1;
-  if (mpi_traffic_.bytes.value() != mpi_before) mpi_traffic_.calls += 1;
-}
-
-void Member::Run(const Call& call, double deadline_seconds) {
-  Perform(call, deadline_seconds, [&] { Dispatch(call); });
-}
-
-void Member::Dispatch(const Call& call) {
-  if (call.kind == Kind::kAllToAll) return AllToAll(call);
-  if (call.kind == Kind::kPermute) return Permute(call);
-  if (size() == 1) return Copy(call.recv, call.send, call.bytes);
-  const ExactFloatMode exact;
-  if (!hierarchical_) return on_node_.Run(call);
-  if (call.kind == Kind::kAllReduce) return hierarchical_->AllReduce(call);
-  if (call.kind == Kind::kReduceScatter) return hierarchical_->ReduceScatter(call);
-  hierarchical_->AllGather(call);
-}
-
-// Here and in a permute no block is combined or repeated, so passing through a leader would only
-// add copies: blocks for other nodes go straight to their device while the local ones move.
-void Member::AllToAll(const Call& call) {
-  const int me = index();
-  for (int distance = 1; hierarchical_ && distance < size(); ++distance) {
-    const int target = (me + distance) % size();
-    if (!layout_.IsLocal(target)) link_->Send(target, call.sends[target], call.bytes);
-  }
-  for (int distance = 1; hierarchical_ && distance < size(); ++distance) {
-    const int source = (me + size() - distance) % size();
-    if (!layout_.IsLocal(source)) link_->Receive(source, call.recvs[source], call.bytes);
-  }
-  if (slots_.size() > 1) {
-    on_node_.Run(call);
+  if (MustWiden(call, run) && call.type == Type::kBfloat16) {
+    const Widened wide(call, size());
+    PerformInLane(wide.call(), {wide.call(), run, deadline_seconds, call, run.ticket.run});
+    wide.Deliver();
   } else {
-    const Copier output = node_.OutputCopier(2 * call.bytes * size());
-    output(call.recvs[me], call.sends[me], call.bytes);
+    PerformInLane(call, {call, run, deadline_seconds, call, run.ticket.run});
   }
-  if (link_) link_->Finish();
+  if (unmet_allocation != 0) unmet_allocation = 0;
 }
 
-void Member::Permute(const Call& call) {
-  for (std::size_t i = 0; i < call.target_count; ++i) {
-    const int target = static_cast<int>(call.targets[i]);
-    if (!layout_.IsLocal(target)) link_->Send(target, call.send, call.bytes);
-  }
-  if (call.source == kNobody) {
-    std::fill_n(call.recv, call.bytes, std::byte{0});
-  } else if (call.source == index()) {
-    Copy(call.recv, call.send, call.bytes);
-  } else if (!layout_.IsLocal(call.source)) {
-    link_->Receive(call.source, call.recv, call.bytes);
-  }
-  if (slots_.size() > 1) on_node_.Run(call);
-  if (link_) link_->Finish();
+void Member::Exchange(const Call& call, const Run& run) {
+  const std::lock_guard<std::mutex> lock(exchanging_);
+  Check(call);
+  LaneAt(kExchangeLane).Exchange(call, {call, run, 0, call, run.ticket.run});
 }
 
-void Member::Exchange(const Call& call) {
-  Perform(call, 0, [&] {
-    for (std::size_t i = 0; i < call.target_count; ++i) {
-      link_->Send(static_cast<int>(call.targets[i]), call.send, call.bytes);
-    }
-    if (call.source != kNobody) link_->Receive(call.source, call.recv, call.bytes);
-    link_->Finish();
-  });
+Totals Member::Sum(const Traffic& (Lane::*traffic)() const) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  Totals totals;
+  for (const auto& lane : made_) {
+    if (lane) totals += (*lane.*traffic)().totals();
+  }
+  return totals;
+}
+
+std::size_t Member::programs_met() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  return acquaintances_.size();
 }
 
 }  // namespace jaxmpi

@@ -1,16 +1,21 @@
 // One device's place in one group.
 //
-// Contract: all members of a group make the same calls in the same order, each from any thread. A
-// call returns when the caller's buffers are free again. Groups do not wait for each other. After
-// an error the member refuses further calls, as it is out of step with its group.
+// Contract: a call is matched with the same call of the same run on the other members, whichever
+// thread makes it. The calls of one run come in one order on all members; different runs may be
+// under way at once. A call returns when the caller's buffers are free again. Groups do not wait
+// for each other. After an error the member refuses further calls, as it is out of step.
 #pragma once
 
+#include <array>
+#include <atomic>
+#include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
-#include "xla_overlay/group/hierarchical.h"
-#include "xla_overlay/shm/node_collectives.h"
+#include "xla_overlay/group/lane.h"
+#include "xla_overlay/shm/lanes.h"
 
 namespace jaxmpi {
 
@@ -30,32 +35,41 @@ class Member {
   int index() const { return layout_.me; }
   int size() const { return static_cast<int>(layout_.size()); }
 
-  void Run(const Call& call, double deadline_seconds = 0);
+  void Perform(const Call& call, const Run& run = {}, double deadline_seconds = 0);
+
+  // Introduces the program, if it is new to the group, ahead of its first call.
+  void Meet(const Run& run) { MustWiden({}, run); }
 
   // A permute, all over MPI, in which members that neither send nor receive take no part.
-  void Exchange(const Call& call);
+  void Exchange(const Call& call, const Run& run);
 
-  const Traffic& shared_traffic() const { return shared_traffic_; }
-  const Traffic& mpi_traffic() const { return mpi_traffic_; }
+  Totals Sum(const Traffic& (Lane::*traffic)() const);
+  std::size_t programs_met();
 
  private:
-  template <typename Work>
-  void Perform(const Call& call, double deadline_seconds, const Work& work);
-  void Check(const Call& call) const;
-  void Dispatch(const Call& call);
-  void AllToAll(const Call& call);
-  void Permute(const Call& call);
+  struct Acquaintance {
+    const Program* program = nullptr;
+    std::mutex introduction;
+    std::optional<bool> must_widen;
+  };
+  static constexpr int kExchangeLane = Lanes::kCount;
 
+  Activity ActivityOf(const Task& task) const;
+  Lane& LaneAt(int number);
+  void Check(const Call& call) const;
+  bool MustWiden(const Call& call, const Run& run);
+  void PerformInLane(const Call& call, const Task& task);
+
+  const Surroundings around_;
   const Layout layout_;
-  Activity activity_;
-  Traffic shared_traffic_, mpi_traffic_;
-  Slots slots_;
-  const Node& node_;
-  NodeCollectives on_node_;
-  std::optional<Link> link_;
-  std::optional<Hierarchical> hierarchical_;
-  std::mutex mutex_;
-  bool broken_ = false;
+  std::optional<Mailbox> mailbox_;
+  std::mutex mutex_;  // For making lanes and acquaintances.
+  std::array<std::unique_ptr<Lane>, kExchangeLane + 1> made_;
+  Lanes lanes_;
+  std::mutex exchanging_;
+  std::map<const Program*, Acquaintance> acquaintances_;
+  std::atomic<const Acquaintance*> last_met_{nullptr};
+  std::atomic<bool> broken_{false};
 };
 
 }  // namespace jaxmpi

@@ -27,6 +27,8 @@ constexpr NetworkTuning BetweenNodes() {
   NetworkTuning network{};
   // Up to this size for all nodes together, half the steps matter more than the extra bytes.
   network.most_bytes_gathered_whole = 1 << 15;
+  // Up to this size, two copies cost less than a message of its own for the envelope.
+  network.most_bytes_enclosed = 1 << 13;
   // Many transports move data only while they are polled, so a transfer is polled for this long.
   network.slowest_bytes_per_second = 1e8;
   network.patience.spins = 32;
@@ -40,6 +42,9 @@ inline constexpr std::size_t kChunkBytesBetweenNodes = 1 << 20;
 inline constexpr std::size_t kMostNodesInOneStep = 4;
 // Between two nodes one direct exchange is as good as anything that a library can do.
 inline constexpr std::size_t kLeastNodesForLibrary = 3;
+
+// XLA's threads that run programs, once several threads of the script launch them.
+inline constexpr int kLeastThreadsForRuns = 32;
 
 // XLA's buffers get huge pages from the size at which one is sure to fit, as NumPy's do.
 inline constexpr std::size_t kLargeBufferBytes = std::size_t{4} << 20;

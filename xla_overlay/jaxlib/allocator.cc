@@ -5,12 +5,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdint>
 #include <cstdlib>
 #include <deque>
 #include <mutex>
 #include <unordered_set>
 
+#include "xla_overlay/base/error.h"
 #include "xla_overlay/group/tuning.h"
 
 namespace jaxmpi::attach {
@@ -76,15 +78,21 @@ Spares& TheSpares() {
   return *spares;
 }
 
+int AllocateAfresh(void** memory, std::size_t alignment, std::size_t bytes) {
+  const int error = posix_memalign(memory, alignment, bytes);
+  if (error == ENOMEM) unmet_allocation = bytes;
+  return error;
+}
+
 }  // namespace
 
 int Allocate(void** memory, std::size_t alignment, std::size_t bytes) {
-  if (bytes < tuning::kLargeBufferBytes) return posix_memalign(memory, alignment, bytes);
+  if (bytes < tuning::kLargeBufferBytes) return AllocateAfresh(memory, alignment, bytes);
   const std::unique_lock<std::mutex> lock(mutex, std::try_to_lock);
   const bool reuses = lock && alignment == kAlignment;
   void* block = reuses ? TheSpares().Take(bytes) : nullptr;
   if (block == nullptr) {
-    if (const int error = posix_memalign(&block, alignment, bytes); error != 0) return error;
+    if (const int error = AllocateAfresh(&block, alignment, bytes); error != 0) return error;
     const std::size_t head = reinterpret_cast<std::uintptr_t>(block) % sysconf(_SC_PAGESIZE);
     madvise(static_cast<std::byte*>(block) - head, head + bytes, MADV_HUGEPAGE);
   }

@@ -108,7 +108,7 @@ std::vector<Symbol> FindSymbols(std::string_view image,
       if (found[which] && found[which]->address != entry.st_value) {
         Throw("it has several symbols like ", patterns[which]);
       }
-      found[which] = Symbol{entry.st_value, entry.st_size, type == STT_FUNC};
+      found[which] = Symbol{entry.st_value, entry.st_size, type == STT_FUNC, std::string(name)};
     }
   }
   std::vector<Symbol> symbols;

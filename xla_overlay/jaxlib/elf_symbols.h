@@ -13,6 +13,7 @@ struct Symbol {
   std::uint64_t address = 0;  // Relative to where the file is loaded.
   std::uint64_t size = 0;
   bool is_function = false;
+  std::string name;
 };
 
 // Whether `name` is `pattern`, in which `*` stands for any characters.

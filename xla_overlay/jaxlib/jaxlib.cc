@@ -5,7 +5,9 @@
 
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/jaxlib/allocator.h"
+#include "xla_overlay/jaxlib/heartbeat.h"
 #include "xla_overlay/jaxlib/image.h"
+#include "xla_overlay/jaxlib/launches.h"
 #include "xla_overlay/jaxlib/wrappers.h"
 
 namespace jaxmpi::attach {
@@ -18,7 +20,7 @@ void** FindSlot(const Image& image, const Symbol& table, const Symbol& method, v
   const auto holds_method = [&, address = image.Locate<void*>(method)](void* entry) {
     return entry == address || entry == wrapper;
   };
-  if (std::count_if(first, last, holds_method) != 1) Throw("a virtual table lacks an MPI method");
+  if (std::count_if(first, last, holds_method) != 1) Throw("a virtual table lacks a method");
   return std::find_if(first, last, holds_method);
 }
 
@@ -29,7 +31,7 @@ Jaxlib::Jaxlib(std::string path)
       symbols_(FindSymbolsInFile(path_, {std::begin(xla::kPatterns), std::end(xla::kPatterns)})) {
   for (int index = 0; index < xla::kSymbolCount; ++index) {
     const Symbol& symbol = symbols_[index];
-    const bool is_table = index == xla::kCollectivesTable || index == xla::kCommunicatorTable;
+    const bool is_table = index >= xla::kCollectivesTable && index <= xla::kRunnerTable;
     const bool is_flag = index == xla::kTrampolineStarted;
     if (symbol.is_function == (is_table || is_flag) || (is_flag && symbol.size != 1) ||
         (is_table && symbol.address % sizeof(void*) != 0)) {
@@ -49,18 +51,27 @@ void Jaxlib::Attach() const {
   const Image image(path_);
   std::vector<Patch> patches;
   for (int index = xla::kCreateCommunicators; index < xla::kSymbolCount; ++index) {
-    const int table =
-        index == xla::kCreateCommunicators ? xla::kCollectivesTable : xla::kCommunicatorTable;
-    void* const wrapper = WrapperFor(static_cast<xla::SymbolIndex>(index));
-    patches.push_back({FindSlot(image, symbols_[table], symbols_[index], wrapper), wrapper});
+    const auto method = static_cast<xla::SymbolIndex>(index);
+    void* const wrapper = method < xla::kExecute ? WrapperFor(method) : LaunchWrapperFor(method);
+    patches.push_back(
+        {FindSlot(image, symbols_[xla::TableOf(method)], symbols_[index], wrapper), wrapper});
   }
   const Patch allocate{image.ImportOf(xla::kAllocate), reinterpret_cast<void*>(Allocate)};
   const Patch free{image.ImportOf(xla::kFree), reinterpret_cast<void*>(Free)};
   if (allocate.slot != nullptr && free.slot != nullptr)
     patches.insert(patches.end(), {allocate, free});
+  if (void** write = image.ImportOf(xla::kWrite))
+    patches.push_back({write, reinterpret_cast<void*>(WriteLog)});
   SetOriginals({image.Locate<xla::CliqueDevices>(symbols_[xla::kCliqueDevices]),
                 image.Locate<xla::CreateCommunicators>(symbols_[xla::kCreateCommunicators]),
                 image.Locate<xla::AllReduce>(symbols_[xla::kAllReduce])});
+  SetLaunchOriginals(
+      {image.Locate<xla::Execute>(symbols_[xla::kExecute]),
+       image.Locate<xla::CodeSize>(symbols_[xla::kCodeSize]),
+       image.Locate<xla::RunTask>(symbols_[xla::kRunTask]),
+       image.Locate<xla::MakeRunner>(symbols_[xla::kMakeRunner]),
+       image.Locate<xla::DefaultEnv>(symbols_[xla::kDefaultEnv]),
+       symbols_[xla::kMakeRunner].name.find(xla::kLibcxxInNames) != std::string::npos});
   image.Apply(patches);
 }
 

@@ -16,7 +16,7 @@ class Jaxlib {
   // Runs the trampoline's start-up, again if need be, so that it reads the environment anew.
   void StartTrampoline() const;
 
-  // Wraps XLA's MPI methods. Throws, having touched nothing, unless every slot is as expected.
+  // Wraps XLA's methods. Throws, having touched nothing, unless every slot is as expected.
   void Attach() const;
 
  private:

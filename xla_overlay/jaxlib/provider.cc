@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <cstdio>
+#include <new>
 #include <utility>
 
 #include "xla_overlay/base/error.h"
@@ -21,6 +22,7 @@ constexpr std::size_t kErrorStringBytes = 1024;
 constexpr double kSplitDeadlineSeconds = 120;
 
 Job* job = nullptr;
+std::atomic<std::int32_t> announced_launch{0};
 std::atomic<bool> loaded{false};
 std::atomic<bool> patched_jaxlib{false};
 thread_local const std::vector<Device>* expected_group = nullptr;
@@ -37,6 +39,8 @@ thread_local OpenPermute open_permute;
 
 Member& MemberOf(Handle comm) { return *reinterpret_cast<Member*>(comm); }
 
+Run AnnouncedRun() { return job->catalogue().Find(announced_launch); }
+
 int Refuse(std::string why) {
   last_refusal = std::move(why);
   return kRefused;
@@ -49,19 +53,27 @@ int OrEndJob(const Work& work) {
   try {
     work();
     return kSuccess;
+  } catch (const std::bad_alloc&) {
+    job->End(1, Join("jaxmpi: rank ", job->roster().rank(),
+                     " ran out of memory in a collective. Give the job more"));
   } catch (const std::exception& error) {
-    job->End(1, Join("jaxmpi: rank ", job->roster().rank(), " failed: ", error.what()));
+    job->End(1, Join("jaxmpi: rank ", job->roster().rank(), " ends the job: ", error.what()));
   }
+}
+
+Member& World() {
+  const Roster& roster = job->roster();
+  std::vector<Device> world(roster.processes.size());
+  for (std::size_t process = 0; process < world.size(); ++process) {
+    world[process].process = static_cast<int>(process);
+  }
+  return job->Join(world, roster.process);
 }
 
 // Without attach a group's members are known only once all processes have said where they belong.
 Member& SplitWorld(int colour, int key) {
-  const Roster& roster = job->roster();
   const double timeout = job->limits().timeout_seconds;
-  const int count = static_cast<int>(roster.processes.size());
-  std::vector<Device> world(count);
-  for (int process = 0; process < count; ++process) world[process].process = process;
-
+  const int count = static_cast<int>(job->roster().processes.size());
   const std::pair<int, int> mine{colour, key};
   std::vector<std::pair<int, int>> all(count);
   Call call;
@@ -72,7 +84,7 @@ Member& SplitWorld(int colour, int key) {
   const char* const limit =
       "the program uses a subset of the devices, which needs a jaxlib that jaxmpi can attach to";
   try {
-    job->Join(world, roster.process).Run(call, timeout > 0 ? timeout : kSplitDeadlineSeconds);
+    World().Perform(call, AnnouncedRun(), timeout > 0 ? timeout : kSplitDeadlineSeconds);
   } catch (const Error& error) {
     Throw("cannot form a group (", error.what(),
           "). Either a rank is slow (raise JAXMPI_TIMEOUT), or ", limit);
@@ -106,7 +118,7 @@ int RunPlain(Kind kind, const void* send, void* recv, int count, Handle type, Ha
     call.bytes = count * Width(call.type);
     call.send = static_cast<const std::byte*>(send);
     call.recv = static_cast<std::byte*>(recv);
-    MemberOf(comm).Run(call);
+    MemberOf(comm).Perform(call, AnnouncedRun());
   });
 }
 
@@ -132,7 +144,7 @@ int FinishPermute() {
   if (permute.member == nullptr) return kSuccess;
   permute.call.targets = permute.targets.data();
   permute.call.target_count = permute.targets.size();
-  return OrEndJob([&] { permute.member->Exchange(permute.call); });
+  return OrEndJob([&] { permute.member->Exchange(permute.call, AnnouncedRun()); });
 }
 
 int Answer(int* out, int value) {
@@ -148,6 +160,15 @@ constexpr Handle HandleOf(Enum value) {
 }  // namespace
 
 void Serve(Job& served) { job = &served; }
+Job* Served() { return job; }
+
+// All ranks meet first, as a permute alone would not introduce the program.
+void BeginRun(Program& program) {
+  announced_launch = job->catalogue().Start(program);
+  OrEndJob([] { World().Meet(AnnouncedRun()); });
+}
+void EndRun() { announced_launch = 0; }
+
 bool ServesPatchedJaxlib() { return patched_jaxlib; }
 bool Loaded() { return loaded; }
 void ExpectGroup(const std::vector<Device>* devices) { expected_group = devices; }
@@ -229,12 +250,14 @@ int MPIABI_Allreduce(const void* send, void* recv, int count, Handle type, Handl
   if (!request->refusal.empty()) return Refuse(request->refusal);
   if (request->empty) return kSuccess;
   Member& member = MemberOf(comm);
-  if (request->joined) return OrEndJob([&] { member.Run(CutIntoBlocks(request->call, member)); });
+  const Run run = job->catalogue().Find(request->launch_id);
+  if (request->joined)
+    return OrEndJob([&] { member.Perform(CutIntoBlocks(request->call, member), run); });
   if (request->blocks != 0 && request->blocks != static_cast<std::size_t>(member.size())) {
     return Refuse(Join(Describe(request->call), " has ", request->blocks, " blocks for ",
                        member.size(), " devices"));
   }
-  return OrEndJob([&] { member.Run(request->call); });
+  return OrEndJob([&] { member.Perform(request->call, run); });
 }
 
 int MPIABI_Reduce_scatter(const void* send, void* recv, const int* counts, Handle type, Handle op,

@@ -14,6 +14,11 @@ namespace jaxmpi::provider {
 
 // The job must outlive the process, as XLA keeps its communicators until then.
 void Serve(Job& job);
+Job* Served();  // Null before that.
+
+// Without attach, runs must come one at a time, and each must be announced.
+void BeginRun(Program& program);
+void EndRun();
 
 // Only a jaxlib built with patches/xla asks whether MPI is running before it starts it.
 bool ServesPatchedJaxlib();
@@ -27,6 +32,7 @@ void ExpectGroup(const std::vector<Device>* devices);
 // A call that this thread's next MPI_Allreduce stands in for.
 struct Request {
   Call call;
+  std::int32_t launch_id = 0;
   std::size_t blocks = 0;  // How many the caller's buffers have; zero if it does not matter.
   bool joined = false;     // An all-to-all whose `send`, `recv` and `bytes` are of all blocks.
   bool empty = false;      // No member has anything to give, so none needs to wait.

@@ -43,7 +43,9 @@ Request RequestFor(Kind kind, int type, std::size_t count, const Buffer& send, c
   return request;
 }
 
-Result Submit(void* self, const Request& request, const void* executor) {
+Result Submit(void* self, Request& request, const void* executor) {
+  request.launch_id =
+      static_cast<std::int32_t>(static_cast<const xla::Executor*>(executor)->run_id);
   provider::ExpectRequest(&request);
   return originals.all_reduce(self, {}, {}, xla::kU8, 0, xla::kSum, executor);
 }
@@ -54,7 +56,8 @@ std::size_t BlocksIn(const Buffer& whole, const Buffer& block) {
 
 Result AllReduce(void* self, Buffer send, Buffer recv, int type, std::size_t count, int op,
                  const void* executor) {
-  return Submit(self, RequestFor(Kind::kAllReduce, type, count, send, recv, op), executor);
+  Request request = RequestFor(Kind::kAllReduce, type, count, send, recv, op);
+  return Submit(self, request, executor);
 }
 
 Result ReduceScatter(void* self, Buffer send, Buffer recv, int type, std::size_t count, int op,

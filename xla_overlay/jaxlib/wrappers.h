@@ -13,7 +13,7 @@ struct Originals {
 
 void SetOriginals(const Originals& found);
 
-// The wrapper for one of the methods from kCreateCommunicators on.
+// The wrapper for one of the methods from kCreateCommunicators to kPermute.
 void* WrapperFor(xla::SymbolIndex method);
 
 }  // namespace jaxmpi::attach

@@ -15,12 +15,19 @@ enum SymbolIndex : std::uint8_t {
   kCliqueDevices,
   kCollectivesTable,
   kCommunicatorTable,
+  kExecutableTable,
+  kRunnerTable,
+  kMakeRunner,
+  kDefaultEnv,
   kCreateCommunicators,
   kAllReduce,
   kReduceScatter,
   kAllGather,
   kAllToAll,
   kPermute,
+  kExecute,
+  kCodeSize,
+  kRunTask,
   kSymbolCount,
 };
 
@@ -32,6 +39,11 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "_ZNK3xla9CliqueKey7devicesEv",
     "_ZTVN3xla3cpu14MpiCollectivesE",
     "_ZTVN3xla3cpu15MpiCommunicatorE",
+    "_ZTVN3xla4ifrt20PjRtLoadedExecutableE",
+    "_ZTVN3xla25ThreadPoolAsyncWorkRunnerE",
+    "_ZN3xla25ThreadPoolAsyncWorkRunnerC1EPN3tsl3EnvE*17basic_string_viewIc*EiRKNS1_"
+    "13ThreadOptionsE",
+    "_ZN3tsl3Env7DefaultEv",
     "_ZN3xla3cpu14MpiCollectives19CreateCommunicatorsERKNS_9CliqueKeyERK*8optionalINS_9CliqueIdsEE"
     "*4SpanIKNS_11Collectives10DeviceRankEEERKNS*_6ConfigE",
     "_ZN3xla3cpu15MpiCommunicator9AllReduceEN15stream_executor17DeviceAddressBaseES3_"
@@ -45,11 +57,28 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "_ZN3xla3cpu15MpiCommunicator17CollectivePermuteEN15stream_executor17DeviceAddressBaseES3_"
     "NS_13PrimitiveTypeEm*8optionalIN3tsl3gtl7IntTypeINS_11RankId_tag_ElEEE*4SpanIKS"
     "*_EERKNS_12Communicator8ExecutorE",
+    "_ZN3xla4ifrt20PjRtLoadedExecutable7ExecuteEN4absl*4SpanIN3tsl11RCReferenceINS0_5ArrayEEEEERK"
+    "NS0_14ExecuteOptionsE*8optionalINS0_18RCReferenceWrapperINS0_10DeviceListEEE*E",
+    "_ZNK3xla4ifrt20PjRtLoadedExecutable26SizeOfGeneratedCodeInBytesEv",
+    "_ZN3xla25ThreadPoolAsyncWorkRunner7ExecuteEN4absl*12AnyInvocableIFvvOEEE",
 };
+
+// The virtual table of a method from kCreateCommunicators on.
+constexpr SymbolIndex TableOf(SymbolIndex method) {
+  if (method == kCreateCommunicators) return kCollectivesTable;
+  if (method == kRunTask) return kRunnerTable;
+  return method < kExecute ? kCommunicatorTable : kExecutableTable;
+}
 
 // What XLA takes its arrays and temporary buffers from, and gives them back to.
 inline constexpr std::string_view kAllocate = "posix_memalign";
 inline constexpr std::string_view kFree = "free";
+
+// What Abseil writes its log with, and parts of the line with which JAX gives up on a job.
+inline constexpr std::string_view kWrite = "fwrite";
+inline constexpr std::string_view kFatalInCoordination = "Terminating process because";
+inline constexpr std::string_view kLostProcesses = "(stopped sending heartbeats):";
+inline constexpr std::string_view kLostCoordinator = "Failed to send RPC to coordination service";
 
 // A Future or a StatusOr. Not being trivial, it is built where the caller says, so it passes
 // through a wrapper untouched whatever its size.
@@ -88,6 +117,34 @@ struct OptionalRank {
   bool present;
 };
 
+struct ExecuteOptions {  // The start of ifrt::ExecuteOptions.
+  std::int32_t launch_id;
+};
+
+struct Executor {  // The start of CpuCollectives::Executor.
+  const void* table;
+  std::int64_t run_id;
+};
+
+struct alignas(64) Runner {  // Room for a ThreadPoolAsyncWorkRunner, which is a few pointers.
+  std::byte unknown[1024] = {};
+};
+
+struct ThreadOptions {
+  std::size_t stack_size = 0, guard_size = 0;
+  int numa_node = -1;
+};
+
+// libstdc++ keeps a string_view's length first, and libc++ its address.
+struct StringView {
+  std::uintptr_t first, second;
+};
+inline StringView ViewOf(std::string_view text, bool is_libcxx) {
+  const auto address = reinterpret_cast<std::uintptr_t>(text.data());
+  return is_libcxx ? StringView{address, text.size()} : StringView{text.size(), address};
+}
+inline constexpr std::string_view kLibcxxInNames = "NSt3__1";
+
 inline constexpr int kDevicesPerProcess = 2048;  // A CPU device's id is process × this + index.
 inline constexpr int kU8 = 6;
 inline constexpr int kSum = 0;  // ReductionKind counts as Op does.
@@ -108,5 +165,13 @@ using CreateCommunicators = Result (*)(void* self, const void* clique_key, const
                                        Span<void> ranks, const void* config);
 using AllReduce = Result (*)(void* self, Buffer send, Buffer recv, int type, std::size_t count,
                              int op, const void* executor);
+// Arguments that are not trivial are passed by address.
+using Execute = Result (*)(void* self, Span<void> arguments, ExecuteOptions* options,
+                           void* devices);
+using CodeSize = std::int64_t (*)(const void* self);
+using RunTask = void (*)(void* self, void* task);
+using MakeRunner = void (*)(Runner* self, void* env, StringView name, int threads,
+                            const ThreadOptions& options);
+using DefaultEnv = void* (*)();
 
 }  // namespace jaxmpi::attach::xla

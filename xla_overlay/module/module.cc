@@ -1,7 +1,9 @@
 // jaxmpi._native. The same file is the provider that jaxlib's trampoline loads, so both see one
 // job.
+#include <pybind11/functional.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <unistd.h>
 
 #include <string>
 #include <tuple>
@@ -10,6 +12,7 @@
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/group/tuning.h"
 #include "xla_overlay/jaxlib/jaxlib.h"
+#include "xla_overlay/jaxlib/launches.h"
 #include "xla_overlay/jaxlib/provider.h"
 #include "xla_overlay/process/watchdog.h"
 
@@ -33,7 +36,7 @@ Job* StartJob(const std::vector<std::tuple<int, int, int>>& processes, int proce
               const std::string& library, const mpi::Abi& abi, mpi::Handle comm,
               std::optional<mpi::Handle> leaders_comm, bool shared_memory, bool single_copy,
               std::size_t core_cache_bytes, std::size_t shared_cache_bytes, double timeout_seconds,
-              double report_seconds) {
+              double report_seconds, double inquiry_seconds) {
   Settings settings;
   for (const auto& [rank, node, pid] : processes)
     settings.roster.processes.push_back({rank, node, pid});
@@ -45,8 +48,24 @@ Job* StartJob(const std::vector<std::tuple<int, int, int>>& processes, int proce
   settings.leaders_comm = leaders_comm;
   settings.shared_memory = shared_memory;
   settings.node = {single_copy, core_cache_bytes, shared_cache_bytes};
-  settings.limits = {timeout_seconds, report_seconds};
+  settings.limits = {timeout_seconds, report_seconds, inquiry_seconds};
   return new Job(settings);
+}
+
+// This process alone, without MPI.
+Job* StartAlone() {
+  Settings settings;
+  settings.roster.processes = {{0, 0, getpid()}};
+  settings.arena_file = Arena::CreateFile();
+  return new Job(settings);
+}
+
+Program& AddProgram(Job& job, const std::string& name, std::uint64_t digest, std::uint64_t family,
+                    bool from_main_thread, int local_devices,
+                    const std::vector<std::string>& collectives, std::uint64_t narrowed,
+                    const std::vector<std::pair<std::uint64_t, std::uint64_t>>& clues) {
+  return job.catalogue().Add(
+      {name, digest, family, from_main_thread, local_devices, collectives, narrowed, clues});
 }
 
 py::dict Report(const Totals& totals) {
@@ -54,10 +73,10 @@ py::dict Report(const Totals& totals) {
 }
 
 // One collective on two flat byte buffers, without JAX.
-void Run(Job& job, const std::vector<std::pair<int, int>>& group, int index,
-         const std::string& kind, const std::string& type, const std::string& op,
-         const py::buffer& send, const py::buffer& recv, std::optional<int> source,
-         const std::vector<std::int64_t>& targets) {
+void RunWithoutJax(Job& job, const std::vector<std::pair<int, int>>& group, int index,
+                   const std::string& kind, const std::string& type, const std::string& op,
+                   const py::buffer& send, const py::buffer& recv, std::optional<int> source,
+                   const std::vector<std::int64_t>& targets) {
   std::vector<Device> devices;
   devices.reserve(group.size());
   for (const auto& [process, local] : group) devices.push_back({process, local});
@@ -67,9 +86,8 @@ void Run(Job& job, const std::vector<std::pair<int, int>>& group, int index,
   call.kind = Named<Kind>(kind, kKindCount);
   call.type = Named<Type>(type, kTypeCount);
   call.op = Named<Op>(op, kOpCount);
-  const bool all_to_all = call.kind == Kind::kAllToAll;
-  const std::size_t blocks_in = all_to_all || call.kind == Kind::kReduceScatter ? group.size() : 1;
-  const std::size_t blocks_out = all_to_all || call.kind == Kind::kAllGather ? group.size() : 1;
+  const std::size_t blocks_in = BlocksGiven(call.kind, group.size());
+  const std::size_t blocks_out = BlocksTaken(call.kind, group.size());
   const py::buffer_info in = send.request();
   const py::buffer_info out = recv.request(/*writable=*/true);
   call.bytes = in.size / blocks_in;
@@ -88,7 +106,7 @@ void Run(Job& job, const std::vector<std::pair<int, int>>& group, int index,
   call.target_count = targets.size();
 
   const py::gil_scoped_release release;
-  member.Run(call);
+  member.Perform(call);
 }
 
 std::optional<py::bytes> ReadProcess(int pid, std::uintptr_t address, std::size_t bytes) {
@@ -134,6 +152,15 @@ PYBIND11_MODULE(_native, module) {
   module.def("preemption_is_polled", PreemptionIsPolled);
   module.def("watch_launcher", WatchLauncher, "pid"_a, "rank"_a);
   module.def("raise_instances", RaiseInstances);
+  module.def("set_least_threads", attach::SetLeastThreads);
+  module.def("uses_larger_pool", attach::UsesLargerPool);
+
+  py::class_<Program, std::unique_ptr<Program, py::nodelete>>(module, "Program")
+      .def("begin_run", provider::BeginRun, ReleaseGil())
+      .def("end_run", [](Program&) { provider::EndRun(); });
+
+  py::class_<attach::Registration>(module, "Registration")
+      .def(py::init<Program&, const std::function<void()>&>());
 
   py::class_<attach::Jaxlib>(module, "Jaxlib")
       .def(py::init<std::string>())
@@ -143,11 +170,22 @@ PYBIND11_MODULE(_native, module) {
   py::class_<Job, std::unique_ptr<Job, py::nodelete>>(module, "Job")
       .def(py::init(&StartJob), py::kw_only(), "processes"_a, "process"_a, "arena_file"_a,
            "library"_a, "abi"_a, "comm"_a, "leaders_comm"_a, "shared_memory"_a, "single_copy"_a,
-           "core_cache_bytes"_a, "shared_cache_bytes"_a, "timeout_seconds"_a, "report_seconds"_a)
+           "core_cache_bytes"_a, "shared_cache_bytes"_a, "timeout_seconds"_a, "report_seconds"_a,
+           "inquiry_seconds"_a)
+      .def_static("alone", StartAlone)
+      .def("add_program", AddProgram, py::return_value_policy::reference, py::kw_only(), "name"_a,
+           "digest"_a, "family"_a, "from_main_thread"_a, "local_devices"_a, "collectives"_a,
+           "narrowed"_a, "clues"_a)
+      .def("introductions", &Job::Introductions)
+      .def("census_bell", [](Job& job) { return job.inquiries()->census_bell(); })
+      .def("take_census",
+           [](Job& job, std::vector<int> active_threads, bool computing) {
+             job.inquiries()->TakeCensus(std::move(active_threads), computing);
+           })
       .def("serve_xla", provider::Serve)
       .def("set_device_count", &Job::SetDeviceCount)
-      .def("run", Run, "group"_a, "index"_a, "kind"_a, "type"_a, "op"_a, "send"_a, "recv"_a,
-           "source"_a = py::none(), "targets"_a = py::tuple())
+      .def("run", RunWithoutJax, "group"_a, "index"_a, "kind"_a, "type"_a, "op"_a, "send"_a,
+           "recv"_a, "source"_a = py::none(), "targets"_a = py::tuple())
       .def("traffic",
            [](Job& job) {
              return py::dict("shared_memory"_a = Report(job.SharedTotals()),

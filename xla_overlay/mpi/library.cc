@@ -26,8 +26,7 @@ Library::Library(const std::string& path, const Abi& abi)
     : path_(path), handle_(dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL)), constants_(abi) {
   if (handle_ == nullptr) Throw("cannot load the MPI library ", path, ": ", dlerror());
   Resolve(initialized_, finalized_, query_thread_, init_thread_, finalize_, abort_, error_string_,
-          get_attribute_, isend_, issend_, irecv_, ibarrier_, iallreduce_, allreduce_, test_,
-          iprobe_);
+          get_attribute_, isend_, issend_, irecv_, ibarrier_, allreduce_, test_, iprobe_);
 }
 
 Handle Library::Address(const char* symbol) const {
@@ -122,14 +121,7 @@ Handle Library::Barrier(Handle comm) {
   return request;
 }
 
-Handle Library::Sum(const void* in, void* out, int count, Number number, Handle comm) {
-  Handle request = 0;
-  Call(iallreduce_, in == out ? constants_.in_place : reinterpret_cast<Handle>(in), out, count,
-       constants_.numbers[static_cast<int>(number)], constants_.sum, comm, &request);
-  return request;
-}
-
-void Library::SumBlocking(const void* in, void* out, int count, Number number, Handle comm) {
+void Library::Sum(const void* in, void* out, int count, Number number, Handle comm) {
   Call(allreduce_, in == out ? constants_.in_place : reinterpret_cast<Handle>(in), out, count,
        constants_.numbers[static_cast<int>(number)], constants_.sum, comm);
 }

@@ -1,7 +1,7 @@
 // An MPI library of any of the three ABIs, loaded at run time.
 //
 // Any thread may call any method. Below MPI_THREAD_MULTIPLE the calls take turns, which is safe
-// because none but SumBlocking waits, and that one is offered only when `concurrent()`.
+// because none but Sum waits, and that one is offered only when `concurrent()`.
 #pragma once
 
 #include <cstddef>
@@ -42,8 +42,7 @@ class Library {
   // Takes a short message that has arrived from any rank, if there is one. One thread at a time.
   bool TakeFromAny(void* data, int bytes, int tag, Handle comm);
   Handle Barrier(Handle comm);
-  Handle Sum(const void* in, void* out, int count, Number number, Handle comm);
-  void SumBlocking(const void* in, void* out, int count, Number number, Handle comm);
+  void Sum(const void* in, void* out, int count, Number number, Handle comm);
   bool Test(Handle& request);
 
  private:
@@ -83,7 +82,6 @@ class Library {
       issend_{"MPI_Issend"};
   Function<void*, int, Handle, int, int, Handle, Handle*> irecv_{"MPI_Irecv"};
   Function<Handle, Handle*> ibarrier_{"MPI_Ibarrier"};
-  Function<Handle, void*, int, Handle, Handle, Handle, Handle*> iallreduce_{"MPI_Iallreduce"};
   Function<Handle, void*, int, Handle, Handle, Handle> allreduce_{"MPI_Allreduce"};
   Function<Handle*, int*, Handle> test_{"MPI_Test"};
   Function<int, int, Handle, int*, int*> iprobe_{"MPI_Iprobe"};

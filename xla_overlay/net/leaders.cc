@@ -87,31 +87,38 @@ std::optional<mpi::Number> Leaders::LibraryNumber(Type type, Op op) const {
   }
 }
 
-void Leaders::SumInLibrary(const std::byte* in, std::byte* out, std::size_t bytes, Type type,
-                           mpi::Number number) {
-  mpi::Library& library = network_.library;
-  const mpi::Handle comm = *network_.leaders_comm;
-  const int count = static_cast<int>(bytes / Width(type));
-  const bool small = bytes <= network_.tuning.most_bytes_gathered_whole;
-  // Libraries tune their blocking call best, but it spins and cannot time out. So it is entered
-  // only when all are known to have arrived.
-  link_.Track(small ? library.Sum(in, out, count, number, comm) : library.Barrier(comm), 2 * bytes);
-  link_.Finish();
-  if (!small) library.SumBlocking(in, out, count, number, comm);
+// The library checks nothing, spins and cannot time out. So the leaders enter it only once they
+// know that all are in this call, and that no other thread of theirs is in the library. A small sum
+// is over in the time that this takes.
+bool Leaders::SumInLibrary(const std::byte* in, std::byte* out, std::size_t bytes, Type type,
+                           Op op) {
+  const auto number = LibraryNumber(type, op);
+  if (!number || bytes <= network_.tuning.most_bytes_gathered_whole) return false;
+  const std::unique_lock<std::mutex> turn(network_.leaders_comm_turn, std::try_to_lock);
+  auto all_have_turn = static_cast<std::byte>(turn.owns_lock());
+  GatherAndReduce(&all_have_turn, &all_have_turn, 1, BestKernels().reducer(Type::kUint8, Op::kMin));
+  if (all_have_turn == std::byte{0}) return false;
+  network_.library.Sum(in, out, static_cast<int>(bytes / Width(type)), *number,
+                       *network_.leaders_comm);
+  link_.Count(2 * bytes);
+  return true;
+}
+
+void Leaders::GatherAndReduce(const std::byte* in, std::byte* out, std::size_t bytes,
+                              Reducer reduce) {
+  std::byte* all = Scratch(bytes * size_);
+  for (int node = 0; node <= size_; ++node) cuts_[node] = node * bytes;
+  for (int node = 0; node < size_; ++node) inputs_[node] = all + cuts_[node];
+  Copy(all + cuts_[me_], in, bytes);
+  GatherParts(all);
+  reduce(out, inputs_.data(), size_, bytes);
 }
 
 void Leaders::AllReduce(const std::byte* in, std::byte* out, std::size_t bytes, Type type, Op op) {
-  if (bytes == 0) return;
-  if (const auto number = LibraryNumber(type, op))
-    return SumInLibrary(in, out, bytes, type, *number);
+  if (bytes == 0 || SumInLibrary(in, out, bytes, type, op)) return;
   const Reducer reduce = BestKernels().reducer(type, op);
   if (bytes * size_ <= network_.tuning.most_bytes_gathered_whole) {
-    std::byte* all = Scratch(bytes * size_);
-    for (int node = 0; node <= size_; ++node) cuts_[node] = node * bytes;
-    for (int node = 0; node < size_; ++node) inputs_[node] = all + cuts_[node];
-    Copy(all + cuts_[me_], in, bytes);
-    GatherParts(all);
-    return reduce(out, inputs_.data(), size_, bytes);
+    return GatherAndReduce(in, out, bytes, reduce);
   }
   const std::size_t part = RoundUp(DivideUp(bytes, size_), kCacheLine);
   for (int node = 0; node <= size_; ++node) cuts_[node] = std::min(bytes, node * part);

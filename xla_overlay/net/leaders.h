@@ -37,8 +37,8 @@ class Leaders {
   void ReduceParts(const std::byte* in, std::byte* out, Reducer reduce);
   void GatherParts(std::byte* data);
   std::optional<mpi::Number> LibraryNumber(Type type, Op op) const;
-  void SumInLibrary(const std::byte* in, std::byte* out, std::size_t bytes, Type type,
-                    mpi::Number number);
+  bool SumInLibrary(const std::byte* in, std::byte* out, std::size_t bytes, Type type, Op op);
+  void GatherAndReduce(const std::byte* in, std::byte* out, std::size_t bytes, Reducer reduce);
   std::byte* Scratch(std::size_t bytes);
   int LeaderAt(int distance) const { return layout_.leaders[(me_ + size_ + distance) % size_]; }
 

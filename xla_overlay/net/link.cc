@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <thread>
 
+#include "xla_overlay/base/sizes.h"
+
 namespace jaxmpi {
 namespace {
 
@@ -10,89 +12,71 @@ constexpr std::size_t kLargestMessage = 1 << 26;  // MPI counts in `int`.
 
 }  // namespace
 
-template <typename Done, typename Whom>
-void Link::PollUntil(std::size_t bytes, const Done& done, const Whom& awaited) {
+template <typename Done>
+void Link::PollUntil(int member, Wait::For reason, const Done& done) {
   const Patience& patience = network_.tuning.patience;
-  for (int spin = 0; spin < patience.spins; ++spin) {
-    if (done()) return;
-  }
-  const Seconds transfer(static_cast<double>(bytes) / network_.tuning.slowest_bytes_per_second);
-  Wait wait(activity_, patience.polling + transfer);
-  while (!done()) {
+  const auto spin = [&](Seconds waited) {
+    for (int turn = 0; turn < patience.spins; ++turn) {
+      if (done(waited)) return true;
+    }
+    return false;
+  };
+  if (spin(Seconds::zero())) return;
+  const auto bytes = static_cast<double>(std::min(step_bytes_, 2 * kLargestMessage));
+  const Seconds transfer(bytes / network_.tuning.slowest_bytes_per_second);
+  Wait wait(activity_, patience.polling + transfer, reason);
+  while (!done(Seconds::zero())) {
     const Seconds pause = wait.Next(patience.longest_sleep);
     if (pause == Seconds::zero()) continue;
-    wait.Review(awaited(), {});
+    wait.Review(member, {});
     std::this_thread::sleep_for(pause);
     // A peer that arrived meanwhile may need many polls before anything completes.
-    for (int spin = 0; spin < patience.spins; ++spin) {
-      if (done()) return;
-    }
+    if (spin(wait.elapsed())) return;
   }
 }
 
-int Link::TagTo(int member) {
-  int& tag = tags_to_[member];
-  if (tag == 0) {
-    const GroupKey channel = activity_.layout.key.With(activity_.layout.me).With(member);
-    tag = network_.post_office.OpenChannel(channel, RankOf(member));
-  }
-  return tag;
-}
-
-int Link::TagFrom(int member) {
-  int& tag = tags_from_[member];
-  if (tag == 0) {
-    const GroupKey channel = activity_.layout.key.With(member).With(activity_.layout.me);
-    const auto announced = [&] {
-      tag = network_.post_office.TakeChannel(channel).value_or(0);
-      return tag != 0;
-    };
-    PollUntil(0, announced, [&] { return std::vector<int>{member}; });
-  }
-  return tag;
-}
-
-void Link::Add(mpi::Handle request, int member, std::size_t bytes) {
-  pending_.push_back({request, member, bytes});
-  traffic_.bytes += bytes;
+void Link::Complete(int member, Wait::For reason, mpi::Handle request) {
+  PollUntil(member, reason, [&](Seconds) { return network_.library.Test(request); });
 }
 
 void Link::Send(int member, const std::byte* data, std::size_t bytes) {
-  for (std::size_t at = 0; at < bytes; at += kLargestMessage) {
-    const int size = static_cast<int>(std::min(kLargestMessage, bytes - at));
-    Add(network_.library.Send(data + at, size, RankOf(member), TagTo(member), network_.comm),
-        member, size);
-  }
+  ForEachChunk(bytes, kLargestMessage, [&](std::size_t at, std::size_t size) {
+    if (letters_.size() == outgoing_.size()) letters_.emplace_back();
+    const Envelope envelope{activity_.run.ticket, activity_.signature, size};
+    outgoing_.push_back(
+        {member, mailbox_.Send(member, envelope, data + at, letters_[outgoing_.size()])});
+  });
+  step_bytes_ += bytes;
 }
 
 void Link::Receive(int member, std::byte* data, std::size_t bytes) {
-  for (std::size_t at = 0; at < bytes; at += kLargestMessage) {
-    const int size = static_cast<int>(std::min(kLargestMessage, bytes - at));
-    Add(network_.library.Receive(data + at, size, RankOf(member), TagFrom(member), network_.comm),
-        member, size);
-  }
-}
-
-// The library does not say whom its collective waits for. Each leader watches the next, so that
-// one who never arrives is watched by one who did.
-std::vector<int> Link::Awaited(const Pending& pending) const {
-  if (pending.member != kNobody) return {pending.member};
-  const Layout& layout = activity_.layout;
-  return {layout.leaders[(layout.node[layout.me] + 1) % layout.node_count()]};
+  ForEachChunk(bytes, kLargestMessage, [&](std::size_t at, std::size_t size) {
+    incoming_.push_back({member, data + at, size, std::nullopt});
+  });
+  step_bytes_ += bytes;
 }
 
 void Link::Finish() {
-  if (pending_.empty()) return;
-  mpi::Library& library = network_.library;
-  std::size_t bytes = 0;
-  for (const Pending& pending : pending_) bytes += pending.bytes;
-  for (Pending& pending : pending_) {
-    PollUntil(
-        std::min(bytes, 2 * kLargestMessage), [&] { return library.Test(pending.request); },
-        [&] { return Awaited(pending); });
+  if (incoming_.empty() && outgoing_.empty()) return;
+  for (Incoming& in : incoming_) {
+    PollUntil(in.member, Wait::For::kArrival, [&](Seconds waited) {
+      return mailbox_.Take(in.member, activity_, waited, in.data, in.bytes, in.rest);
+    });
   }
-  pending_.clear();
+  for (const Incoming& in : incoming_) {
+    if (!in.rest) continue;
+    Complete(in.member, Wait::For::kTransfer, in.rest->request);
+    std::copy(in.rest->aside.begin(), in.rest->aside.end(), in.data);
+  }
+  for (const Outgoing& out : outgoing_) {
+    Complete(out.member, Wait::For::kArrival, out.sent.letter);
+    if (out.sent.content) Complete(out.member, Wait::For::kArrival, *out.sent.content);
+  }
+  incoming_.clear();
+  outgoing_.clear();
+  traffic_.bytes += step_bytes_;
   traffic_.steps += 1;
+  step_bytes_ = 0;
 }
 
 }  // namespace jaxmpi

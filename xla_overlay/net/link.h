@@ -1,49 +1,51 @@
-// One member's messages to and from other members, over MPI.
+// The messages of one call to and from other members, a step at a time.
 #pragma once
 
 #include <cstddef>
-#include <unordered_map>
+#include <optional>
 #include <vector>
 
 #include "xla_overlay/base/traffic.h"
-#include "xla_overlay/net/network.h"
+#include "xla_overlay/net/mailbox.h"
 
 namespace jaxmpi {
 
 class Link {
  public:
-  Link(Activity& activity, Network& network, Traffic& traffic)
-      : activity_(activity), network_(network), traffic_(traffic) {}
+  Link(Activity& activity, Network& network, Mailbox& mailbox, Traffic& traffic)
+      : activity_(activity), network_(network), mailbox_(mailbox), traffic_(traffic) {}
 
-  // Start a step's sends before its receives: the first receive from a member waits for that
-  // member's first send.
   void Send(int member, const std::byte* data, std::size_t bytes);
   void Receive(int member, std::byte* data, std::size_t bytes);
-  // Adds one of the library's own collectives to the step.
-  void Track(mpi::Handle request, std::size_t bytes) { Add(request, kNobody, bytes); }
+  // For a step that the library takes by itself.
+  void Count(std::size_t bytes) { traffic_.bytes += bytes; }
   // Ends the step.
   void Finish();
 
  private:
-  struct Pending {
-    mpi::Handle request;
+  struct Outgoing {
     int member;
+    Mailbox::Sent sent;
+  };
+  struct Incoming {
+    int member;
+    std::byte* data;
     std::size_t bytes;
+    std::optional<Transfer> rest;
   };
 
-  void Add(mpi::Handle request, int member, std::size_t bytes);
-  template <typename Done, typename Whom>
-  void PollUntil(std::size_t bytes, const Done& done, const Whom& awaited);
-  int RankOf(int member) const { return activity_.ProcessOf(member).rank; }
-  int TagTo(int member);
-  int TagFrom(int member);
-  std::vector<int> Awaited(const Pending& pending) const;
+  template <typename Done>
+  void PollUntil(int member, Wait::For reason, const Done& done);
+  void Complete(int member, Wait::For reason, mpi::Handle request);
 
   Activity& activity_;
   Network& network_;
+  Mailbox& mailbox_;
   Traffic& traffic_;
-  std::unordered_map<int, int> tags_to_, tags_from_;
-  std::vector<Pending> pending_;
+  std::vector<Outgoing> outgoing_;
+  std::vector<Incoming> incoming_;
+  std::vector<std::vector<std::byte>> letters_;
+  std::size_t step_bytes_ = 0;
 };
 
 }  // namespace jaxmpi

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <mutex>
 #include <optional>
 
 #include "xla_overlay/base/wait.h"
@@ -13,7 +14,7 @@ namespace jaxmpi {
 
 // group/tuning.h gives the values, and the reason for each.
 struct NetworkTuning {
-  std::size_t most_bytes_gathered_whole;
+  std::size_t most_bytes_gathered_whole, most_bytes_enclosed;
   double slowest_bytes_per_second;
   Patience patience;
 };
@@ -33,6 +34,7 @@ struct Network {
   const std::optional<mpi::Handle> leaders_comm;
   const NetworkTuning tuning;
   PostOffice post_office;
+  std::mutex leaders_comm_turn;
   std::atomic<std::size_t> device_count{0};  // Of the whole job, once it is known.
 };
 

@@ -1,5 +1,6 @@
 #include "xla_overlay/net/post_office.h"
 
+#include <cstring>
 #include <utility>
 
 #include "xla_overlay/base/error.h"
@@ -7,13 +8,18 @@
 namespace jaxmpi {
 
 constexpr int kControlTag = 0;
+constexpr std::chrono::seconds kOverdue{1};
 
 PostOffice::PostOffice(mpi::Library& library, mpi::Handle comm, int rank)
     : library_(library), comm_(comm), rank_(rank), max_tag_(library.MaxTag()) {}
 
-void PostOffice::Send(int rank, Subject subject, std::int64_t value, GroupKey channel) {
-  Outgoing& sent = outgoing_.emplace_back(Outgoing{{channel, subject, rank_, value}});
-  sent.request = library_.SendConfirmed(&sent.message, sizeof(Message), rank, kControlTag, comm_);
+void PostOffice::Send(int rank, Subject subject, std::int64_t value, GroupKey channel,
+                      const std::string& text) {
+  const Message message{channel, subject, rank_, value, text.size()};
+  Outgoing& sent = outgoing_.emplace_back();
+  sent.bytes.assign(reinterpret_cast<const char*>(&message), sizeof message).append(text);
+  sent.request = library_.SendConfirmed(sent.bytes.data(), static_cast<int>(sent.bytes.size()),
+                                        rank, kControlTag, comm_);
 }
 
 int PostOffice::OpenChannel(GroupKey channel, int rank) {
@@ -66,21 +72,56 @@ bool PostOffice::TakeRecall() {
   return std::exchange(recalled_, false);
 }
 
+std::optional<std::int64_t> PostOffice::Ask(int rank, const std::string& question) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  Peer& peer = peers_[rank];
+  const auto now = std::chrono::steady_clock::now();
+  if (peer.unanswered == 0) peer.silent_since = now;
+  if (now - peer.silent_since > kOverdue) return std::nullopt;
+  ++peer.unanswered;
+  answers_[++last_asked_].reset();
+  Send(rank, Subject::kAsk, last_asked_, {}, question);
+  return last_asked_;
+}
+
+std::optional<std::string> PostOffice::TakeAnswer(std::int64_t asked) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  return answers_.at(asked) ? answers_.extract(asked).mapped() : std::nullopt;
+}
+
+void PostOffice::Forget(std::int64_t asked) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  answers_.erase(asked);
+}
+
+void PostOffice::Handle(const Message& message, const std::string& text) {
+  Peer& peer = peers_[message.sender];
+  switch (message.subject) {
+    case Subject::kChannel: channels_[message.channel] = static_cast<int>(message.value); break;
+    case Subject::kFarewell: peer.farewells = message.value; break;
+    case Subject::kRecall: recalled_ = true; break;
+    case Subject::kQuestion:
+      peer.question = message.value;
+      Answer(message.sender, peer);
+      break;
+    case Subject::kAsk:
+      Send(message.sender, Subject::kAnswer, message.value, {}, responder_(text));
+      break;
+    case Subject::kAnswer:
+      --peer.unanswered;
+      peer.silent_since = std::chrono::steady_clock::now();
+      if (answers_.count(message.value) != 0) answers_[message.value] = text;
+      break;
+  }
+}
+
 bool PostOffice::Poll() {
   const std::lock_guard<std::mutex> lock(mutex_);
-  Message incoming;
-  while (library_.TakeFromAny(&incoming, sizeof incoming, kControlTag, comm_)) {
-    if (incoming.subject == Subject::kChannel) {
-      channels_[incoming.channel] = static_cast<int>(incoming.value);
-    } else if (incoming.subject == Subject::kFarewell) {
-      peers_[incoming.sender].farewells = incoming.value;
-    } else if (incoming.subject == Subject::kRecall) {
-      recalled_ = true;
-    } else {
-      Peer& peer = peers_[incoming.sender];
-      peer.question = incoming.value;
-      Answer(incoming.sender, peer);
-    }
+  char incoming[sizeof(Message) + kLongestText];
+  while (library_.TakeFromAny(incoming, sizeof incoming, kControlTag, comm_)) {
+    Message message;
+    std::memcpy(&message, incoming, sizeof message);
+    Handle(message, {incoming + sizeof message, message.text_bytes});
   }
   outgoing_.remove_if([this](Outgoing& sent) { return library_.Test(sent.request); });
   return outgoing_.empty();

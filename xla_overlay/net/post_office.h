@@ -4,11 +4,14 @@
 // announces it here, so only a channel's two ends take part and no two channels ever match.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "xla_overlay/base/layout.h"
@@ -30,19 +33,29 @@ class PostOffice {
   void Recall(int rank);
   bool TakeRecall();
 
+  // A rank answers only while one of its threads polls. One that is busy for long is asked nothing
+  // more, so that questions do not pile up there: `Ask` then returns nothing.
+  static constexpr std::size_t kLongestText = 4096;
+  using Responder = std::function<std::string(const std::string& question)>;
+  void AnswerWith(Responder responder) { responder_ = std::move(responder); }
+  std::optional<std::int64_t> Ask(int rank, const std::string& question);
+  std::optional<std::string> TakeAnswer(std::int64_t asked);
+  void Forget(std::int64_t asked);
+
   // Handles what has arrived. True once every message sent has been received.
   bool Poll();
 
  private:
-  enum class Subject : std::int32_t { kChannel, kQuestion, kFarewell, kRecall };
+  enum class Subject : std::int32_t { kChannel, kQuestion, kFarewell, kRecall, kAsk, kAnswer };
   struct Message {
     GroupKey channel;
     Subject subject = Subject::kChannel;
     std::int32_t sender = 0;
-    std::int64_t value = 0;  // A tag, or a count of farewells.
+    std::int64_t value = 0;      // A tag, a count of farewells, or the number of a question.
+    std::size_t text_bytes = 0;  // They follow.
   };
   struct Outgoing {
-    Message message;
+    std::string bytes;
     mpi::Handle request = 0;
   };
   struct Peer {
@@ -50,9 +63,13 @@ class PostOffice {
     std::int64_t asked_at = -1;            // Our farewells when we last asked about its own.
     std::int64_t farewells = 0;            // Its own, as far as we know.
     std::optional<std::int64_t> question;  // Its farewells when it asked; not yet answered.
+    int unanswered = 0;
+    std::chrono::steady_clock::time_point silent_since;
   };
 
-  void Send(int rank, Subject subject, std::int64_t value, GroupKey channel = {});
+  void Send(int rank, Subject subject, std::int64_t value, GroupKey channel = {},
+            const std::string& text = "");
+  void Handle(const Message& message, const std::string& text);
   void Answer(int rank, Peer& peer);
 
   mpi::Library& library_;
@@ -66,6 +83,9 @@ class PostOffice {
   std::map<int, Peer> peers_;
   std::int64_t farewells_ = 0;
   bool recalled_ = false;
+  Responder responder_;
+  std::int64_t last_asked_ = 0;
+  std::map<std::int64_t, std::optional<std::string>> answers_;
 };
 
 }  // namespace jaxmpi

@@ -20,8 +20,6 @@ constexpr unsigned kAbortSeconds = 4;
 // A collective that begins this long after a Ctrl-C was not left over from before it.
 constexpr Seconds kScriptHasResumed{3};
 
-Seconds Now() { return std::chrono::steady_clock::now().time_since_epoch(); }
-
 }  // namespace
 
 Job::Job(const Settings& settings)
@@ -30,6 +28,7 @@ Job::Job(const Settings& settings)
   if (!settings.library) return;
   network_ = std::make_unique<Network>(*settings.library, settings.comm, settings.leaders_comm,
                                        roster().rank(), tuning::BetweenNodes());
+  inquiries_ = std::make_unique<Inquiries>(roster(), limits(), catalogue_, network_->post_office);
 }
 
 void Job::SetDeviceCount(std::size_t count) {
@@ -69,6 +68,18 @@ bool Job::ScriptHandlesInterrupt(Seconds waited) {
   return false;
 }
 
+std::uint64_t Job::OpenInquiry(const Activity& activity, int member) {
+  return inquiries_ ? inquiries_->Open(activity, member) : 0;
+}
+
+void Job::CloseInquiry(std::uint64_t inquiry) {
+  if (inquiries_) inquiries_->Close(inquiry);
+}
+
+Finding Job::Inquire(std::uint64_t inquiry) {
+  return inquiries_ && !network_->library.finalized() ? inquiries_->Advance(inquiry) : Finding{};
+}
+
 bool Job::NodeWasInterrupted() const {
   for (int process = 0; process < static_cast<int>(roster().processes.size()); ++process) {
     if (IsOnNode(process) && !arena().record(process).interrupted) return false;
@@ -88,23 +99,25 @@ Member& Job::Join(const std::vector<Device>& devices, int index) {
   return *members_.emplace(key, std::make_unique<Member>(around, devices, index)).first->second;
 }
 
-Totals Job::Sum(const Traffic& (Member::*traffic)() const) {
+Totals Job::Sum(const Traffic& (Lane::*traffic)() const) {
   const std::lock_guard<std::mutex> lock(mutex_);
   Totals totals;
-  for (const auto& [key, member] : members_) {
-    const Traffic& counted = (*member.*traffic)();
-    totals.calls += counted.calls.value();
-    totals.bytes += counted.bytes.value();
-    totals.steps += counted.steps.value();
-  }
+  for (const auto& [key, member] : members_) totals += member->Sum(traffic);
   return totals;
+}
+
+std::size_t Job::Introductions() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  std::size_t count = 0;
+  for (const auto& [key, member] : members_) count += member->programs_met();
+  return count;
 }
 
 // Without shared memory the devices of a process still meet, but in memory of its own.
 Totals Job::SharedTotals() {
-  return settings_.shared_memory ? Sum(&Member::shared_traffic) : Totals{};
+  return settings_.shared_memory ? Sum(&Lane::shared_traffic) : Totals{};
 }
-Totals Job::MpiTotals() { return Sum(&Member::mpi_traffic); }
+Totals Job::MpiTotals() { return Sum(&Lane::mpi_traffic); }
 
 bool Job::AdvanceFarewell() {
   const bool all_delivered = network_->post_office.Poll();
@@ -129,6 +142,9 @@ bool Job::Farewell(std::uint32_t number, bool unless_awaited) {
     while (!AdvanceFarewell()) {
       const bool awaited =
           own_record().recalled.exchange(false) || network_->post_office.TakeRecall();
+      if (awaited && unmet_allocation != 0) {
+        End(1, "jaxmpi: " + OutOfMemory(roster().rank(), unmet_allocation));
+      }
       if (awaited && unless_awaited) return false;
       std::this_thread::sleep_for(backoff.Next(kLongestSleep));
     }

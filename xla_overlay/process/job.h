@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "xla_overlay/group/member.h"
+#include "xla_overlay/process/inquiry.h"
 
 namespace jaxmpi {
 
@@ -26,10 +27,6 @@ struct Settings {
   std::optional<mpi::Handle> leaders_comm;
 };
 
-struct Totals {
-  std::uint64_t calls = 0, bytes = 0, steps = 0;
-};
-
 class Job final : private Attendance {
  public:
   // Each takes a memory mapping, of which Linux allows a process 65,530.
@@ -40,6 +37,8 @@ class Job final : private Attendance {
   const Roster& roster() const { return settings_.roster; }
   const WaitLimits& limits() const { return settings_.limits; }
   const Arena& arena() const { return node_.arena; }
+  Catalogue& catalogue() { return catalogue_; }
+  Inquiries* inquiries() const { return inquiries_.get(); }  // Null without an MPI library.
   void SetDeviceCount(std::size_t count);
 
   // Talks to nobody, and returns the same member for the same arguments.
@@ -47,6 +46,7 @@ class Job final : private Attendance {
 
   Totals SharedTotals();
   Totals MpiTotals();
+  std::size_t Introductions();
 
   // Waits, asleep and without limit, until every process has called it with this number, which
   // counts from one. Meanwhile a rank that waits for this one in a collective gets an error. With
@@ -66,11 +66,14 @@ class Job final : private Attendance {
   [[noreturn]] void End(int status, const std::string& cause);
 
  private:
-  Totals Sum(const Traffic& (Member::*traffic)() const);
+  Totals Sum(const Traffic& (Lane::*traffic)() const);
   void MoveMessages() override;
   bool HasLeft(int process) override;
   void Recall(int process) override;
   bool ScriptHandlesInterrupt(Seconds waited) override;
+  std::uint64_t OpenInquiry(const Activity& activity, int member) override;
+  void CloseInquiry(std::uint64_t inquiry) override;
+  Finding Inquire(std::uint64_t inquiry) override;
   bool IsOnNode(int process) const;
   Arena::ProcessRecord& own_record() const { return arena().record(roster().process); }
   bool AdvanceFarewell();
@@ -78,6 +81,8 @@ class Job final : private Attendance {
   const Settings settings_;
   Node node_;
   std::unique_ptr<Network> network_;
+  Catalogue catalogue_;
+  std::unique_ptr<Inquiries> inquiries_;
   std::mutex mutex_;
   std::map<GroupKey, std::unique_ptr<Member>> members_;
   std::atomic<Seconds> interrupted_at_{};

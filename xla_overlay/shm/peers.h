@@ -20,16 +20,6 @@ struct Part {
   std::size_t offset, size;
 };
 
-// An empty message takes a step too, so that disagreement about it shows.
-template <typename Step>
-void ForEachChunk(std::size_t bytes, std::size_t chunk, const Step& step) {
-  std::size_t at = 0;
-  do {
-    step(at, std::min(chunk, bytes - at));
-    at += chunk;
-  } while (at < bytes);
-}
-
 // This member's part in a permute, as far as it stays on the node.
 struct LocalPermute {
   static constexpr int kSeveral = -2;

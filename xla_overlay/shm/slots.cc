@@ -8,20 +8,10 @@
 #include <climits>
 #include <vector>
 
-#include "xla_overlay/base/error.h"
-
 namespace jaxmpi {
 namespace {
 
 constexpr std::size_t kPage = 4096;
-
-void Pause() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#else
-  asm volatile("isb");
-#endif
-}
 
 void Futex(std::atomic<std::uint32_t>& word, int operation, std::uint32_t value,
            const timespec* timeout = nullptr) {
@@ -30,19 +20,19 @@ void Futex(std::atomic<std::uint32_t>& word, int operation, std::uint32_t value,
 
 }  // namespace
 
-Slots::Slots(Activity& activity, Node& node, Traffic& traffic, std::size_t slot_bytes,
-             std::size_t common_bytes)
+Slots::Slots(Activity& activity, Node& node, Traffic& traffic, int lane, const Sizes& sizes)
     : activity_(activity),
       node_(node),
       traffic_(traffic),
       size_(static_cast<int>(activity.layout.local.size())),
       me_(activity.layout.LocalIndex(activity.layout.me)),
-      stride_(RoundUp(sizeof(Header) + slot_bytes, kPage)) {
+      stride_(RoundUp(sizeof(Header) + sizes.slot, kPage)) {
   const Layout& layout = activity.layout;
   const std::size_t all_slots_bytes = stride_ * kSlots * size_;
-  region_ = node.arena.Find(layout.key.With(layout.node[layout.me]),
-                            kPage + all_slots_bytes + common_bytes);
-  first_slot_ = region_.data + kPage;
+  const std::size_t front_bytes = RoundUp(kCacheLine + sizes.front, kPage);
+  region_ = node.arena.Find(layout.key.With(layout.node[layout.me]).With(lane),
+                            front_bytes + all_slots_bytes + sizes.common);
+  first_slot_ = region_.data + front_bytes;
   common_ = first_slot_ + all_slots_bytes;
 }
 
@@ -109,21 +99,13 @@ void Slots::SleepUntilStep(int peer, std::uint32_t step) {
     for (int other = 0; other < size_; ++other) {
       if (!HasPosted(other, arrival)) absent.push_back(members[other]);
     }
-    wait.Review({members[peer]}, absent);
+    wait.Review(members[peer], absent);
   }
 }
 
 void Slots::Await(int peer) {
   AwaitStep(peer, step_);
-  const Signature& theirs = HeaderOf(peer, step_).signature;
-  if (theirs == activity_.signature) return;
-  const Layout& layout = activity_.layout;
-  const auto [first, second] = std::minmax(theirs.type, activity_.signature.type);
-  const bool one_was_narrowed = first == Type::kBfloat16 && second == Type::kFloat32;
-  Throw("ranks disagree: this one is in ", Describe(activity_.signature), ", but rank ",
-        activity_.ProcessOf(layout.local[peer]).rank, " is in ", Describe(theirs),
-        "; every rank of a mesh must run the same computations, in one order",
-        one_was_narrowed ? ". If only their constants differ, set JAXMPI_REWRITE=0" : "");
+  activity_.CheckSameCall(activity_.layout.local[peer], HeaderOf(peer, step_).signature);
 }
 
 void Slots::AwaitAll() {

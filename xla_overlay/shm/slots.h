@@ -18,12 +18,14 @@ namespace jaxmpi {
 
 class Slots {
  public:
-  // `common_bytes` of the region belong to no member.
-  Slots(Activity& activity, Node& node, Traffic& traffic, std::size_t slot_bytes,
-        std::size_t common_bytes);
+  struct Sizes {
+    std::size_t front, slot, common;  // The first and the last belong to no member.
+  };
+  Slots(Activity& activity, Node& node, Traffic& traffic, int lane, const Sizes& sizes);
 
   int size() const { return size_; }
   int me() const { return me_; }
+  std::byte* front() const { return region_.data + kCacheLine; }
   std::byte* Common(std::size_t bytes_needed);
 
   void BeginCall() { first_step_ = step_ + 1; }

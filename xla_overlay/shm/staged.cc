@@ -21,14 +21,15 @@ Staged::Staged(Peers& peers)
 
 void Staged::AllReduce(const Call& call) {
   const Reducer reduce = BestKernels().reducer(call.type, call.op);
-  // A result that replaces its input is in cache already.
-  const Copier output = peers_.node.OutputCopier(call.send == call.recv ? 0 : 2 * call.bytes);
+  const Copier output = peers_.node.OutputCopier(2 * call.bytes);
   // Between two members, slicing saves no bytes.
   if (call.bytes * (size_ - 1) <= peers_.node.tuning.most_bytes_reduced_whole ||
       (size_ == 2 && output == Copy)) {
     return AllReduceWhole(call, reduce);
   }
-  AllReduceSliced(call, reduce, output);
+  // A result that replaces its input is in cache already. Only this member knows whether it does,
+  // so that must not choose the algorithm.
+  AllReduceSliced(call, reduce, call.send == call.recv ? Copy : output);
 }
 
 // Everyone reduces everything: the fewest steps.

@@ -69,7 +69,7 @@ void Play(Member& member, const Plan& plan) {
   call.source = plan.sources[me];
   call.targets = targets.data();
   call.target_count = targets.size();
-  member.Run(call);
+  member.Perform(call);
   CHECK(recv == want, Describe(call), " on member ", me, " of ", member.size());
 }
 

@@ -1,17 +1,30 @@
 """Makes the CPU client of a rank."""
 
 import contextlib
+import importlib.metadata
 import re
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jaxlib.version
 
+from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi import search
-from jaxmpi._jax import choice, compile, internals, trampoline
+from jaxmpi._jax import choice, compile, hlo, internals, programs, trampoline, unsupported
 from jaxmpi._runtime.job import Job
+
+
+def must_match() -> dict[str, str]:
+    return {
+        "jaxmpi's version": importlib.metadata.version("jaxmpi"),
+        "jax's version": jax.__version__,
+        "jaxlib's version": jaxlib.version.__version__,
+        "jaxlib's build": "unknown" if trampoline.why_unknown() else "known",
+        "JAXMPI_REWRITE": str(int(settings.rewrite())),
+    }
 
 
 def use_mpi(job: Job) -> None:
@@ -19,14 +32,26 @@ def use_mpi(job: Job) -> None:
     if job.serves_xla:
         return
     job.serve_xla()
-    unknown = trampoline.attach()
+    unknown = trampoline.why_unknown() or _objection_if_untested(job) or trampoline.attach()
     job.attached = unknown is None
     settings.explain(f"jaxlib: {unknown or 'attached'}")
     if unknown and job.session.world.rank == 0:
         settings.say(
-            f"reduced mode (one device a process, groups that cover the job, messages under "
+            f"reduced mode (one device a process, meshes that cover the job, messages under "
             f"2 GiB): cannot attach to {trampoline.jaxlib_path()}, as {unknown}"
         )
+
+
+def _objection_if_untested(job: Job) -> str | None:
+    if unsupported.release(jaxlib.version.__version__) <= hlo.NEWEST_JAXLIB:
+        return None
+    from jaxmpi._jax import trial
+
+    objection = trial.objection(job.session.world)
+    settings.explain(
+        f"this jaxlib is newer than any tested; its trial {'failed' if objection else 'passed'}"
+    )
+    return objection
 
 
 def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
@@ -45,7 +70,9 @@ def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
                 "official jaxlib, or start one process for each device."
             )
         job.native.set_device_count(client.device_count())
+        programs.Follower(job.native, attached=job.attached).follow(client)
         if job.attached:
+            _native.set_least_threads(_threads(job))
             compile.rewrite_for(client)
     return client
 

@@ -176,9 +176,25 @@ _row(
 )
 _row(
     "mpi",
+    "xla::ifrt::PjRtLoadedExecutable",
+    "Two more are redirected, so that each run of a program carries an id that all ranks share.",
+)
+_row(
+    "mpi",
+    "xla::ThreadPoolAsyncWorkRunner",
+    "Once a thread other than the main one launches a program, XLA runs programs on at least 32 "
+    "threads, so that one that waits does not hold up the others.",
+)
+_row(
+    "mpi",
+    "fwrite",
+    "jaxlib's log is watched for a lost heartbeat, so that the job ends naming the silent rank.",
+)
+_row(
+    "mpi",
     "posix_memalign free",
     "jaxlib's own calls get huge pages from 4 MiB, and up to 256 MiB of freed buffers are kept "
-    "for reuse. Other libraries' calls stay as they are.",
+    "for reuse. A failure is noted. Other libraries' calls stay as they are.",
 )
 
 _row(
@@ -192,6 +208,16 @@ _row(
     "PJRT_NPROC",
     "Set only while the client is made, so that ranks that share cores do not each start a thread "
     "for every core.",
+)
+BUILD_PROGRAM = _row(
+    "client",
+    "jax._src.interpreters.pxla.UnloadedMeshExecutable.from_hlo",
+    "It takes a digest of each program that spans ranks.",
+)
+LOAD_PROGRAM = _row(
+    "client",
+    "jax._src.interpreters.pxla.UnloadedMeshExecutable.load",
+    "It notes such a program's name and collectives, for the ranks to compare.",
 )
 COMPILE = _row(
     "client",

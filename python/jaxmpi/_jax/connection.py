@@ -50,6 +50,10 @@ class Connection:
     def facts(self) -> policy.Facts:
         return policy.Facts(launcher=None, choice="mpi")
 
+    def must_match(self, on_mpi: bool) -> dict[str, str]:
+        chosen = {"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "mpi" if on_mpi else str(choice.chosen())}
+        return chosen | (backend.must_match() if on_mpi else {})
+
     def connect(self, job: Job | None) -> None:
         pass
 

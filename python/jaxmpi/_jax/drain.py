@@ -1,9 +1,12 @@
 """Waits for computations that were dispatched and never awaited."""
 
+import ctypes
+
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxmpi import _native
 from jaxmpi._jax import internals
 
 
@@ -16,6 +19,9 @@ def wait_for_dispatched_work() -> None:
     client = internals.cpu_client()
     if client is None:
         return
+    if _native.uses_larger_pool():
+        # Freeing the client waits for its own pool's work alone.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(client))
     local = client.local_devices()
     for devices in [[device] for device in local] + ([local] if len(local) > 1 else []):
         mesh = Mesh(np.array(devices), "all")

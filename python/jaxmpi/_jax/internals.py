@@ -1,13 +1,14 @@
 """Every private name of JAX's that jaxmpi uses, checked before use. changes.py replaces some."""
 
 import contextlib
+import functools
 import importlib
 import inspect
 import math
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -30,6 +31,21 @@ _NAMES = {
         "global_state.preemption_sync_manager",
         "global_state.shutdown",
     ),
+    "jax._src.interpreters.pxla": (
+        "MeshExecutable.build_unsafe_call",
+        "UnloadedMeshExecutable(xla_executable, device_list, backend, name, all_args_info)",
+        "UnloadedMeshExecutable(input_avals, output_avals)",
+        "UnloadedMeshExecutable.from_hlo(hlo, backend, device_list)",
+        "UnloadedMeshExecutable.load",
+    ),
+    "jax._src.lib": (
+        "_jax.LoadedExecutable.fingerprint",
+        "_jax.LoadedExecutable.hlo_modules",
+        "_jax.LoadedExecutable.keep_alive",
+        "_jax.LoadedExecutable.size_of_generated_code_in_bytes",
+        "_jax.make_mpi_collectives",
+    ),
+    "jax._src.lib.mlir": ("passmanager.PassManager.parse",),
     "jax._src.xla_bridge": (
         "_backend_factories",
         "_backends",
@@ -114,6 +130,66 @@ def remove_hlo_pass(name: str) -> None:
     _module("xla_transform").clear_hlo_module_transformation(name, platforms="cpu")
 
 
+def write_without_locations(module: Any, file: Any) -> None:
+    """Writes an MLIR module's bytes, which then do not depend on where it was traced."""
+    with module.context:
+        copy = module.operation.clone(ip=False)
+        passes = _module("lib.mlir").passmanager.PassManager
+        passes.parse("builtin.module(strip-debuginfo)").run(copy.operation)
+        copy.operation.write_bytecode(file=file)
+
+
+class Compiled(NamedTuple):
+    function: str
+    defined_at: str  # "path:line", or empty.
+    takes: list[str]
+    gives: list[str]
+    devices: list[Any]
+    text: str
+    fingerprint: bytes
+    keep_alive: Callable[[object], None]
+    ask_code_size: Callable[[], object]
+
+
+def place_of(unloaded: Any) -> tuple[Any, Any]:
+    """The client and devices of an UnloadedMeshExecutable."""
+    return unloaded.backend, unloaded.device_list
+
+
+def describe(unloaded: Any) -> Compiled:
+    def types(arrays: Sequence[Any]) -> list[str]:
+        shaped = [each for each in arrays if hasattr(each, "dtype")]  # Tokens are not.
+        return [f"{each.dtype}[{','.join(map(str, each.shape))}]" for each in shaped]
+
+    executable, arguments = unloaded.xla_executable, unloaded.all_args_info
+    source = (arguments and arguments.debug_info.func_src_info) or ""
+    return Compiled(
+        function=re.sub(r"^\w+\((.*)\)$", r"\1", unloaded.name),
+        defined_at=source.partition(" at ")[2],
+        takes=types(arguments.in_avals if arguments else unloaded.input_avals),
+        gives=types(unloaded.output_avals),
+        devices=list(unloaded.device_list),
+        text=executable.hlo_modules()[0].to_string(),
+        fingerprint=executable.fingerprint,
+        keep_alive=executable.keep_alive,
+        ask_code_size=executable.size_of_generated_code_in_bytes,
+    )
+
+
+def around_each_run(loaded: Any, wrapper: Callable[[Callable[[], Any]], Any]) -> None:
+    """JAX calls a MeshExecutable from C++ only if this object is of its own class."""
+    own = loaded.build_unsafe_call()
+
+    class Wrapped:
+        def __call__(self, *args: Any) -> Any:
+            return wrapper(functools.partial(own, *args))
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(own, name)
+
+    loaded.build_unsafe_call = Wrapped
+
+
 def distributed_state() -> Any:
     return _module("distributed").global_state
 
@@ -134,6 +210,12 @@ def make_gloo_client() -> Any:
     client.wait_at_barrier("jaxmpi/second-client", _BARRIER_MILLISECONDS)
     gloo = _module("lib")._jax.make_gloo_tcp_collectives(distributed_client=client)
     return _module("xla_bridge").make_cpu_client(gloo)
+
+
+def make_local_mpi_client() -> Any:
+    collectives = _module("lib")._jax.make_mpi_collectives()
+    collectives.Init()
+    return _module("xla_bridge").make_cpu_client(collectives)
 
 
 def cpu_client() -> Any:

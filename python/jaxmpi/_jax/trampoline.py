@@ -32,7 +32,7 @@ def _verify() -> "Jaxlib | str":
 def _must_start_early() -> bool:
     """An unknown jaxlib cannot be started late. Only a likely MPI job pays for finding out."""
     likely = launchers.detect() or settings.collectives_variable() == "mpi"
-    return bool(likely) and isinstance(_verify(), str)
+    return bool(likely) and why_unknown() is not None
 
 
 def naming_provider() -> AbstractContextManager[None]:
@@ -51,6 +51,11 @@ def while_jaxlib_loads() -> AbstractContextManager[None]:
     if _must_start_early():
         return naming_provider()
     return settings.temporarily(MPITRAMPOLINE_DELAY_INIT="1")
+
+
+def why_unknown() -> str | None:
+    jaxlib = _verify()
+    return jaxlib if isinstance(jaxlib, str) else None
 
 
 @functools.cache

@@ -7,9 +7,11 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Session
+from jaxmpi._runtime import census
 from jaxmpi._runtime.node import meet
 
 REPORT_SECONDS = 60.0
+INQUIRY_SECONDS = 1.0
 _RECORD = struct.Struct("qii?")
 
 
@@ -51,9 +53,11 @@ class Job:
             shared_cache_bytes=node.shared_cache_bytes,
             timeout_seconds=settings.timeout() or 0.0,
             report_seconds=REPORT_SECONDS,
+            inquiry_seconds=INQUIRY_SECONDS,
         )
         os.close(node.arena)
 
     def serve_xla(self) -> None:
         self.native.serve_xla()
+        census.start(self.native)
         self.serves_xla = True

@@ -17,7 +17,7 @@ from jaxmpi._bootstrap import launchers, settings, uncaught
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.mpi import search, session
-from jaxmpi._runtime import exit_status, interrupts, output, policy, siblings
+from jaxmpi._runtime import agreement, exit_status, interrupts, output, policy, siblings
 from jaxmpi._runtime.exit_status import Failure
 from jaxmpi._runtime.job import Job
 
@@ -38,6 +38,7 @@ class Jax(Protocol):
     timeout: float | None
 
     def facts(self) -> policy.Facts: ...
+    def must_match(self, on_mpi: bool) -> dict[str, str]: ...
     def connect(self, job: Job | None) -> None: ...
     def vote(self, objection: str | None) -> str | None: ...
     def use_mpi(self, job: Job) -> None: ...
@@ -81,7 +82,7 @@ class Rank:
             with self._deadline():
                 facts = jax.facts()
                 verdict = policy.decide(facts)
-                job = self._start_mpi() if verdict.starts_mpi else None
+                job = self._start_mpi(verdict) if verdict.starts_mpi else None
             if connects:
                 _native.remember_termination()  # JAX is about to take SIGTERM.
                 jax.connect(job)
@@ -89,7 +90,7 @@ class Rank:
         if verdict.collectives == "vote":
             objection = jax.vote(facts.objection)
             verdict = policy.decide(dataclasses.replace(facts, objection=objection, voted=True))
-            job = self._start_mpi() if verdict.starts_mpi else None
+            job = self._start_mpi(verdict) if verdict.starts_mpi else None
         settings.explain(f"collectives: {verdict.collectives}, as {verdict.reason}")
         if verdict.is_news and jax.process_id == 0 and jax.processes != 1:
             settings.say(f"using gloo, not MPI: {verdict.reason}")
@@ -113,7 +114,7 @@ class Rank:
             return siblings.watching(launcher, self._fail_at_once)
         return contextlib.nullcontext()
 
-    def _start_mpi(self) -> Job:
+    def _start_mpi(self, verdict: policy.Verdict) -> Job:
         if self._session is None:
             self._session = session.Session(search.find(self._launcher), self._launcher)
         mpi = self._session
@@ -122,6 +123,7 @@ class Rank:
             if self._launcher:
                 siblings.pause_if_job_is_ending(self._launcher)
             mpi.start()
+        agreement.check(mpi.world, self._jax.must_match(verdict.collectives == "mpi"))
         if self._jax.processes not in (None, mpi.world.size):
             raise Error(
                 f"JAX's job has {self._jax.processes} processes, but MPI ({mpi.library.path}) has "

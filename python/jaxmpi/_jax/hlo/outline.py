@@ -1,0 +1,143 @@
+"""A compiled program's collectives in the order in which they run, read from its text."""
+
+import math
+import re
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxmpi._jax.hlo.graph import COLLECTIVES
+
+_COMPUTATION = re.compile(r"^(ENTRY )?%(\S+) [^\n]*\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
+_INSTRUCTION = re.compile(r"^ +(ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\(([^)\n]*)(.*)", re.MULTILINE)
+_ARRAY = re.compile(r"(\w+)\[([^\]]*)\](?:\{([\d,]*))?")
+_NAME = re.compile(r"%([^\s,)}]+)")
+_CALLED = re.compile(r"\b(?:calls|condition|body|\w+_computations?)=(\{.*?\}|%[^\s,]+)")
+_GROUPS = re.compile(r"replica_groups=(.*?)(?:, (?!device_ids)\w+=|$)")
+# A rewrite, or a print on one rank, may add or remove these.
+_TRANSPARENT = ("bitcast", "broadcast", "convert", "copy", "reshape")
+_SOURCE_BITS = 2039
+
+
+class Collective(NamedTuple):
+    """Of one array. XLA may combine several in one instruction."""
+
+    kind: str
+    type: str  # As XLA names it.
+    elements: int  # That a device gives.
+    layout: str  # Empty for the usual one.
+    pairs: str
+    groups: str
+    clues: tuple[int, int, int]  # Its line of source, the arguments it is made from, and how.
+
+
+class _Value(NamedTuple):
+    sources: int  # A bit for each argument.
+    recipe: int  # A digest of the operations, without their constants.
+    parts: Sequence["_Value"] = ()
+
+
+def read(text: str) -> list[Collective]:
+    if not any(f" {kind}(" in text for kind in COLLECTIVES):
+        return []
+    return _Reader(text).collectives
+
+
+def _digest(text: str) -> int:
+    return zlib.crc32(text.encode())
+
+
+def _attribute(pattern: str | re.Pattern[str], attributes: str) -> str:
+    found = re.search(pattern, attributes)
+    return found[1] if found else ""
+
+
+def _combine(how: str, values: Sequence[_Value]) -> _Value:
+    sources = 0
+    for value in values:
+        sources |= value.sources
+    return _Value(sources, hash((_digest(how), *(value.recipe for value in values))))
+
+
+def _tuple(values: Sequence[_Value]) -> _Value:
+    return _combine("tuple", values)._replace(parts=values)
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        computations = _COMPUTATION.findall(text)
+        self._bodies = {name: body for _, name, body in computations}
+        self._lines = dict(re.findall(r"(?m)^(\d+) \{file_name_id=.*? (line=.*)", text))
+        self._frames = dict(re.findall(r"(?m)^(\d+) \{file_location_id=(\d+)", text))
+        self.collectives: list[Collective] = []
+        self._follow(next(name for is_entry, name, _ in computations if is_entry), None)
+
+    def _follow(self, computation: str, arguments: Sequence[_Value] | None) -> _Value:
+        values: dict[str, _Value] = {}
+        shapes: dict[str, str] = {}
+        result = _Value(0, 0)
+        for is_root, name, shape, opcode, inside, attributes in _INSTRUCTION.findall(
+            self._bodies[computation]
+        ):
+            names = _NAME.findall(inside)
+            operands = [values[each] for each in names]
+            if opcode in COLLECTIVES:
+                self._note(opcode, [shapes[each] for each in names], operands, attributes)
+            if opcode != "parameter":
+                value = self._apply(opcode, operands, attributes)
+            elif arguments is not None:
+                value = arguments[int(inside)]
+            else:  # Its number depends on which other arguments the program uses.
+                label = _digest(_attribute(r'op_name="(.*?)"', attributes) or inside)
+                value = _Value(1 << label % _SOURCE_BITS, label)
+            values[name], shapes[name] = value, shape
+            result = value if is_root else result
+        return result
+
+    def _apply(self, opcode: str, operands: Sequence[_Value], attributes: str) -> _Value:
+        if opcode in _TRANSPARENT:
+            return operands[0]
+        if opcode == "tuple":
+            return _tuple(operands)
+        if opcode == "get-tuple-element":
+            index, parts = int(_attribute(r"index=(\d+)", attributes)), operands[0].parts
+            return parts[index] if index < len(parts) else _combine(str(index), operands)
+        if opcode in COLLECTIVES and opcode != "all-to-all" and len(operands) > 1:
+            return _tuple([_combine(opcode, [each]) for each in operands])
+        if opcode in ("call", "conditional", "fusion", "while"):
+            called = _NAME.findall(
+                " ".join(_CALLED.findall(attributes.replace("to_apply", "calls")))
+            )
+            if opcode != "conditional":
+                return [self._follow(each, operands) for each in called][-1]
+            branches = zip(called, operands[1:], strict=True)
+            return _combine(opcode, [self._follow(each, [given]) for each, given in branches])
+        return _combine(opcode + _attribute(r"slice=\{(.*?)\}", attributes), operands)
+
+    def _note(
+        self, kind: str, shapes: list[str], operands: Sequence[_Value], attributes: str
+    ) -> None:
+        frame = self._frames.get(_attribute(r"stack_frame_id=(\d+)", attributes), "")
+        line = _digest(self._lines.get(frame, ""))
+        blocks = 1
+        if kind == "all-to-all":  # A rewrite decides whether its blocks are separate arrays.
+            blocks, shapes, operands = len(shapes), shapes[:1], [_combine("", operands)]
+        for shape, operand in zip(shapes, operands, strict=True):
+            type, dimensions, minor_to_major = _ARRAY.findall(shape)[0]
+            sizes = numbers(dimensions)
+            order = [axis for axis in numbers(minor_to_major) if sizes[axis] != 1]
+            is_usual = kind == "all-to-all" or order == sorted(order, reverse=True)
+            collective = Collective(
+                kind,
+                type,
+                blocks * math.prod(sizes),
+                "" if is_usual else ",".join(str(sorted(order).index(axis)) for axis in order),
+                _attribute(r"source_target_pairs=(\{.*?\}\})", attributes),
+                _attribute(_GROUPS, attributes),
+                (line, operand.sources, operand.recipe),
+            )
+            self.collectives += [collective] * (collective.elements > 0)
+
+
+def numbers(text: str) -> list[int]:
+    return list(map(int, re.findall(r"\d+", text)))

@@ -1,0 +1,146 @@
+"""Tells the native code which program each executable is, so that ranks can match its calls.
+
+A program's digest is taken before XLA compiles it, so it is the same on a rank that loads the
+program from the cache. Its family is the same too for versions with other constants.
+"""
+
+import contextvars
+import functools
+import hashlib
+import os
+import re
+import sys
+import threading
+import traceback
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxmpi import _native
+from jaxmpi._jax import changes, internals, reduced
+from jaxmpi._jax.hlo import outline
+from jaxmpi._jax.hlo.outline import Collective
+
+# An attribute of JAX's record of an executable, so that it is serialized with it.
+_SOURCE = "_jaxmpi_source_digest"
+_TYPES_SHOWN = 3
+_TYPE_NAMES = {"s": "int", "u": "uint", "f": "float", "c": "complex", "pred": "bool"}
+
+_followers: "weakref.WeakKeyDictionary[Any, Follower]" = weakref.WeakKeyDictionary()
+_source_digest: contextvars.ContextVar[bytes | None] = contextvars.ContextVar(
+    "source_digest", default=None
+)
+
+
+class Follower:
+    """Of one client's programs. XLA itself keeps those within one process in order."""
+
+    def __init__(self, job: _native.Job, *, attached: bool, within_process: bool = False) -> None:
+        self._job, self._within_process = job, within_process
+        self._reduced = None if attached else reduced.Mode()
+
+    def follow(self, client: Any) -> None:
+        _followers[client] = self
+        _install()
+
+    def wants(self, devices: Any) -> bool:
+        return self._within_process or not devices.is_fully_addressable
+
+    def add(self, compiled: internals.Compiled, source: bytes, loaded: Any) -> None:
+        collectives = outline.read(compiled.text)
+        if not collectives:
+            return
+        facts = _facts(compiled, source, collectives)
+        program = self._job.add_program(**facts)
+        if self._reduced:
+            self._reduced.check(facts["name"], collectives, compiled.devices)
+            internals.around_each_run(loaded, functools.partial(self._reduced.run, program))
+        else:
+            compiled.keep_alive(_native.Registration(program, compiled.ask_code_size))
+
+
+@functools.cache
+def _install() -> None:
+    changes.BUILD_PROGRAM.wrap_call(_build, "hlo", "backend", "device_list")
+    changes.LOAD_PROGRAM.wrap(_load)
+
+
+def _follower_of(client: Any, devices: Any) -> Follower | None:
+    follower = _followers.get(client)
+    return follower if follower and devices is not None and follower.wants(devices) else None
+
+
+def _build(original: Callable[[], Any], module: Any, client: Any, devices: Any) -> Any:
+    if not _follower_of(client, devices):
+        return original()
+    digest = hashlib.sha256()
+    internals.write_without_locations(module, types.SimpleNamespace(write=digest.update))
+    context = contextvars.copy_context()
+    context.run(_source_digest.set, digest.digest())
+    return context.run(original)
+
+
+def _load(original: Callable[[Any], Any], unloaded: Any) -> Any:
+    loaded = original(unloaded)
+    if follower := _follower_of(*internals.place_of(unloaded)):
+        compiled = internals.describe(unloaded)
+        source = vars(unloaded).setdefault(_SOURCE, _source_digest.get() or compiled.fingerprint)
+        follower.add(compiled, source, loaded)
+    return loaded
+
+
+def _digest(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) or 1
+
+
+def _facts(
+    compiled: internals.Compiled, source: bytes, collectives: list[Collective]
+) -> dict[str, Any]:
+    thread = threading.current_thread()
+    function, line = compiled.function, compiled.defined_at.rpartition(":")[2]
+    devices = [device.id for device in compiled.devices]
+    calls = list(map(_in_words, collectives))
+    narrowed = _digest([each.type == "bf16" for each in collectives])
+    clues = list(zip(*(each.clues for each in collectives), strict=True))
+    # The line is all the name that a lambda has. Files are left out, as a notebook's differ by rank.
+    identity = (function, line * (function == "<lambda>"))
+    return {
+        "name": _name(compiled),
+        "digest": _digest(identity, devices, source, calls, narrowed, clues[-1]),
+        "family": _digest(function, line, devices, compiled.takes, compiled.gives, thread.name),
+        "from_main_thread": thread is threading.main_thread(),
+        "local_devices": sum(
+            device.process_index == device.client.process_index() for device in compiled.devices
+        ),
+        "collectives": calls,
+        "narrowed": narrowed,
+        "clues": [(_digest(sorted(each)), _digest(each)) for each in clues],
+    }
+
+
+def _in_words(collective: Collective) -> str:
+    # Whether bfloat16 travels as float32 is for each rank's rewrite to decide.
+    type = collective.type.replace("bf16", "f32")
+    type = re.sub(r"^[a-z]+", lambda kind: _TYPE_NAMES.get(kind[0], kind[0]), type)
+    words = f"{collective.kind.removeprefix('collective-')} of {type}[{collective.elements}]"
+    words += f" in the layout {collective.layout}" * bool(collective.layout)
+    return words + f" with the pairs {collective.pairs}" * bool(collective.pairs)
+
+
+def _name(compiled: internals.Compiled) -> str:
+    """For JAX's own functions, such as the one behind `x.sum()`, it gives the line that called."""
+    ours = tuple(package.__path__[0] + os.sep for package in (jax, sys.modules["jaxmpi"]))
+    place = os.path.basename(compiled.defined_at)
+    if not place or compiled.defined_at.startswith(ours):
+        callers = (
+            f"called at {os.path.basename(frame.f_code.co_filename)}:{line}"
+            for frame, line in traceback.walk_stack(None)
+            if not frame.f_code.co_filename.startswith((*ours, "<frozen"))
+        )
+        place = next(callers, place)
+    shown = compiled.takes[:_TYPES_SHOWN] + ["..."] * (len(compiled.takes) > _TYPES_SHOWN)
+    name = f"`{compiled.function}` ({place}, on {', '.join(shown) or 'nothing'})"
+    return name.encode(errors="replace").decode()

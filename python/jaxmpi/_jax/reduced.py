@@ -1,0 +1,63 @@
+"""Reduced mode: jaxmpi sees only XLA's MPI calls, so Python must make sure that they are enough."""
+
+import re
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from jaxmpi import _native
+from jaxmpi._bootstrap.errors import Error
+from jaxmpi._jax.hlo import groups
+from jaxmpi._jax.hlo.outline import Collective
+from jaxmpi._runtime import census
+
+_Group = tuple[int, ...]
+
+_TYPES_OF_MPI = re.compile(r"pred|[su](8|16|32|64)|f(32|64)|c(64|128)")
+_SENT_AS_BYTES = ("all-to-all", "collective-permute")
+
+
+class Mode:
+    def __init__(self) -> None:
+        self._one_run = threading.Lock()
+        self._grouping_of: dict[_Group, frozenset[_Group]] = {}
+
+    def check(self, name: str, collectives: list[Collective], devices: Sequence[Any]) -> None:
+        for collective in collectives:
+            if problem := self._problem(collective, devices):
+                raise Error(
+                    f"reduced mode cannot run {name}, as {problem}. Install an official jaxlib of "
+                    "a version that this jaxmpi supports, or set "
+                    "JAX_CPU_COLLECTIVES_IMPLEMENTATION=gloo."
+                )
+
+    def _problem(self, collective: Collective, devices: Sequence[Any]) -> str | None:
+        if len(devices) != devices[0].client.device_count():
+            return "it uses a subset of the devices"
+        patched = _native.serves_patched_jaxlib() and collective.kind == "all-gather"
+        is_typed = collective.kind not in _SENT_AS_BYTES and not patched
+        if is_typed and not _TYPES_OF_MPI.fullmatch(collective.type):
+            return f"its {collective.kind} is of {re.sub('f(?=.)', 'float', collective.type)}"
+        bits = int((re.findall(r"\d+", collective.type) or [8])[0])
+        if collective.elements * bits >= 8 << 31:
+            return f"its {collective.kind} moves 2 GiB or more"
+        # All ranks form their groups together, and XLA forms each group only once.
+        places = groups.members(collective.groups, len(devices))
+        grouping = frozenset(tuple(devices[place].id for place in group) for group in places)
+        if any(self._grouping_of.setdefault(group, grouping) != grouping for group in grouping):
+            return "it groups the devices in a way that shares only some groups with an earlier one"
+        return None
+
+    def run(self, program: _native.Program, launch: Callable[[], Any]) -> Any:
+        """Nothing in XLA's calls says whose they are, so one program runs at a time."""
+        census.acquire(self._one_run)
+        try:
+            program.begin_run()
+            results = jax.block_until_ready(launch())
+            jax.effects_barrier()
+            return results
+        finally:
+            program.end_run()
+            self._one_run.release()

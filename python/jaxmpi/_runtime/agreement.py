@@ -1,0 +1,21 @@
+"""Compares, at the start, what must be the same on every rank."""
+
+import hashlib
+import json
+
+from jaxmpi._bootstrap.errors import Error
+from jaxmpi._bootstrap.mpi.session import Comm
+
+
+def check(world: Comm, facts: dict[str, str]) -> None:
+    digests = world.gather(hashlib.sha256(json.dumps(facts).encode()).digest()[:8])
+    other = next((rank for rank, digest in enumerate(digests) if digest != digests[0]), None)
+    if other is None:
+        return
+    first, second = (world.broadcast_json(facts, rank) for rank in (0, other))
+    name = next(name for name in first | second if first.get(name) != second.get(name))
+    raise Error(
+        f"{name} must be the same on every rank, but is {first.get(name)} on rank 0 and "
+        f"{second.get(name)} on rank {other}. Give all ranks the same environment; under Open MPI, "
+        "`mpiexec -x NAME` passes a variable to the other nodes."
+    )

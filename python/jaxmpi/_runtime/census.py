@@ -1,0 +1,59 @@
+"""While a collective waits, finds the script's threads that could still launch a program."""
+
+import _thread
+import os
+import sys
+import threading
+import time
+import traceback
+from types import FrameType
+from typing import NoReturn
+
+from jaxmpi import _native
+
+# Devices that wait use less of a core than this.
+_BUSY = 0.1
+_SAMPLE_SECONDS = 0.1
+_UNKNOWN_THREAD = 0
+
+
+def start(job: _native.Job) -> None:
+    """In a thread that the script does not see. A waiting device cannot risk waiting for the GIL."""
+    _thread.start_new_thread(_answer, (job,))
+
+
+def acquire(lock: threading.Lock) -> None:
+    """A thread that waits here does not count."""
+    lock.acquire()
+
+
+def _answer(job: _native.Job) -> NoReturn:
+    bell = job.census_bell()
+    while True:
+        os.eventfd_read(bell)
+        active, used = _active_threads(), time.process_time()
+        time.sleep(_SAMPLE_SECONDS)
+        computing = time.process_time() - used > _BUSY * _SAMPLE_SECONDS
+        job.take_census([*active, *_active_threads()], computing)
+
+
+def _active_threads() -> list[int]:
+    known = {thread.ident: thread.native_id for thread in threading.enumerate()}
+    return [
+        known.get(ident) or _UNKNOWN_THREAD
+        for ident, frame in sys._current_frames().items()
+        if ident != threading.get_ident() and not _is_idle(frame)
+    ]
+
+
+def _is_idle(frame: FrameType) -> bool:
+    """Whether it sleeps until another thread wakes it, or is known never to use JAX."""
+    module, function = frame.f_globals.get("__name__"), frame.f_code.co_name
+    if module != "threading":
+        return (module, function) in [
+            ("concurrent.futures.thread", "_worker"),
+            (__name__, acquire.__name__),
+        ]
+    callers = [each.f_globals.get("__name__") for each, _ in traceback.walk_stack(frame)]
+    waits = function in ("wait", "join", "_wait_for_tstate_lock", "_shutdown")
+    return "tqdm._monitor" in callers or (waits and frame.f_locals.get("timeout") in (None, -1))

@@ -1,0 +1,278 @@
+"""Ranks that are not in step get the right value, or an error that says why."""
+
+import os
+import re
+import signal
+import sys
+import textwrap
+
+import pytest
+
+import jobs
+from jobs import MPI_ONLY, PROMISED_SECONDS, caching_in, job, slow
+
+BOTH_PATHS = pytest.mark.parametrize("env", [{}, MPI_ONLY], ids=["shm", "mpi"])
+ONE_PATH_FIRST = pytest.mark.parametrize("env", [{}, slow(MPI_ONLY)], ids=["shm", "mpi"])
+THREADS = ["threads", "threads_that_compile", "threads_on_one_rank", "threads_that_race"]
+THREADS += ["threads_in_one_program", "threads_in_long_programs", "loaded_on_one_rank"]
+VERSIONS = ["constants_differ", "rewritten_on_some_ranks", "no_collective_on_one_rank"]
+
+START = """
+from matching import jitted, jnp, scaled, spread, staggered, task, threading
+jax.distributed.initialize()
+x = rows(512)
+@jax.jit
+def energy(v): return v.sum()
+@jax.jit
+def log_error(v): return (v * v).sum()
+def check_energy(): check(energy(spread(x)), x.sum())
+check_energy()
+print("diverging at", time.time())
+"""
+
+
+def script(code):
+    return START + textwrap.dedent(code)
+
+
+def refused(result, *phrases):
+    result.failed(*phrases)
+    assert "Traceback" not in result.err, result  # As after a wrong value.
+    start = max(map(float, re.findall(r"diverging at (\S+)", result.out)))
+    assert result.ended - start < PROMISED_SECONDS
+
+
+@pytest.mark.per_jax
+@BOTH_PATHS
+def test_threads_and_versions_of_a_program_get_their_own_values(env):
+    # Three nodes use the library's all-reduce.
+    result = job(["matching.py", *THREADS, *VERSIONS], 3 if env else 2, env)
+    result.succeeded(3 if env else 2)
+    assert result.err == ""
+
+
+@pytest.mark.slow
+def test_threads_on_nodes_of_several_ranks():
+    split = """
+        import runpy
+        from jaxmpi._bootstrap.mpi.session import Comm
+        Comm.split_by_node = lambda world: world.split(world.rank // 2, world.rank)
+        sys.argv[1:] = {}
+        runpy.run_module("matching", run_name="__main__")
+    """
+    for report in job(split.format(THREADS + VERSIONS), 4).succeeded(4):
+        assert all(path["bytes"] for path in report["traffic"].values())
+
+
+@pytest.mark.slow
+@BOTH_PATHS
+def test_a_thread_with_its_own_constants_and_many_runs(env):
+    job(["matching.py", "constants_differ_in_a_thread", "many_runs"], env=env).succeeded(2)
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_programs_that_one_rank_loads_from_the_cache(tmp_path):
+    for _ in range(2):
+        cases = ["threads_that_compile", "threads_in_long_programs", *VERSIONS]
+        job(["matching.py", *cases], env=caching_in(tmp_path)).succeeded(2)
+    assert list(tmp_path.iterdir())
+
+
+@pytest.mark.per_jax
+@ONE_PATH_FIRST
+def test_logging_on_one_rank_is_refused_by_name(env):
+    code = "RANK or print(log_error(spread(x))); check_energy()"
+    result = job(script(code), 3, env, timeout=40)
+    refused(result, "out of step", "if jax.process_index() == 0")
+    first = result.err.partition("\n")[0]
+    assert re.search(r"rank 0 waits .* `log_error` \(.*:\d+, .* rank [12] waits .* `energy`", first)
+
+
+MISTAKES = {
+    "length": (
+        "mapped(lambda v: lax.ppermute(v, 'i', [(0, 1)]), rows(4 + 4 * RANK)).block_until_ready()",
+        ["permute of float32[4]", "permute of float32[8]", "pad uneven batches"],
+    ),
+    "type": (
+        "check(scaled(1)(spread(x.astype('i4' if RANK else 'f4'))), np.int32(0))",
+        ["of float32[512]", "of int32[512]"],
+    ),
+    "operator": (
+        "check(scaled(1, 'max' if RANK else 'sum')(spread(x)), np.float32(0))",
+        ["all-reduce (sum) of float32[512]", "all-reduce (max) of float32[512]"],
+    ),
+    "kind": (
+        "check(scaled(1, 'exchange' if RANK else 'sum')(spread(x)), np.float32(0))",
+        ["all-reduce of float32[512]", "all-to-all of float32[512]"],
+    ),
+    "pairs": (
+        "check(mapped(lambda v: lax.ppermute(v, 'i', [(RANK, 1 - RANK)]), x), np.float32(1))",
+        ["the pairs {{0,1}}", "the pairs {{1,0}}"],
+    ),
+    "another array": (
+        "RANK or print(spread(rows(9)).sum()); check(spread(x).sum(), x.sum())",
+        ["called at", "float32[2,9]", "float32[2,512]"],
+    ),
+    "another lambda": (
+        """
+        RANK or print(jax.jit(lambda v: (v * 2).sum())(spread(x)))
+        check(jax.jit(lambda v: (v * 3).sum())(spread(x)), x.sum() * 3)
+        """,
+        ["out of step"],
+    ),
+    "another constant": (
+        "for k in [2, 3, 2] if RANK else [2, 2]: check(scaled(k)(spread(x)), x.sum(0) * k)",
+        ["two versions of one function"],
+    ),
+    "another order": (
+        "for each in [task(k, 'sum', 9) for k in (2, 3)][::1 - 2 * RANK]: each()",
+        ["two versions of one function"],
+    ),
+    "a send that nobody takes": (
+        """
+        shift = scaled(1, 'shift')
+        for _ in range(2 - RANK): shift(spread(x)).block_until_ready()
+        for _ in range(2): check_energy()
+        assert RANK == 0 or os.environ.get("JAXMPI_SHARED_MEMORY")
+        check(log_error(spread(x)) if RANK else energy(spread(x)), np.float32(0))
+        """,
+        ["out of step"],
+    ),
+    "a failed run": (
+        """
+        def gate(v):
+            assert RANK == 0 or v.sum() > 0
+            return v
+        step = jitted(lambda v: lax.psum(jax.pure_callback(gate, v, v), "i"))
+        import logging; logging.disable()
+        for factor in (1, 0, 2):
+            try: check(step(spread(x * factor)), x.sum(0) * factor)
+            except (jax.errors.JaxRuntimeError, ValueError): pass
+        """,
+        ["runs 2 and 3 of one program"],
+    ),
+    "in a thread": (
+        "staggered(lambda: (RANK or print(log_error(spread(x))), check_energy()), int)",
+        ["`log_error`", "`energy`"],
+    ),
+}
+
+
+@pytest.mark.slow
+@BOTH_PATHS
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_mistake_is_refused_in_the_users_terms(mistake, env):
+    code, phrases = MISTAKES[mistake]
+    refused(job(script(code), env=env, timeout=40), "ranks disagree", *phrases)
+
+
+@pytest.mark.slow
+@BOTH_PATHS
+def test_ranks_of_several_devices_that_are_out_of_step(env):
+    code = "staggered(task(2, 'sum', 9), task(3, 'sum', 9))"
+    result = job(script(code), env={**env, "JAX_NUM_CPU_DEVICES": 2}, timeout=40)
+    refused(result, "out of step", "threads too must start them in one order")
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_a_print_that_reorders_collectives_gives_no_wrong_value():
+    code = """
+        def halos(v):
+            u, w = v + 1, v * 3
+            if RANK == 0: jax.debug.print("{}", w[0, 0])
+            return [lax.ppermute(each, "i", [(0, 1), (1, 0)]) for each in (u, w)]
+        for got, want in zip(mapped(halos, x), (x + 1, x * 3)): check(got, want[::-1])
+    """
+    refused(job(script(code), timeout=40), "`halos`", "in another order")
+
+
+@pytest.mark.slow
+@BOTH_PATHS
+def test_a_thread_that_may_yet_make_the_call_is_awaited_and_reported(env):
+    code = """
+        import jaxmpi._runtime.job
+        jaxmpi._runtime.job.REPORT_SECONDS = 4
+    """
+    late = """
+        staggered(check_energy, lambda: check(log_error(spread(x)), (x * x).sum()), pause=8)
+        report()
+    """
+    result = job(textwrap.dedent(code) + script(late), env=env)
+    result.succeeded(2)
+    assert re.search(r"has waited .* out of step: .*`energy`.*`log_error`", result.err)
+
+
+@pytest.mark.per_jax
+@pytest.mark.parametrize("then", ["", slow("check_energy()")])
+@ONE_PATH_FIRST
+def test_a_rank_that_runs_out_of_memory_says_so(env, then):
+    code = f"""
+        import resource
+        big = lambda v: jnp.tile(v, (1, 1 << 18)) + lax.iota("f4", 1 << 27)
+        step = jitted(lambda v: lax.psum(big(v), "i")[:, :: 1 << 18]).lower(spread(x)).compile()
+        if RANK == 1:
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + (300 << 20),) * 2)
+        result = step(spread(x))
+        RANK or result.block_until_ready()
+        {then}
+    """
+    result = job(script(code), env=env, timeout=40)
+    refused(result)
+    assert "rank 1 ran out of memory" in result.err.partition("\n")[0], result
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+@pytest.mark.parametrize(("stopped", "env"), [(2, {}), (0, MPI_ONLY)])
+def test_a_stopped_rank_is_blamed(stopped, env):
+    code = f"""
+        import jaxmpi._runtime.job
+        jaxmpi._runtime.job.REPORT_SECONDS = 3
+        jax.distributed.initialize(heartbeat_timeout_seconds=6)
+        check_sum()
+        if RANK == {stopped}: os.kill(os.getpid(), {signal.SIGSTOP})
+        check_sum()
+    """
+    result = job(code, 3, env, timeout=60)
+    result.failed(
+        f"rank {stopped} went silent", f"rank {stopped} is {'silent' if env else 'stopped'}"
+    )
+    assert "crashed with" not in result.err
+
+
+@pytest.mark.parametrize(
+    ("setting", "phrase"),
+    [
+        ("os.environ['JAXMPI_REWRITE'] = 'off'", "JAXMPI_REWRITE must be the same on every rank"),
+        slow("jax.__version__ += '.1'", "jax's version must be the same"),
+        slow(
+            "jax.config.update('jax_cpu_collectives_implementation', 'gloo')",
+            "is mpi on rank 0 and gloo on rank 1",
+        ),
+    ],
+)
+def test_what_must_match_is_compared_at_the_start(setting, phrase):
+    result = job(f"if RANK == 1: {setting}\njax.distributed.initialize(); print('started')")
+    result.failed(phrase)
+    assert "started" not in result.out
+
+
+SEEDS = range(*map(int, os.environ.get("TEST_DIVERGING_SEEDS", "0:35").split(":")))
+
+
+@pytest.mark.parametrize("seed", [seed if seed < 2 else slow(seed) for seed in SEEDS])
+def test_a_rank_that_diverges_causes_no_wrong_value_and_no_hang(seed, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, str(jobs.PROGRAMS)])
+    from diverging import plan
+
+    ranks, mistake, *_ = plan(seed)
+    result = job(["diverging.py", seed], ranks, MPI_ONLY if seed % 2 else {}, timeout=40)
+    assert "WRONG" not in result.out, result
+    assert "Traceback" not in result.err, result
+    if mistake == "none" or result.status == 0:
+        result.succeeded(ranks)
+    else:
+        assert re.search("ranks disagree|has finished its script", result.err), result

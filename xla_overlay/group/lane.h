@@ -1,0 +1,44 @@
+// What one member needs to make one call at a time: its slots, its messages and the algorithms.
+#pragma once
+
+#include <optional>
+
+#include "xla_overlay/group/hierarchical.h"
+#include "xla_overlay/shm/node_collectives.h"
+
+namespace jaxmpi {
+
+class Lane {
+ public:
+  // `front_bytes` of the lane's shared memory are left to the caller.
+  Lane(const Activity& activity, Node& node, Network* network, Mailbox* mailbox, int number,
+       std::size_t front_bytes = 0);
+
+  std::byte* front() const { return slots_.front(); }
+
+  void Run(const Call& call, const Task& task);
+  // A permute, all over MPI, in which members that neither send nor receive take no part.
+  void Exchange(const Call& call, const Task& task);
+
+  const Traffic& shared_traffic() const { return shared_traffic_; }
+  const Traffic& mpi_traffic() const { return mpi_traffic_; }
+
+ private:
+  template <typename Work>
+  void Perform(const Task& task, const Work& work);
+  void Dispatch(const Call& call);
+  void AllToAll(const Call& call);
+  void Permute(const Call& call);
+  int size() const { return static_cast<int>(layout_.size()); }
+
+  const Layout& layout_;
+  Activity activity_;
+  Traffic shared_traffic_, mpi_traffic_;
+  Slots slots_;
+  const Node& node_;
+  NodeCollectives on_node_;
+  std::optional<Link> link_;
+  std::optional<Hierarchical> hierarchical_;
+};
+
+}  // namespace jaxmpi

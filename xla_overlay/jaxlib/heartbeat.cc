@@ -1,0 +1,50 @@
+#include "xla_overlay/jaxlib/heartbeat.h"
+
+#include <sstream>
+#include <string>
+#include <string_view>
+
+#include "xla_overlay/base/error.h"
+#include "xla_overlay/jaxlib/provider.h"
+#include "xla_overlay/jaxlib/xla_abi.h"
+
+namespace jaxmpi::attach {
+namespace {
+
+// The processes that the coordinator has lost, one on each line, or else the coordinator's own.
+std::vector<int> SilentRanks(std::string_view text, const Roster& roster) {
+  const auto has = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
+  if (!has(xla::kLostProcesses)) {
+    if (!has(xla::kLostCoordinator) || roster.process == 0) return {};
+    return {roster.processes[0].rank};
+  }
+  text.remove_prefix(text.find(xla::kLostProcesses) + xla::kLostProcesses.size());
+  std::istringstream numbers{std::string(text)};
+  std::vector<int> ranks;
+  for (std::size_t process = 0; numbers >> process && process < roster.processes.size();) {
+    ranks.push_back(roster.processes[process].rank);
+  }
+  return ranks;
+}
+
+void EndIfSilenceIsFatal(std::string_view text, Job& job) {
+  if (text.find(xla::kFatalInCoordination) == std::string_view::npos) return;
+  const std::vector<int> silent = SilentRanks(text, job.roster());
+  if (silent.empty()) return;
+  const std::string cause = Join(
+      "jaxmpi: ", ListRanks({silent.begin(), silent.end()}),
+      " went silent, ending the job: JAX's heartbeat is no longer heard from there. Look for a "
+      "stopped or killed process, a node that is down, or a cut link");
+  job.End(1, job.arena().ClaimFailure(1) ? cause : "");
+}
+
+}  // namespace
+
+std::size_t WriteLog(const void* data, std::size_t size, std::size_t count, std::FILE* file) {
+  if (Job* job = provider::Served(); job != nullptr && file == stderr) {
+    EndIfSilenceIsFatal({static_cast<const char*>(data), size * count}, *job);
+  }
+  return std::fwrite(data, size, count, file);
+}
+
+}  // namespace jaxmpi::attach

@@ -1,0 +1,48 @@
+// Follows a program from the thread that launches it to the thread that makes its collectives.
+//
+// XLA carries a launch id from one to the other. JAX's own id differs between ranks that have
+// compiled a program differently, or loaded it from the cache, so ours takes its place.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "xla_overlay/base/program.h"
+#include "xla_overlay/jaxlib/xla_abi.h"
+
+namespace jaxmpi::attach {
+
+struct LaunchOriginals {
+  xla::Execute execute = nullptr;
+  xla::CodeSize code_size = nullptr;
+  xla::RunTask run_task = nullptr;
+  xla::MakeRunner make_runner = nullptr;
+  xla::DefaultEnv default_env = nullptr;
+  bool is_libcxx = false;
+};
+
+void SetLaunchOriginals(const LaunchOriginals& found);
+void* LaunchWrapperFor(xla::SymbolIndex method);
+
+// While it lives, launches of an executable count as runs of the program.
+class Registration {
+ public:
+  // Python cannot give the executable's address, but `ask_code_size` makes jaxlib show it.
+  Registration(Program& program, const std::function<void()>& ask_code_size);
+  ~Registration();
+  Registration(const Registration&) = delete;
+  Registration& operator=(const Registration&) = delete;
+
+  Program& program() const { return program_; }
+
+ private:
+  Program& program_;
+  const void* executable_;
+};
+
+// A program that waits in a collective holds one of XLA's threads, of which a rank may have only
+// one. So once a second thread launches programs, XLA's work goes to a pool of at least this size.
+void SetLeastThreads(int threads);
+bool UsesLargerPool();
+
+}  // namespace jaxmpi::attach

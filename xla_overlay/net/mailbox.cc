@@ -1,0 +1,102 @@
+#include "xla_overlay/net/mailbox.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "xla_overlay/base/error.h"
+
+namespace jaxmpi {
+namespace {
+
+void Check(const Envelope& envelope, const Activity& activity, int member, std::size_t bytes) {
+  activity.CheckSameCall(member, envelope.signature);
+  if (envelope.bytes == bytes) return;
+  Throw("rank ", activity.ProcessOf(member).rank, " sent ", envelope.bytes, " bytes where ", bytes,
+        " were due in ", activity.Describe(), "; install the same jaxmpi on every node");
+}
+
+}  // namespace
+
+Mailbox::Sent Mailbox::Send(int member, const Envelope& envelope, const std::byte* data,
+                            std::vector<std::byte>& letter) {
+  const std::size_t enclosed = IsEnclosed(envelope.bytes) ? envelope.bytes : 0;
+  if (letter.size() < sizeof envelope + enclosed) letter.resize(sizeof envelope + enclosed);
+  std::memcpy(letter.data(), &envelope, sizeof envelope);
+  std::copy_n(data, enclosed, letter.data() + sizeof envelope);
+
+  const int rank = RankOf(member);
+  const std::lock_guard<std::mutex> lock(mutex_);
+  int& tag = channels_[member].tag_to;
+  if (tag == 0) {
+    tag = network_.post_office.OpenChannel(layout_.key.With(layout_.me).With(member), rank);
+  }
+  const auto send = [&](const std::byte* from, std::size_t bytes) {
+    return network_.library.Send(from, static_cast<int>(bytes), rank, tag, network_.comm);
+  };
+  Sent sent{send(letter.data(), sizeof envelope + enclosed), std::nullopt};
+  if (!IsEnclosed(envelope.bytes)) sent.content = send(data, envelope.bytes);
+  return sent;
+}
+
+bool Mailbox::HasLetter(int member, Channels& channels) {
+  if (channels.tag_from == 0) {
+    const GroupKey channel = layout_.key.With(member).With(layout_.me);
+    channels.tag_from = network_.post_office.TakeChannel(channel).value_or(0);
+    if (channels.tag_from == 0) return false;
+  }
+  if (channels.inbox.empty()) {
+    channels.inbox.swap(spare_inbox_);
+    channels.inbox.resize(sizeof(Envelope) + network_.tuning.most_bytes_enclosed);
+    channels.request =
+        network_.library.Receive(channels.inbox.data(), static_cast<int>(channels.inbox.size()),
+                                 RankOf(member), channels.tag_from, network_.comm);
+  }
+  return network_.library.Test(channels.request);
+}
+
+std::optional<mpi::Handle> Mailbox::Unpack(int member, Channels& channels, std::byte* to,
+                                           std::size_t bytes) {
+  spare_inbox_ = std::exchange(channels.inbox, {});
+  if (!IsEnclosed(bytes)) {
+    return network_.library.Receive(to, static_cast<int>(bytes), RankOf(member), channels.tag_from,
+                                    network_.comm);
+  }
+  std::copy_n(spare_inbox_.data() + sizeof(Envelope), bytes, to);
+  return std::nullopt;
+}
+
+bool Mailbox::Take(int member, const Activity& activity, Seconds waited, std::byte* data,
+                   std::size_t bytes, std::optional<Transfer>& rest) {
+  const auto is_ours = [&](const Envelope& envelope) {
+    return activity.run.Matches(envelope.ticket, waited) == Run::Match::kYes;
+  };
+  const std::lock_guard<std::mutex> lock(mutex_);
+  Channels& channels = channels_[member];
+  for (auto parcel = channels.parcels.begin(); parcel != channels.parcels.end(); ++parcel) {
+    if (!is_ours(parcel->envelope)) continue;
+    Check(parcel->envelope, activity, member, bytes);
+    if (IsEnclosed(bytes)) {
+      std::copy_n(parcel->transfer.aside.data(), bytes, data);
+    } else {
+      rest = std::move(parcel->transfer);
+    }
+    channels.parcels.erase(parcel);
+    return true;
+  }
+
+  if (!HasLetter(member, channels)) return false;
+  Envelope envelope;
+  std::memcpy(&envelope, channels.inbox.data(), sizeof envelope);
+  if (is_ours(envelope)) {
+    Check(envelope, activity, member, bytes);
+    if (const auto request = Unpack(member, channels, data, bytes)) rest = Transfer{*request, {}};
+    return true;
+  }
+  Transfer& transfer = channels.parcels.emplace_back(Parcel{envelope, {}}).transfer;
+  transfer.aside.resize(envelope.bytes);
+  transfer.request = Unpack(member, channels, transfer.aside.data(), envelope.bytes).value_or(0);
+  return false;
+}
+
+}  // namespace jaxmpi

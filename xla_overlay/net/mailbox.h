@@ -1,0 +1,76 @@
+// One member's channels to the other members of its group, which all of its threads share.
+//
+// Every message starts with an envelope that names its run and its call. A small one travels inside
+// the envelope's own MPI message, and a large one right after it. What arrives for another run is
+// put aside for the thread that will make that call.
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "xla_overlay/net/network.h"
+
+namespace jaxmpi {
+
+struct Envelope {
+  Ticket ticket;
+  Signature signature;
+  std::size_t bytes = 0;
+};
+
+// Bytes on their way. If `aside` is not empty they are going there, and not to the caller.
+struct Transfer {
+  mpi::Handle request = 0;
+  std::vector<std::byte> aside;
+};
+
+class Mailbox {
+ public:
+  Mailbox(const Roster& roster, const Layout& layout, Network& network)
+      : roster_(roster), layout_(layout), network_(network) {}
+
+  struct Sent {
+    mpi::Handle letter;
+    std::optional<mpi::Handle> content;
+  };
+  // `letter` is room for the envelope. Keep it and `data` until the requests are complete.
+  Sent Send(int member, const Envelope& envelope, const std::byte* data,
+            std::vector<std::byte>& letter);
+
+  // False until the member's next message for this run has begun to arrive. Then it is in `data`,
+  // unless `rest` is set. Throws if it belongs to another call.
+  bool Take(int member, const Activity& activity, Seconds waited, std::byte* data,
+            std::size_t bytes, std::optional<Transfer>& rest);
+
+ private:
+  struct Parcel {
+    Envelope envelope;
+    Transfer transfer;
+  };
+  struct Channels {
+    int tag_to = 0, tag_from = 0;
+    std::vector<std::byte> inbox;  // Not empty while a receive is posted.
+    mpi::Handle request = 0;
+    std::list<Parcel> parcels;
+  };
+
+  bool IsEnclosed(std::size_t bytes) const { return bytes <= network_.tuning.most_bytes_enclosed; }
+  int RankOf(int member) const { return roster_.processes[layout_.ProcessOf(member)].rank; }
+  bool HasLetter(int member, Channels& channels);
+  std::optional<mpi::Handle> Unpack(int member, Channels& channels, std::byte* to,
+                                    std::size_t bytes);
+
+  const Roster& roster_;
+  const Layout& layout_;
+  Network& network_;
+  std::mutex mutex_;  // Held only across MPI calls that return at once.
+  std::unordered_map<int, Channels> channels_;
+  std::vector<std::byte> spare_inbox_;
+};
+
+}  // namespace jaxmpi

@@ -1,0 +1,85 @@
+// Finds out why a wait is long, and whether it can ever end.
+//
+// A waiting device asks the rank that it awaits what that one is waiting for, and so on. If the
+// trail leads back to it, and no thread on the way is free to make the missing call, the ranks are
+// deadlocked. The same trail must be found twice, as its parts are seen at different times.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "xla_overlay/net/network.h"
+#include "xla_overlay/process/blocked.h"
+
+namespace jaxmpi {
+
+class Inquiries {
+ public:
+  Inquiries(const Roster& roster, const WaitLimits& limits, const Catalogue& catalogue,
+            PostOffice& post_office);
+  ~Inquiries();
+  Inquiries(const Inquiries&) = delete;
+  Inquiries& operator=(const Inquiries&) = delete;
+
+  std::uint64_t Open(const Activity& activity, int member);
+  void Close(std::uint64_t serial);
+  Finding Advance(std::uint64_t serial);
+
+  // Becomes readable when a census is wanted: the script's threads that are not asleep until
+  // another wakes them, and whether the process is computing.
+  int census_bell() const { return bell_; }
+  void TakeCensus(std::vector<int> active_threads, bool computing);
+
+ private:
+  struct Question {
+    Device device;
+    Ticket asker;
+  };
+  struct Trail {
+    std::vector<Blocked> waits;  // The device's own first.
+    std::size_t next = 0;
+    std::optional<std::int64_t> asked;
+    Seconds asked_at{};
+    bool returns = false, has_way_out = false;
+    std::string cause;
+  };
+  // Only `blocked` and `launch` are for other threads than the waiting one.
+  struct Inquiry {
+    Blocked blocked;
+    Launch launch;
+    Seconds opened, next_trail;
+    std::optional<Trail> trail{};
+    std::set<std::pair<int, std::uint64_t>> last_deadlock{};
+    Finding finding{};
+  };
+  struct Census {
+    std::vector<int> active_threads;
+    bool computing = false;
+    Seconds taken{}, requested{};
+  };
+
+  std::string Answer(const std::string& text);
+  bool HasFreeThread() const;
+  void RequestCensus();
+  bool Follow(Inquiry& inquiry, Trail& trail);
+  void Conclude(Inquiry& inquiry, const Trail& trail);
+  std::string Silence(const Trail& trail) const;
+
+  const Roster& roster_;
+  const Seconds patience_;
+  const Catalogue& catalogue_;
+  PostOffice& post_office_;
+  const int bell_;
+
+  std::mutex mutex_;  // Never held while calling the post office.
+  std::map<std::uint64_t, Inquiry> open_;
+  std::uint64_t last_serial_ = 0;
+  Census census_;
+};
+
+}  // namespace jaxmpi

@@ -1,0 +1,126 @@
+#include "xla_overlay/shm/lanes.h"
+
+#include <algorithm>
+#include <thread>
+
+namespace jaxmpi {
+
+std::size_t Lanes::SharedBytes(const Layout& layout) {
+  return sizeof(Board) + layout.local.size() * sizeof(Progress);
+}
+
+Lanes::Lanes(const Layout& layout, const Patience& patience, std::byte* shared)
+    : layout_(layout),
+      patience_(patience),
+      board_(*reinterpret_cast<Board*>(shared + layout.local.size() * sizeof(Progress))),
+      progress_(reinterpret_cast<Progress*>(shared)),
+      own_(progress_[layout.LocalIndex(layout.me)]) {}
+
+int Lanes::Enter(Activity& activity) {
+  for (int spin = 0; spin < patience_.spins; ++spin) {
+    if (const int lane = Try(activity, Seconds::zero()); lane != kNone) return lane;
+    Pause();
+  }
+  Wait wait(activity, patience_.polling);
+  while (true) {
+    if (const int lane = Try(activity, wait.elapsed()); lane != kNone) return lane;
+    const Seconds pause = wait.Next(patience_.longest_sleep);
+    if (pause == Seconds::zero()) continue;
+    wait.Review(layout_.me, {});
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+int Lanes::Try(Activity& activity, Seconds waited) {
+  if (layout_.local.size() == 1) {
+    for (int lane = 0; lane < kCount; ++lane) {
+      if (Take(lane)) return lane;
+    }
+    return kNone;
+  }
+  const std::uint64_t version = board_.version;
+  if (version % 2 != 0) return kNone;
+  const Place place = Search(activity.run, waited);
+  if (place.in_the_way != nullptr) {
+    activity.missed = {place.in_the_way->ticket(), place.in_the_way->member};
+    return kNone;
+  }
+  if (board_.version != version) return kNone;
+  if (place.lane != kNone) return Follow(place, version);
+  return place.undecided ? kNone : Book(activity.run.ticket, version);
+}
+
+// The run's oldest booking that has calls left for this member.
+Lanes::Place Lanes::Search(const Run& run, Seconds waited) const {
+  Place found;
+  for (int index = 0; index <= board_.highest_lane; ++index) {
+    const Lane& lane = board_.lanes[index];
+    const std::uint64_t entered = own_.entered[index];
+    const std::uint64_t booked = lane.booked;
+    for (std::uint64_t age = 1; age <= std::min(booked, kBookingsKept); ++age) {
+      const Booking& booking = lane.bookings[(booked - age) % kBookingsKept];
+      const bool is_next = booking.calls_before <= entered;
+      const Run::Match match = run.Matches(booking.ticket(), waited);
+      found.undecided |= match == Run::Match::kSoon;
+      if (match == Run::Match::kYes &&
+          (!found.booking || booking.version < found.booking->version)) {
+        found = {index, entered, &booking};
+      }
+      if (!is_next) continue;
+      if (found.lane == index && found.booking != &booking) found.in_the_way = &booking;
+      break;
+    }
+  }
+  return found;
+}
+
+// A follower notes its call and then reads the version; a booker does the reverse. So one of them
+// sees the other.
+int Lanes::Follow(const Place& place, std::uint64_t version) {
+  if (!Take(place.lane)) return kNone;
+  std::atomic<std::uint64_t>& entered = own_.entered[place.lane];
+  if (entered == place.calls_before) {
+    entered = place.calls_before + 1;
+    if (board_.version == version) return place.lane;
+    entered = place.calls_before;
+  }
+  Leave(place.lane);
+  return kNone;
+}
+
+// Whether no member has entered a call that this one has not.
+bool Lanes::IsLevel(int lane) const {
+  const std::uint64_t entered = own_.entered[lane];
+  return std::all_of(progress_, progress_ + layout_.local.size(),
+                     [&](const Progress& other) { return other.entered[lane] <= entered; });
+}
+
+int Lanes::Book(const Ticket& ticket, std::uint64_t version) {
+  if (!board_.version.compare_exchange_strong(version, version + 1)) return kNone;
+  int chosen = kNone;
+  for (int index = 0; index < kCount && chosen == kNone; ++index) {
+    if (!Take(index)) continue;
+    if (IsLevel(index)) {
+      chosen = index;
+    } else {
+      Leave(index);
+    }
+  }
+  if (chosen != kNone) {
+    constexpr auto kRelease = std::memory_order_release;
+    Lane& lane = board_.lanes[chosen];
+    Booking& booking = lane.bookings[lane.booked % kBookingsKept];
+    booking.digest.store(ticket.digest, kRelease);
+    booking.alias.store(ticket.alias, kRelease);
+    booking.run.store(ticket.run, kRelease);
+    booking.calls_before.store(own_.entered[chosen]++, kRelease);
+    booking.version.store(version, kRelease);
+    booking.member.store(layout_.me, kRelease);
+    lane.booked.store(lane.booked + 1, kRelease);
+    if (chosen > board_.highest_lane) board_.highest_lane = chosen;
+  }
+  board_.version = version + 2;
+  return chosen;
+}
+
+}  // namespace jaxmpi
