@@ -32,7 +32,7 @@ std::int32_t Catalogue::Start(Program& program) {
   const std::lock_guard<std::mutex> lock(mutex_);
   if (program.runs == 0) {
     program.family_size = program.family.size;
-    program.alias = GroupKey{program.facts.family, program.place}.With(program.family_size).high;
+    program.alias = GroupKey{program.facts.family, program.place}.With(program.family_size).low;
   }
   if (by_index_[program.index] != &program) {
     last_index_ = last_index_ % (kIndices - 1) + 1;  // XLA takes the id zero for none.

@@ -20,7 +20,7 @@ constexpr std::size_t kMostCollectivesCompared = 4096;
 std::uint64_t Hash(const std::string& text, std::uint64_t seed = 0) {
   GroupKey key{seed, seed};
   for (const char letter : text) key = key.With(letter);
-  return key.high;
+  return key.low;
 }
 
 // Which words are the same on all members: those whose maximum is their minimum.

@@ -34,7 +34,7 @@ _NAMES = {
     "jax._src.interpreters.pxla": (
         "MeshExecutable.build_unsafe_call",
         "UnloadedMeshExecutable(xla_executable, device_list, backend, name, all_args_info)",
-        "UnloadedMeshExecutable(input_avals, output_avals)",
+        "UnloadedMeshExecutable(input_avals, output_avals, keepalive)",
         "UnloadedMeshExecutable.from_hlo(hlo, backend, device_list)",
         "UnloadedMeshExecutable.load",
     ),
@@ -154,6 +154,15 @@ class Compiled(NamedTuple):
 def place_of(unloaded: Any) -> tuple[Any, Any]:
     """The client and devices of an UnloadedMeshExecutable."""
     return unloaded.backend, unloaded.device_list
+
+
+def set_default_note(unloaded: Any, key: str, default: bytes) -> bytes:
+    """The note goes among the objects that JAX keeps, and serializes, with the executable."""
+    for each in unloaded.keepalive or ():
+        if isinstance(each, dict) and key in each:
+            return bytes(each[key])
+    unloaded.keepalive = [*(unloaded.keepalive or ()), {key: default}]
+    return default
 
 
 def describe(unloaded: Any) -> Compiled:

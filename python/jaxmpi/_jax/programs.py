@@ -24,8 +24,7 @@ from jaxmpi._jax import changes, internals, reduced
 from jaxmpi._jax.hlo import outline
 from jaxmpi._jax.hlo.outline import Collective
 
-# An attribute of JAX's record of an executable, so that it is serialized with it.
-_SOURCE = "_jaxmpi_source_digest"
+_SOURCE = "jaxmpi source digest"  # Stored in serialized executables.
 _TYPES_SHOWN = 3
 _TYPE_NAMES = {"s": "int", "u": "uint", "f": "float", "c": "complex", "pred": "bool"}
 
@@ -87,7 +86,9 @@ def _load(original: Callable[[Any], Any], unloaded: Any) -> Any:
     loaded = original(unloaded)
     if follower := _follower_of(*internals.place_of(unloaded)):
         compiled = internals.describe(unloaded)
-        source = vars(unloaded).setdefault(_SOURCE, _source_digest.get() or compiled.fingerprint)
+        source = internals.set_default_note(
+            unloaded, _SOURCE, _source_digest.get() or compiled.fingerprint
+        )
         follower.add(compiled, source, loaded)
     return loaded
 
