@@ -156,17 +156,72 @@ def test_an_unknown_jaxlib_runs_in_reduced_mode(stripped):
 
 
 @pytest.mark.slow
-def test_reduced_mode_refuses_what_it_cannot_do(stripped):
+def test_reduced_mode_refuses_several_devices(stripped):
     job(["values.py", 2], env=stripped).failed("several devices a process")
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_reduced_mode_refuses_a_program_when_it_is_compiled(stripped):
+    code = """
+        import jaxmpi
+        from matching import jitted, spread, threads_on_one_rank
+        jax.distributed.initialize()
+        x, refusals = rows(2), []
+        def within(*groups):
+            return jitted(lambda v: lax.psum(v, "i", axis_index_groups=groups)).lower(spread(x))
+        check(within([0, 1], [2, 3]).compile()(spread(x)), x.reshape(2, 2, 2).sum(1).repeat(2, 0))
+        within([0, 2], [1, 3]).compile()
+        huge = lambda v: lax.psum(jax.numpy.tile(v, (1, 1 << 28)), "i")
+        for attempt in (
+            within([0, 1], [3, 2]).compile,
+            lambda: mapped(lambda v: lax.psum(v, "i"), x[:3], jax.devices()[:3]),
+            jitted(lambda v: lax.psum(v, "i")).lower(spread(x.astype("f2"))).compile,
+            jitted(huge).lower(spread(x)).compile,
+        ):
+            try:
+                attempt()
+            except (jaxmpi.Error, ValueError) as error:
+                refusals.append(str(error))
+        check_sum()
+        report(refusals=refusals)
+    """
+    refusals = job(code, 4, stripped).succeeded(4)[0]["refusals"]
+    causes = ["shares only some groups", "subset of the devices", "float16", "2 GiB"]
+    for cause, refusal in zip(causes, refusals, strict=True):
+        assert refusal.startswith("reduced mode cannot run `")
+        assert cause in refusal
+
+
+@pytest.mark.slow
+def test_reduced_mode_matches_by_program_too(stripped):
+    job(["matching.py", "constants_differ", "threads_in_one_program"], env=stripped).succeeded(2)
     code = """
         jax.distributed.initialize()
-        if RANK < 2:
-            mapped(lambda v: lax.psum(v, "i"), rows(2, count=2), jax.devices()[:2])
-        jax.devices(), time.sleep(30)
+        RANK or mapped(lambda v: lax.psum(v * v, "i"), rows(5))
+        check_sum()
     """
-    job(code, 3, {**stripped, "JAXMPI_TIMEOUT": "1"}).failed(
-        "a rank is slow", "subset of the devices"
+    job(code, env=stripped, timeout=30).failed("out of step")
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+@pytest.mark.parametrize(
+    ("fault", "phrase"),
+    [
+        ("pass", None),
+        ("jax.lax.pmax = jax.lax.pmin", "a wrong max of float32"),
+        ("os.abort()", "failed a trial"),
+    ],
+)
+def test_a_newer_jaxlib_proves_itself_or_gets_reduced_mode(tmp_path, fault, phrase):
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os, sys\nif sys.orig_argv[-1].endswith('.trial'): import jax; {fault}"
     )
+    code = "import jaxlib.version; jaxlib.version.__version__ = '9.0.0'; " + SUM
+    result = job(code, env={"PYTHONPATH": f"{tmp_path}:{jobs.PROGRAMS}"})
+    assert [report["attached"] for report in result.succeeded(2)] == [phrase is None] * 2
+    assert phrase in result.err if phrase else result.err == ""
 
 
 @pytest.mark.slow

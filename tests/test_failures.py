@@ -66,7 +66,7 @@ def test_one_rank_ends_the_job(under, statement, cause, status):
         slow("time.sleep(99)", {"JAXMPI_TIMEOUT": "1", **MPI_ONLY}, "waiting for rank 1"),
         ("check_sum(6)", {}, "ranks disagree"),
         slow(
-            "check(mapped(lambda v: lax.psum(v, 'i'), rows(5, 'i4')), np.int32(0))", {}, "5 int32"
+            "check(mapped(lambda v: lax.psum(v, 'i'), rows(5, 'i4')), np.int32(0))", {}, "int32[5]"
         ),
         slow(
             "check(mapped(lambda v: lax.pmax(v, 'i'), rows(5)), np.float32(0))",
@@ -76,7 +76,7 @@ def test_one_rank_ends_the_job(under, statement, cause, status):
         slow(
             "check(mapped(lambda v: lax.all_gather(v, 'i'), rows(5)), np.float32(0))",
             {},
-            "all-gather of 5",
+            "all-gather of float32[5]",
         ),
     ],
 )

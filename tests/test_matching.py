@@ -110,6 +110,10 @@ MISTAKES = {
         "check(mapped(lambda v: lax.ppermute(v, 'i', [(RANK, 1 - RANK)]), x), np.float32(1))",
         ["the pairs {{0,1}}", "the pairs {{1,0}}"],
     ),
+    "a collective that XLA works out on one rank": (
+        "check(scaled(RANK)(spread(x.astype('i4'))), x[1].astype('i4'))",
+        ["no collective", "all-reduce of int32[512]"],
+    ),
     "another array": (
         "RANK or print(spread(rows(9)).sum()); check(spread(x).sum(), x.sum())",
         ["called at", "float32[2,9]", "float32[2,512]"],

@@ -81,15 +81,9 @@ def test_rewrites_leave_a_program_that_is_too_large_to_hand_over():
 
 
 @pytest.mark.slow
-def test_rewrites_can_be_turned_off_for_constants_that_differ_by_rank():
-    code = """
-        jax.distributed.initialize()
-        x = rows(4096, jax.numpy.bfloat16)
-        scaled = lambda v: lax.psum(v.astype("float32") * (1 + RANK), "i").astype(v.dtype)
-        check(mapped(scaled, x), x[0] + 2 * x[1]); report()
-    """
-    job(code).failed("ranks disagree", "set JAXMPI_REWRITE=0")
-    job(code, env={"JAXMPI_REWRITE": " Off"}).succeeded(2)
+def test_rewrites_can_be_turned_off():
+    result = job(["rewrites.py", "bfloat16_stays_narrow"], env={"JAXMPI_REWRITE": " Off"})
+    result.failed("assert narrow ==")
 
 
 @pytest.mark.slow

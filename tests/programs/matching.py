@@ -106,7 +106,7 @@ def threads_in_long_programs():
 
 def constants_differ():
     x, ranks = rows(8, np.int32), np.arange(jax.device_count(), dtype=np.int32)[:, None]
-    for step in range(4):  # One rank's constant is another's of the step before.
+    for step in range(1, 5):  # One rank's constant is another's of the step before.
         check(scaled(step + RANK)(spread(x)), (x * (step + ranks)).sum(0, np.int32))
     for _ in range(2):
         check(mapped(lambda v: lax.pmax(v - RANK, "i"), x), (x - ranks).max(0))

@@ -8,9 +8,11 @@
 #include <mutex>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/group/tuning.h"
+#include "xla_overlay/jaxlib/provider.h"
 
 namespace jaxmpi::attach {
 namespace {
@@ -31,6 +33,14 @@ Registry& TheRegistry() {
   return *registry;
 }
 
+// It lives as long as the executable.
+const Registration* RegistrationOf(const void* executable) {
+  Registry& registry = TheRegistry();
+  const std::lock_guard<std::mutex> lock(registry.mutex);
+  const auto found = registry.by_executable.find(executable);
+  return found == registry.by_executable.end() ? nullptr : found->second;
+}
+
 std::int64_t CodeSize(const void* self) {
   last_asked_for_size = self;
   return originals.code_size(self);
@@ -41,14 +51,12 @@ xla::Result Execute(void* self, xla::Span<void> arguments, xla::ExecuteOptions* 
                     void* devices) {
   static thread_local const bool is_main = syscall(SYS_gettid) == getpid();
   if (!is_main) has_several_launchers = true;
-  {
-    Registry& registry = TheRegistry();
-    const std::lock_guard<std::mutex> lock(registry.mutex);
-    if (const auto found = registry.by_executable.find(self);
-        found != registry.by_executable.end()) {
-      Program& program = found->second->program();
-      options->launch_id = program.catalogue.Start(program);
-    }
+  if (const Registration* registration = RegistrationOf(self)) {
+    Program& program = registration->program();
+    options->launch_id = program.catalogue.Start(program);
+    const Run run = program.catalogue.Find(options->launch_id);
+    if (run.ticket.run == 1 && !registration->meeting().empty())
+      provider::Meet(run, registration->meeting());
   }
   return originals.execute(self, arguments, options, devices);
 }
@@ -81,8 +89,9 @@ void* LaunchWrapperFor(xla::SymbolIndex method) {
   }
 }
 
-Registration::Registration(Program& program, const std::function<void()>& ask_code_size)
-    : program_(program) {
+Registration::Registration(Program& program, const std::function<void()>& ask_code_size,
+                           std::vector<int> meeting)
+    : program_(program), meeting_(std::move(meeting)) {
   last_asked_for_size = nullptr;
   ask_code_size();
   executable_ = last_asked_for_size;

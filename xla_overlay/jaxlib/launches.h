@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 #include "xla_overlay/base/program.h"
 #include "xla_overlay/jaxlib/xla_abi.h"
@@ -28,15 +29,19 @@ void* LaunchWrapperFor(xla::SymbolIndex method);
 class Registration {
  public:
   // Python cannot give the executable's address, but `ask_code_size` makes jaxlib show it.
-  Registration(Program& program, const std::function<void()>& ask_code_size);
+  // At its first launch it is introduced to the processes in `meeting`, if there are any.
+  Registration(Program& program, const std::function<void()>& ask_code_size,
+               std::vector<int> meeting);
   ~Registration();
   Registration(const Registration&) = delete;
   Registration& operator=(const Registration&) = delete;
 
   Program& program() const { return program_; }
+  const std::vector<int>& meeting() const { return meeting_; }
 
  private:
   Program& program_;
+  const std::vector<int> meeting_;
   const void* executable_;
 };
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <new>
+#include <numeric>
 #include <utility>
 
 #include "xla_overlay/base/error.h"
@@ -61,13 +62,18 @@ int OrEndJob(const Work& work) {
   }
 }
 
+Member& FirstDevicesOf(const std::vector<int>& processes) {
+  std::vector<Device> devices;
+  devices.reserve(processes.size());
+  for (const int process : processes) devices.push_back({process, 0});
+  const auto own = std::find(processes.begin(), processes.end(), job->roster().process);
+  return job->Join(devices, static_cast<int>(own - processes.begin()));
+}
+
 Member& World() {
-  const Roster& roster = job->roster();
-  std::vector<Device> world(roster.processes.size());
-  for (std::size_t process = 0; process < world.size(); ++process) {
-    world[process].process = static_cast<int>(process);
-  }
-  return job->Join(world, roster.process);
+  std::vector<int> processes(job->roster().processes.size());
+  std::iota(processes.begin(), processes.end(), 0);
+  return FirstDevicesOf(processes);
 }
 
 // Without attach a group's members are known only once all processes have said where they belong.
@@ -161,6 +167,10 @@ constexpr Handle HandleOf(Enum value) {
 
 void Serve(Job& served) { job = &served; }
 Job* Served() { return job; }
+
+void Meet(const Run& run, const std::vector<int>& processes) {
+  OrEndJob([&] { FirstDevicesOf(processes).Meet(run); });
+}
 
 // All ranks meet first, as a permute alone would not introduce the program.
 void BeginRun(Program& program) {

@@ -16,6 +16,9 @@ namespace jaxmpi::provider {
 void Serve(Job& job);
 Job* Served();  // Null before that.
 
+// Introduces a program that has no collective to the first devices of these processes.
+void Meet(const Run& run, const std::vector<int>& processes);
+
 // Without attach, runs must come one at a time, and each must be announced.
 void BeginRun(Program& program);
 void EndRun();

@@ -160,7 +160,7 @@ PYBIND11_MODULE(_native, module) {
       .def("end_run", [](Program&) { provider::EndRun(); });
 
   py::class_<attach::Registration>(module, "Registration")
-      .def(py::init<Program&, const std::function<void()>&>());
+      .def(py::init<Program&, const std::function<void()>&, std::vector<int>>());
 
   py::class_<attach::Jaxlib>(module, "Jaxlib")
       .def(py::init<std::string>())

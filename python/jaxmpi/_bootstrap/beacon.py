@@ -26,7 +26,7 @@ def serving(listener: socket.socket, answer: Callable[[socket.socket], object]) 
 
     with listener:
         listener.listen(_BACKLOG)
-        thread = threading.Thread(target=serve, daemon=True)
+        thread = threading.Thread(name="jaxmpi", target=serve, daemon=True)
         thread.start()
         try:
             yield

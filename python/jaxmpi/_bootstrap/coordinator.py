@@ -151,7 +151,7 @@ def _first_reached(names: list[str], port: int, token: str) -> str | None:
         answers.put(name if beacon.hear(name, port, _PROBE_SECONDS) == token else None)
 
     for name in names:
-        threading.Thread(target=probe, args=(name,), daemon=True).start()
+        threading.Thread(name="jaxmpi", target=probe, args=(name,), daemon=True).start()
     return next(filter(None, (answers.get() for _ in names)), None)
 
 

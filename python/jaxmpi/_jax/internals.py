@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import inspect
+import io
 import math
 import operator
 import re
@@ -130,13 +131,15 @@ def remove_hlo_pass(name: str) -> None:
     _module("xla_transform").clear_hlo_module_transformation(name, platforms="cpu")
 
 
-def write_without_locations(module: Any, file: Any) -> None:
-    """Writes an MLIR module's bytes, which then do not depend on where it was traced."""
+def bytes_without_locations(module: Any) -> bytes:
+    """Of an MLIR module. They do not depend on where it was traced."""
+    file = io.BytesIO()
     with module.context:
         copy = module.operation.clone(ip=False)
         passes = _module("lib.mlir").passmanager.PassManager
         passes.parse("builtin.module(strip-debuginfo)").run(copy.operation)
         copy.operation.write_bytecode(file=file)
+    return file.getvalue()
 
 
 class Compiled(NamedTuple):
@@ -145,6 +148,7 @@ class Compiled(NamedTuple):
     takes: list[str]
     gives: list[str]
     devices: list[Any]
+    local_devices: int
     text: str
     fingerprint: bytes
     keep_alive: Callable[[object], None]
@@ -178,6 +182,7 @@ def describe(unloaded: Any) -> Compiled:
         takes=types(arguments.in_avals if arguments else unloaded.input_avals),
         gives=types(unloaded.output_avals),
         devices=list(unloaded.device_list),
+        local_devices=len(executable.local_devices()),
         text=executable.hlo_modules()[0].to_string(),
         fingerprint=executable.fingerprint,
         keep_alive=executable.keep_alive,

@@ -12,7 +12,6 @@ import re
 import sys
 import threading
 import traceback
-import types
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +24,13 @@ from jaxmpi._jax.hlo import outline
 from jaxmpi._jax.hlo.outline import Collective
 
 _SOURCE = "jaxmpi source digest"  # Stored in serialized executables.
+_HAS_COLLECTIVES = b" with collectives"
+_COLLECTIVES_IN_SOURCE = (
+    b"\0all_gather\0",
+    b"\0all_reduce\0",
+    b"\0all_to_all\0",
+    b"\0reduce_scatter\0",
+)
 _TYPES_SHOWN = 3
 _TYPE_NAMES = {"s": "int", "u": "uint", "f": "float", "c": "complex", "pred": "bool"}
 
@@ -46,19 +52,24 @@ class Follower:
         _install()
 
     def wants(self, devices: Any) -> bool:
-        return self._within_process or not devices.is_fully_addressable
+        spans_ranks = not devices.is_fully_addressable and len(devices.addressable_device_list)
+        return bool(spans_ranks or self._within_process)
 
     def add(self, compiled: internals.Compiled, source: bytes, loaded: Any) -> None:
         collectives = outline.read(compiled.text)
-        if not collectives:
+        if not collectives and not source.endswith(_HAS_COLLECTIVES):
             return
         facts = _facts(compiled, source, collectives)
         program = self._job.add_program(**facts)
         if self._reduced:
             self._reduced.check(facts["name"], collectives, compiled.devices)
             internals.around_each_run(loaded, functools.partial(self._reduced.run, program))
-        else:
-            compiled.keep_alive(_native.Registration(program, compiled.ask_code_size))
+            return
+        # XLA works out a collective of constants itself, such as that of `v * rank` on rank 0. The
+        # ranks must then still meet, in case another has kept the collective.
+        processes = dict.fromkeys(each.process_index for each in compiled.devices)
+        meeting = [] if collectives else list(processes)
+        compiled.keep_alive(_native.Registration(program, compiled.ask_code_size, meeting))
 
 
 @functools.cache
@@ -75,10 +86,12 @@ def _follower_of(client: Any, devices: Any) -> Follower | None:
 def _build(original: Callable[[], Any], module: Any, client: Any, devices: Any) -> Any:
     if not _follower_of(client, devices):
         return original()
-    digest = hashlib.sha256()
-    internals.write_without_locations(module, types.SimpleNamespace(write=digest.update))
+    code = internals.bytes_without_locations(module)
+    has_collectives = any(name in code for name in _COLLECTIVES_IN_SOURCE)
     context = contextvars.copy_context()
-    context.run(_source_digest.set, digest.digest())
+    context.run(
+        _source_digest.set, hashlib.sha256(code).digest() + _HAS_COLLECTIVES * has_collectives
+    )
     return context.run(original)
 
 
@@ -105,7 +118,7 @@ def _facts(
     devices = [device.id for device in compiled.devices]
     calls = list(map(_in_words, collectives))
     narrowed = _digest([each.type == "bf16" for each in collectives])
-    clues = list(zip(*(each.clues for each in collectives), strict=True))
+    clues = [[each.clues[kind] for each in collectives] for kind in range(outline.CLUES)]
     # The line is all the name that a lambda has. Files are left out, as a notebook's differ by rank.
     identity = (function, line * (function == "<lambda>"))
     return {
@@ -113,9 +126,7 @@ def _facts(
         "digest": _digest(identity, devices, source, calls, narrowed, clues[-1]),
         "family": _digest(function, line, devices, compiled.takes, compiled.gives, thread.name),
         "from_main_thread": thread is threading.main_thread(),
-        "local_devices": sum(
-            device.process_index == device.client.process_index() for device in compiled.devices
-        ),
+        "local_devices": compiled.local_devices,
         "collectives": calls,
         "narrowed": narrowed,
         "clues": [(_digest(sorted(each)), _digest(each)) for each in clues],

@@ -25,8 +25,10 @@ class Mode:
         self._grouping_of: dict[_Group, frozenset[_Group]] = {}
 
     def check(self, name: str, collectives: list[Collective], devices: Sequence[Any]) -> None:
-        for collective in collectives:
-            if problem := self._problem(collective, devices):
+        is_subset = len(devices) != devices[0].client.device_count()
+        problems = (self._problem(collective, devices) for collective in collectives)
+        for problem in ["it uses a subset of the devices"] if is_subset else problems:
+            if problem:
                 raise Error(
                     f"reduced mode cannot run {name}, as {problem}. Install an official jaxlib of "
                     "a version that this jaxmpi supports, or set "
@@ -34,8 +36,6 @@ class Mode:
                 )
 
     def _problem(self, collective: Collective, devices: Sequence[Any]) -> str | None:
-        if len(devices) != devices[0].client.device_count():
-            return "it uses a subset of the devices"
         patched = _native.serves_patched_jaxlib() and collective.kind == "all-gather"
         is_typed = collective.kind not in _SENT_AS_BYTES and not patched
         if is_typed and not _TYPES_OF_MPI.fullmatch(collective.type):

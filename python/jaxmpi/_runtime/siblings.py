@@ -32,7 +32,7 @@ def watching(launcher: Launcher, on_loss: Callable[[Failure], object]) -> Iterat
     started = threading.Event()
     if parent:
         arguments = (parent.pid, expected or 0, started, on_loss)
-        threading.Thread(target=_watch, args=arguments, daemon=True).start()
+        threading.Thread(name="jaxmpi", target=_watch, args=arguments, daemon=True).start()
     try:
         yield
     finally:

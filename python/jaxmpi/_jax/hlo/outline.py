@@ -17,6 +17,7 @@ _GROUPS = re.compile(r"replica_groups=(.*?)(?:, (?!device_ids)\w+=|$)")
 # A rewrite, or a print on one rank, may add or remove these.
 _TRANSPARENT = ("bitcast", "broadcast", "convert", "copy", "reshape")
 _SOURCE_BITS = 2039
+CLUES = 3
 
 
 class Collective(NamedTuple):
