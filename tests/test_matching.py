@@ -197,10 +197,10 @@ def test_a_print_that_reorders_collectives_gives_no_wrong_value():
 def test_a_thread_that_may_yet_make_the_call_is_awaited_and_reported(env):
     code = """
         import jaxmpi._runtime.job
-        jaxmpi._runtime.job.REPORT_SECONDS = 4
+        jaxmpi._runtime.job.REPORT_SECONDS = 6
     """
     late = """
-        staggered(check_energy, lambda: check(log_error(spread(x)), (x * x).sum()), pause=8)
+        staggered(check_energy, lambda: check(log_error(spread(x)), (x * x).sum()), pause=9)
         report()
     """
     result = job(textwrap.dedent(code) + script(late), env=env)

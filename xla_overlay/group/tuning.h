@@ -43,8 +43,9 @@ inline constexpr std::size_t kMostNodesInOneStep = 4;
 // Between two nodes one direct exchange is as good as anything that a library can do.
 inline constexpr std::size_t kLeastNodesForLibrary = 3;
 
-// XLA's threads that run programs, once several threads of the script launch them.
-inline constexpr int kLeastThreadsForRuns = 32;
+// What XLA gets on top of its own threads, once several threads of the script launch programs. A
+// program that waits may hold two.
+inline constexpr int kExtraThreadsForRuns = 32;
 
 // XLA's buffers get huge pages from the size at which one is sure to fit, as NumPy's do.
 inline constexpr std::size_t kLargeBufferBytes = std::size_t{4} << 20;

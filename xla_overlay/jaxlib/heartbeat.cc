@@ -1,5 +1,7 @@
 #include "xla_overlay/jaxlib/heartbeat.h"
 
+#include <algorithm>
+#include <iterator>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -15,7 +17,8 @@ namespace {
 std::vector<int> SilentRanks(std::string_view text, const Roster& roster) {
   const auto has = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
   if (!has(xla::kLostProcesses)) {
-    if (!has(xla::kLostCoordinator) || roster.process == 0) return {};
+    const auto& signs = xla::kLostCoordinator;
+    if (std::none_of(std::begin(signs), std::end(signs), has) || roster.process == 0) return {};
     return {roster.processes[0].rank};
   }
   text.remove_prefix(text.find(xla::kLostProcesses) + xla::kLostProcesses.size());

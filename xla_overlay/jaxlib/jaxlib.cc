@@ -8,6 +8,7 @@
 #include "xla_overlay/jaxlib/heartbeat.h"
 #include "xla_overlay/jaxlib/image.h"
 #include "xla_overlay/jaxlib/launches.h"
+#include "xla_overlay/jaxlib/pools.h"
 #include "xla_overlay/jaxlib/wrappers.h"
 
 namespace jaxmpi::attach {
@@ -24,6 +25,11 @@ void** FindSlot(const Image& image, const Symbol& table, const Symbol& method, v
   return std::find_if(first, last, holds_method);
 }
 
+void* AnyWrapperFor(xla::SymbolIndex method) {
+  if (method < xla::kExecute) return WrapperFor(method);
+  return method < xla::kRunTask ? LaunchWrapperFor(method) : PoolWrapperFor(method);
+}
+
 }  // namespace
 
 Jaxlib::Jaxlib(std::string path)
@@ -31,7 +37,7 @@ Jaxlib::Jaxlib(std::string path)
       symbols_(FindSymbolsInFile(path_, {std::begin(xla::kPatterns), std::end(xla::kPatterns)})) {
   for (int index = 0; index < xla::kSymbolCount; ++index) {
     const Symbol& symbol = symbols_[index];
-    const bool is_table = index >= xla::kCollectivesTable && index <= xla::kRunnerTable;
+    const bool is_table = index >= xla::kCollectivesTable && index <= xla::kPoolTable;
     const bool is_flag = index == xla::kTrampolineStarted;
     if (symbol.is_function == (is_table || is_flag) || (is_flag && symbol.size != 1) ||
         (is_table && symbol.address % sizeof(void*) != 0)) {
@@ -52,7 +58,7 @@ void Jaxlib::Attach() const {
   std::vector<Patch> patches;
   for (int index = xla::kCreateCommunicators; index < xla::kSymbolCount; ++index) {
     const auto method = static_cast<xla::SymbolIndex>(index);
-    void* const wrapper = method < xla::kExecute ? WrapperFor(method) : LaunchWrapperFor(method);
+    void* const wrapper = AnyWrapperFor(method);
     patches.push_back(
         {FindSlot(image, symbols_[xla::TableOf(method)], symbols_[index], wrapper), wrapper});
   }
@@ -65,12 +71,14 @@ void Jaxlib::Attach() const {
   SetOriginals({image.Locate<xla::CliqueDevices>(symbols_[xla::kCliqueDevices]),
                 image.Locate<xla::CreateCommunicators>(symbols_[xla::kCreateCommunicators]),
                 image.Locate<xla::AllReduce>(symbols_[xla::kAllReduce])});
-  SetLaunchOriginals(
-      {image.Locate<xla::Execute>(symbols_[xla::kExecute]),
-       image.Locate<xla::CodeSize>(symbols_[xla::kCodeSize]),
-       image.Locate<xla::RunTask>(symbols_[xla::kRunTask]),
+  SetLaunchOriginals(image.Locate<xla::Execute>(symbols_[xla::kExecute]),
+                     image.Locate<xla::CodeSize>(symbols_[xla::kCodeSize]));
+  SetPoolOriginals(
+      {image.Locate<xla::RunTask>(symbols_[xla::kRunTask]),
+       image.Locate<xla::Schedule>(symbols_[xla::kSchedule]),
        image.Locate<xla::MakeRunner>(symbols_[xla::kMakeRunner]),
        image.Locate<xla::DefaultEnv>(symbols_[xla::kDefaultEnv]),
+       image.Locate<xla::AsEigenPool>(symbols_[xla::kAsEigenPool]),
        symbols_[xla::kMakeRunner].name.find(xla::kLibcxxInNames) != std::string::npos});
   image.Apply(patches);
 }

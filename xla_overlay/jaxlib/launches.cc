@@ -1,26 +1,19 @@
 #include "xla_overlay/jaxlib/launches.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <atomic>
 #include <mutex>
-#include <string_view>
 #include <unordered_map>
 #include <utility>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/group/tuning.h"
+#include "xla_overlay/jaxlib/pools.h"
 #include "xla_overlay/jaxlib/provider.h"
 
 namespace jaxmpi::attach {
 namespace {
 
-LaunchOriginals originals;
+xla::Execute original_execute = nullptr;
+xla::CodeSize original_code_size = nullptr;
 thread_local const void* last_asked_for_size = nullptr;
-std::atomic<int> pool_threads{tuning::kLeastThreadsForRuns};
-std::atomic<bool> has_several_launchers{false};
 
 struct Registry {
   std::mutex mutex;
@@ -43,50 +36,34 @@ const Registration* RegistrationOf(const void* executable) {
 
 std::int64_t CodeSize(const void* self) {
   last_asked_for_size = self;
-  return originals.code_size(self);
+  return original_code_size(self);
 }
 
 // The options are the caller's own copy for this launch.
 xla::Result Execute(void* self, xla::Span<void> arguments, xla::ExecuteOptions* options,
                     void* devices) {
-  static thread_local const bool is_main = syscall(SYS_gettid) == getpid();
-  if (!is_main) has_several_launchers = true;
-  if (const Registration* registration = RegistrationOf(self)) {
+  const Registration* const registration = RegistrationOf(self);
+  NoteLaunch(registration != nullptr);
+  if (registration != nullptr) {
     Program& program = registration->program();
     options->launch_id = program.catalogue.Start(program);
     const Run run = program.catalogue.Find(options->launch_id);
     if (run.ticket.run == 1 && !registration->meeting().empty())
       provider::Meet(run, registration->meeting());
   }
-  return originals.execute(self, arguments, options, devices);
-}
-
-void* LargerRunner() {
-  static xla::Runner* const runner = [] {
-    auto* const made = new xla::Runner;
-    constexpr std::string_view kName = "XLAjaxmpi";
-    originals.make_runner(made, originals.default_env(), xla::ViewOf(kName, originals.is_libcxx),
-                          pool_threads, {});
-    return made;
-  }();
-  return runner;
-}
-
-void RunTask(void* self, void* task) {
-  originals.run_task(has_several_launchers ? LargerRunner() : self, task);
+  return original_execute(self, arguments, options, devices);
 }
 
 }  // namespace
 
-void SetLaunchOriginals(const LaunchOriginals& found) { originals = found; }
+void SetLaunchOriginals(xla::Execute execute, xla::CodeSize code_size) {
+  original_execute = execute;
+  original_code_size = code_size;
+}
 
 void* LaunchWrapperFor(xla::SymbolIndex method) {
-  switch (method) {
-    case xla::kExecute: return reinterpret_cast<void*>(Execute);
-    case xla::kCodeSize: return reinterpret_cast<void*>(CodeSize);
-    case xla::kRunTask: return reinterpret_cast<void*>(RunTask);
-    default: return nullptr;
-  }
+  return method == xla::kExecute ? reinterpret_cast<void*>(Execute)
+                                 : reinterpret_cast<void*>(CodeSize);
 }
 
 Registration::Registration(Program& program, const std::function<void()>& ask_code_size,
@@ -108,8 +85,5 @@ Registration::~Registration() {
     registry.by_executable.erase(found);
   }
 }
-
-void SetLeastThreads(int threads) { pool_threads = std::max<int>(pool_threads, threads); }
-bool UsesLargerPool() { return has_several_launchers; }
 
 }  // namespace jaxmpi::attach

@@ -13,16 +13,7 @@
 
 namespace jaxmpi::attach {
 
-struct LaunchOriginals {
-  xla::Execute execute = nullptr;
-  xla::CodeSize code_size = nullptr;
-  xla::RunTask run_task = nullptr;
-  xla::MakeRunner make_runner = nullptr;
-  xla::DefaultEnv default_env = nullptr;
-  bool is_libcxx = false;
-};
-
-void SetLaunchOriginals(const LaunchOriginals& found);
+void SetLaunchOriginals(xla::Execute execute, xla::CodeSize code_size);
 void* LaunchWrapperFor(xla::SymbolIndex method);
 
 // While it lives, launches of an executable count as runs of the program.
@@ -44,10 +35,5 @@ class Registration {
   const std::vector<int> meeting_;
   const void* executable_;
 };
-
-// A program that waits in a collective holds one of XLA's threads, of which a rank may have only
-// one. So once a second thread launches programs, XLA's work goes to a pool of at least this size.
-void SetLeastThreads(int threads);
-bool UsesLargerPool();
 
 }  // namespace jaxmpi::attach

@@ -17,8 +17,10 @@ enum SymbolIndex : std::uint8_t {
   kCommunicatorTable,
   kExecutableTable,
   kRunnerTable,
+  kPoolTable,
   kMakeRunner,
   kDefaultEnv,
+  kAsEigenPool,
   kCreateCommunicators,
   kAllReduce,
   kReduceScatter,
@@ -28,6 +30,7 @@ enum SymbolIndex : std::uint8_t {
   kExecute,
   kCodeSize,
   kRunTask,
+  kSchedule,
   kSymbolCount,
 };
 
@@ -41,9 +44,11 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "_ZTVN3xla3cpu15MpiCommunicatorE",
     "_ZTVN3xla4ifrt20PjRtLoadedExecutableE",
     "_ZTVN3xla25ThreadPoolAsyncWorkRunnerE",
+    "_ZTVN5Eigen15ThreadPoolTemplIN3tsl*16EigenEnvironmentEEE",
     "_ZN3xla25ThreadPoolAsyncWorkRunnerC1EPN3tsl3EnvE*17basic_string_viewIc*EiRKNS1_"
     "13ThreadOptionsE",
     "_ZN3tsl3Env7DefaultEv",
+    "_ZNK3tsl6thread10ThreadPool17AsEigenThreadPoolEv",
     "_ZN3xla3cpu14MpiCollectives19CreateCommunicatorsERKNS_9CliqueKeyERK*8optionalINS_9CliqueIdsEE"
     "*4SpanIKNS_11Collectives10DeviceRankEEERKNS*_6ConfigE",
     "_ZN3xla3cpu15MpiCommunicator9AllReduceEN15stream_executor17DeviceAddressBaseES3_"
@@ -61,12 +66,14 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "NS0_14ExecuteOptionsE*8optionalINS0_18RCReferenceWrapperINS0_10DeviceListEEE*E",
     "_ZNK3xla4ifrt20PjRtLoadedExecutable26SizeOfGeneratedCodeInBytesEv",
     "_ZN3xla25ThreadPoolAsyncWorkRunner7ExecuteEN4absl*12AnyInvocableIFvvOEEE",
+    "_ZN5Eigen15ThreadPoolTemplIN3tsl*16EigenEnvironmentEE16ScheduleWithHintE*8functionIFvvE*Eii",
 };
 
 // The virtual table of a method from kCreateCommunicators on.
 constexpr SymbolIndex TableOf(SymbolIndex method) {
   if (method == kCreateCommunicators) return kCollectivesTable;
   if (method == kRunTask) return kRunnerTable;
+  if (method == kSchedule) return kPoolTable;
   return method < kExecute ? kCommunicatorTable : kExecutableTable;
 }
 
@@ -78,7 +85,8 @@ inline constexpr std::string_view kFree = "free";
 inline constexpr std::string_view kWrite = "fwrite";
 inline constexpr std::string_view kFatalInCoordination = "Terminating process because";
 inline constexpr std::string_view kLostProcesses = "(stopped sending heartbeats):";
-inline constexpr std::string_view kLostCoordinator = "Failed to send RPC to coordination service";
+inline constexpr std::string_view kLostCoordinator[] = {
+    "Failed to send RPC to coordination service", "DEADLINE_EXCEEDED: Deadline Exceeded"};
 
 // A Future or a StatusOr. Not being trivial, it is built where the caller says, so it passes
 // through a wrapper untouched whatever its size.
@@ -127,8 +135,20 @@ struct Executor {  // The start of CpuCollectives::Executor.
 };
 
 struct alignas(64) Runner {  // Room for a ThreadPoolAsyncWorkRunner, which is a few pointers.
-  std::byte unknown[1024] = {};
+  const void* table = nullptr;
+  std::byte pool[1024] = {};
 };
+
+// In jaxlib 0.12.1 the Eigen pool lies inside an adapter. `other` is any Eigen pool.
+inline void* PoolInside(void** handle, const void* other) {
+  return handle[0] == *static_cast<void* const*>(other) ? handle : handle + 1;
+}
+
+// An Eigen pool begins with its name, which is short enough to lie inside its string.
+inline bool IsComputingPool(const void* pool) {
+  return std::string_view(static_cast<const char*>(pool), 96).find("XLAEigen") !=
+         std::string_view::npos;
+}
 
 struct ThreadOptions {
   std::size_t stack_size = 0, guard_size = 0;
@@ -172,6 +192,8 @@ using CodeSize = std::int64_t (*)(const void* self);
 using RunTask = void (*)(void* self, void* task);
 using MakeRunner = void (*)(Runner* self, void* env, StringView name, int threads,
                             const ThreadOptions& options);
+using Schedule = void (*)(void* self, void* task, int first_thread, int end_thread);
+using AsEigenPool = void** (*)(const void* pool);
 using DefaultEnv = void* (*)();
 
 }  // namespace jaxmpi::attach::xla

@@ -13,6 +13,7 @@
 #include "xla_overlay/group/tuning.h"
 #include "xla_overlay/jaxlib/jaxlib.h"
 #include "xla_overlay/jaxlib/launches.h"
+#include "xla_overlay/jaxlib/pools.h"
 #include "xla_overlay/jaxlib/provider.h"
 #include "xla_overlay/process/watchdog.h"
 
@@ -152,7 +153,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("preemption_is_polled", PreemptionIsPolled);
   module.def("watch_launcher", WatchLauncher, "pid"_a, "rank"_a);
   module.def("raise_instances", RaiseInstances);
-  module.def("set_least_threads", attach::SetLeastThreads);
+  module.def("set_own_threads", attach::SetOwnThreads);
   module.def("uses_larger_pool", attach::UsesLargerPool);
 
   py::class_<Program, std::unique_ptr<Program, py::nodelete>>(module, "Program")

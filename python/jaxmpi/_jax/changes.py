@@ -181,9 +181,9 @@ _row(
 )
 _row(
     "mpi",
-    "xla::ThreadPoolAsyncWorkRunner",
-    "Once a thread other than the main one launches a program, XLA runs programs on at least 32 "
-    "threads, so that one that waits does not hold up the others.",
+    "xla::ThreadPoolAsyncWorkRunner Eigen::ThreadPoolTempl",
+    "Once a thread other than the main one launches a program, XLA gets 32 more threads, so that "
+    "a program that waits does not hold up the others.",
 )
 _row(
     "mpi",

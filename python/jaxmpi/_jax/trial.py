@@ -81,7 +81,7 @@ def _cases(x: Any) -> Iterator[tuple[str, Callable[[Any], Any], Any]]:
 
 
 def _check(devices: list[Any], type: str) -> None:
-    x = np.random.default_rng(0).integers(-99, 99, (len(devices), 3 * len(devices))).astype(type)
+    x = np.random.default_rng(0).integers(-99, 99, (len(devices), 3000 * len(devices))).astype(type)
     names, functions, wanted = zip(*_cases(x), strict=True)
     mesh, rows = Mesh(np.array(devices), "i"), PartitionSpec("i")
     program = jax.shard_map(
@@ -109,7 +109,7 @@ def _main() -> None:
     checks = [(devices, "float32"), (devices[::-2], "int8"), (devices[1:3], "float16")]
     for check in checks:
         _check(*check)
-    checks.append((devices[:2], "uint32"))
+    checks.append((devices[:2], "uint32"))  # Another thread's programs go to other pools.
     ThreadPoolExecutor().submit(_check, *checks[-1]).result()
     if job.introductions() != sum(len(group) for group, _ in checks):
         raise Error("its calls do not say which program they belong to")

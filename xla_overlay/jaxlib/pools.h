@@ -1,0 +1,30 @@
+// Gives XLA more threads once several of the script's threads launch programs.
+//
+// XLA has one pool that runs programs and one that computes for them, and a rank's share of the
+// cores may be one thread in each. A collective waits on whichever of them reached it, so the
+// program that a peer needs first might never get a thread.
+#pragma once
+
+#include "xla_overlay/jaxlib/xla_abi.h"
+
+namespace jaxmpi::attach {
+
+struct PoolOriginals {
+  xla::RunTask run_task = nullptr;
+  xla::Schedule schedule = nullptr;
+  xla::MakeRunner make_runner = nullptr;
+  xla::DefaultEnv default_env = nullptr;
+  xla::AsEigenPool as_eigen_pool = nullptr;
+  bool is_libcxx = false;
+};
+
+void SetPoolOriginals(const PoolOriginals& found);
+void* PoolWrapperFor(xla::SymbolIndex method);
+
+// Call on the thread that launches a program.
+void NoteLaunch(bool has_collectives);
+// The size of XLA's own pools.
+void SetOwnThreads(int threads);
+bool UsesLargerPool();
+
+}  // namespace jaxmpi::attach
