@@ -6,6 +6,7 @@
 namespace jaxmpi {
 
 inline constexpr std::size_t kCacheLine = 64;
+inline constexpr std::size_t kPairOfLines = 2 * kCacheLine;  // CPUs prefetch a line's neighbour.
 
 constexpr std::size_t DivideUp(std::size_t value, std::size_t by) { return (value + by - 1) / by; }
 constexpr std::size_t RoundUp(std::size_t value, std::size_t to) {

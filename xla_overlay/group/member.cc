@@ -49,8 +49,11 @@ void Member::Check(const Call& call) const {
 
 void Member::PerformInLane(const Call& call, const Task& task) {
   try {
-    Activity activity = ActivityOf(task);
-    const int number = lanes_.Enter(activity);
+    int number = lanes_.Try(task.run);
+    if (number == Lanes::kNone) {
+      Activity activity = ActivityOf(task);
+      number = lanes_.Enter(activity);
+    }
     LaneAt(number).Run(call, task);
     lanes_.Leave(number);
   } catch (...) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <mutex>
 #include <utility>
 
 #include "xla_overlay/base/error.h"
@@ -26,7 +27,7 @@ Mailbox::Sent Mailbox::Send(int member, const Envelope& envelope, const std::byt
   std::copy_n(data, enclosed, letter.data() + sizeof envelope);
 
   const int rank = RankOf(member);
-  const std::lock_guard<std::mutex> lock(mutex_);
+  const std::lock_guard<Lock> lock(lock_);
   int& tag = channels_[member].tag_to;
   if (tag == 0) {
     tag = network_.post_office.OpenChannel(layout_.key.With(layout_.me).With(member), rank);
@@ -71,7 +72,7 @@ bool Mailbox::Take(int member, const Activity& activity, Seconds waited, std::by
   const auto is_ours = [&](const Envelope& envelope) {
     return activity.run.Matches(envelope.ticket, waited) == Run::Match::kYes;
   };
-  const std::lock_guard<std::mutex> lock(mutex_);
+  const std::lock_guard<Lock> lock(lock_);
   Channels& channels = channels_[member];
   for (auto parcel = channels.parcels.begin(); parcel != channels.parcels.end(); ++parcel) {
     if (!is_ours(parcel->envelope)) continue;

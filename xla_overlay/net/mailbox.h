@@ -5,11 +5,11 @@
 // put aside for the thread that will make that call.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <list>
-#include <memory>
-#include <mutex>
 #include <optional>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -48,6 +48,17 @@ class Mailbox {
             std::size_t bytes, std::optional<Transfer>& rest);
 
  private:
+  // Taken for each poll, where a mutex would cost a second locked instruction.
+  class Lock {
+   public:
+    void lock() {
+      while (held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+    }
+    void unlock() { held_.store(false, std::memory_order_release); }
+
+   private:
+    std::atomic<bool> held_{false};
+  };
   struct Parcel {
     Envelope envelope;
     Transfer transfer;
@@ -68,7 +79,7 @@ class Mailbox {
   const Roster& roster_;
   const Layout& layout_;
   Network& network_;
-  std::mutex mutex_;  // Held only across MPI calls that return at once.
+  Lock lock_;  // Held only across MPI calls that return at once.
   std::unordered_map<int, Channels> channels_;
   std::vector<std::byte> spare_inbox_;
 };

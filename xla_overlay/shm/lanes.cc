@@ -18,12 +18,14 @@ Lanes::Lanes(const Layout& layout, const Patience& patience, std::byte* shared)
 
 int Lanes::Enter(Activity& activity) {
   for (int spin = 0; spin < patience_.spins; ++spin) {
-    if (const int lane = Try(activity, Seconds::zero()); lane != kNone) return lane;
+    if (const int lane = Try(activity.run); lane != kNone) return lane;
     Pause();
   }
   Wait wait(activity, patience_.polling);
   while (true) {
-    if (const int lane = Try(activity, wait.elapsed()); lane != kNone) return lane;
+    activity.missed = {};
+    if (const int lane = Try(activity.run, wait.elapsed(), &activity.missed); lane != kNone)
+      return lane;
     const Seconds pause = wait.Next(patience_.longest_sleep);
     if (pause == Seconds::zero()) continue;
     wait.Review(layout_.me, {});
@@ -31,23 +33,23 @@ int Lanes::Enter(Activity& activity) {
   }
 }
 
-int Lanes::Try(Activity& activity, Seconds waited) {
+int Lanes::Try(const Run& run, Seconds waited, Activity::Missed* missed) {
   if (layout_.local.size() == 1) {
     for (int lane = 0; lane < kCount; ++lane) {
-      if (Take(lane)) return lane;
+      if (Take(lane, own_.entered(lane))) return lane;
     }
     return kNone;
   }
   const std::uint64_t version = board_.version;
   if (version % 2 != 0) return kNone;
-  const Place place = Search(activity.run, waited);
+  const Place place = Search(run, waited);
   if (place.in_the_way != nullptr) {
-    activity.missed = {place.in_the_way->ticket(), place.in_the_way->member};
+    if (missed != nullptr) *missed = {place.in_the_way->ticket(), place.in_the_way->member};
     return kNone;
   }
   if (board_.version != version) return kNone;
   if (place.lane != kNone) return Follow(place, version);
-  return place.undecided ? kNone : Book(activity.run.ticket, version);
+  return place.undecided ? kNone : Book(run.ticket, version);
 }
 
 // The run's oldest booking that has calls left for this member.
@@ -55,7 +57,7 @@ Lanes::Place Lanes::Search(const Run& run, Seconds waited) const {
   Place found;
   for (int index = 0; index <= board_.highest_lane; ++index) {
     const Lane& lane = board_.lanes[index];
-    const std::uint64_t entered = own_.entered[index];
+    const std::uint64_t entered = own_.entered(index);
     const std::uint64_t booked = lane.booked;
     for (std::uint64_t age = 1; age <= std::min(booked, kBookingsKept); ++age) {
       const Booking& booking = lane.bookings[(booked - age) % kBookingsKept];
@@ -77,34 +79,23 @@ Lanes::Place Lanes::Search(const Run& run, Seconds waited) const {
 // A follower notes its call and then reads the version; a booker does the reverse. So one of them
 // sees the other.
 int Lanes::Follow(const Place& place, std::uint64_t version) {
-  if (!Take(place.lane)) return kNone;
-  std::atomic<std::uint64_t>& entered = own_.entered[place.lane];
-  if (entered == place.calls_before) {
-    entered = place.calls_before + 1;
-    if (board_.version == version) return place.lane;
-    entered = place.calls_before;
-  }
-  Leave(place.lane);
+  if (!Take(place.lane, place.calls_before)) return kNone;
+  if (board_.version == version) return place.lane;
+  own_.state[place.lane] = 2 * place.calls_before;
   return kNone;
 }
 
-// Whether no member has entered a call that this one has not.
-bool Lanes::IsLevel(int lane) const {
-  const std::uint64_t entered = own_.entered[lane];
+bool Lanes::IsUnentered(int lane, std::uint64_t calls_before) const {
   return std::all_of(progress_, progress_ + layout_.local.size(),
-                     [&](const Progress& other) { return other.entered[lane] <= entered; });
+                     [&](const Progress& any) { return any.entered(lane) <= calls_before; });
 }
 
 int Lanes::Book(const Ticket& ticket, std::uint64_t version) {
   if (!board_.version.compare_exchange_strong(version, version + 1)) return kNone;
   int chosen = kNone;
   for (int index = 0; index < kCount && chosen == kNone; ++index) {
-    if (!Take(index)) continue;
-    if (IsLevel(index)) {
-      chosen = index;
-    } else {
-      Leave(index);
-    }
+    const std::uint64_t calls_before = own_.entered(index);
+    if (IsUnentered(index, calls_before) && Take(index, calls_before)) chosen = index;
   }
   if (chosen != kNone) {
     constexpr auto kRelease = std::memory_order_release;
@@ -113,7 +104,7 @@ int Lanes::Book(const Ticket& ticket, std::uint64_t version) {
     booking.digest.store(ticket.digest, kRelease);
     booking.alias.store(ticket.alias, kRelease);
     booking.run.store(ticket.run, kRelease);
-    booking.calls_before.store(own_.entered[chosen]++, kRelease);
+    booking.calls_before.store(own_.entered(chosen) - 1, kRelease);
     booking.version.store(version, kRelease);
     booking.member.store(layout_.me, kRelease);
     lane.booked.store(lane.booked + 1, kRelease);

@@ -6,7 +6,6 @@
 // a run a call writes nothing that other members read.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -19,6 +18,7 @@ namespace jaxmpi {
 class Lanes {
  public:
   static constexpr int kCount = 32;
+  static constexpr int kNone = -1;
 
   static std::size_t SharedBytes(const Layout& layout);
 
@@ -27,12 +27,16 @@ class Lanes {
 
   // The lane of the activity's next call, which this thread has to itself until it leaves.
   int Enter(Activity& activity);
-  void Leave(int lane) { busy_[lane].store(false, std::memory_order_release); }
+  // The same without waiting: kNone if the lane is not ready.
+  int Try(const Run& run, Seconds waited = {}, Activity::Missed* missed = nullptr);
+  void Leave(int lane) {
+    own_.state[lane].store(own_.state[lane] - kInside, std::memory_order_release);
+  }
 
  private:
   // A member is at most four calls ahead of another, as it has four slots.
   static constexpr std::uint64_t kBookingsKept = 8;
-  static constexpr int kNone = -1;
+  static constexpr std::uint64_t kInside = 1;
 
   struct Booking {
     Ticket ticket() const { return {digest, alias, run}; }
@@ -46,13 +50,15 @@ class Lanes {
     std::atomic<std::uint64_t> booked;
     Booking bookings[kBookingsKept];
   };
-  struct alignas(kCacheLine) Board {
+  struct alignas(kPairOfLines) Board {
     std::atomic<std::uint64_t> version;  // Odd while a member writes.
     std::atomic<int> highest_lane;
     Lane lanes[kCount];
   };
-  struct alignas(kCacheLine) Progress {
-    std::atomic<std::uint64_t> entered[kCount];
+  struct alignas(kPairOfLines) Progress {
+    std::uint64_t entered(int lane) const { return state[lane] / 2; }
+
+    std::atomic<std::uint64_t> state[kCount];  // Twice the calls entered, plus kInside.
   };
   struct Place {
     int lane = kNone;
@@ -62,19 +68,20 @@ class Lanes {
     bool undecided = false;
   };
 
-  int Try(Activity& activity, Seconds waited);
   Place Search(const Run& run, Seconds waited) const;
   int Follow(const Place& place, std::uint64_t version);
   int Book(const Ticket& ticket, std::uint64_t version);
-  bool IsLevel(int lane) const;
-  bool Take(int lane) { return !busy_[lane].exchange(true, std::memory_order_acquire); }
+  bool IsUnentered(int lane, std::uint64_t calls_before) const;
+  bool Take(int lane, std::uint64_t calls_before) {
+    std::uint64_t outside = 2 * calls_before;
+    return own_.state[lane].compare_exchange_strong(outside, outside + 2 + kInside);
+  }
 
   const Layout& layout_;
   const Patience& patience_;
   Board& board_;
   Progress* const progress_;  // Of each member on the node.
   Progress& own_;
-  std::array<std::atomic<bool>, kCount> busy_{};
 };
 
 }  // namespace jaxmpi

@@ -29,7 +29,7 @@ Slots::Slots(Activity& activity, Node& node, Traffic& traffic, int lane, const S
       stride_(RoundUp(sizeof(Header) + sizes.slot, kPage)) {
   const Layout& layout = activity.layout;
   const std::size_t all_slots_bytes = stride_ * kSlots * size_;
-  const std::size_t front_bytes = RoundUp(kCacheLine + sizes.front, kPage);
+  const std::size_t front_bytes = RoundUp(kPairOfLines + sizes.front, kPage);
   region_ = node.arena.Find(layout.key.With(layout.node[layout.me]).With(lane),
                             front_bytes + all_slots_bytes + sizes.common);
   first_slot_ = region_.data + front_bytes;

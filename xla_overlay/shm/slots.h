@@ -25,7 +25,7 @@ class Slots {
 
   int size() const { return size_; }
   int me() const { return me_; }
-  std::byte* front() const { return region_.data + kCacheLine; }
+  std::byte* front() const { return region_.data + kPairOfLines; }
   std::byte* Common(std::size_t bytes_needed);
 
   void BeginCall() { first_step_ = step_ + 1; }
