@@ -57,7 +57,9 @@ Lanes::Place Lanes::Search(const Run& run, Seconds waited) const {
   Place found;
   for (int index = 0; index <= board_.highest_lane; ++index) {
     const Lane& lane = board_.lanes[index];
-    const std::uint64_t entered = own_.entered(index);
+    // The call that another thread is inside does not count, as it may yet be given up.
+    const std::uint64_t state = own_.state[index];
+    const std::uint64_t entered = state / 2 - (state & kInside);
     const std::uint64_t booked = lane.booked;
     for (std::uint64_t age = 1; age <= std::min(booked, kBookingsKept); ++age) {
       const Booking& booking = lane.bookings[(booked - age) % kBookingsKept];
