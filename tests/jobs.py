@@ -139,9 +139,9 @@ class Running:
                 continue
         return found
 
-    def await_output(self, text, count, timeout=60):
+    def await_output(self, text, count, timeout=60, stream=0):
         deadline = time.monotonic() + timeout
-        while self._read()[0].count(text) < count:
+        while self._read()[stream].count(text) < count:
             if time.monotonic() > deadline or self.process.poll() is not None:
                 pytest.fail(f"never saw {text!r}: {self.finish(0.1)}")
             time.sleep(0.05)

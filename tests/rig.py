@@ -67,7 +67,13 @@ class Rig:
     def _shell(self, pid, script):
         subprocess.run([*self._enter(pid), "sh", "-ec", script], check=True)
 
+    def set_link(self, place, state):
+        self._shell(self._head, f"ip link set v{place} {state}")
+
     def run(self, command, places, env=None, **options):
+        return self.start(command, places, env).finish(**options)
+
+    def start(self, command, places, env=None):
         """Starts one rank for each entry of `places`, which are numbers of nodes."""
         slots = {}  # Hydra goes round this list again if there are more ranks.
         for place, ranks in itertools.groupby(places):
@@ -86,9 +92,7 @@ class Rig:
         network = {"FI_TCP_IFACE": "eth0", "FI_SOCKETS_IFACE": "eth0", "UCX_NET_DEVICES": "eth0"}
         network["JAXMPI_TIMEOUT"] = "15"
         mpiexec = jobs.mpi().launch(len(places), *launch)
-        return jobs.run(
-            [*self._enter(self._head), *mpiexec, *command], network | (env or {}), **options
-        )
+        return jobs.Running([*self._enter(self._head), *mpiexec, *command], network | (env or {}))
 
 
 @contextlib.contextmanager

@@ -13,7 +13,13 @@ from jobs import MPI_ONLY, PROMISED_SECONDS, caching_in, job, slow
 
 BOTH_PATHS = pytest.mark.parametrize("env", [{}, MPI_ONLY], ids=["shm", "mpi"])
 ONE_PATH_FIRST = pytest.mark.parametrize("env", [{}, slow(MPI_ONLY)], ids=["shm", "mpi"])
-THREADS = ["threads", "threads_that_compile", "threads_on_one_rank", "threads_that_race"]
+THREADS = [
+    "threads_that_start_late",
+    "threads",
+    "threads_that_compile",
+    "threads_on_one_rank",
+    "threads_that_race",
+]
 THREADS += ["threads_in_one_program", "threads_in_long_programs", "loaded_on_one_rank"]
 VERSIONS = ["constants_differ", "rewritten_on_some_ranks", "no_collective_on_one_rank"]
 
@@ -43,7 +49,7 @@ def refused(result, *phrases):
 
 
 @pytest.mark.per_jax
-@BOTH_PATHS
+@ONE_PATH_FIRST
 def test_threads_and_versions_of_a_program_get_their_own_values(env):
     # Three nodes use the library's all-reduce.
     result = job(["matching.py", *THREADS, *VERSIONS], 3 if env else 2, env)

@@ -48,6 +48,23 @@ def test_a_rank_that_leaves_is_noticed_from_another_node(cluster):
 
 
 @pytest.mark.slow
+def test_a_cut_link_is_blamed_on_the_side_that_went_silent(cluster):
+    code = """
+        jax.distributed.initialize(heartbeat_timeout_seconds=4)
+        check_sum(); print("ready")
+        while True: check_sum()
+    """
+    running = cluster.start(python(code), [0, 1, 2])
+    running.await_output("ready", 3)
+    cluster.set_link(2, "down")
+    try:
+        running.await_output("went silent", 1, stream=1)
+    finally:
+        cluster.set_link(2, "up")  # Or mpiexec could not end what runs there.
+    assert "rank 2 went silent" in running.finish().err.partition("jaxmpi:")[2].partition("\n")[0]
+
+
+@pytest.mark.slow
 def test_doctor_shows_a_fabric_that_fell_back_to_tcp(cluster, tmp_path):
     (tmp_path / "mlx5_0").touch()
     code = (

@@ -9,11 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from common import RANK, check, mapped, report, rows, time
+from diverging import OPERATIONS
 from jax import lax
 from jax.experimental import serialize_executable
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-
-from diverging import OPERATIONS
 
 
 def spread(array):
@@ -66,6 +65,12 @@ def threads_that_compile():
     staggered(*(task(k, "sum", 40_000, early=False) for k in (7, 11)), on_main=True)
 
 
+def threads_that_start_late():
+    """The main thread's program holds XLA's one thread before another thread first uses JAX."""
+    first, second = task(31, "sum", 200_000), task(37, "sum", 200_000, early=False)
+    staggered(first, second, on_main=True, pause=0.5)
+
+
 def threads_on_one_rank():
     tasks = [task(13, "sum", 30_000), task(17, "sum", 30_000)]
     staggered(*tasks) if RANK == 1 else [each() for each in tasks]
@@ -101,7 +106,7 @@ def threads_in_long_programs():
 
     x, n = rows(128 * 128), jax.device_count()
     ring = [(i, (i + 1) % n) for i in range(n)]
-    staggered(chains(2), chains(3), chains(4))
+    staggered(*map(chains, range(2, 7)), pause=0.05)
 
 
 def constants_differ():

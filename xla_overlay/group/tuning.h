@@ -43,7 +43,7 @@ inline constexpr std::size_t kMostNodesInOneStep = 4;
 // Between two nodes one direct exchange is as good as anything that a library can do.
 inline constexpr std::size_t kLeastNodesForLibrary = 3;
 
-// What XLA gets on top of its own threads, once several threads of the script launch programs. A
+// What XLA gets on top of its own threads, once several threads of the script give it work. A
 // program that waits may hold two.
 inline constexpr int kExtraThreadsForRuns = 32;
 

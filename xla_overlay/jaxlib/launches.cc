@@ -42,9 +42,8 @@ std::int64_t CodeSize(const void* self) {
 // The options are the caller's own copy for this launch.
 xla::Result Execute(void* self, xla::Span<void> arguments, xla::ExecuteOptions* options,
                     void* devices) {
-  const Registration* const registration = RegistrationOf(self);
-  NoteLaunch(registration != nullptr);
-  if (registration != nullptr) {
+  if (const Registration* registration = RegistrationOf(self)) {
+    NoteLaunchOfCollectives();
     Program& program = registration->program();
     options->launch_id = program.catalogue.Start(program);
     const Run run = program.catalogue.Find(options->launch_id);

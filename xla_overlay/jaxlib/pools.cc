@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <string_view>
+#include <utility>
 
 #include "xla_overlay/group/tuning.h"
 
@@ -13,7 +13,9 @@ namespace {
 
 PoolOriginals originals;
 std::atomic<int> own_threads{0};
-std::atomic<bool> has_other_launcher{false};
+std::atomic<bool (*)()> in_script{nullptr};
+std::atomic<bool> uses_larger_pool{false};
+std::atomic<void*> running_pool{nullptr};
 std::atomic<int> launchers_of_collectives{0};
 
 xla::Runner* LargerRunner() {
@@ -26,15 +28,35 @@ xla::Runner* LargerRunner() {
   return runner;
 }
 
+// Copying an argument or compiling comes before a thread's first launch, and needs a thread too.
+void NoteCaller() {
+  static thread_local bool is_known = false;
+  const auto asks = in_script.load();
+  if (is_known || asks == nullptr) return;
+  is_known = true;
+  if (syscall(SYS_gettid) != getpid() && asks()) uses_larger_pool = true;
+}
+
 void RunTask(void* self, void* task) {
-  originals.run_task(has_other_launcher ? LargerRunner() : self, task);
+  NoteCaller();
+  if (uses_larger_pool) return originals.run_task(LargerRunner(), task);
+  running_pool.store(originals.as_eigen_pool(static_cast<xla::Runner*>(self)->pool),
+                     std::memory_order_relaxed);
+  originals.run_task(self, task);
+}
+
+bool MustMove(const void* pool) {
+  if (xla::IsComputingPool(pool)) return launchers_of_collectives > 1;
+  // The compiler uses the pool that runs programs.
+  const auto* running = static_cast<void**>(running_pool.load(std::memory_order_relaxed));
+  if (pool != running && (running == nullptr || pool != running + 1)) return false;
+  NoteCaller();
+  return uses_larger_pool;
 }
 
 // XLA still cuts its work into as many parts as its own pool has threads.
 void Schedule(void* self, void* task, int first_thread, int end_thread) {
-  if (launchers_of_collectives < 2 || !xla::IsComputingPool(self)) {
-    return originals.schedule(self, task, first_thread, end_thread);
-  }
+  if (!MustMove(self)) return originals.schedule(self, task, first_thread, end_thread);
   void* const larger = xla::PoolInside(originals.as_eigen_pool(LargerRunner()->pool), self);
   originals.schedule(larger, task, 0, tuning::kExtraThreadsForRuns);
 }
@@ -48,16 +70,17 @@ void* PoolWrapperFor(xla::SymbolIndex method) {
                                  : reinterpret_cast<void*>(Schedule);
 }
 
-void NoteLaunch(bool has_collectives) {
-  static thread_local const bool is_main = syscall(SYS_gettid) == getpid();
+void NoteLaunchOfCollectives() {
   static thread_local bool is_counted = false;
-  if (!is_main) has_other_launcher = true;
-  if (!has_collectives || is_counted) return;
-  is_counted = true;
-  ++launchers_of_collectives;
+  NoteCaller();
+  if (!std::exchange(is_counted, true)) ++launchers_of_collectives;
 }
 
-void SetOwnThreads(int threads) { own_threads = threads; }
-bool UsesLargerPool() { return has_other_launcher; }
+void AllowLargerPool(int threads, bool (*is_in_script)()) {
+  own_threads = threads;
+  in_script = is_in_script;
+}
+
+bool UsesLargerPool() { return uses_larger_pool; }
 
 }  // namespace jaxmpi::attach

@@ -1,4 +1,4 @@
-// Gives XLA more threads once several of the script's threads launch programs.
+// Gives XLA more threads once several of the script's threads give it work.
 //
 // XLA has one pool that runs programs and one that computes for them, and a rank's share of the
 // cores may be one thread in each. A collective waits on whichever of them reached it, so the
@@ -21,10 +21,10 @@ struct PoolOriginals {
 void SetPoolOriginals(const PoolOriginals& found);
 void* PoolWrapperFor(xla::SymbolIndex method);
 
-// Call on the thread that launches a program.
-void NoteLaunch(bool has_collectives);
-// The size of XLA's own pools.
-void SetOwnThreads(int threads);
+// Call on the thread that launches.
+void NoteLaunchOfCollectives();
+// `threads` is the size of XLA's pools. `is_in_script` says whether its caller is a Python thread.
+void AllowLargerPool(int threads, bool (*is_in_script)());
 bool UsesLargerPool();
 
 }  // namespace jaxmpi::attach

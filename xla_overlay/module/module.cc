@@ -153,7 +153,9 @@ PYBIND11_MODULE(_native, module) {
   module.def("preemption_is_polled", PreemptionIsPolled);
   module.def("watch_launcher", WatchLauncher, "pid"_a, "rank"_a);
   module.def("raise_instances", RaiseInstances);
-  module.def("set_own_threads", attach::SetOwnThreads);
+  module.def("allow_larger_pool", [](int threads) {
+    attach::AllowLargerPool(threads, [] { return PyGILState_GetThisThreadState() != nullptr; });
+  });
   module.def("uses_larger_pool", attach::UsesLargerPool);
 
   py::class_<Program, std::unique_ptr<Program, py::nodelete>>(module, "Program")

@@ -42,7 +42,7 @@ Values Expected(const Plan& plan, int me, int members) {
   return want;
 }
 
-void Play(Member& member, const Plan& plan) {
+void Play(Member& member, const Plan& plan, const Run& run = {}) {
   const int me = member.index();
   const bool scatters = plan.kind == Kind::kReduceScatter || plan.kind == Kind::kAllToAll;
   Values send(plan.count * (scatters ? member.size() : 1));
@@ -69,7 +69,7 @@ void Play(Member& member, const Plan& plan) {
   call.source = plan.sources[me];
   call.targets = targets.data();
   call.target_count = targets.size();
-  member.Perform(call);
+  member.Perform(call, run);
   CHECK(recv == want, Describe(call), " on member ", me, " of ", member.size());
 }
 
@@ -126,6 +126,46 @@ void TestRandomGroups(const Settings& settings, unsigned seed) {
     }
   });
   CHECK(job.Farewell(1, /*unless_awaited=*/false), "it did not wait for all");
+}
+
+// Each device has a thread for each program. Their calls look alike, but for their sizes.
+void TestProgramsThatRace(const Settings& settings) {
+  Job job(settings);
+  constexpr std::size_t kPrograms = 3;
+  constexpr std::uint64_t kRuns = 40;
+  std::vector<Device> devices(settings.roster.processes.size());
+  for (std::size_t i = 0; i < devices.size(); ++i) devices[i].process = static_cast<int>(i);
+  std::vector<int> sources(devices.size());
+  std::iota(sources.begin(), sources.end(), kNobody);  // The first member never waits for a block.
+  std::vector<Program*> programs;
+  for (std::uint64_t digest = 1; digest <= kPrograms; ++digest) {
+    ProgramFacts facts;
+    facts.digest = facts.family = digest;
+    programs.push_back(&job.catalogue().Add(facts));
+    job.catalogue().Start(*programs.back());
+  }
+  OnEach(devices.size() * kPrograms, [&](std::size_t thread) {
+    Member& member = job.Join(devices, static_cast<int>(thread / kPrograms));
+    const std::size_t program = thread % kPrograms;
+    std::mt19937 random(program);
+    for (std::uint64_t run = 1; run <= kRuns; ++run) {
+      for (auto calls = 1 + random() % 4; calls > 0; --calls) {
+        const auto kind = static_cast<Kind>(random() % kKindCount);
+        const std::size_t count = random() % (std::size_t{1} << (random() % 15));
+        Play(member, {kind, count, false, sources}, Run(*programs[program], run));
+      }
+    }
+  });
+  CHECK(job.Farewell(1, /*unless_awaited=*/false), "it did not wait for all");
+}
+
+// With this cache, a result of this size is streamed unless it replaces its input.
+void TestOnlyOneMemberWorksInPlace() {
+  Job job(SettingsFor({0, 0}, nullptr));
+  OnEach(2, [&](std::size_t index) {
+    Play(job.Join({{0, 0}, {1, 0}}, static_cast<int>(index)),
+         {Kind::kAllReduce, 1 << 18, index == 0, {0, 0}});
+  });
 }
 
 void TestErrors() {
@@ -194,6 +234,8 @@ int main() {
   TestChooserFollowsTheFasterWay();
   TestChooserForgivesSlowFirstCalls();
   TestErrors();
+  TestOnlyOneMemberWorksInPlace();
+  TestProgramsThatRace(SettingsFor({0, 0, 0}, nullptr));
   TestRandomGroups(SettingsFor({0}, nullptr), 1);
   Settings one_node = SettingsFor({0, 0, 0}, nullptr);
   TestRandomGroups(one_node, 3);
@@ -203,6 +245,7 @@ int main() {
   if (const auto library = StartMpi()) {
     TestRandomGroups(SettingsFor({0, 1, 0}, library), 7);
     TestRandomGroups(SettingsFor({0, 1, 2, 3, 4}, library), 9);
+    TestProgramsThatRace(SettingsFor({0, 1, 0, 1, 2}, library));
     library->Finalize();
   }
 }

@@ -72,7 +72,7 @@ def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
         job.native.set_device_count(client.device_count())
         programs.Follower(job.native, attached=job.attached).follow(client)
         if job.attached:
-            _native.set_own_threads(_threads(job))
+            _native.allow_larger_pool(_threads(job))
             compile.rewrite_for(client)
     return client
 

@@ -182,7 +182,7 @@ _row(
 _row(
     "mpi",
     "xla::ThreadPoolAsyncWorkRunner Eigen::ThreadPoolTempl",
-    "Once a thread other than the main one launches a program, XLA gets 32 more threads, so that "
+    "Once a thread other than the main one gives it work, XLA gets 32 more threads, so that "
     "a program that waits does not hold up the others.",
 )
 _row(

@@ -119,7 +119,7 @@ def _facts(
     calls = list(map(_in_words, collectives))
     narrowed = _digest([each.type == "bf16" for each in collectives])
     clues = [[each.clues[kind] for each in collectives] for kind in range(outline.CLUES)]
-    # The line is all the name that a lambda has. Files are left out, as a notebook's differ by rank.
+    # A lambda has no name but its line. Files are left out, as a notebook's differ by rank.
     identity = (function, line * (function == "<lambda>"))
     return {
         "name": _name(compiled),

@@ -103,6 +103,7 @@ def _main() -> None:
     if problem := trampoline.attach():
         raise Error(problem)
     trampoline.start()
+    _native.allow_larger_pool(_DEVICES)
     client = internals.make_local_mpi_client()
     programs.Follower(job, attached=True, within_process=True).follow(client)
     devices = client.devices()

@@ -18,7 +18,7 @@ _UNKNOWN_THREAD = 0
 
 
 def start(job: _native.Job) -> None:
-    """In a thread that the script does not see. A waiting device cannot risk waiting for the GIL."""
+    """In a thread that the script does not see, as a device must never wait for the GIL."""
     _thread.start_new_thread(_answer, (job,))
 
 
