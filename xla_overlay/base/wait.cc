@@ -12,10 +12,9 @@
 namespace jaxmpi {
 namespace {
 
-constexpr Seconds kAskAfter{1};
-// What a rank sent before it left may still be on its way.
-constexpr Seconds kRecallAfterLeaving{1};
-constexpr Seconds kFailAfterLeaving{3};
+// In units of `inquiry_seconds`. What a rank sent before it left may still be on its way.
+constexpr double kRecallAfterLeaving = 1;
+constexpr double kFailAfterLeaving = 3;
 constexpr std::size_t kRanksListed = 16;
 
 std::set<int> RanksOf(const Activity& activity, const std::vector<int>& members) {
@@ -63,7 +62,7 @@ Wait::~Wait() {
 
 void Wait::ReviewLeaver(int member) {
   if (!noticed_leaving_) noticed_leaving_ = elapsed();
-  const Seconds gone = elapsed() - *noticed_leaving_;
+  const double gone = (elapsed() - *noticed_leaving_).count() / activity_.limits.inquiry_seconds;
   if (gone < kRecallAfterLeaving) return;
   const std::string problem =
       Join("rank ", activity_.ProcessOf(member).rank,
@@ -104,7 +103,8 @@ void Wait::Review(int awaited, const std::vector<int>& absent) {
   if (activity_.layout.node_count() > 1) attendance.MoveMessages();
 
   const Seconds waited = elapsed();
-  if (waited > kAskAfter && attendance.HasLeft(activity_.layout.ProcessOf(awaited))) {
+  if (waited.count() > limits.inquiry_seconds &&
+      attendance.HasLeft(activity_.layout.ProcessOf(awaited))) {
     ReviewLeaver(awaited);
   }
   const Finding finding = Inquire(awaited);
