@@ -124,6 +124,24 @@ MISTAKES = {
         "RANK or print(spread(rows(9)).sum()); check(spread(x).sum(), x.sum())",
         ["called at", "float32[2,9]", "float32[2,512]"],
     ),
+    "another sharding": (
+        """
+        with jax.set_mesh(spread(x).sharding.mesh):
+            columns = jax.jit(lambda v: v * 2, out_shardings=jax.P(None, "i"))(spread(x))
+        RANK or print(jnp.max(columns))
+        check(jnp.max(spread(x)), x.max())
+        """,
+        ["out of step"],
+    ),
+    "beside an idle pool": (
+        """
+        import multiprocessing.pool
+        pool = multiprocessing.pool.ThreadPool(2)
+        RANK or print(log_error(spread(x)))
+        check_energy()
+        """,
+        ["`log_error`", "`energy`"],
+    ),
     "another lambda": (
         """
         RANK or print(jax.jit(lambda v: (v * 2).sum())(spread(x)))
@@ -169,9 +187,14 @@ MISTAKES = {
 }
 
 
+BETWEEN_NODES = ["length", "type", "operator", "another order", "a send that nobody takes"]
+
+
 @pytest.mark.slow
-@BOTH_PATHS
-@pytest.mark.parametrize("mistake", MISTAKES)
+@pytest.mark.parametrize(
+    ("mistake", "env"),
+    [(each, {}) for each in MISTAKES] + [(each, MPI_ONLY) for each in BETWEEN_NODES],
+)
 def test_a_mistake_is_refused_in_the_users_terms(mistake, env):
     code, phrases = MISTAKES[mistake]
     refused(job(script(code), env=env, timeout=40), "ranks disagree", *phrases)
@@ -183,6 +206,26 @@ def test_ranks_of_several_devices_that_are_out_of_step(env):
     code = "staggered(task(2, 'sum', 9), task(3, 'sum', 9))"
     result = job(script(code), env={**env, "JAX_NUM_CPU_DEVICES": 2}, timeout=40)
     refused(result, "out of step", "threads too must start them in one order")
+
+
+@pytest.mark.slow
+def test_threads_share_one_program_on_ranks_of_several_devices():
+    job(["matching.py", "threads_in_one_program"], env={"JAX_NUM_CPU_DEVICES": 2}).succeeded(2)
+
+
+@pytest.mark.slow
+def test_a_long_computation_before_a_collective_that_xla_has_dropped():
+    code = """
+        def long(v):
+            turns = 1_000_000 * (lax.axis_index("i") == 0)
+            return lax.psum(v + lax.fori_loop(0, turns, lambda _, m: jnp.cos(m), v) * 0, "i")
+        dropped = scaled(0).lower(spread(x.astype("i4"))).compile()
+        first = jitted(long)(spread(x))
+        RANK and first.block_until_ready()
+        check(dropped(spread(x.astype("i4"))), np.int32(0)); check(first, x.sum(0)); report()
+    """
+    hurry = "import jaxmpi._runtime.job; jaxmpi._runtime.job.INQUIRY_SECONDS = 0.2"
+    job(hurry + script(code)).succeeded(2)
 
 
 @pytest.mark.slow

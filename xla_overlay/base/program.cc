@@ -40,7 +40,8 @@ std::int32_t Catalogue::Start(Program& program) {
     by_index_[last_index_] = &program;
   }
   const std::uint64_t run = ++program.runs;
-  const Launch launch{thread, ++launches_, program.facts.local_devices};
+  const Launch launch{thread, ++launches_, program.facts.local_devices,
+                      program.facts.collectives.empty()};
   program.latest[run % program.latest.size()] = last_launches_[thread] = launch;
   return static_cast<std::int32_t>(program.index * kIndices + run % kIndices);
 }

@@ -48,6 +48,7 @@ struct Launch {
   int thread = 0;
   std::uint64_t serial = 0;  // Among all launches of the process.
   int local_devices = 0;
+  bool only_meets = false;  // It has no collective, and waits on the launching thread.
 };
 
 class Catalogue;
@@ -58,6 +59,7 @@ struct Program {
   Family& family;
   const std::size_t place;
 
+  std::mutex launching{};
   std::atomic<std::uint64_t> runs{0};
   // Fixed at the first launch.
   std::size_t family_size = 0;

@@ -42,9 +42,12 @@ std::int64_t CodeSize(const void* self) {
 // The options are the caller's own copy for this launch.
 xla::Result Execute(void* self, xla::Span<void> arguments, xla::ExecuteOptions* options,
                     void* devices) {
+  NoteCaller();
+  std::unique_lock<std::mutex> in_order;
   if (const Registration* registration = RegistrationOf(self)) {
-    NoteLaunchOfCollectives();
     Program& program = registration->program();
+    // XLA then runs one at a time, so runs must reach it in the order of their numbers.
+    if (program.facts.local_devices > 1) in_order = std::unique_lock(program.launching);
     options->launch_id = program.catalogue.Start(program);
     const Run run = program.catalogue.Find(options->launch_id);
     if (run.ticket.run == 1 && !registration->meeting().empty())

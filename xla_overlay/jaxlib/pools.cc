@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <utility>
 
 #include "xla_overlay/group/tuning.h"
 
@@ -16,7 +15,6 @@ std::atomic<int> own_threads{0};
 std::atomic<bool (*)()> in_script{nullptr};
 std::atomic<bool> uses_larger_pool{false};
 std::atomic<void*> running_pool{nullptr};
-std::atomic<int> launchers_of_collectives{0};
 
 xla::Runner* LargerRunner() {
   static xla::Runner* const runner = [] {
@@ -28,15 +26,6 @@ xla::Runner* LargerRunner() {
   return runner;
 }
 
-// Copying an argument or compiling comes before a thread's first launch, and needs a thread too.
-void NoteCaller() {
-  static thread_local bool is_known = false;
-  const auto asks = in_script.load();
-  if (is_known || asks == nullptr) return;
-  is_known = true;
-  if (syscall(SYS_gettid) != getpid() && asks()) uses_larger_pool = true;
-}
-
 void RunTask(void* self, void* task) {
   NoteCaller();
   if (uses_larger_pool) return originals.run_task(LargerRunner(), task);
@@ -46,7 +35,7 @@ void RunTask(void* self, void* task) {
 }
 
 bool MustMove(const void* pool) {
-  if (xla::IsComputingPool(pool)) return launchers_of_collectives > 1;
+  if (xla::IsComputingPool(pool)) return uses_larger_pool;
   // The compiler uses the pool that runs programs.
   const auto* running = static_cast<void**>(running_pool.load(std::memory_order_relaxed));
   if (pool != running && (running == nullptr || pool != running + 1)) return false;
@@ -70,10 +59,12 @@ void* PoolWrapperFor(xla::SymbolIndex method) {
                                  : reinterpret_cast<void*>(Schedule);
 }
 
-void NoteLaunchOfCollectives() {
-  static thread_local bool is_counted = false;
-  NoteCaller();
-  if (!std::exchange(is_counted, true)) ++launchers_of_collectives;
+void NoteCaller() {
+  static thread_local bool is_known = false;
+  const auto asks = in_script.load();
+  if (is_known || asks == nullptr) return;
+  is_known = true;
+  if (syscall(SYS_gettid) != getpid() && asks()) uses_larger_pool = true;
 }
 
 void AllowLargerPool(int threads, bool (*is_in_script)()) {

@@ -21,8 +21,8 @@ struct PoolOriginals {
 void SetPoolOriginals(const PoolOriginals& found);
 void* PoolWrapperFor(xla::SymbolIndex method);
 
-// Call on the thread that launches.
-void NoteLaunchOfCollectives();
+// Call on any thread that gives XLA work: a launch, a copy or a compilation.
+void NoteCaller();
 // `threads` is the size of XLA's pools. `is_in_script` says whether its caller is a Python thread.
 void AllowLargerPool(int threads, bool (*is_in_script)());
 bool UsesLargerPool();

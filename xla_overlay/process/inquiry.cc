@@ -83,10 +83,13 @@ void Inquiries::RequestCensus() {
 // XLA runs a thread's programs in order, and so it does all programs on several local devices.
 bool Inquiries::HasFreeThread() const {
   const std::map<int, Launch> last_launches = catalogue_.LastLaunchOfEachThread();
-  // A thread that now sleeps may have launched a program that is still on its way to the call.
-  if (Now() - census_.taken > kCensusLasts || (census_.computing && last_launches.size() > 1)) {
-    return true;
-  }
+  // A program may still be on its way to the call if a thread that now sleeps has launched it, or
+  // if a meeting has overtaken it.
+  const bool may_be_behind =
+      last_launches.size() > 1 || std::any_of(open_.begin(), open_.end(), [](const auto& entry) {
+        return entry.second.launch.only_meets;
+      });
+  if (Now() - census_.taken > kCensusLasts || (census_.computing && may_be_behind)) return true;
   const auto is_held = [&](int thread) {
     const auto found = last_launches.find(thread);
     return found != last_launches.end() &&

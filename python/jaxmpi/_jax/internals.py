@@ -35,7 +35,7 @@ _NAMES = {
     "jax._src.interpreters.pxla": (
         "MeshExecutable.build_unsafe_call",
         "UnloadedMeshExecutable(xla_executable, device_list, backend, name, all_args_info)",
-        "UnloadedMeshExecutable(input_avals, output_avals, keepalive)",
+        "UnloadedMeshExecutable(input_avals, input_shardings, output_avals, keepalive)",
         "UnloadedMeshExecutable.from_hlo(hlo, backend, device_list)",
         "UnloadedMeshExecutable.load",
     ),
@@ -147,6 +147,7 @@ class Compiled(NamedTuple):
     defined_at: str  # "path:line", or empty.
     takes: list[str]
     gives: list[str]
+    splits: list[str]  # How the arguments are sharded, but for those that are not.
     devices: list[Any]
     local_devices: int
     text: str
@@ -181,6 +182,11 @@ def describe(unloaded: Any) -> Compiled:
         defined_at=source.partition(" at ")[2],
         takes=types(arguments.in_avals if arguments else unloaded.input_avals),
         gives=types(unloaded.output_avals),
+        splits=[
+            str(getattr(each, "spec", ""))
+            for each in unloaded.input_shardings
+            if not each.is_fully_replicated
+        ],
         devices=list(unloaded.device_list),
         local_devices=len(executable.local_devices()),
         text=executable.hlo_modules()[0].to_string(),

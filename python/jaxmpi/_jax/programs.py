@@ -121,10 +121,11 @@ def _facts(
     clues = [[each.clues[kind] for each in collectives] for kind in range(outline.CLUES)]
     # A lambda has no name but its line. Files are left out, as a notebook's differ by rank.
     identity = (function, line * (function == "<lambda>"))
+    types = (compiled.takes, compiled.splits, compiled.gives)
     return {
         "name": _name(compiled),
         "digest": _digest(identity, devices, source, calls, narrowed, clues[-1]),
-        "family": _digest(function, line, devices, compiled.takes, compiled.gives, thread.name),
+        "family": _digest(function, line, devices, types, thread.name),
         "from_main_thread": thread is threading.main_thread(),
         "local_devices": compiled.local_devices,
         "collectives": calls,

@@ -15,6 +15,16 @@ from jaxmpi import _native
 _BUSY = 0.1
 _SAMPLE_SECONDS = 0.1
 _UNKNOWN_THREAD = 0
+_WAITS = {
+    *(f"threading.{name}" for name in ("wait", "join", "_wait_for_tstate_lock", "_shutdown")),
+    "concurrent.futures.thread._worker",
+    "multiprocessing.pool.worker",
+    f"{__name__}.acquire",
+}
+_HOUSEKEEPERS = {
+    *(f"multiprocessing.pool._handle_{name}" for name in ("workers", "tasks", "results")),
+    "tqdm._monitor.run",
+}
 
 
 def start(job: _native.Job) -> None:
@@ -48,12 +58,10 @@ def _active_threads() -> list[int]:
 
 def _is_idle(frame: FrameType) -> bool:
     """Whether it sleeps until another thread wakes it, or is known never to use JAX."""
-    module, function = frame.f_globals.get("__name__"), frame.f_code.co_name
-    if module != "threading":
-        return (module, function) in [
-            ("concurrent.futures.thread", "_worker"),
-            (__name__, acquire.__name__),
-        ]
-    callers = [each.f_globals.get("__name__") for each, _ in traceback.walk_stack(frame)]
-    waits = function in ("wait", "join", "_wait_for_tstate_lock", "_shutdown")
-    return "tqdm._monitor" in callers or (waits and frame.f_locals.get("timeout") in (None, -1))
+    top, *callers = (
+        f"{each.f_globals.get('__name__')}.{each.f_code.co_name}"
+        for each, _ in traceback.walk_stack(frame)
+    )
+    if top in _WAITS and frame.f_locals.get("timeout") in (None, -1):
+        return True
+    return not _HOUSEKEEPERS.isdisjoint([top, *callers])
