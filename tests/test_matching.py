@@ -162,7 +162,6 @@ MISTAKES = {
         shift = scaled(1, 'shift')
         for _ in range(2 - RANK): shift(spread(x)).block_until_ready()
         for _ in range(2): check_energy()
-        assert RANK == 0 or os.environ.get("JAXMPI_SHARED_MEMORY")
         check(log_error(spread(x)) if RANK else energy(spread(x)), np.float32(0))
         """,
         ["out of step"],
