@@ -216,5 +216,6 @@ def jaxmpi(*arguments, env=None, **options):
 # A promise about hangs, far above what a job takes.
 PROMISED_SECONDS = 10
 MPI_ONLY = {"JAXMPI_SHARED_MEMORY": "0"}
+BOTH_PATHS = pytest.mark.parametrize("env", [{}, MPI_ONLY], ids=["shm", "mpi"])
 GLOO = {"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "gloo"}
 SUM = "jax.distributed.initialize(); check_sum(); report()"

@@ -165,7 +165,6 @@ def test_reduced_mode_refuses_several_devices(stripped):
 def test_reduced_mode_refuses_a_program_when_it_is_compiled(stripped):
     code = """
         import jaxmpi
-        from matching import jitted, spread, threads_on_one_rank
         jax.distributed.initialize()
         x, refusals = rows(2), []
         def within(*groups):

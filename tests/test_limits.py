@@ -3,9 +3,7 @@
 import pytest
 
 import jobs
-from jobs import MPI_ONLY, SUM, job
-
-BOTH_PATHS = pytest.mark.parametrize("env", [{}, MPI_ONLY], ids=["shm", "mpi"])
+from jobs import BOTH_PATHS, MPI_ONLY, SUM, job
 
 
 @BOTH_PATHS

@@ -9,9 +9,8 @@ import textwrap
 import pytest
 
 import jobs
-from jobs import MPI_ONLY, PROMISED_SECONDS, caching_in, job, slow
+from jobs import BOTH_PATHS, MPI_ONLY, PROMISED_SECONDS, caching_in, job, slow
 
-BOTH_PATHS = pytest.mark.parametrize("env", [{}, MPI_ONLY], ids=["shm", "mpi"])
 ONE_PATH_FIRST = pytest.mark.parametrize("env", [{}, slow(MPI_ONLY)], ids=["shm", "mpi"])
 THREADS = [
     "threads_that_start_late",
@@ -24,7 +23,7 @@ THREADS += ["threads_in_one_program", "threads_in_long_programs", "loaded_on_one
 VERSIONS = ["constants_differ", "rewritten_on_some_ranks", "no_collective_on_one_rank"]
 
 START = """
-from matching import jitted, jnp, scaled, spread, staggered, task, threading
+from matching import jnp, scaled, staggered, task
 jax.distributed.initialize()
 x = rows(512)
 @jax.jit

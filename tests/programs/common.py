@@ -12,7 +12,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-__all__ = ["RANK", "check", "check_sum", "mapped", "report", "rows"]
+__all__ = ["RANK", "check", "check_sum", "jitted", "mapped", "report", "rows", "spread"]
 __all__ += ["jax", "lax", "np", "os", "signal", "sys", "time"]
 
 RANK = int(next(filter(None, map(os.environ.get, ("PMI_RANK", "PMIX_RANK", "SLURM_PROCID"))), 0))
@@ -23,16 +23,23 @@ def rows(width, dtype=np.float32, count=None):
     return (np.arange(count * width).reshape(count, width) * 5 % 11).astype(dtype)
 
 
+def _mesh(devices):
+    return Mesh(np.array(jax.devices() if devices is None else devices), "i")
+
+
+def spread(array, devices=None):
+    sharding = NamedSharding(_mesh(devices), P("i"))
+    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+
+def jitted(function, devices=None):
+    specs = {"in_specs": P("i"), "out_specs": P("i")}
+    return jax.jit(jax.shard_map(function, mesh=_mesh(devices), check_vma=False, **specs))
+
+
 def mapped(function, array, devices=None):
     """Applies `function` to one row of `array` on each device."""
-    mesh = Mesh(np.array(jax.devices() if devices is None else devices), "i")
-    sharded = jax.make_array_from_callback(
-        array.shape, NamedSharding(mesh, P("i")), array.__getitem__
-    )
-    per_device = jax.shard_map(
-        function, mesh=mesh, in_specs=P("i"), out_specs=P("i"), check_vma=False
-    )
-    return jax.jit(per_device)(sharded)
+    return jitted(function, devices)(spread(array, devices))
 
 
 def check(got, want):

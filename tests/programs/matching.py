@@ -8,22 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import RANK, check, mapped, report, rows, time
+from common import RANK, check, jitted, mapped, report, rows, spread, time
 from diverging import OPERATIONS
 from jax import lax
 from jax.experimental import serialize_executable
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-
-
-def spread(array):
-    sharding = NamedSharding(Mesh(np.array(jax.devices()), "i"), PartitionSpec("i"))
-    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
-
-
-def jitted(function):
-    mesh, spec = Mesh(np.array(jax.devices()), "i"), PartitionSpec("i")
-    specs = {"in_specs": spec, "out_specs": spec}
-    return jax.jit(jax.shard_map(function, mesh=mesh, check_vma=False, **specs))
 
 
 def scaled(factor, operation="sum"):

@@ -40,11 +40,16 @@ def select_mpi() -> None:
     _updated_by_user = before
 
 
+def own_folders() -> tuple[str, ...]:
+    """Of JAX and jaxmpi: a line in one of these is not the script's."""
+    return tuple(package.__path__[0] + os.sep for package in (jax, sys.modules["jaxmpi"]))
+
+
 def note_first_use() -> None:
     global first_use
     if not launchers.detect():
         return
-    ours = tuple(package.__path__[0] + os.sep for package in (jax, sys.modules["jaxmpi"]))
+    ours = own_folders()
     frames = [frame for frame in traceback.extract_stack() if not frame.filename.startswith(ours)]
     installed = ("site-packages", "<frozen", os.path.dirname(os.__file__))
     scripts = [frame for frame in frames if not any(mark in frame.filename for mark in installed)]

@@ -9,17 +9,14 @@ import functools
 import hashlib
 import os
 import re
-import sys
 import threading
 import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-import jax
-
 from jaxmpi import _native
-from jaxmpi._jax import changes, internals, reduced
+from jaxmpi._jax import changes, choice, internals, reduced
 from jaxmpi._jax.hlo import outline
 from jaxmpi._jax.hlo.outline import Collective
 
@@ -145,7 +142,7 @@ def _in_words(collective: Collective) -> str:
 
 def _name(compiled: internals.Compiled) -> str:
     """For JAX's own functions, such as the one behind `x.sum()`, it gives the line that called."""
-    ours = tuple(package.__path__[0] + os.sep for package in (jax, sys.modules["jaxmpi"]))
+    ours = choice.own_folders()
     place = os.path.basename(compiled.defined_at)
     if not place or compiled.defined_at.startswith(ours):
         callers = (

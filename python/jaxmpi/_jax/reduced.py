@@ -10,7 +10,7 @@ import jax
 from jaxmpi import _native
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax.hlo import groups
-from jaxmpi._jax.hlo.outline import Collective
+from jaxmpi._jax.hlo.outline import Collective, numbers
 from jaxmpi._runtime import census
 
 _Group = tuple[int, ...]
@@ -40,7 +40,7 @@ class Mode:
         is_typed = collective.kind not in _SENT_AS_BYTES and not patched
         if is_typed and not _TYPES_OF_MPI.fullmatch(collective.type):
             return f"its {collective.kind} is of {re.sub('f(?=.)', 'float', collective.type)}"
-        bits = int((re.findall(r"\d+", collective.type) or [8])[0])
+        bits = (numbers(collective.type) or [8])[0]
         if collective.elements * bits >= 8 << 31:
             return f"its {collective.kind} moves 2 GiB or more"
         # All ranks form their groups together, and XLA forms each group only once.
