@@ -30,7 +30,8 @@ const char* Name(Op op) { return kOps[static_cast<int>(op)]; }
 std::string Describe(const Signature& signature) {
   const std::string op = Reduces(signature.kind) ? Join(" (", Name(signature.op), ")") : "";
   return Join(Name(signature.kind), op, " of ", Name(signature.type), "[",
-              signature.bytes / Width(signature.type), "]");
+              signature.bytes / Width(signature.type), "]",
+              signature.fused != 0 ? ", fused from several arrays" : "");
 }
 
 }  // namespace jaxmpi

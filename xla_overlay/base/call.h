@@ -37,10 +37,12 @@ struct Signature {
   Kind kind = Kind::kAllReduce;
   Type type = Type::kBytes;
   Op op = Op::kSum;
-  std::size_t bytes = 0;  // Of one block: what a member gives to, or takes from, one other.
+  std::size_t bytes = 0;    // Of one block: what a member gives to, or takes from, one other.
+  std::uint64_t fused = 0;  // A digest of the arrays' lengths, if several travel as one.
 
   bool operator==(const Signature& other) const {
-    return kind == other.kind && type == other.type && op == other.op && bytes == other.bytes;
+    return kind == other.kind && type == other.type && op == other.op && fused == other.fused &&
+           bytes == other.bytes;
   }
 };
 

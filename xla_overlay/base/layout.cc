@@ -43,17 +43,18 @@ Layout::Layout(const std::vector<Process>& processes, const std::vector<Device>&
       Throw("a group has a device of process ", owner, ", but the job has ", processes.size());
     }
     const auto [entry, is_new] = numbers.emplace(processes[owner].node, numbers.size());
-    if (is_new) {
-      leaders.push_back(member);
-      counts.push_back(0);
-    }
+    if (is_new) counts.push_back(0);
     node.push_back(entry->second);
     position.push_back(counts[entry->second]++);
   }
+  fewest_on_node = *std::min_element(counts.begin(), counts.end());
+  most_on_node = *std::max_element(counts.begin(), counts.end());
+  by_position.resize(members);
   node_start.push_back(0);
   for (const int count : counts) node_start.push_back(node_start.back() + count);
   for (int member = 0; member < members; ++member) {
     position[member] += node_start[node[member]];
+    by_position[position[member]] = member;
     if (IsLocal(member)) local.push_back(member);
   }
 }

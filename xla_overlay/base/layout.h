@@ -1,6 +1,7 @@
 // Where the processes of a job, and the members of a group, are.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <tuple>
@@ -8,10 +9,15 @@
 
 namespace jaxmpi {
 
+// The socket, NUMA domain and last-level cache that a process is bound to. Each is a number that
+// means something on its own node only, or -1 if the process may run in several.
+using Domains = std::array<int, 3>;
+
 struct Process {
   int rank = 0;  // In the job's MPI communicator; it need not be the process's index.
   int node = 0;  // Processes of one node share an arena.
   int pid = 0;
+  Domains domains{};
 };
 
 struct Roster {
@@ -48,20 +54,23 @@ struct Layout {
   Layout(const std::vector<Process>& processes, const std::vector<Device>& devices, int me);
 
   std::size_t size() const { return devices.size(); }
-  std::size_t node_count() const { return leaders.size(); }
+  std::size_t node_count() const { return node_start.size() - 1; }
+  int CountOn(int node) const { return node_start[node + 1] - node_start[node]; }
+  int MemberOn(int node, int index) const { return by_position[node_start[node] + index]; }
   bool IsLocal(int member) const { return node[member] == node[me]; }
   int ProcessOf(int member) const { return devices[member].process; }
   int LocalIndex(int member) const { return position[member] - node_start[node[member]]; }
 
   GroupKey key;
   int me;
-  bool ascending;               // The devices are in the job's own order.
-  std::vector<Device> devices;  // Of each member.
-  std::vector<int> node;        // Of each member.
-  std::vector<int> position;    // Of each member, when they are sorted by node.
-  std::vector<int> leaders;     // Of each node.
-  std::vector<int> node_start;  // The position of each node's leader, and then the group's size.
-  std::vector<int> local;       // The members on this node.
+  bool ascending;                // The devices are in the job's own order.
+  std::vector<Device> devices;   // Of each member.
+  std::vector<int> node;         // Of each member.
+  std::vector<int> position;     // Of each member, when they are sorted by node.
+  std::vector<int> by_position;  // The members in that order.
+  std::vector<int> node_start;   // The position of each node's leader, and then the group's size.
+  std::vector<int> local;        // The members on this node.
+  int fewest_on_node = 0, most_on_node = 0;
 };
 
 }  // namespace jaxmpi

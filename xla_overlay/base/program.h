@@ -35,6 +35,7 @@ struct ProgramFacts {
   int local_devices = 1;
   std::vector<std::string> collectives;  // In their order, each in the user's terms.
   std::uint64_t narrowed = 0;            // A digest of which of them a rewrite has made bfloat16.
+  std::uint64_t combined = 0;            // A digest of which of them are one operation.
   // Digests of what tells the collectives apart: each one first as a set, and then in their order.
   std::vector<std::pair<std::uint64_t, std::uint64_t>> clues;
 };

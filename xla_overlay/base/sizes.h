@@ -14,6 +14,16 @@ constexpr std::size_t RoundUp(std::size_t value, std::size_t to) {
 }
 constexpr std::size_t RoundDown(std::size_t value, std::size_t to) { return value / to * to; }
 
+// Part `index` of `bytes` cut into `parts`, on cache-line boundaries.
+struct Part {
+  Part(std::size_t bytes, int parts, int index) {
+    const std::size_t each = RoundUp(DivideUp(bytes, parts), kCacheLine);
+    offset = std::min(bytes, each * index);
+    size = std::min(each, bytes - offset);
+  }
+  std::size_t offset, size;
+};
+
 // An empty message takes a step too, so that disagreement about it shows.
 template <typename Step>
 void ForEachChunk(std::size_t bytes, std::size_t chunk, const Step& step) {

@@ -89,15 +89,16 @@ Finding Wait::Inquire(int awaited) {
   return activity_.attendance.Inquire(*inquiry_);
 }
 
-std::string Wait::Report(int awaited, const std::vector<int>& absent) const {
+std::string Wait::Report(int awaited, const Absent& absent) const {
   std::string who = "waiting for " + ListRanks(RanksOf(activity_, {awaited}));
-  if (!absent.empty()) who = "not arrived: " + ListRanks(RanksOf(activity_, absent));
+  const std::vector<int> missing = absent ? absent() : std::vector<int>();
+  if (!missing.empty()) who = "not arrived: " + ListRanks(RanksOf(activity_, missing));
   if (awaited == activity_.layout.me) who = "another program comes first";
   return Join("waited ", static_cast<long>(elapsed().count() * 10) / 10.0, " s in ",
               activity_.Describe(), " among ", activity_.layout.size(), " devices; ", who);
 }
 
-void Wait::Review(int awaited, const std::vector<int>& absent) {
+void Wait::Review(int awaited, const Absent& absent) {
   const WaitLimits& limits = activity_.limits;
   Attendance& attendance = activity_.attendance;
   if (activity_.layout.node_count() > 1) attendance.MoveMessages();
@@ -116,8 +117,10 @@ void Wait::Review(int awaited, const std::vector<int>& absent) {
   if (activity_.deadline_seconds > 0 && waited.count() > activity_.deadline_seconds) {
     Throw(Report(awaited, absent), cause);
   }
-  if (!reported_ && waited.count() > limits.report_seconds) {
-    reported_ = true;
+  if (reported_ || waited.count() < limits.report_seconds) return;
+  const std::optional<bool> should_report = attendance.ShouldReport(ballot_);
+  reported_ = should_report.has_value();
+  if (should_report == true) {
     PrintLine(Join("jaxmpi: rank ", activity_.roster.rank(), " has ", Report(awaited, absent),
                    " (still waiting; JAXMPI_TIMEOUT sets a limit)", cause));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -24,7 +25,7 @@ inline void Pause() {
 // A waiting device first spins, then polls while it yields its core, and then sleeps.
 struct Patience {
   int spins;
-  Seconds polling, longest_sleep;
+  std::chrono::microseconds polling, longest_sleep;
 };
 
 struct WaitLimits {
@@ -41,6 +42,12 @@ struct Finding {
   bool hopeless = false;
 };
 
+// One wait's bid to be the one that is reported.
+struct Ballot {
+  std::optional<Seconds> opened;
+  std::vector<std::int64_t> questions;
+};
+
 // What a waiting device can learn of the other processes, whichever transport reaches them.
 class Attendance {
  public:
@@ -51,6 +58,10 @@ class Attendance {
   virtual void Recall(int process) = 0;
   // Whether a script on this node is busy with a Ctrl-C, and must not be ended meanwhile.
   virtual bool ScriptHandlesInterrupt(Seconds waited) = 0;
+
+  // Whether this wait is the one of the whole job that is to be reported. Nothing while that is
+  // being settled. `ballot` starts empty, and is passed again.
+  virtual std::optional<bool> ShouldReport(Ballot& ballot) = 0;
 
   // Between these two, others who ask are told that the activity waits for that member.
   virtual std::uint64_t OpenInquiry(const Activity& activity, int member) = 0;
@@ -118,19 +129,21 @@ class Wait : public Backoff {
   Wait& operator=(const Wait&) = delete;
 
   // Call between sleeps, and poll again before the next. Throws if waiting has become pointless.
-  // `awaited` must act for it to end; `absent` are members known not to have arrived.
-  void Review(int awaited, const std::vector<int>& absent);
+  // `awaited` must act for it to end; `absent` finds members known not to have arrived.
+  using Absent = std::function<std::vector<int>()>;
+  void Review(int awaited, const Absent& absent = {});
 
  private:
   void ReviewLeaver(int member);
   Finding Inquire(int awaited);
-  std::string Report(int awaited, const std::vector<int>& absent) const;
+  std::string Report(int awaited, const Absent& absent) const;
 
   Activity& activity_;
   const For reason_;
   bool reported_ = false, recalled_ = false, offered_interrupt_ = false;
   std::optional<Seconds> noticed_leaving_;
   std::optional<std::uint64_t> inquiry_;
+  Ballot ballot_;
 };
 
 inline Seconds Now() { return std::chrono::steady_clock::now().time_since_epoch(); }

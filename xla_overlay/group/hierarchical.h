@@ -1,45 +1,48 @@
 // Reductions and gathers of a group that spans several nodes.
 //
-// They run as a pipeline of chunks. While a node's members fill one stage buffer, its leader
-// exchanges the one before with the other leaders, and all copy out the one before that.
+// They run as a pipeline of chunks. While a node's members fill one stage buffer, its senders have
+// the ones before it on the network, and all copy out the oldest.
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <vector>
 
 #include "xla_overlay/net/leaders.h"
-#include "xla_overlay/shm/slots.h"
+#include "xla_overlay/shm/peers.h"
 
 namespace jaxmpi {
 
 class Hierarchical {
  public:
-  static constexpr std::size_t kStages = 3;
-  static std::size_t ChunkBytes(const Layout& layout);
+  static std::size_t ChunkBytes(const Layout& layout, const NetworkTuning& tuning);
+  static std::size_t Stages(const NetworkTuning& tuning) { return tuning.chunks_in_flight + 2; }
 
-  Hierarchical(const Layout& layout, const Node& node, Slots& slots, Network& network, Link& link,
-               Traffic& shared_traffic);
+  Hierarchical(Peers& peers, Network& network, Link& link);
 
   void AllReduce(const Call& call);
   void ReduceScatter(const Call& call);
   void AllGather(const Call& call);
 
  private:
-  class Wire;
-
-  template <typename Give, typename Fill, typename Exchange, typename Drain>
+  template <typename Give, typename Fill, typename Start, typename Drain>
   void Pipeline(std::size_t count, std::size_t chunk, std::size_t stage_bytes_each,
-                const Give& give, const Fill& fill, const Exchange& exchange, const Drain& drain);
-  void ReduceSlots(std::byte* stage, std::size_t bytes, Reducer reduce);
+                const Give& give, const Fill& fill, const Start& start, const Drain& drain);
+  void AllReduceFlat(const Call& call, NetworkAllReduce algorithm);
+  void ReduceSlots(std::byte* stage, std::size_t bytes, Reducer reduce, int senders);
 
+  Peers& peers_;
   const Layout& layout_;
-  const Node& node_;
   Slots& slots_;
-  Traffic& traffic_;
-  Leaders leaders_;
+  const Network& network_;
+  const NetworkTuning& tuning_;
   const std::size_t chunk_bytes_;
   const bool flat_;  // One member on each node: nothing needs staging.
-  std::vector<const std::byte*> inputs_;
+  // Each sender exchanges its own slice of a chunk with its like on the other nodes. The first is
+  // the node's leader.
+  const int most_senders_;
+  int slice_ = kNobody;
+  std::optional<Leaders> leaders_;  // Only for a sender.
 };
 
 }  // namespace jaxmpi

@@ -13,7 +13,7 @@ namespace {
 using Words = std::vector<std::uint64_t>;
 using Perform = std::function<void(const Call&)>;
 
-enum Word : std::uint8_t { kDigest, kNarrowed, kCount, kCollectives, kFirstClue };
+enum Word : std::uint8_t { kDigest, kNarrowed, kCombined, kCount, kCollectives, kFirstClue };
 
 constexpr std::size_t kMostCollectivesCompared = 4096;
 
@@ -74,10 +74,10 @@ Difference FindOther(const Activity& activity, const std::string& text, const Pe
 
 }  // namespace
 
-bool Introduce(const Activity& activity, const Perform& perform) {
+Differences Introduce(const Activity& activity, const Perform& perform) {
   Program& program = *activity.run.program;
   const ProgramFacts& facts = program.facts;
-  Words words{facts.digest, facts.narrowed, facts.collectives.size(), 0};
+  Words words{facts.digest, facts.narrowed, facts.combined, facts.collectives.size(), 0};
   for (const std::string& call : facts.collectives) {
     words[kCollectives] = Hash(call, words[kCollectives]);
   }
@@ -94,7 +94,7 @@ bool Introduce(const Activity& activity, const Perform& perform) {
           "each. Trace the same code on every rank: pass what differs as an argument, and choose "
           "by `lax.cond` which rank prints");
   }
-  return !same[kNarrowed];
+  return {!same[kNarrowed], !same[kCombined]};
 }
 
 }  // namespace jaxmpi

@@ -11,7 +11,13 @@
 
 namespace jaxmpi {
 
-// Throws unless the members' calls pair up. True if they were narrowed to bfloat16 differently.
-bool Introduce(const Activity& activity, const std::function<void(const Call&)>& perform);
+// How the members' programs differ, although their calls pair up.
+struct Differences {
+  bool narrowed = false;  // Which arrays travel as bfloat16.
+  bool combined = false;  // Which arrays XLA has put into one all-reduce.
+};
+
+// Throws unless the calls pair up.
+Differences Introduce(const Activity& activity, const std::function<void(const Call&)>& perform);
 
 }  // namespace jaxmpi

@@ -5,8 +5,13 @@
 namespace jaxmpi {
 namespace {
 
-std::size_t StageBytes(const Layout& layout) {
-  return layout.node_count() > 1 ? Hierarchical::ChunkBytes(layout) : 0;
+Slots::Sizes SizesFor(const Layout& layout, const Node& node, const Network* network,
+                      std::size_t front_bytes) {
+  const std::size_t on_node = Staged::ChunkBytes(node, layout);
+  if (layout.node_count() == 1 || network == nullptr) return {front_bytes, on_node, 0};
+  const std::size_t chunk = Hierarchical::ChunkBytes(layout, network->tuning);
+  const std::size_t chunks = std::max(Hierarchical::Stages(network->tuning), layout.local.size());
+  return {front_bytes, std::max(on_node, chunk), chunks * chunk};
 }
 
 }  // namespace
@@ -16,14 +21,15 @@ Lane::Lane(const Activity& activity, Node& node, Network* network, Mailbox* mail
     : layout_(activity.layout),
       activity_(activity),
       slots_(activity_, node, shared_traffic_, number,
-             {front_bytes, std::max(Staged::ChunkBytes(node, layout_), StageBytes(layout_)),
-              Hierarchical::kStages * StageBytes(layout_)}),
-      node_(node),
-      on_node_(activity_, node_, slots_, shared_traffic_) {
+             SizesFor(layout_, node, network, front_bytes)),
+      peers_(activity_, node, slots_, shared_traffic_),
+      on_node_(peers_) {
   if (network == nullptr) return;
   link_.emplace(activity_, *network, *mailbox, mpi_traffic_);
   if (layout_.node_count() == 1) return;
-  hierarchical_.emplace(layout_, node_, slots_, *network, *link_, shared_traffic_);
+  hierarchical_.emplace(peers_, *network, *link_);
+  all_to_all_.emplace(peers_, on_node_, *link_, network->tuning,
+                      Hierarchical::ChunkBytes(layout_, network->tuning));
 }
 
 template <typename Work>
@@ -33,6 +39,7 @@ void Lane::Perform(const Task& task, const Work& work) {
   const Totals mpi_before = mpi_traffic_.totals();
   slots_.BeginCall();
   work();
+  slots_.EndCall();
   // The counters are of the script's own calls.
   shared_traffic_.EndCall(shared_before, /*counts=*/!task.run.is_introduction());
   mpi_traffic_.EndCall(mpi_before, /*counts=*/!task.run.is_introduction());
@@ -43,8 +50,11 @@ void Lane::Run(const Call& call, const Task& task) {
 }
 
 void Lane::Dispatch(const Call& call) {
-  if (call.kind == Kind::kAllToAll) return AllToAll(call);
   if (call.kind == Kind::kPermute) return Permute(call);
+  if (call.kind == Kind::kAllToAll) {
+    if (size() == 1) return Copy(call.recvs[0], call.sends[0], call.bytes);
+    return all_to_all_ ? all_to_all_->Run(call) : on_node_.Run(call);
+  }
   if (size() == 1) return Copy(call.recv, call.send, call.bytes);
   const ExactFloatMode exact;
   if (!hierarchical_) return on_node_.Run(call);
@@ -53,27 +63,7 @@ void Lane::Dispatch(const Call& call) {
   hierarchical_->AllGather(call);
 }
 
-// Here and in a permute no block is combined or repeated, so passing through a leader would only
-// add copies: blocks for other nodes go straight to their device while the local ones move.
-void Lane::AllToAll(const Call& call) {
-  const int me = layout_.me;
-  for (int distance = 1; hierarchical_ && distance < size(); ++distance) {
-    const int target = (me + distance) % size();
-    if (!layout_.IsLocal(target)) link_->Send(target, call.sends[target], call.bytes);
-  }
-  for (int distance = 1; hierarchical_ && distance < size(); ++distance) {
-    const int source = (me + size() - distance) % size();
-    if (!layout_.IsLocal(source)) link_->Receive(source, call.recvs[source], call.bytes);
-  }
-  if (slots_.size() > 1) {
-    on_node_.Run(call);
-  } else {
-    const Copier output = node_.OutputCopier(2 * call.bytes * size());
-    output(call.recvs[me], call.sends[me], call.bytes);
-  }
-  if (link_) link_->Finish();
-}
-
+// Blocks for other nodes go straight to their device while the local ones move.
 void Lane::Permute(const Call& call) {
   for (std::size_t i = 0; i < call.target_count; ++i) {
     const int target = static_cast<int>(call.targets[i]);

@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "xla_overlay/group/all_to_all.h"
 #include "xla_overlay/group/hierarchical.h"
-#include "xla_overlay/shm/node_collectives.h"
 
 namespace jaxmpi {
 
@@ -15,6 +15,8 @@ class Lane {
        std::size_t front_bytes = 0);
 
   std::byte* front() const { return slots_.front(); }
+
+  bool met_all() const { return slots_.met_all(); }  // On this node, in the latest call.
 
   void Run(const Call& call, const Task& task);
   // A permute, all over MPI, in which members that neither send nor receive take no part.
@@ -27,7 +29,6 @@ class Lane {
   template <typename Work>
   void Perform(const Task& task, const Work& work);
   void Dispatch(const Call& call);
-  void AllToAll(const Call& call);
   void Permute(const Call& call);
   int size() const { return static_cast<int>(layout_.size()); }
 
@@ -35,10 +36,11 @@ class Lane {
   Activity activity_;
   Traffic shared_traffic_, mpi_traffic_;
   Slots slots_;
-  const Node& node_;
+  Peers peers_;
   NodeCollectives on_node_;
   std::optional<Link> link_;
   std::optional<Hierarchical> hierarchical_;
+  std::optional<AllToAllBetweenNodes> all_to_all_;
 };
 
 }  // namespace jaxmpi

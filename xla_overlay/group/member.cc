@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/group/introduction.h"
+#include "xla_overlay/group/fusion.h"
 #include "xla_overlay/group/widened.h"
 
 namespace jaxmpi {
@@ -11,7 +11,7 @@ namespace jaxmpi {
 Member::Member(const Surroundings& around, const std::vector<Device>& devices, int index)
     : around_(around),
       layout_(around.roster.processes, devices, index),
-      lanes_(layout_, around.node.tuning.patience, LaneAt(0).front()) {
+      lanes_(layout_, around.node.tuning, LaneAt(0).front()) {
   if (layout_.node_count() > 1 && !mailbox_) Throw("a group that spans nodes needs an MPI library");
 }
 
@@ -54,8 +54,9 @@ void Member::PerformInLane(const Call& call, const Task& task) {
       Activity activity = ActivityOf(task);
       number = lanes_.Enter(activity);
     }
-    LaneAt(number).Run(call, task);
-    lanes_.Leave(number);
+    Lane& lane = LaneAt(number);
+    lane.Run(call, task);
+    lanes_.Leave(number, lane.met_all());
   } catch (...) {
     broken_ = true;
     throw;
@@ -63,30 +64,31 @@ void Member::PerformInLane(const Call& call, const Task& task) {
 }
 
 // Introduces the program if it is new to the group.
-bool Member::MustWiden(const Call& call, const Run& run) {
-  if (run.program == nullptr) return false;
+Differences Member::DifferencesIn(const Run& run, const Call& call) {
+  if (run.program == nullptr) return {};
   const Acquaintance* last = last_met_.load(std::memory_order_acquire);
-  if (last != nullptr && last->program == run.program) return last->must_widen == true;
+  if (last != nullptr && last->program == run.program) return last->differences;
 
   std::unique_lock<std::mutex> lock(mutex_);
   Acquaintance& met = acquaintances_[run.program];
   lock.unlock();
   const std::lock_guard<std::mutex> introducing(met.introduction);
-  if (!met.must_widen) {
+  if (!met.is_introduced) {
     Task task{call, Run(*run.program, 0), 0, call, run.ticket.run};
     met.program = run.program;
-    met.must_widen = Introduce(ActivityOf(task), [&](const Call& own) {
+    met.differences = Introduce(ActivityOf(task), [&](const Call& own) {
       task.signature = static_cast<const Signature&>(own);
       PerformInLane(own, task);
     });
+    met.is_introduced = true;
   }
   last_met_.store(&met, std::memory_order_release);
-  return met.must_widen == true;
+  return met.differences;
 }
 
 void Member::Perform(const Call& call, const Run& run, double deadline_seconds) {
   Check(call);
-  if (MustWiden(call, run) && call.type == Type::kBfloat16) {
+  if (DifferencesIn(run, call).narrowed && call.type == Type::kBfloat16) {
     const Widened wide(call, size());
     PerformInLane(wide.call(), {wide.call(), run, deadline_seconds, call, run.ticket.run});
     wide.Deliver();
@@ -94,6 +96,19 @@ void Member::Perform(const Call& call, const Run& run, double deadline_seconds) 
     PerformInLane(call, {call, run, deadline_seconds, call, run.ticket.run});
   }
   if (unmet_allocation != 0) unmet_allocation = 0;
+}
+
+void Member::PerformTogether(const std::vector<Call>& arrays, const Run& run) {
+  const Tuning& tuning = around_.tuning;
+  const Differences differences = DifferencesIn(run, arrays.front());
+  // Members whose programs differ so would fill their buckets differently.
+  if (arrays.size() == 1 || !tuning.fusion || differences.narrowed || differences.combined) {
+    for (const Call& array : arrays) Perform(array, run);
+    return;
+  }
+  const std::size_t largest = layout_.node_count() == 1 ? tuning.most_bytes_fused_on_node
+                                                        : tuning.most_bytes_fused_between_nodes;
+  PerformFused(arrays, largest, tuning.bucket_bytes, [&](const Call& call) { Perform(call, run); });
 }
 
 void Member::Exchange(const Call& call, const Run& run) {
@@ -105,6 +120,7 @@ void Member::Exchange(const Call& call, const Run& run) {
 Totals Member::Sum(const Traffic& (Lane::*traffic)() const) {
   const std::lock_guard<std::mutex> lock(mutex_);
   Totals totals;
+  if (traffic == &Lane::shared_traffic) totals.flags = lanes_.flags_polled();
   for (const auto& lane : made_) {
     if (lane) totals += (*lane.*traffic)().totals();
   }

@@ -14,7 +14,9 @@
 #include <optional>
 #include <vector>
 
+#include "xla_overlay/group/introduction.h"
 #include "xla_overlay/group/lane.h"
+#include "xla_overlay/group/tuning.h"
 #include "xla_overlay/shm/lanes.h"
 
 namespace jaxmpi {
@@ -22,6 +24,7 @@ namespace jaxmpi {
 // What all groups of one process have in common.
 struct Surroundings {
   const Roster& roster;
+  const Tuning& tuning;
   const WaitLimits& limits;
   Attendance& attendance;
   Node& node;
@@ -36,9 +39,11 @@ class Member {
   int size() const { return static_cast<int>(layout_.size()); }
 
   void Perform(const Call& call, const Run& run = {}, double deadline_seconds = 0);
+  // The arrays of one all-reduce.
+  void PerformTogether(const std::vector<Call>& arrays, const Run& run);
 
   // Introduces the program, if it is new to the group, ahead of its first call.
-  void Meet(const Run& run) { MustWiden({}, run); }
+  void Meet(const Run& run) { DifferencesIn(run, {}); }
 
   // A permute, all over MPI, in which members that neither send nor receive take no part.
   void Exchange(const Call& call, const Run& run);
@@ -50,14 +55,15 @@ class Member {
   struct Acquaintance {
     const Program* program = nullptr;
     std::mutex introduction;
-    std::optional<bool> must_widen;
+    bool is_introduced = false;
+    Differences differences;
   };
   static constexpr int kExchangeLane = Lanes::kCount;
 
   Activity ActivityOf(const Task& task) const;
   Lane& LaneAt(int number);
   void Check(const Call& call) const;
-  bool MustWiden(const Call& call, const Run& run);
+  Differences DifferencesIn(const Run& run, const Call& call);
   void PerformInLane(const Call& call, const Task& task);
 
   const Surroundings around_;

@@ -13,12 +13,15 @@
 #include <unordered_set>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/group/tuning.h"
 
 namespace jaxmpi::attach {
 namespace {
 
 constexpr std::size_t kAlignment = 64;  // That of XLA's buffers.
+
+std::size_t large_buffer_bytes = SIZE_MAX;
+std::size_t most_spare_bytes = 0;
+bool huge_pages = false;
 
 class Spares {
  public:
@@ -42,8 +45,8 @@ class Spares {
   void Lend(void* memory) { lent_.insert(memory); }
 
   bool Keep(void* memory, std::size_t bytes) {
-    if (lent_.erase(memory) == 0 || bytes > tuning::kMostSpareBytes) return false;
-    ShrinkTo(tuning::kMostSpareBytes - bytes);
+    if (lent_.erase(memory) == 0 || bytes > most_spare_bytes) return false;
+    ShrinkTo(most_spare_bytes - bytes);
     blocks_.push_back({memory, bytes});
     bytes_ += bytes;
     return true;
@@ -86,15 +89,22 @@ int AllocateAfresh(void** memory, std::size_t alignment, std::size_t bytes) {
 
 }  // namespace
 
+// Equal shares, as the ranks wait for the slowest: first come, first served would help nobody.
+void TuneAllocator(const Tuning& tuning, std::size_t ranks_on_node) {
+  large_buffer_bytes = tuning.large_buffer_bytes;
+  most_spare_bytes = tuning.spare_bytes / ranks_on_node;
+  huge_pages = tuning.huge_pages;
+}
+
 int Allocate(void** memory, std::size_t alignment, std::size_t bytes) {
-  if (bytes < tuning::kLargeBufferBytes) return AllocateAfresh(memory, alignment, bytes);
+  if (bytes < large_buffer_bytes) return AllocateAfresh(memory, alignment, bytes);
   const std::unique_lock<std::mutex> lock(mutex, std::try_to_lock);
   const bool reuses = lock && alignment == kAlignment;
   void* block = reuses ? TheSpares().Take(bytes) : nullptr;
   if (block == nullptr) {
     if (const int error = AllocateAfresh(&block, alignment, bytes); error != 0) return error;
     const std::size_t head = reinterpret_cast<std::uintptr_t>(block) % sysconf(_SC_PAGESIZE);
-    madvise(static_cast<std::byte*>(block) - head, head + bytes, MADV_HUGEPAGE);
+    if (huge_pages) madvise(static_cast<std::byte*>(block) - head, head + bytes, MADV_HUGEPAGE);
   }
   if (reuses) TheSpares().Lend(block);
   *memory = block;
@@ -104,7 +114,7 @@ int Allocate(void** memory, std::size_t alignment, std::size_t bytes) {
 void Free(void* memory) {
   const bool aligned = reinterpret_cast<std::uintptr_t>(memory) % kAlignment == 0;
   if (const std::size_t bytes = aligned ? malloc_usable_size(memory) : 0;
-      bytes >= tuning::kLargeBufferBytes) {
+      bytes >= large_buffer_bytes) {
     const std::unique_lock<std::mutex> lock(mutex, std::try_to_lock);
     if (lock && TheSpares().Keep(memory, bytes)) return;
   }

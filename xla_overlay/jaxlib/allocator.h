@@ -7,7 +7,12 @@
 
 #include <cstddef>
 
+#include "xla_overlay/group/tuning.h"
+
 namespace jaxmpi::attach {
+
+// Before the first of the calls below. Until then they do nothing but call the C library.
+void TuneAllocator(const Tuning& tuning, std::size_t ranks_on_node);
 
 int Allocate(void** memory, std::size_t alignment, std::size_t bytes);
 void Free(void* memory);

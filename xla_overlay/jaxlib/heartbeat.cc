@@ -38,7 +38,7 @@ void EndIfSilenceIsFatal(std::string_view text, Job& job) {
       "jaxmpi: ", ListRanks({silent.begin(), silent.end()}),
       " went silent, ending the job: JAX's heartbeat is no longer heard from there. Look for a "
       "stopped or killed process, a node that is down, or a cut link");
-  job.End(1, job.arena().ClaimFailure(1) ? cause : "");
+  job.End(1, cause);
 }
 
 }  // namespace

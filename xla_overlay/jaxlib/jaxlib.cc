@@ -32,11 +32,14 @@ void* AnyWrapperFor(xla::SymbolIndex method) {
 
 }  // namespace
 
-Jaxlib::Jaxlib(std::string path)
-    : path_(std::move(path)),
-      symbols_(FindSymbolsInFile(path_, {std::begin(xla::kPatterns), std::end(xla::kPatterns)})) {
+Jaxlib::Jaxlib(const std::string& path)
+    : Jaxlib(path,
+             FindSymbolsInFile(path, {std::begin(xla::kPatterns), std::end(xla::kPatterns)})) {}
+
+Jaxlib::Jaxlib(std::string path, std::vector<Symbol> symbols)
+    : path_(std::move(path)), symbols_(std::move(symbols)) {
   for (int index = 0; index < xla::kSymbolCount; ++index) {
-    const Symbol& symbol = symbols_[index];
+    const Symbol& symbol = symbols_.at(index);
     const bool is_table = index >= xla::kCollectivesTable && index <= xla::kPoolTable;
     const bool is_flag = index == xla::kTrampolineStarted;
     if (symbol.is_function == (is_table || is_flag) || (is_flag && symbol.size != 1) ||
@@ -70,7 +73,8 @@ void Jaxlib::Attach() const {
     patches.push_back({write, reinterpret_cast<void*>(WriteLog)});
   SetOriginals({image.Locate<xla::CliqueDevices>(symbols_[xla::kCliqueDevices]),
                 image.Locate<xla::CreateCommunicators>(symbols_[xla::kCreateCommunicators]),
-                image.Locate<xla::AllReduce>(symbols_[xla::kAllReduce])});
+                image.Locate<xla::AllReduce>(symbols_[xla::kAllReduce]),
+                image.Locate<xla::RunThunk>(symbols_[xla::kAllReduceThunk])});
   SetLaunchOriginals(image.Locate<xla::Execute>(symbols_[xla::kExecute]),
                      image.Locate<xla::CodeSize>(symbols_[xla::kCodeSize]));
   SetPoolOriginals(

@@ -11,7 +11,11 @@ namespace jaxmpi::attach {
 class Jaxlib {
  public:
   // Reads the file, which need not be loaded yet. Throws unless every symbol is as expected.
-  explicit Jaxlib(std::string path);
+  explicit Jaxlib(const std::string& path);
+  // With the symbols that another process has found in the same file.
+  Jaxlib(std::string path, std::vector<Symbol> symbols);
+
+  const std::vector<Symbol>& symbols() const { return symbols_; }
 
   // Runs the trampoline's start-up, again if need be, so that it reads the environment anew.
   void StartTrampoline() const;

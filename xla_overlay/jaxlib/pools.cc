@@ -5,13 +5,11 @@
 
 #include <atomic>
 
-#include "xla_overlay/group/tuning.h"
-
 namespace jaxmpi::attach {
 namespace {
 
 PoolOriginals originals;
-std::atomic<int> own_threads{0};
+std::atomic<int> own_threads{0}, extra_threads{0};
 std::atomic<bool (*)()> in_script{nullptr};
 std::atomic<bool> uses_larger_pool{false};
 std::atomic<void*> running_pool{nullptr};
@@ -20,7 +18,7 @@ xla::Runner* LargerRunner() {
   static xla::Runner* const runner = [] {
     auto* const made = new xla::Runner;
     originals.make_runner(made, originals.default_env(), xla::ViewOf("jaxmpi", originals.is_libcxx),
-                          own_threads + tuning::kExtraThreadsForRuns, {});
+                          own_threads + extra_threads, {});
     return made;
   }();
   return runner;
@@ -47,7 +45,7 @@ bool MustMove(const void* pool) {
 void Schedule(void* self, void* task, int first_thread, int end_thread) {
   if (!MustMove(self)) return originals.schedule(self, task, first_thread, end_thread);
   void* const larger = xla::PoolInside(originals.as_eigen_pool(LargerRunner()->pool), self);
-  originals.schedule(larger, task, 0, tuning::kExtraThreadsForRuns);
+  originals.schedule(larger, task, 0, extra_threads);
 }
 
 }  // namespace
@@ -67,8 +65,9 @@ void NoteCaller() {
   if (syscall(SYS_gettid) != getpid() && asks()) uses_larger_pool = true;
 }
 
-void AllowLargerPool(int threads, bool (*is_in_script)()) {
+void AllowLargerPool(int threads, int extra, bool (*is_in_script)()) {
   own_threads = threads;
+  extra_threads = extra;
   in_script = is_in_script;
 }
 

@@ -24,7 +24,7 @@ void* PoolWrapperFor(xla::SymbolIndex method);
 // Call on any thread that gives XLA work: a launch, a copy or a compilation.
 void NoteCaller();
 // `threads` is the size of XLA's pools. `is_in_script` says whether its caller is a Python thread.
-void AllowLargerPool(int threads, bool (*is_in_script)());
+void AllowLargerPool(int threads, int extra, bool (*is_in_script)());
 bool UsesLargerPool();
 
 }  // namespace jaxmpi::attach

@@ -38,6 +38,15 @@ struct OpenPermute {
 };
 thread_local OpenPermute open_permute;
 
+// The arrays of one all-reduce, which XLA hands over one by one.
+struct OpenAllReduce {
+  bool is_open = false;
+  Member* member = nullptr;
+  Run run;
+  std::vector<Call> arrays;
+};
+thread_local OpenAllReduce open_all_reduce;
+
 Member& MemberOf(Handle comm) { return *reinterpret_cast<Member*>(comm); }
 
 Run AnnouncedRun() { return job->catalogue().Find(announced_launch); }
@@ -184,6 +193,15 @@ bool Loaded() { return loaded; }
 void ExpectGroup(const std::vector<Device>* devices) { expected_group = devices; }
 void ExpectRequest(const Request* request) { expected_request = request; }
 
+Together::Together() { open_all_reduce.is_open = true; }
+
+Together::~Together() {
+  OpenAllReduce& open = open_all_reduce;
+  open.is_open = false;
+  if (!open.arrays.empty()) OrEndJob([&] { open.member->PerformTogether(open.arrays, open.run); });
+  open.arrays.clear();
+}
+
 #pragma GCC visibility push(default)
 extern "C" {
 
@@ -261,6 +279,11 @@ int MPIABI_Allreduce(const void* send, void* recv, int count, Handle type, Handl
   if (request->empty) return kSuccess;
   Member& member = MemberOf(comm);
   const Run run = job->catalogue().Find(request->launch_id);
+  if (OpenAllReduce& open = open_all_reduce; open.is_open) {
+    open.member = &member;
+    open.run = run;
+    return OrEndJob([&] { open.arrays.push_back(request->call); });
+  }
   if (request->joined)
     return OrEndJob([&] { member.Perform(CutIntoBlocks(request->call, member), run); });
   if (request->blocks != 0 && request->blocks != static_cast<std::size_t>(member.size())) {

@@ -43,4 +43,12 @@ struct Request {
 };
 void ExpectRequest(const Request* request);
 
+// While it lives, this thread's all-reduces are only noted. Its end performs them.
+struct Together {
+  Together();
+  ~Together();
+  Together(const Together&) = delete;
+  Together& operator=(const Together&) = delete;
+};
+
 }  // namespace jaxmpi::provider

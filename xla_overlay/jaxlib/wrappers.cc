@@ -60,6 +60,12 @@ Result AllReduce(void* self, Buffer send, Buffer recv, int type, std::size_t cou
   return Submit(self, request, executor);
 }
 
+// XLA learns that the arrays are done only from what this returns.
+Result AllReduceThunk(void* self, const void* parameters) {
+  const provider::Together arrays;
+  return originals.all_reduce_thunk(self, parameters);
+}
+
 Result ReduceScatter(void* self, Buffer send, Buffer recv, int type, std::size_t count, int op,
                      const void* executor) {
   Request request = RequestFor(Kind::kReduceScatter, type, count, send, recv, op);
@@ -121,6 +127,7 @@ void* WrapperFor(xla::SymbolIndex method) {
     case xla::kAllGather: return reinterpret_cast<void*>(AllGather);
     case xla::kAllToAll: return reinterpret_cast<void*>(AllToAll);
     case xla::kPermute: return reinterpret_cast<void*>(Permute);
+    case xla::kAllReduceThunk: return reinterpret_cast<void*>(AllReduceThunk);
     default: return nullptr;
   }
 }

@@ -9,6 +9,7 @@ struct Originals {
   xla::CliqueDevices clique_devices = nullptr;
   xla::CreateCommunicators create_communicators = nullptr;
   xla::AllReduce all_reduce = nullptr;
+  xla::RunThunk all_reduce_thunk = nullptr;
 };
 
 void SetOriginals(const Originals& found);

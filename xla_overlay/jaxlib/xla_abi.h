@@ -15,6 +15,7 @@ enum SymbolIndex : std::uint8_t {
   kCliqueDevices,
   kCollectivesTable,
   kCommunicatorTable,
+  kAllReduceThunkTable,
   kExecutableTable,
   kRunnerTable,
   kPoolTable,
@@ -27,6 +28,7 @@ enum SymbolIndex : std::uint8_t {
   kAllGather,
   kAllToAll,
   kPermute,
+  kAllReduceThunk,
   kExecute,
   kCodeSize,
   kRunTask,
@@ -42,6 +44,7 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "_ZNK3xla9CliqueKey7devicesEv",
     "_ZTVN3xla3cpu14MpiCollectivesE",
     "_ZTVN3xla3cpu15MpiCommunicatorE",
+    "_ZTVN3xla3cpu14AllReduceThunkE",
     "_ZTVN3xla4ifrt20PjRtLoadedExecutableE",
     "_ZTVN3xla25ThreadPoolAsyncWorkRunnerE",
     "_ZTVN5Eigen15ThreadPoolTemplIN3tsl*16EigenEnvironmentEEE",
@@ -62,6 +65,7 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "_ZN3xla3cpu15MpiCommunicator17CollectivePermuteEN15stream_executor17DeviceAddressBaseES3_"
     "NS_13PrimitiveTypeEm*8optionalIN3tsl3gtl7IntTypeINS_11RankId_tag_ElEEE*4SpanIKS"
     "*_EERKNS_12Communicator8ExecutorE",
+    "_ZN3xla3cpu14AllReduceThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
     "_ZN3xla4ifrt20PjRtLoadedExecutable7ExecuteEN4absl*4SpanIN3tsl11RCReferenceINS0_5ArrayEEEEERK"
     "NS0_14ExecuteOptionsE*8optionalINS0_18RCReferenceWrapperINS0_10DeviceListEEE*E",
     "_ZNK3xla4ifrt20PjRtLoadedExecutable26SizeOfGeneratedCodeInBytesEv",
@@ -72,6 +76,7 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
 // The virtual table of a method from kCreateCommunicators on.
 constexpr SymbolIndex TableOf(SymbolIndex method) {
   if (method == kCreateCommunicators) return kCollectivesTable;
+  if (method == kAllReduceThunk) return kAllReduceThunkTable;
   if (method == kRunTask) return kRunnerTable;
   if (method == kSchedule) return kPoolTable;
   return method < kExecute ? kCommunicatorTable : kExecutableTable;
@@ -185,6 +190,8 @@ using CreateCommunicators = Result (*)(void* self, const void* clique_key, const
                                        Span<void> ranks, const void* config);
 using AllReduce = Result (*)(void* self, Buffer send, Buffer recv, int type, std::size_t count,
                              int op, const void* executor);
+// One all-reduce of a program, which calls the above for each of its arrays.
+using RunThunk = Result (*)(void* self, const void* parameters);
 // Arguments that are not trivial are passed by address.
 using Execute = Result (*)(void* self, Span<void> arguments, ExecuteOptions* options,
                            void* devices);

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "xla_overlay/kernels/kernels.h"
+
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
@@ -56,7 +58,8 @@ void CopyStreaming(std::byte* to, const std::byte* from, std::size_t bytes) {
 
 void CopyOutAndIn([[maybe_unused]] Copier output, Move out, Move in) {
 #if defined(__x86_64__)  // Arm cores notice a stream of stores by themselves.
-  if (output == CopyStreaming && __builtin_cpu_supports("avx")) return Stream(out, in);
+  if (output == CopyStreaming && &BestKernels() != &SupportedKernels().back())
+    return Stream(out, in);
 #endif
   Copy(out.to, out.from, out.bytes);
   Copy(in.to, in.from, in.bytes);

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include "xla_overlay/base/call.h"
@@ -21,9 +22,15 @@ struct Kernels {
   Converter (*narrower)(Type);
 };
 
-// Those that this CPU can run, the fastest first.
+// Those that this CPU can run: the fastest first, and the plain one last.
 const std::vector<Kernels>& SupportedKernels();
-inline const Kernels& BestKernels() { return SupportedKernels().front(); }
+bool AgreesWithPlainKernels(const Kernels& tested);
+// Prints a line for each that it passes over.
+const Kernels& FirstSoundKernels(const std::vector<Kernels>& sets);
+
+// Takes a set's name, "portable" for the plain one, or "auto".
+void UseKernels(std::string_view name);
+const Kernels& BestKernels();
 
 // XLA's threads flush subnormals to zero and other threads do not. Members must agree, with each
 // other and with NumPy, so reductions run in the default mode.

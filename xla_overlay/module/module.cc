@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/group/tuning.h"
+#include "xla_overlay/jaxlib/allocator.h"
 #include "xla_overlay/jaxlib/jaxlib.h"
 #include "xla_overlay/jaxlib/launches.h"
 #include "xla_overlay/jaxlib/pools.h"
@@ -33,14 +33,16 @@ Enum Named(const std::string& name, int count) {
 }
 
 // Never freed: XLA's threads and the signal handlers use it until the process is gone.
-Job* StartJob(const std::vector<std::tuple<int, int, int>>& processes, int process, int arena_file,
-              const std::string& library, const mpi::Abi& abi, mpi::Handle comm,
+Job* StartJob(const Tuning& tuning,
+              const std::vector<std::tuple<int, int, int, Domains>>& processes, int process,
+              int arena_file, const std::string& library, const mpi::Abi& abi, mpi::Handle comm,
               std::optional<mpi::Handle> leaders_comm, bool shared_memory, bool single_copy,
               std::size_t core_cache_bytes, std::size_t shared_cache_bytes, double timeout_seconds,
               double report_seconds, double inquiry_seconds) {
   Settings settings;
-  for (const auto& [rank, node, pid] : processes)
-    settings.roster.processes.push_back({rank, node, pid});
+  settings.tuning = tuning;
+  for (const auto& [rank, node, pid, domains] : processes)
+    settings.roster.processes.push_back({rank, node, pid, domains});
   settings.roster.process = process;
   settings.arena_file = arena_file;
   settings.library = std::make_shared<mpi::Library>(library, abi);
@@ -54,8 +56,9 @@ Job* StartJob(const std::vector<std::tuple<int, int, int>>& processes, int proce
 }
 
 // This process alone, without MPI.
-Job* StartAlone() {
+Job* StartAlone(const Tuning& tuning) {
   Settings settings;
+  settings.tuning = tuning;
   settings.roster.processes = {{0, 0, getpid()}};
   settings.arena_file = Arena::CreateFile();
   return new Job(settings);
@@ -64,9 +67,42 @@ Job* StartAlone() {
 Program& AddProgram(Job& job, const std::string& name, std::uint64_t digest, std::uint64_t family,
                     bool from_main_thread, int local_devices,
                     const std::vector<std::string>& collectives, std::uint64_t narrowed,
+                    std::uint64_t combined,
                     const std::vector<std::pair<std::uint64_t, std::uint64_t>>& clues) {
-  return job.catalogue().Add(
-      {name, digest, family, from_main_thread, local_devices, collectives, narrowed, clues});
+  return job.catalogue().Add({name, digest, family, from_main_thread, local_devices, collectives,
+                              narrowed, combined, clues});
+}
+
+py::list ListKnobs() {
+  py::list knobs;
+  for (const Knob& knob : Knobs()) {
+    knobs.append(py::make_tuple(knob.name, knob.unit == Knob::Unit::kBytes, knob.usual, knob.least,
+                                knob.most, knob.choices, knob.meaning));
+  }
+  return knobs;
+}
+
+using SymbolRows = std::vector<std::tuple<std::uint64_t, std::uint64_t, bool, std::string>>;
+
+SymbolRows RowsOf(const attach::Jaxlib& jaxlib) {
+  SymbolRows rows;
+  for (const auto& [address, size, is_function, name] : jaxlib.symbols()) {
+    rows.emplace_back(address, size, is_function, name);
+  }
+  return rows;
+}
+
+attach::Jaxlib JaxlibFrom(const std::string& path, const SymbolRows& rows) {
+  std::vector<attach::Symbol> symbols;
+  for (const auto& [address, size, is_function, name] : rows) {
+    symbols.push_back({address, size, is_function, name});
+  }
+  return {path, symbols};
+}
+
+void ServeXla(Job& job, std::size_t ranks_on_node) {
+  provider::Serve(job);
+  attach::TuneAllocator(job.tuning(), ranks_on_node);
 }
 
 py::dict Report(const Totals& totals) {
@@ -143,10 +179,13 @@ void RaiseInstances(const py::handle& function) {
 PYBIND11_MODULE(_native, module) {
   py::register_exception<Error>(module, "Error", py::module_::import("jaxmpi").attr("Error"));
 
-  module.attr("LEAST_NODES_FOR_LIBRARY") = tuning::kLeastNodesForLibrary;
+  module.def("knobs", ListKnobs);
   module.def("create_arena", Arena::CreateFile);
   module.def("read_process", ReadProcess);
-  module.def("kernels", [] { return BestKernels().name; });
+  module.def("kernels", [](const Tuning& tuning) {
+    UseKernels(kVectorSets[tuning.vectors]);
+    return BestKernels().name;
+  });
   module.def("provider_loaded", provider::Loaded);
   module.def("serves_patched_jaxlib", provider::ServesPatchedJaxlib);
   module.def("remember_termination", RememberTermination);
@@ -154,9 +193,16 @@ PYBIND11_MODULE(_native, module) {
   module.def("watch_launcher", WatchLauncher, "pid"_a, "rank"_a);
   module.def("raise_instances", RaiseInstances);
   module.def("allow_larger_pool", [](int threads) {
-    attach::AllowLargerPool(threads, [] { return PyGILState_GetThisThreadState() != nullptr; });
+    attach::AllowLargerPool(threads, provider::Served()->tuning().extra_threads,
+                            [] { return PyGILState_GetThisThreadState() != nullptr; });
   });
   module.def("uses_larger_pool", attach::UsesLargerPool);
+
+  py::class_<Tuning>(module, "Tuning")
+      .def(py::init<std::map<std::string, std::uint64_t>>())
+      .def("may_use_library", [](const Tuning& tuning, std::size_t nodes) {
+        return tuning.network.MayUseLibrary(nodes);
+      });
 
   py::class_<Program, std::unique_ptr<Program, py::nodelete>>(module, "Program")
       .def("begin_run", provider::BeginRun, ReleaseGil())
@@ -167,25 +213,27 @@ PYBIND11_MODULE(_native, module) {
 
   py::class_<attach::Jaxlib>(module, "Jaxlib")
       .def(py::init<std::string>())
+      .def(py::init(&JaxlibFrom))
+      .def("symbols", RowsOf)
       .def("start_trampoline", &attach::Jaxlib::StartTrampoline)
       .def("attach", &attach::Jaxlib::Attach);
 
   py::class_<Job, std::unique_ptr<Job, py::nodelete>>(module, "Job")
-      .def(py::init(&StartJob), py::kw_only(), "processes"_a, "process"_a, "arena_file"_a,
-           "library"_a, "abi"_a, "comm"_a, "leaders_comm"_a, "shared_memory"_a, "single_copy"_a,
-           "core_cache_bytes"_a, "shared_cache_bytes"_a, "timeout_seconds"_a, "report_seconds"_a,
-           "inquiry_seconds"_a)
+      .def(py::init(&StartJob), py::kw_only(), "tuning"_a, "processes"_a, "process"_a,
+           "arena_file"_a, "library"_a, "abi"_a, "comm"_a, "leaders_comm"_a, "shared_memory"_a,
+           "single_copy"_a, "core_cache_bytes"_a, "shared_cache_bytes"_a, "timeout_seconds"_a,
+           "report_seconds"_a, "inquiry_seconds"_a)
       .def_static("alone", StartAlone)
       .def("add_program", AddProgram, py::return_value_policy::reference, py::kw_only(), "name"_a,
            "digest"_a, "family"_a, "from_main_thread"_a, "local_devices"_a, "collectives"_a,
-           "narrowed"_a, "clues"_a)
+           "narrowed"_a, "combined"_a, "clues"_a)
       .def("introductions", &Job::Introductions)
       .def("census_bell", [](Job& job) { return job.inquiries()->census_bell(); })
       .def("take_census",
            [](Job& job, std::vector<int> active_threads, bool computing) {
              job.inquiries()->TakeCensus(std::move(active_threads), computing);
            })
-      .def("serve_xla", provider::Serve)
+      .def("serve_xla", ServeXla)
       .def("set_device_count", &Job::SetDeviceCount)
       .def("run", RunWithoutJax, "group"_a, "index"_a, "kind"_a, "type"_a, "op"_a, "send"_a,
            "recv"_a, "source"_a = py::none(), "targets"_a = py::tuple())

@@ -1,81 +1,14 @@
 #include "xla_overlay/net/leaders.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace jaxmpi {
+namespace {
 
-Leaders::Leaders(const Layout& layout, Network& network, Link& link)
-    : network_(network),
-      layout_(layout),
-      link_(link),
-      size_(static_cast<int>(layout_.node_count())),
-      me_(layout_.node[layout_.me]),
-      halvings_{size_},
-      cuts_(size_ + 1),
-      inputs_(size_) {
-  while (halvings_.back() > 1) halvings_.push_back((halvings_.back() + 1) / 2);
-}
-
-std::byte* Leaders::Scratch(std::size_t bytes) {
-  if (scratch_.size() < bytes) scratch_.resize(bytes);
-  return scratch_.data();
-}
-
-// Parts that wrap around the end of the buffer make two runs.
-template <typename Visit>
-void Leaders::ForEachRun(int first_part, int parts, const Visit& visit) const {
-  const int first = first_part % size_;
-  const int end = std::min(first + parts, size_);
-  visit(cuts_[first], cuts_[end] - cuts_[first]);
-  if (first + parts > size_) visit(0, cuts_[first + parts - size_]);
-}
-
-void Leaders::CutByMembers(std::size_t block_bytes) {
-  for (int node = 0; node <= size_; ++node) cuts_[node] = layout_.node_start[node] * block_bytes;
-}
-
-// A leader holds partial results for the parts from its own on, and halves them in each step.
-void Leaders::ReduceParts(const std::byte* in, std::byte* out, Reducer reduce) {
-  std::byte* scratch = Scratch(cuts_[size_]);
-  for (std::size_t step = 1; step < halvings_.size(); ++step, in = out) {
-    const int kept = halvings_[step];
-    const int moved = halvings_[step - 1] - kept;
-    ForEachRun(me_ + kept, moved, [&](std::size_t at, std::size_t bytes) {
-      link_.Send(LeaderAt(kept), in + at, bytes);
-    });
-    ForEachRun(me_, moved, [&](std::size_t at, std::size_t bytes) {
-      link_.Receive(LeaderAt(-kept), scratch + at, bytes);
-    });
-    link_.Finish();
-    ForEachRun(me_, moved, [&](std::size_t at, std::size_t bytes) {
-      const std::byte* inputs[] = {in + at, scratch + at};
-      reduce(out + at, inputs, 2, bytes);
-    });
-    ForEachRun(me_ + moved, kept - moved,
-               [&](std::size_t at, std::size_t bytes) { Copy(out + at, in + at, bytes); });
-  }
-}
-
-void Leaders::GatherParts(std::byte* data) {
-  for (std::size_t step = halvings_.size() - 1; step > 0; --step) {
-    const int held = halvings_[step];
-    const int moved = halvings_[step - 1] - held;
-    ForEachRun(me_, moved, [&](std::size_t at, std::size_t bytes) {
-      link_.Send(LeaderAt(-held), data + at, bytes);
-    });
-    ForEachRun(me_ + held, moved, [&](std::size_t at, std::size_t bytes) {
-      link_.Receive(LeaderAt(held), data + at, bytes);
-    });
-    link_.Finish();
-  }
-}
-
-// The library's own all-reduce brings a site's tuning and offload. Its max and min lose NaN and
-// some of its narrow sums saturate, so it gets wide sums only. Collectives on one communicator
-// must come in one order, so only one group may use it: all devices, in the job's order.
-std::optional<mpi::Number> Leaders::LibraryNumber(Type type, Op op) const {
-  const bool whole_job = layout_.ascending && layout_.size() == network_.device_count;
-  if (!network_.leaders_comm || !whole_job || op != Op::kSum) return std::nullopt;
+// The library's max and min lose NaN and some of its narrow sums saturate.
+std::optional<mpi::Number> LibraryNumber(Type type, Op op) {
+  if (op != Op::kSum) return std::nullopt;
   switch (type) {
     case Type::kInt32:
     case Type::kUint32: return mpi::Number::kInt32;
@@ -87,63 +20,135 @@ std::optional<mpi::Number> Leaders::LibraryNumber(Type type, Op op) const {
   }
 }
 
+}  // namespace
+
+NetworkAllReduce PickAllReduce(const Layout& layout, const Network& network, std::size_t bytes,
+                               Type type, Op op) {
+  using Algorithm = NetworkAllReduce;
+  const NetworkTuning& tuning = network.tuning;
+  const std::size_t nodes = layout.node_count();
+  // The library's own all-reduce brings a site's tuning and offload. Collectives on one
+  // communicator must come in one order, so only one group may use it: all devices, in order.
+  const bool library_can = network.leaders_comm && layout.ascending &&
+                           layout.size() == network.device_count && LibraryNumber(type, op);
+  if (tuning.all_reduce != Algorithm::kAuto &&
+      (tuning.all_reduce != Algorithm::kLibrary || library_can)) {
+    return tuning.all_reduce;
+  }
+  if (nodes == 2 && bytes <= tuning.most_bytes_doubled_by_two) return Algorithm::kDoubling;
+  if (bytes * nodes <= tuning.most_bytes_gathered) return Algorithm::kGather;
+  if (nodes > 2 && bytes <= tuning.most_bytes_doubled) return Algorithm::kDoubling;
+  if (library_can && bytes <= tuning.most_bytes_in_library) return Algorithm::kLibrary;
+  return Algorithm::kHalving;
+}
+
+Leaders::Leaders(const Layout& layout, std::vector<int> members, Network& network, Link& link)
+    : network_(network),
+      layout_(layout),
+      link_(link),
+      members_(std::move(members)),
+      size_(static_cast<int>(members_.size())),
+      me_(layout_.node[layout_.me]),
+      circulant_(members_, me_, link),
+      inputs_(size_) {}
+
+std::byte* Leaders::Scratch(std::size_t bytes) {
+  if (scratch_.size() < bytes) scratch_.resize(bytes);
+  return scratch_.data();
+}
+
 // The library checks nothing, spins and cannot time out. So the leaders enter it only once they
-// know that all are in this call, and that no other thread of theirs is in the library. A small sum
-// is over in the time that this takes.
-bool Leaders::SumInLibrary(const std::byte* in, std::byte* out, std::size_t bytes, Type type,
-                           Op op) {
-  const auto number = LibraryNumber(type, op);
-  if (!number || bytes <= network_.tuning.most_bytes_gathered_whole) return false;
-  const std::unique_lock<std::mutex> turn(network_.leaders_comm_turn, std::try_to_lock);
-  auto all_have_turn = static_cast<std::byte>(turn.owns_lock());
-  GatherAndReduce(&all_have_turn, &all_have_turn, 1, BestKernels().reducer(Type::kUint8, Op::kMin));
-  if (all_have_turn == std::byte{0}) return false;
-  network_.library.Sum(in, out, static_cast<int>(bytes / Width(type)), *number,
-                       *network_.leaders_comm);
-  link_.Count(2 * bytes);
-  return true;
+// know that all are in this call, and that no other thread of theirs is in the library.
+bool Leaders::HaveLibraryTurn() {
+  if (!library_turn_) {
+    std::unique_lock<std::mutex> turn(network_.leaders_comm_turn, std::try_to_lock);
+    auto all_have_it = static_cast<std::byte>(turn.owns_lock());
+    GatherAndReduce(&all_have_it, &all_have_it, 1, BestKernels().reducer(Type::kUint8, Op::kMin));
+    if (turn && all_have_it == std::byte{0}) turn.unlock();
+    library_turn_ = std::move(turn);
+  }
+  return library_turn_->owns_lock();
 }
 
 void Leaders::GatherAndReduce(const std::byte* in, std::byte* out, std::size_t bytes,
                               Reducer reduce) {
-  std::byte* all = Scratch(bytes * size_);
-  for (int node = 0; node <= size_; ++node) cuts_[node] = node * bytes;
-  for (int node = 0; node < size_; ++node) inputs_[node] = all + cuts_[node];
-  Copy(all + cuts_[me_], in, bytes);
-  GatherParts(all);
-  reduce(out, inputs_.data(), size_, bytes);
+  const std::size_t piece = RoundUp(DivideUp(network_.tuning.chunk_bytes, size_), kCacheLine);
+  ForEachChunk(bytes, piece, [&](std::size_t at, std::size_t size) {
+    std::byte* all = Scratch(size * size_);
+    for (int node = 0; node < size_; ++node) inputs_[node] = all + node * size;
+    Copy(all + me_ * size, in + at, size);
+    circulant_.Start(Circulant::Goal::kAllGather, all, all, nullptr,
+                     [&](int node) { return node * size; });
+    circulant_.FinishOldest();
+    reduce(out + at, inputs_.data(), size_, size);
+  });
 }
 
-void Leaders::AllReduce(const std::byte* in, std::byte* out, std::size_t bytes, Type type, Op op) {
-  if (bytes == 0 || SumInLibrary(in, out, bytes, type, op)) return;
+// Nodes past the largest power of two hand their data to a partner, and get the result from it.
+// Both ends of a pair combine in the same order, so that they get the same bits.
+void Leaders::ReduceByDoubling(const std::byte* in, std::byte* out, std::size_t bytes,
+                               Reducer reduce) {
+  int paired = 1;
+  while (2 * paired <= size_) paired *= 2;
+  if (me_ >= paired) {
+    link_.Send(members_[me_ - paired], in, bytes);
+    link_.Finish();
+    link_.Receive(members_[me_ - paired], out, bytes);
+    return link_.Finish();
+  }
+  std::byte* theirs = Scratch(bytes);
+  const auto combine_with = [&](int node) {
+    link_.Receive(members_[node], theirs, bytes);
+    link_.Finish();
+    const std::byte* inputs[] = {node < me_ ? theirs : in, node < me_ ? in : theirs};
+    reduce(out, inputs, 2, bytes);
+    in = out;
+  };
+  const bool has_partner = me_ + paired < size_;
+  if (has_partner) combine_with(me_ + paired);
+  for (int bit = 1; bit < paired; bit *= 2) {
+    link_.Send(members_[me_ ^ bit], in, bytes);
+    combine_with(me_ ^ bit);
+  }
+  if (has_partner) link_.Send(members_[me_ + paired], out, bytes);
+  link_.Finish();
+}
+
+void Leaders::StartAllReduce(NetworkAllReduce algorithm, const std::byte* in, std::byte* out,
+                             std::size_t bytes, Type type, Op op) {
   const Reducer reduce = BestKernels().reducer(type, op);
-  if (bytes * size_ <= network_.tuning.most_bytes_gathered_whole) {
-    return GatherAndReduce(in, out, bytes, reduce);
+  if (algorithm == NetworkAllReduce::kGather) return GatherAndReduce(in, out, bytes, reduce);
+  if (algorithm == NetworkAllReduce::kDoubling) return ReduceByDoubling(in, out, bytes, reduce);
+  if (const auto number = LibraryNumber(type, op); algorithm == NetworkAllReduce::kLibrary &&
+                                                   number && network_.leaders_comm &&
+                                                   HaveLibraryTurn()) {
+    const auto count = static_cast<int>(bytes / Width(type));
+    if (count != 0) network_.library.Sum(in, out, count, *number, *network_.leaders_comm);
+    return link_.Count(2 * bytes);
   }
   const std::size_t part = RoundUp(DivideUp(bytes, size_), kCacheLine);
-  for (int node = 0; node <= size_; ++node) cuts_[node] = std::min(bytes, node * part);
-  ReduceParts(in, out, reduce);
-  GatherParts(out);
+  circulant_.Start(Circulant::Goal::kAllReduce, in, out, reduce,
+                   [&](int node) { return std::min(bytes, node * part); });
 }
 
-void Leaders::ReduceScatter(std::byte* data, std::size_t block_bytes, Reducer reduce) {
-  CutByMembers(block_bytes);
-  ReduceParts(data, data, reduce);
+void Leaders::StartReduceScatter(std::byte* data, std::size_t block_bytes, Reducer reduce) {
+  circulant_.Start(Circulant::Goal::kReduceScatter, data, data, reduce,
+                   [&](int node) { return layout_.node_start[node] * block_bytes; });
 }
 
-void Leaders::AllGather(std::byte* data, std::size_t block_bytes) {
-  CutByMembers(block_bytes);
-  GatherParts(data);
+void Leaders::StartAllGather(std::byte* data, std::size_t block_bytes) {
+  circulant_.Start(Circulant::Goal::kAllGather, data, data, nullptr,
+                   [&](int node) { return layout_.node_start[node] * block_bytes; });
 }
 
 void Leaders::ReduceScatterDirectly(const Call& call, std::size_t offset, std::size_t bytes) {
   std::byte* scratch = Scratch(bytes * (size_ - 1));
   for (int distance = 1; distance < size_; ++distance) {
-    link_.Send(LeaderAt(distance), call.send + LeaderAt(distance) * call.bytes + offset, bytes);
+    link_.Send(MemberAt(distance), call.send + MemberAt(distance) * call.bytes + offset, bytes);
   }
   for (int distance = 1; distance < size_; ++distance, scratch += bytes) {
-    link_.Receive(LeaderAt(-distance), scratch, bytes);
-    inputs_[LeaderAt(-distance)] = scratch;
+    link_.Receive(MemberAt(-distance), scratch, bytes);
+    inputs_[MemberAt(-distance)] = scratch;
   }
   link_.Finish();
   inputs_[me_] = call.send + me_ * call.bytes + offset;
@@ -152,10 +157,10 @@ void Leaders::ReduceScatterDirectly(const Call& call, std::size_t offset, std::s
 
 void Leaders::AllGatherDirectly(const Call& call, Copier output) {
   for (int distance = 1; distance < size_; ++distance) {
-    link_.Send(LeaderAt(distance), call.send, call.bytes);
+    link_.Send(MemberAt(distance), call.send, call.bytes);
   }
   for (int distance = 1; distance < size_; ++distance) {
-    link_.Receive(LeaderAt(-distance), call.recv + LeaderAt(-distance) * call.bytes, call.bytes);
+    link_.Receive(MemberAt(-distance), call.recv + MemberAt(-distance) * call.bytes, call.bytes);
   }
   output(call.recv + layout_.me * call.bytes, call.send, call.bytes);
   link_.Finish();

@@ -1,54 +1,54 @@
-// Collectives among the leaders of a group's nodes, over MPI.
-//
-// A buffer has one part for each node. Parts travel in a circulant pattern: for any number of
-// nodes that takes ceil(log2(nodes)) steps, and no leader sends more than the buffer's size. Each
-// part is reduced on one node alone, so that all get the same bits.
+// Reductions and gathers among one member of each of a group's nodes, over MPI.
 #pragma once
 
 #include <cstddef>
+#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "xla_overlay/kernels/copy.h"
-#include "xla_overlay/kernels/kernels.h"
-#include "xla_overlay/net/link.h"
+#include "xla_overlay/net/circulant.h"
 
 namespace jaxmpi {
 
+// For a whole call, of `bytes` on the wire. Any member can tell.
+NetworkAllReduce PickAllReduce(const Layout& layout, const Network& network, std::size_t bytes,
+                               Type type, Op op);
+
 class Leaders {
  public:
-  Leaders(const Layout& layout, Network& network, Link& link);
+  // `members` has one of each node, this one among them.
+  Leaders(const Layout& layout, std::vector<int> members, Network& network, Link& link);
 
-  // `in` may be `out`. Scratch memory is as large as the buffer, so callers pass chunks.
-  void AllReduce(const std::byte* in, std::byte* out, std::size_t bytes, Type type, Op op);
-
-  // These take one block for each member, sorted by node.
-  void ReduceScatter(std::byte* data, std::size_t block_bytes, Reducer reduce);
-  void AllGather(std::byte* data, std::size_t block_bytes);
+  // These start one chunk, whose buffers are in use until FinishOldest has been called for it.
+  // `in` may be `out`. After an all-reduce's last chunk, call EndAllReduce.
+  void StartAllReduce(NetworkAllReduce algorithm, const std::byte* in, std::byte* out,
+                      std::size_t bytes, Type type, Op op);
+  // These two take one block for each member of the group, sorted by node.
+  void StartReduceScatter(std::byte* data, std::size_t block_bytes, Reducer reduce);
+  void StartAllGather(std::byte* data, std::size_t block_bytes);
+  void FinishOldest() { circulant_.FinishOldest(); }
+  void EndAllReduce() { library_turn_.reset(); }
 
   // For a group of one member a node, in one step and without packing.
   void ReduceScatterDirectly(const Call& call, std::size_t offset, std::size_t bytes);
   void AllGatherDirectly(const Call& call, Copier output);
 
  private:
-  template <typename Visit>
-  void ForEachRun(int first_part, int parts, const Visit& visit) const;
-  void CutByMembers(std::size_t block_bytes);
-  void ReduceParts(const std::byte* in, std::byte* out, Reducer reduce);
-  void GatherParts(std::byte* data);
-  std::optional<mpi::Number> LibraryNumber(Type type, Op op) const;
-  bool SumInLibrary(const std::byte* in, std::byte* out, std::size_t bytes, Type type, Op op);
+  bool HaveLibraryTurn();
   void GatherAndReduce(const std::byte* in, std::byte* out, std::size_t bytes, Reducer reduce);
+  void ReduceByDoubling(const std::byte* in, std::byte* out, std::size_t bytes, Reducer reduce);
   std::byte* Scratch(std::size_t bytes);
-  int LeaderAt(int distance) const { return layout_.leaders[(me_ + size_ + distance) % size_]; }
+  int MemberAt(int distance) const { return members_[(me_ + size_ + distance) % size_]; }
 
   Network& network_;
   const Layout& layout_;
   Link& link_;
+  const std::vector<int> members_;
   const int size_;
   const int me_;
-  std::vector<int> halvings_;      // nodes, ceil(nodes / 2), ..., 1.
-  std::vector<std::size_t> cuts_;  // Where each part starts, and then where the last ends.
+  Circulant circulant_;
+  std::optional<std::unique_lock<std::mutex>> library_turn_;  // Set once the leaders have agreed.
   std::vector<const std::byte*> inputs_;
   std::vector<std::byte> scratch_;
 };

@@ -12,71 +12,100 @@ constexpr std::size_t kLargestMessage = 1 << 26;  // MPI counts in `int`.
 
 }  // namespace
 
+// For later steps too, so that their data can flow while the oldest is awaited.
+void Link::TakeArrivals(Seconds waited) {
+  silent_.clear();
+  for (Step& step : in_flight_) {
+    for (Incoming& in : step.incoming) {
+      if (in.has_arrived || std::count(silent_.begin(), silent_.end(), in.member) != 0) continue;
+      in.has_arrived = mailbox_.Take(in.member, activity_, waited, in.data, in.bytes, in.rest);
+      if (!in.has_arrived) silent_.push_back(in.member);
+    }
+  }
+}
+
 template <typename Done>
 void Link::PollUntil(int member, Wait::For reason, const Done& done) {
   const Patience& patience = network_.tuning.patience;
-  const auto spin = [&](Seconds waited) {
-    for (int turn = 0; turn < patience.spins; ++turn) {
-      if (done(waited)) return true;
+  const auto poll = [&](int turns, Seconds waited) {
+    for (int turn = 0; turn < turns; ++turn) {
+      TakeArrivals(waited);
+      if (done()) return true;
     }
     return false;
   };
-  if (spin(Seconds::zero())) return;
-  const auto bytes = static_cast<double>(std::min(step_bytes_, 2 * kLargestMessage));
-  const Seconds transfer(bytes / network_.tuning.slowest_bytes_per_second);
+  if (poll(patience.spins, Seconds::zero())) return;
+  std::size_t bytes = 0;
+  for (const Step& step : in_flight_) bytes += step.bytes;
+  const Seconds transfer(static_cast<double>(std::min(bytes, 2 * kLargestMessage)) /
+                         network_.tuning.slowest_bytes_per_second);
   Wait wait(activity_, patience.polling + transfer, reason);
-  while (!done(Seconds::zero())) {
+  while (!poll(1, Seconds::zero())) {
     const Seconds pause = wait.Next(patience.longest_sleep);
     if (pause == Seconds::zero()) continue;
-    wait.Review(member, {});
+    wait.Review(member);
     std::this_thread::sleep_for(pause);
     // A peer that arrived meanwhile may need many polls before anything completes.
-    if (spin(wait.elapsed())) return;
+    if (poll(patience.spins, wait.elapsed())) return;
   }
 }
 
 void Link::Complete(int member, Wait::For reason, mpi::Handle request) {
-  PollUntil(member, reason, [&](Seconds) { return network_.library.Test(request); });
+  PollUntil(member, reason, [&] { return network_.library.Test(request); });
 }
 
 void Link::Send(int member, const std::byte* data, std::size_t bytes) {
+  Step& step = unused_.front();
   ForEachChunk(bytes, kLargestMessage, [&](std::size_t at, std::size_t size) {
-    if (letters_.size() == outgoing_.size()) letters_.emplace_back();
+    const std::size_t index = step.outgoing.size();
+    if (step.letters.size() == index) step.letters.emplace_back();
     const Envelope envelope{activity_.run.ticket, activity_.signature, size};
-    outgoing_.push_back(
-        {member, mailbox_.Send(member, envelope, data + at, letters_[outgoing_.size()])});
+    step.outgoing.push_back(
+        {member, mailbox_.Send(member, envelope, data + at, step.letters[index])});
   });
-  step_bytes_ += bytes;
+  step.bytes += bytes;
 }
 
 void Link::Receive(int member, std::byte* data, std::size_t bytes) {
+  Step& step = unused_.front();
+  mailbox_.Expect(member);
   ForEachChunk(bytes, kLargestMessage, [&](std::size_t at, std::size_t size) {
-    incoming_.push_back({member, data + at, size, std::nullopt});
+    step.incoming.push_back({member, data + at, size});
   });
-  step_bytes_ += bytes;
+  step.bytes += bytes;
 }
 
-void Link::Finish() {
-  if (incoming_.empty() && outgoing_.empty()) return;
-  for (Incoming& in : incoming_) {
-    PollUntil(in.member, Wait::For::kArrival, [&](Seconds waited) {
-      return mailbox_.Take(in.member, activity_, waited, in.data, in.bytes, in.rest);
-    });
+void Link::EndStep() {
+  if (unused_.front().incoming.empty() && unused_.front().outgoing.empty()) return;
+  in_flight_.splice(in_flight_.end(), unused_, unused_.begin());
+  if (unused_.empty()) unused_.emplace_back();
+}
+
+void Link::FinishOldestStep() {
+  Step& step = in_flight_.front();
+  for (const Incoming& in : step.incoming) {
+    if (!in.has_arrived) PollUntil(in.member, Wait::For::kArrival, [&] { return in.has_arrived; });
   }
-  for (const Incoming& in : incoming_) {
+  for (const Incoming& in : step.incoming) {
     if (!in.rest) continue;
     Complete(in.member, Wait::For::kTransfer, in.rest->request);
     std::copy(in.rest->aside.begin(), in.rest->aside.end(), in.data);
   }
-  for (const Outgoing& out : outgoing_) {
+  for (const Outgoing& out : step.outgoing) {
     Complete(out.member, Wait::For::kArrival, out.sent.letter);
     if (out.sent.content) Complete(out.member, Wait::For::kArrival, *out.sent.content);
   }
-  incoming_.clear();
-  outgoing_.clear();
-  traffic_.bytes += step_bytes_;
+  traffic_.bytes += step.bytes;
   traffic_.steps += 1;
-  step_bytes_ = 0;
+  step.incoming.clear();
+  step.outgoing.clear();
+  step.bytes = 0;
+  unused_.splice(unused_.end(), in_flight_, in_flight_.begin());
+}
+
+void Link::Finish() {
+  EndStep();
+  while (!in_flight_.empty()) FinishOldestStep();
 }
 
 }  // namespace jaxmpi

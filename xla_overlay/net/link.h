@@ -1,7 +1,10 @@
-// The messages of one call to and from other members, a step at a time.
+// The messages of one call to and from other members, in steps, of which several may be in flight.
+//
+// Between two members, messages are matched in the order in which both name them.
 #pragma once
 
 #include <cstddef>
+#include <list>
 #include <optional>
 #include <vector>
 
@@ -19,7 +22,12 @@ class Link {
   void Receive(int member, std::byte* data, std::size_t bytes);
   // For a step that the library takes by itself.
   void Count(std::size_t bytes) { traffic_.bytes += bytes; }
-  // Ends the step.
+
+  // Makes one step of what was sent and received since the last, if anything.
+  void EndStep();
+  std::size_t steps_in_flight() const { return in_flight_.size(); }
+  void FinishOldestStep();
+  // Ends the step, and finishes all.
   void Finish();
 
  private:
@@ -31,9 +39,17 @@ class Link {
     int member;
     std::byte* data;
     std::size_t bytes;
-    std::optional<Transfer> rest;
+    bool has_arrived = false;
+    std::optional<Transfer> rest{};
+  };
+  struct Step {
+    std::vector<Outgoing> outgoing;
+    std::vector<Incoming> incoming;
+    std::vector<std::vector<std::byte>> letters;
+    std::size_t bytes = 0;
   };
 
+  void TakeArrivals(Seconds waited);
   template <typename Done>
   void PollUntil(int member, Wait::For reason, const Done& done);
   void Complete(int member, Wait::For reason, mpi::Handle request);
@@ -42,10 +58,9 @@ class Link {
   Network& network_;
   Mailbox& mailbox_;
   Traffic& traffic_;
-  std::vector<Outgoing> outgoing_;
-  std::vector<Incoming> incoming_;
-  std::vector<std::vector<std::byte>> letters_;
-  std::size_t step_bytes_ = 0;
+  std::list<Step> in_flight_;
+  std::list<Step> unused_{1};  // The first is being filled. They keep their memory.
+  std::vector<int> silent_;
 };
 
 }  // namespace jaxmpi

@@ -40,30 +40,41 @@ Mailbox::Sent Mailbox::Send(int member, const Envelope& envelope, const std::byt
   return sent;
 }
 
+void Mailbox::PostInbox(int member, Channels& channels) {
+  if (channels.inbox) return;
+  const std::size_t bytes = sizeof(Envelope) + network_.tuning.most_bytes_enclosed;
+  if (spare_inboxes_.empty()) spare_inboxes_.emplace_back(new std::byte[bytes]);
+  channels.inbox = std::move(spare_inboxes_.back());
+  spare_inboxes_.pop_back();
+  channels.request = network_.library.Receive(channels.inbox.get(), static_cast<int>(bytes),
+                                              RankOf(member), channels.tag_from, network_.comm);
+}
+
+void Mailbox::Expect(int member) {
+  const std::lock_guard<Lock> lock(lock_);
+  Channels& channels = channels_[member];
+  // What was put aside may be the very message, and then no other would fill the receive.
+  if (channels.tag_from != 0 && channels.parcels.empty()) PostInbox(member, channels);
+}
+
 bool Mailbox::HasLetter(int member, Channels& channels) {
   if (channels.tag_from == 0) {
     const GroupKey channel = layout_.key.With(member).With(layout_.me);
     channels.tag_from = network_.post_office.TakeChannel(channel).value_or(0);
     if (channels.tag_from == 0) return false;
   }
-  if (channels.inbox.empty()) {
-    channels.inbox.swap(spare_inbox_);
-    channels.inbox.resize(sizeof(Envelope) + network_.tuning.most_bytes_enclosed);
-    channels.request =
-        network_.library.Receive(channels.inbox.data(), static_cast<int>(channels.inbox.size()),
-                                 RankOf(member), channels.tag_from, network_.comm);
-  }
+  PostInbox(member, channels);
   return network_.library.Test(channels.request);
 }
 
 std::optional<mpi::Handle> Mailbox::Unpack(int member, Channels& channels, std::byte* to,
                                            std::size_t bytes) {
-  spare_inbox_ = std::exchange(channels.inbox, {});
+  const std::byte* letter = spare_inboxes_.emplace_back(std::move(channels.inbox)).get();
   if (!IsEnclosed(bytes)) {
     return network_.library.Receive(to, static_cast<int>(bytes), RankOf(member), channels.tag_from,
                                     network_.comm);
   }
-  std::copy_n(spare_inbox_.data() + sizeof(Envelope), bytes, to);
+  std::copy_n(letter + sizeof(Envelope), bytes, to);
   return std::nullopt;
 }
 
@@ -88,7 +99,7 @@ bool Mailbox::Take(int member, const Activity& activity, Seconds waited, std::by
 
   if (!HasLetter(member, channels)) return false;
   Envelope envelope;
-  std::memcpy(&envelope, channels.inbox.data(), sizeof envelope);
+  std::memcpy(&envelope, channels.inbox.get(), sizeof envelope);
   if (is_ours(envelope)) {
     Check(envelope, activity, member, bytes);
     if (const auto request = Unpack(member, channels, data, bytes)) rest = Transfer{*request, {}};

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstddef>
 #include <list>
+#include <memory>
 #include <optional>
 #include <thread>
 #include <unordered_map>
@@ -42,6 +43,9 @@ class Mailbox {
   Sent Send(int member, const Envelope& envelope, const std::byte* data,
             std::vector<std::byte>& letter);
 
+  // Posts a receive for the member's next envelope.
+  void Expect(int member);
+
   // False until the member's next message for this run has begun to arrive. Then it is in `data`,
   // unless `rest` is set. Throws if it belongs to another call.
   bool Take(int member, const Activity& activity, Seconds waited, std::byte* data,
@@ -63,15 +67,18 @@ class Mailbox {
     Envelope envelope;
     Transfer transfer;
   };
+  // Left uninitialised, so that only the pages that a message fills take memory.
+  using Inbox = std::unique_ptr<std::byte[]>;
   struct Channels {
     int tag_to = 0, tag_from = 0;
-    std::vector<std::byte> inbox;  // Not empty while a receive is posted.
+    Inbox inbox;  // Set while a receive is posted.
     mpi::Handle request = 0;
     std::list<Parcel> parcels;
   };
 
   bool IsEnclosed(std::size_t bytes) const { return bytes <= network_.tuning.most_bytes_enclosed; }
   int RankOf(int member) const { return roster_.processes[layout_.ProcessOf(member)].rank; }
+  void PostInbox(int member, Channels& channels);
   bool HasLetter(int member, Channels& channels);
   std::optional<mpi::Handle> Unpack(int member, Channels& channels, std::byte* to,
                                     std::size_t bytes);
@@ -81,7 +88,7 @@ class Mailbox {
   Network& network_;
   Lock lock_;  // Held only across MPI calls that return at once.
   std::unordered_map<int, Channels> channels_;
-  std::vector<std::byte> spare_inbox_;
+  std::vector<Inbox> spare_inboxes_;
 };
 
 }  // namespace jaxmpi

@@ -12,9 +12,24 @@
 
 namespace jaxmpi {
 
-// group/tuning.h gives the values, and the reason for each.
+enum class NetworkAllReduce : std::uint8_t { kAuto, kGather, kDoubling, kHalving, kLibrary };
+enum class NetworkAllToAll : std::uint8_t { kAuto, kPairwise, kPacked, kBruck };
+
+// group/tuning.cc gives the values, and the meaning of each.
 struct NetworkTuning {
-  std::size_t most_bytes_gathered_whole, most_bytes_enclosed;
+  bool MayUseLibrary(std::size_t nodes) const {
+    return all_reduce == NetworkAllReduce::kLibrary ||
+           (library_all_reduce && nodes >= least_nodes_for_library);
+  }
+
+  NetworkAllReduce all_reduce;
+  NetworkAllToAll all_to_all;
+  bool library_all_reduce;
+  std::size_t most_bytes_gathered, most_bytes_doubled, most_bytes_doubled_by_two,
+      most_bytes_in_library;
+  std::size_t most_bytes_packed, most_bytes_for_bruck, most_bytes_enclosed;
+  std::size_t least_nodes_for_library, least_nodes_for_bruck, most_nodes_in_one_step;
+  std::size_t window, chunk_bytes, chunks_in_flight, most_senders, least_bytes_for_sender;
   double slowest_bytes_per_second;
   Patience patience;
 };

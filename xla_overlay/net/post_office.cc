@@ -72,16 +72,24 @@ bool PostOffice::TakeRecall() {
   return std::exchange(recalled_, false);
 }
 
+std::int64_t PostOffice::SendQuestion(int rank, Subject subject, const std::string& text) {
+  Peer& peer = peers_[rank];
+  if (peer.unanswered++ == 0) peer.silent_since = Now();
+  answers_[++last_asked_].reset();
+  Send(rank, subject, last_asked_, {}, text);
+  return last_asked_;
+}
+
 std::optional<std::int64_t> PostOffice::Ask(int rank, const std::string& question) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  Peer& peer = peers_[rank];
-  const auto now = std::chrono::steady_clock::now();
-  if (peer.unanswered == 0) peer.silent_since = now;
-  if (now - peer.silent_since > kOverdue) return std::nullopt;
-  ++peer.unanswered;
-  answers_[++last_asked_].reset();
-  Send(rank, Subject::kAsk, last_asked_, {}, question);
-  return last_asked_;
+  const Peer& peer = peers_[rank];
+  if (peer.unanswered != 0 && Now() - peer.silent_since > kOverdue) return std::nullopt;
+  return SendQuestion(rank, Subject::kAsk, question);
+}
+
+std::int64_t PostOffice::AskToReport(int rank, std::chrono::milliseconds period) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  return SendQuestion(rank, Subject::kAskToReport, std::to_string(period.count()));
 }
 
 std::optional<std::string> PostOffice::TakeAnswer(std::int64_t asked) {
@@ -107,9 +115,15 @@ void PostOffice::Handle(const Message& message, const std::string& text) {
     case Subject::kAsk:
       Send(message.sender, Subject::kAnswer, message.value, {}, responder_(text));
       break;
+    case Subject::kAskToReport: {
+      const bool is_due = Now() >= next_report_;
+      if (is_due) next_report_ = Now() + std::chrono::milliseconds(std::stoll(text));
+      Send(message.sender, Subject::kAnswer, message.value, {}, is_due ? "yes" : "");
+      break;
+    }
     case Subject::kAnswer:
       --peer.unanswered;
-      peer.silent_since = std::chrono::steady_clock::now();
+      peer.silent_since = Now();
       if (answers_.count(message.value) != 0) answers_[message.value] = text;
       break;
   }

@@ -14,7 +14,7 @@
 #include <string>
 #include <vector>
 
-#include "xla_overlay/base/layout.h"
+#include "xla_overlay/base/wait.h"
 #include "xla_overlay/mpi/library.h"
 
 namespace jaxmpi {
@@ -42,11 +42,23 @@ class PostOffice {
   std::optional<std::string> TakeAnswer(std::int64_t asked);
   void Forget(std::int64_t asked);
 
+  // Asks for leave to report a long wait. A rank grants it once in `period`. The answer is taken as
+  // above, and is not empty if it is yes.
+  std::int64_t AskToReport(int rank, std::chrono::milliseconds period);
+
   // Handles what has arrived. True once every message sent has been received.
   bool Poll();
 
  private:
-  enum class Subject : std::int32_t { kChannel, kQuestion, kFarewell, kRecall, kAsk, kAnswer };
+  enum class Subject : std::int32_t {
+    kChannel,
+    kQuestion,
+    kFarewell,
+    kRecall,
+    kAsk,
+    kAskToReport,
+    kAnswer
+  };
   struct Message {
     GroupKey channel;
     Subject subject = Subject::kChannel;
@@ -64,11 +76,12 @@ class PostOffice {
     std::int64_t farewells = 0;            // Its own, as far as we know.
     std::optional<std::int64_t> question;  // Its farewells when it asked; not yet answered.
     int unanswered = 0;
-    std::chrono::steady_clock::time_point silent_since;
+    Seconds silent_since{};
   };
 
   void Send(int rank, Subject subject, std::int64_t value, GroupKey channel = {},
             const std::string& text = "");
+  std::int64_t SendQuestion(int rank, Subject subject, const std::string& text);
   void Handle(const Message& message, const std::string& text);
   void Answer(int rank, Peer& peer);
 
@@ -85,6 +98,7 @@ class PostOffice {
   bool recalled_ = false;
   Responder responder_;
   std::int64_t last_asked_ = 0;
+  Seconds next_report_{};
   std::map<std::int64_t, std::optional<std::string>> answers_;
 };
 

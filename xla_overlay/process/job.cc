@@ -8,7 +8,6 @@
 #include <thread>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/group/tuning.h"
 
 namespace jaxmpi {
 namespace {
@@ -19,15 +18,18 @@ constexpr Seconds kOutputDelay{0.25};
 constexpr unsigned kAbortSeconds = 4;
 // A collective that begins this long after a Ctrl-C was not left over from before it.
 constexpr Seconds kScriptHasResumed{3};
+constexpr std::size_t kArbiters = 8;
+constexpr Seconds kBallotLasts{1};
 
 }  // namespace
 
 Job::Job(const Settings& settings)
     : settings_(settings),
-      node_{settings.node, tuning::OnNode(), {settings.arena_file, roster().processes.size()}} {
+      node_{settings.node, settings.tuning.node, {settings.arena_file, roster().processes.size()}} {
+  UseKernels(kVectorSets[tuning().vectors]);
   if (!settings.library) return;
   network_ = std::make_unique<Network>(*settings.library, settings.comm, settings.leaders_comm,
-                                       roster().rank(), tuning::BetweenNodes());
+                                       roster().rank(), settings.tuning.network);
   inquiries_ = std::make_unique<Inquiries>(roster(), limits(), catalogue_, network_->post_office);
 }
 
@@ -68,6 +70,31 @@ bool Job::ScriptHandlesInterrupt(Seconds waited) {
   return false;
 }
 
+// One wait of each node asks a few ranks, spread over the job. Only those that wait themselves can
+// answer, and the first of them decides.
+std::optional<bool> Job::ShouldReport(Ballot& ballot) {
+  const Seconds period(limits().report_seconds);
+  if (!ballot.opened) {
+    if (!arena().ClaimReport(period)) return false;
+    if (!network_) return true;
+    ballot.opened = Now();
+    const std::size_t count = roster().processes.size();
+    for (std::size_t arbiter = 0; arbiter < count; arbiter += DivideUp(count, kArbiters)) {
+      ballot.questions.push_back(network_->post_office.AskToReport(
+          roster().processes[arbiter].rank,
+          std::chrono::duration_cast<std::chrono::milliseconds>(period)));
+    }
+  }
+  network_->post_office.Poll();
+  if (Now() - *ballot.opened < kBallotLasts) return std::nullopt;
+  std::optional<std::string> verdict;
+  for (const std::int64_t question : ballot.questions) {
+    if (!verdict) verdict = network_->post_office.TakeAnswer(question);
+    network_->post_office.Forget(question);
+  }
+  return verdict != "";
+}
+
 std::uint64_t Job::OpenInquiry(const Activity& activity, int member) {
   return inquiries_ ? inquiries_->Open(activity, member) : 0;
 }
@@ -95,7 +122,7 @@ Member& Job::Join(const std::vector<Device>& devices, int index) {
     Throw("this process has reached the limit of ", kMostMembers,
           " groups of devices; reuse meshes");
   }
-  const Surroundings around{roster(), limits(), *this, node_, network_.get()};
+  const Surroundings around{roster(), tuning(), limits(), *this, node_, network_.get()};
   return *members_.emplace(key, std::make_unique<Member>(around, devices, index)).first->second;
 }
 
@@ -153,9 +180,9 @@ bool Job::Farewell(std::uint32_t number, bool unless_awaited) {
 }
 
 void Job::End(int status, const std::string& cause) {
-  arena().ClaimFailure(status);
+  const bool is_first = arena().ClaimFailure(status);
   status = arena().failure_status();
-  if (!cause.empty()) PrintLine(cause);
+  if (is_first && !cause.empty()) PrintLine(cause);
   std::signal(SIGALRM, SIG_DFL);
   alarm(kAbortSeconds);  // In case flushing or MPI is stuck.
   std::fflush(nullptr);

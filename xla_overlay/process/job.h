@@ -17,6 +17,7 @@ namespace jaxmpi {
 
 struct Settings {
   Roster roster;
+  Tuning tuning;
   WaitLimits limits;
   NodeFacts node;
   int arena_file = -1;
@@ -36,6 +37,7 @@ class Job final : private Attendance {
 
   const Roster& roster() const { return settings_.roster; }
   const WaitLimits& limits() const { return settings_.limits; }
+  const Tuning& tuning() const { return settings_.tuning; }
   const Arena& arena() const { return node_.arena; }
   Catalogue& catalogue() { return catalogue_; }
   Inquiries* inquiries() const { return inquiries_.get(); }  // Null without an MPI library.
@@ -61,8 +63,8 @@ class Job final : private Attendance {
   void NoteScriptEnded() { own_record().script_ended = true; }
   bool script_ended() const { return own_record().script_ended; }
 
-  // Prints `cause`, unless it is empty, and ends every process of the job. The first failure on
-  // the node gives the status.
+  // Ends every process of the job. The first failure on the node gives the status, and prints its
+  // `cause`, unless that is empty.
   [[noreturn]] void End(int status, const std::string& cause);
 
  private:
@@ -71,6 +73,7 @@ class Job final : private Attendance {
   bool HasLeft(int process) override;
   void Recall(int process) override;
   bool ScriptHandlesInterrupt(Seconds waited) override;
+  std::optional<bool> ShouldReport(Ballot& ballot) override;
   std::uint64_t OpenInquiry(const Activity& activity, int member) override;
   void CloseInquiry(std::uint64_t inquiry) override;
   Finding Inquire(std::uint64_t inquiry) override;

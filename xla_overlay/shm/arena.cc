@@ -33,6 +33,7 @@ struct alignas(Arena::ProcessRecord) Arena::Header {
   };
   std::atomic<std::uint64_t> allocated;
   std::atomic<int> failure_status;
+  std::atomic<Seconds> next_report;
   Entry table[kGroupsOnNode];
 };
 
@@ -72,6 +73,11 @@ bool Arena::ClaimFailure(int status) const {
 }
 
 int Arena::failure_status() const { return header().failure_status; }
+
+bool Arena::ClaimReport(Seconds period) const {
+  Seconds next = header().next_report;
+  return Now() >= next && header().next_report.compare_exchange_strong(next, Now() + period);
+}
 
 Region Arena::Map(std::size_t offset, std::size_t bytes) const {
   if (offset + bytes > file_bytes_) {

@@ -14,7 +14,7 @@
 #include <mutex>
 #include <utility>
 
-#include "xla_overlay/base/layout.h"
+#include "xla_overlay/base/wait.h"
 
 namespace jaxmpi {
 
@@ -54,6 +54,8 @@ class Arena {
   // True for the first caller on the node, whose cause is the one worth printing.
   bool ClaimFailure(int status) const;
   int failure_status() const;  // That caller's.
+  // True unless a caller on the node has had true within that time.
+  bool ClaimReport(Seconds period) const;
 
  private:
   struct Header;

@@ -1,14 +1,12 @@
 #include "xla_overlay/shm/direct.h"
 
-#include <cerrno>
 #include <cstring>
-
-#include "xla_overlay/base/error.h"
 
 namespace jaxmpi {
 namespace {
 
 constexpr int kOutput = 1;  // Its address follows the input's, except in an all-to-all.
+constexpr std::size_t kLeastWindow = 1 << 15;  // Each takes a system call for each peer.
 
 }  // namespace
 
@@ -25,22 +23,12 @@ void Direct::ShareAddresses(const Call& call, int note) {
   slots_.AwaitAll();
 }
 
-void Direct::Read(std::byte* to, int peer, const std::byte* from, std::size_t bytes,
-                  Copier copy) const {
-  if (peers_.InThisProcess(peer)) return copy(to, from, bytes);
-  const Process& owner = peers_.ProcessOf(peer);
-  if (!CopyFromProcess(to, owner.pid, reinterpret_cast<std::uintptr_t>(from), bytes)) {
-    Throw("cannot read the memory of rank ", owner.rank, ": ", std::strerror(errno));
-  }
-}
-
 // Reduces the same range of every member's input. Other processes' pass through the cache.
 void Direct::Reduce(const Call& call, std::byte* out, std::size_t offset, std::size_t bytes) {
   const Reducer reduce = BestKernels().reducer(call.type, call.op);
   const int others = peers_.size - 1;
   const std::size_t fits_cache = RoundDown(peers_.node.core_cache_bytes / 2 / others, kCacheLine);
-  const std::size_t window =
-      std::max(peers_.node.tuning.least_direct_bytes_between_processes, fits_cache);
+  const std::size_t window = std::max(kLeastWindow, fits_cache);
   if (!peers_.one_process) scratch_.resize(window * others);
   ForEachChunk(bytes, window, [&](std::size_t at, std::size_t size) {
     std::byte* room = scratch_.data();
@@ -48,7 +36,7 @@ void Direct::Reduce(const Call& call, std::byte* out, std::size_t offset, std::s
     peers_.ForEachOther([&](int peer) {
       peers_.inputs[peer] = AddressFrom(peer) + offset + at;
       if (peers_.InThisProcess(peer)) return;
-      Read(room, peer, peers_.inputs[peer], size, Copy);
+      peers_.Read(room, peer, peers_.inputs[peer], size, Copy);
       peers_.inputs[peer] = room;
       room += window;
     });
@@ -61,7 +49,8 @@ void Direct::AllReduce(const Call& call) {
   const Copier output = peers_.node.OutputCopier(2 * call.bytes);
   const auto in_place = [&](int peer) { return AddressFrom(peer) == AddressFrom(peer, kOutput); };
   // Between two members, slicing reads as many bytes and takes one more step.
-  if (peers_.size == 2 && output == Copy && !in_place(0) && !in_place(1)) {
+  if (peers_.size == 2 && output == Copy &&
+      peers_.node.tuning.all_reduce != NodeAllReduce::kSliced && !in_place(0) && !in_place(1)) {
     Reduce(call, call.recv, 0, call.bytes);
     return slots_.Barrier();
   }
@@ -73,7 +62,7 @@ void Direct::AllReduce(const Call& call) {
   peers_.ForEachOther([&](int peer) {
     const Part part(call.bytes, peers_.size, peer);
     const std::byte* results = AddressFrom(peer, kOutput);
-    Read(call.recv + part.offset, peer, results + part.offset, part.size, output);
+    peers_.Read(call.recv + part.offset, peer, results + part.offset, part.size, output);
     peers_.traffic.bytes += 2 * part.size;
   });
   slots_.Barrier();
@@ -87,7 +76,7 @@ void Direct::ReduceScatter(const Call& call) {
 void Direct::AllGather(const Call& call) {
   const Copier output = peers_.node.OutputCopier(call.bytes * (peers_.size + 1));
   peers_.ForEachOther([&](int peer) {
-    Read(call.recv + peer * call.bytes, peer, AddressFrom(peer), call.bytes, output);
+    peers_.Read(call.recv + peer * call.bytes, peer, AddressFrom(peer), call.bytes, output);
   });
   output(call.recv + peers_.me * call.bytes, call.send, call.bytes);
   slots_.Barrier();
@@ -99,22 +88,10 @@ void Direct::AllToAll(const Call& call) {
   const Copier output = peers_.node.OutputCopier(2 * call.bytes * peers_.size);
   output(call.recvs[members[peers_.me]], call.sends[members[peers_.me]], call.bytes);
   peers_.ForEachOther([&](int peer) {
-    Read(call.recvs[members[peer]], peer, AddressFrom(peer, peers_.me), call.bytes, output);
+    peers_.Read(call.recvs[members[peer]], peer, AddressFrom(peer, peers_.me), call.bytes, output);
   });
   slots_.Barrier();
   peers_.traffic.bytes += 2 * call.bytes * (peers_.size - 1);
-}
-
-void Direct::Permute(const Call& call) {
-  const LocalPermute local = peers_.CountPermute(call);
-  if (local.source != kNobody) {
-    const Copier output = peers_.node.OutputCopier(2 * call.bytes);
-    Read(call.recv, local.source, AddressFrom(local.source), call.bytes, output);
-  }
-  slots_.Next(0);
-  slots_.Post(local.target);
-  slots_.AwaitAll();
-  if (local.source != kNobody) peers_.CheckSource(local.source, slots_.Note(local.source));
 }
 
 }  // namespace jaxmpi

@@ -19,13 +19,11 @@ class Direct {
   void ReduceScatter(const Call& call);
   void AllGather(const Call& call);
   void AllToAll(const Call& call);
-  void Permute(const Call& call);
 
  private:
   std::byte* AddressFrom(int peer, std::size_t index = 0) const {
     return Blocks{slots_.Slot(peer)}[index];
   }
-  void Read(std::byte* to, int peer, const std::byte* from, std::size_t bytes, Copier copy) const;
   void Reduce(const Call& call, std::byte* out, std::size_t offset, std::size_t bytes);
 
   Peers& peers_;

@@ -9,9 +9,10 @@ std::size_t Lanes::SharedBytes(const Layout& layout) {
   return sizeof(Board) + layout.local.size() * sizeof(Progress);
 }
 
-Lanes::Lanes(const Layout& layout, const Patience& patience, std::byte* shared)
+Lanes::Lanes(const Layout& layout, const NodeTuning& tuning, std::byte* shared)
     : layout_(layout),
-      patience_(patience),
+      patience_(tuning.patience),
+      counts_in_common_(tuning.UsesTree(layout.local.size())),
       board_(*reinterpret_cast<Board*>(shared + layout.local.size() * sizeof(Progress))),
       progress_(reinterpret_cast<Progress*>(shared)),
       own_(progress_[layout.LocalIndex(layout.me)]) {}
@@ -23,17 +24,26 @@ int Lanes::Enter(Activity& activity) {
   }
   Wait wait(activity, patience_.polling);
   while (true) {
-    activity.missed = {};
-    if (const int lane = Try(activity.run, wait.elapsed(), &activity.missed); lane != kNone)
-      return lane;
+    Obstacle obstacle;
+    if (const int lane = Try(activity.run, wait.elapsed(), obstacle); lane != kNone) return lane;
+    activity.missed = obstacle.missed;
     const Seconds pause = wait.Next(patience_.longest_sleep);
     if (pause == Seconds::zero()) continue;
-    wait.Review(layout_.me, {});
+    wait.Review(obstacle.laggard != kNobody ? obstacle.laggard : layout_.me);
     std::this_thread::sleep_for(pause);
   }
 }
 
-int Lanes::Try(const Run& run, Seconds waited, Activity::Missed* missed) {
+bool Lanes::Take(int lane, std::uint64_t calls_before) {
+  std::uint64_t outside = 2 * calls_before;
+  if (!own_.state[lane].compare_exchange_strong(outside, outside + 2 + kInside)) return false;
+  if (counts_in_common_ && board_.most_entered[lane] == calls_before) {
+    board_.most_entered[lane].compare_exchange_strong(calls_before, calls_before + 1);
+  }
+  return true;
+}
+
+int Lanes::Try(const Run& run, Seconds waited, Obstacle& obstacle) {
   if (layout_.local.size() == 1) {
     for (int lane = 0; lane < kCount; ++lane) {
       if (Take(lane, own_.entered(lane))) return lane;
@@ -44,12 +54,12 @@ int Lanes::Try(const Run& run, Seconds waited, Activity::Missed* missed) {
   if (version % 2 != 0) return kNone;
   const Place place = Search(run, waited);
   if (place.in_the_way != nullptr) {
-    if (missed != nullptr) *missed = {place.in_the_way->ticket(), place.in_the_way->member};
+    obstacle.missed = {place.in_the_way->ticket(), place.in_the_way->member};
     return kNone;
   }
   if (board_.version != version) return kNone;
   if (place.lane != kNone) return Follow(place, version);
-  return place.undecided ? kNone : Book(run.ticket, version);
+  return place.undecided ? kNone : Book(run.ticket, version, obstacle);
 }
 
 // The run's oldest booking that has calls left for this member.
@@ -57,9 +67,7 @@ Lanes::Place Lanes::Search(const Run& run, Seconds waited) const {
   Place found;
   for (int index = 0; index <= board_.highest_lane; ++index) {
     const Lane& lane = board_.lanes[index];
-    // The call that another thread is inside does not count, as it may yet be given up.
-    const std::uint64_t state = own_.state[index];
-    const std::uint64_t entered = state / 2 - (state & kInside);
+    const std::uint64_t entered = own_.passed(index);
     const std::uint64_t booked = lane.booked;
     for (std::uint64_t age = 1; age <= std::min(booked, kBookingsKept); ++age) {
       const Booking& booking = lane.bookings[(booked - age) % kBookingsKept];
@@ -88,17 +96,40 @@ int Lanes::Follow(const Place& place, std::uint64_t version) {
 }
 
 bool Lanes::IsUnentered(int lane, std::uint64_t calls_before) const {
+  if (counts_in_common_) return board_.most_entered[lane] <= calls_before;
   return std::all_of(progress_, progress_ + layout_.local.size(),
                      [&](const Progress& any) { return any.entered(lane) <= calls_before; });
 }
 
-int Lanes::Book(const Ticket& ticket, std::uint64_t version) {
-  if (!board_.version.compare_exchange_strong(version, version + 1)) return kNone;
-  int chosen = kNone;
-  for (int index = 0; index < kCount && chosen == kNone; ++index) {
-    const std::uint64_t calls_before = own_.entered(index);
-    if (IsUnentered(index, calls_before) && Take(index, calls_before)) chosen = index;
+// A member that has not come to the second oldest booking still needs the oldest.
+int Lanes::FindLaggard(int lane) {
+  const std::uint64_t booked = board_.lanes[lane].booked;
+  if (booked < kBookingsKept) return kNobody;
+  const std::uint64_t due = board_.lanes[lane].bookings[(booked + 1) % kBookingsKept].calls_before;
+  if (reached_by_all_[lane] >= due) return kNobody;
+  flags_polled_ += layout_.local.size() - 1;
+  std::uint64_t least = UINT64_MAX;
+  for (std::size_t peer = 0; peer < layout_.local.size(); ++peer) {
+    least = std::min(least, progress_[peer].passed(lane));
+    if (least < due) return layout_.local[peer];
   }
+  reached_by_all_[lane] = least;
+  return kNobody;
+}
+
+int Lanes::Book(const Ticket& ticket, std::uint64_t version, Obstacle& obstacle) {
+  flags_polled_ += counts_in_common_ ? 1 : layout_.local.size() - 1;
+  int chosen = 0;
+  while ((own_.state[chosen] & kInside) != 0 || !IsUnentered(chosen, own_.entered(chosen))) {
+    if (++chosen == kCount) return kNone;
+  }
+  // Before the version changes, which would hold up the very member that is awaited.
+  obstacle.laggard = FindLaggard(chosen);
+  if (obstacle.laggard != kNobody) return kNone;
+
+  if (!board_.version.compare_exchange_strong(version, version + 1)) return kNone;
+  const std::uint64_t calls_before = own_.entered(chosen);
+  if (!IsUnentered(chosen, calls_before) || !Take(chosen, calls_before)) chosen = kNone;
   if (chosen != kNone) {
     constexpr auto kRelease = std::memory_order_release;
     Lane& lane = board_.lanes[chosen];
@@ -106,7 +137,7 @@ int Lanes::Book(const Ticket& ticket, std::uint64_t version) {
     booking.digest.store(ticket.digest, kRelease);
     booking.alias.store(ticket.alias, kRelease);
     booking.run.store(ticket.run, kRelease);
-    booking.calls_before.store(own_.entered(chosen) - 1, kRelease);
+    booking.calls_before.store(calls_before, kRelease);
     booking.version.store(version, kRelease);
     booking.member.store(layout_.me, kRelease);
     lane.booked.store(lane.booked + 1, kRelease);

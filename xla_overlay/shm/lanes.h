@@ -3,7 +3,8 @@
 // The calls in a lane are numbered, and the first member to reach one books it, and all that
 // follow, for its run. The others look for their run's booking. Another run may take the lane over
 // from any call that nobody has entered. So a script with one thread stays in lane zero, and within
-// a run a call writes nothing that other members read.
+// a run a call writes nothing that other members read. Only where members are so many that they use
+// the tree do they keep a common count of the calls entered, which saves asking each of them.
 #pragma once
 
 #include <atomic>
@@ -11,7 +12,7 @@
 #include <cstdint>
 
 #include "xla_overlay/base/sizes.h"
-#include "xla_overlay/base/wait.h"
+#include "xla_overlay/shm/node.h"
 
 namespace jaxmpi {
 
@@ -23,19 +24,27 @@ class Lanes {
   static std::size_t SharedBytes(const Layout& layout);
 
   // All members on the node pass the same zeroed memory.
-  Lanes(const Layout& layout, const Patience& patience, std::byte* shared);
+  Lanes(const Layout& layout, const NodeTuning& tuning, std::byte* shared);
 
   // The lane of the activity's next call, which this thread has to itself until it leaves.
   int Enter(Activity& activity);
   // The same without waiting: kNone if the lane is not ready.
-  int Try(const Run& run, Seconds waited = {}, Activity::Missed* missed = nullptr);
-  void Leave(int lane) {
-    own_.state[lane].store(own_.state[lane] - kInside, std::memory_order_release);
+  int Try(const Run& run) {
+    Obstacle ignored;
+    return Try(run, {}, ignored);
+  }
+  // `met_all` says that every member has been seen in the call.
+  void Leave(int lane, bool met_all) {
+    const std::uint64_t state = own_.state[lane];
+    if (met_all) reached_by_all_[lane].store(state / 2 - 1, std::memory_order_relaxed);
+    own_.state[lane].store(state - kInside, std::memory_order_release);
   }
 
+  std::uint64_t flags_polled() const { return flags_polled_; }
+
  private:
-  // A member is at most four calls ahead of another, as it has four slots.
-  static constexpr std::uint64_t kBookingsKept = 8;
+  // So in permutes, a member can be this many runs ahead of the slowest.
+  static constexpr std::uint64_t kBookingsKept = 64;
   static constexpr std::uint64_t kInside = 1;
 
   struct Booking {
@@ -53,10 +62,16 @@ class Lanes {
   struct alignas(kPairOfLines) Board {
     std::atomic<std::uint64_t> version;  // Odd while a member writes.
     std::atomic<int> highest_lane;
-    Lane lanes[kCount];
+    alignas(kPairOfLines) std::atomic<std::uint64_t> most_entered[kCount];
+    alignas(kPairOfLines) Lane lanes[kCount];
   };
   struct alignas(kPairOfLines) Progress {
     std::uint64_t entered(int lane) const { return state[lane] / 2; }
+    // The call that a thread is inside does not count, as it may yet be given up.
+    std::uint64_t passed(int lane) const {
+      const std::uint64_t now = state[lane];
+      return now / 2 - (now & kInside);
+    }
 
     std::atomic<std::uint64_t> state[kCount];  // Twice the calls entered, plus kInside.
   };
@@ -68,20 +83,27 @@ class Lanes {
     bool undecided = false;
   };
 
+  struct Obstacle {
+    Activity::Missed missed;
+    int laggard = kNobody;  // It still needs the booking that would be overwritten.
+  };
+
+  int Try(const Run& run, Seconds waited, Obstacle& obstacle);
   Place Search(const Run& run, Seconds waited) const;
   int Follow(const Place& place, std::uint64_t version);
-  int Book(const Ticket& ticket, std::uint64_t version);
+  int Book(const Ticket& ticket, std::uint64_t version, Obstacle& obstacle);
   bool IsUnentered(int lane, std::uint64_t calls_before) const;
-  bool Take(int lane, std::uint64_t calls_before) {
-    std::uint64_t outside = 2 * calls_before;
-    return own_.state[lane].compare_exchange_strong(outside, outside + 2 + kInside);
-  }
+  int FindLaggard(int lane);
+  bool Take(int lane, std::uint64_t calls_before);
 
   const Layout& layout_;
   const Patience& patience_;
+  const bool counts_in_common_;
   Board& board_;
   Progress* const progress_;  // Of each member on the node.
   Progress& own_;
+  std::atomic<std::uint64_t> reached_by_all_[kCount] = {};  // All have passed so many calls.
+  std::atomic<std::uint64_t> flags_polled_{0};
 };
 
 }  // namespace jaxmpi

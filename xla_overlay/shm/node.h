@@ -2,6 +2,7 @@
 // choose the algorithms.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 
 #include "xla_overlay/base/wait.h"
@@ -10,10 +11,23 @@
 
 namespace jaxmpi {
 
-// group/tuning.h gives the values, and the reason for each.
+enum class Use : std::uint8_t { kAuto, kOff, kOn };
+enum class NodeAllReduce : std::uint8_t { kAuto, kWhole, kTree, kSliced };
+
+// group/tuning.cc gives the values, and the meaning of each.
 struct NodeTuning {
-  std::size_t least_slice_bytes, largest_chunk_bytes, most_bytes_reduced_whole;
+  bool UsesTree(std::size_t members) const { return members >= least_members_for_tree; }
+  // For a group in which the tree is an option.
+  bool ReducesInTree(std::size_t bytes) const {
+    return all_reduce == NodeAllReduce::kAuto ? bytes <= most_bytes_in_tree
+                                              : all_reduce == NodeAllReduce::kTree;
+  }
+
+  Use direct_reads, streaming_stores;
+  NodeAllReduce all_reduce;
+  std::size_t most_bytes_reduced_whole, most_bytes_in_tree, least_members_for_tree, most_children;
   std::size_t least_direct_bytes_in_process, least_direct_bytes_between_processes;
+  std::size_t least_slice_bytes, largest_chunk_bytes, most_bytes_cached;
   Patience patience;
 };
 
@@ -26,7 +40,9 @@ struct NodeFacts {
 struct Node : NodeFacts {
   // For results, given all the bytes that a member reads and writes.
   Copier OutputCopier(std::size_t working_bytes) const {
-    return working_bytes > shared_cache_bytes ? CopyStreaming : Copy;
+    const bool fits = working_bytes <= std::min(shared_cache_bytes, tuning.most_bytes_cached);
+    const Use use = tuning.streaming_stores;
+    return use == Use::kOff || (use == Use::kAuto && fits) ? Copy : CopyStreaming;
   }
 
   NodeTuning tuning;

@@ -16,8 +16,7 @@ namespace jaxmpi {
 
 class NodeCollectives {
  public:
-  NodeCollectives(Activity& activity, const Node& node, Slots& slots, Traffic& traffic)
-      : peers_(activity, node, slots, traffic), staged_(peers_), direct_(peers_) {}
+  explicit NodeCollectives(Peers& peers) : peers_(peers), staged_(peers), direct_(peers) {}
 
   // Of an all-to-all or a permute, moves the blocks that stay on the node. For the other
   // collectives the whole group must be here.
@@ -25,8 +24,10 @@ class NodeCollectives {
 
  private:
   bool MayGoDirect(const Call& call) const;
+  Chooser* ChooserFor(const Call& call);
+  void Permute(const Call& call);
 
-  Peers peers_;
+  Peers& peers_;
   Staged staged_;
   Direct direct_;
   std::map<std::pair<Kind, int>, Chooser> choosers_;  // By the size's power of two.

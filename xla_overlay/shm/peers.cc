@@ -1,5 +1,8 @@
 #include "xla_overlay/shm/peers.h"
 
+#include <cerrno>
+#include <cstring>
+
 #include "xla_overlay/base/error.h"
 
 namespace jaxmpi {
@@ -20,28 +23,13 @@ const Process& Peers::ProcessOf(int peer) const { return activity.ProcessOf(layo
 
 bool Peers::InThisProcess(int peer) const { return &ProcessOf(peer) == &ProcessOf(me); }
 
-LocalPermute Peers::CountPermute(const Call& call) const {
-  const auto is_peer = [&](int member) {
-    return member != kNobody && member != layout.me && layout.IsLocal(member);
-  };
-  LocalPermute local;
-  if (is_peer(call.source)) {
-    local.source = layout.LocalIndex(call.source);
-    traffic.bytes += call.bytes;
+void Peers::Read(std::byte* to, int peer, const std::byte* from, std::size_t bytes,
+                 Copier copy) const {
+  if (InThisProcess(peer)) return copy(to, from, bytes);
+  const Process& owner = ProcessOf(peer);
+  if (!CopyFromProcess(to, owner.pid, reinterpret_cast<std::uintptr_t>(from), bytes)) {
+    Throw("cannot read the memory of rank ", owner.rank, ": ", std::strerror(errno));
   }
-  for (std::size_t i = 0; i < call.target_count; ++i) {
-    const int target = static_cast<int>(call.targets[i]);
-    if (!is_peer(target)) continue;
-    local.target = local.target == kNobody ? layout.LocalIndex(target) : LocalPermute::kSeveral;
-    traffic.bytes += call.bytes;
-  }
-  return local;
-}
-
-void Peers::CheckSource(int source, int its_target) const {
-  if (its_target == me || its_target == LocalPermute::kSeveral) return;
-  Throw("ranks disagree: this one expects a block from rank ", ProcessOf(source).rank,
-        ", whose permute sends it none; every rank must pass the same pairs");
 }
 
 }  // namespace jaxmpi

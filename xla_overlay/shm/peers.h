@@ -10,23 +10,6 @@
 
 namespace jaxmpi {
 
-// Part `index` of `bytes` cut into `parts`, on cache-line boundaries.
-struct Part {
-  Part(std::size_t bytes, int parts, int index) {
-    const std::size_t each = RoundUp(DivideUp(bytes, parts), kCacheLine);
-    offset = std::min(bytes, each * index);
-    size = std::min(each, bytes - offset);
-  }
-  std::size_t offset, size;
-};
-
-// This member's part in a permute, as far as it stays on the node.
-struct LocalPermute {
-  static constexpr int kSeveral = -2;
-  int source = kNobody;
-  int target = kNobody;
-};
-
 struct Peers {
   Peers(Activity& activity, const Node& node, Slots& slots, Traffic& traffic);
 
@@ -39,9 +22,8 @@ struct Peers {
 
   const Process& ProcessOf(int peer) const;
   bool InThisProcess(int peer) const;
-  LocalPermute CountPermute(const Call& call) const;
-  // Throws unless `its_target`, as the source named it, includes this member.
-  void CheckSource(int source, int its_target) const;
+  // Copies from the peer's own memory. `copy` is for a peer in this process.
+  void Read(std::byte* to, int peer, const std::byte* from, std::size_t bytes, Copier copy) const;
 
   const Activity& activity;
   const Node& node;

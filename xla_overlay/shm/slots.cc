@@ -6,7 +6,10 @@
 
 #include <algorithm>
 #include <climits>
-#include <vector>
+#include <utility>
+
+#include "xla_overlay/base/error.h"
+#include "xla_overlay/shm/tree.h"
 
 namespace jaxmpi {
 namespace {
@@ -26,22 +29,75 @@ Slots::Slots(Activity& activity, Node& node, Traffic& traffic, int lane, const S
       traffic_(traffic),
       size_(static_cast<int>(activity.layout.local.size())),
       me_(activity.layout.LocalIndex(activity.layout.me)),
-      stride_(RoundUp(sizeof(Header) + sizes.slot, kPage)) {
+      uses_tree_(node.tuning.UsesTree(size_)),
+      stride_(RoundUp(sizeof(Header) + sizes.slot, kPage)),
+      area_bytes_(RoundUp(sizes.area, kPage)) {
   const Layout& layout = activity.layout;
-  const std::size_t all_slots_bytes = stride_ * kSlots * size_;
-  const std::size_t front_bytes = RoundUp(kPairOfLines + sizes.front, kPage);
+  const std::size_t flags_bytes = (size_ + 1) * kPairOfLines;
+  const std::size_t front_bytes = RoundUp(flags_bytes + sizes.front, kPage);
   region_ = node.arena.Find(layout.key.With(layout.node[layout.me]).With(lane),
-                            front_bytes + all_slots_bytes + sizes.common);
+                            front_bytes + stride_ * kSlots * size_ + 2 * area_bytes_);
+  front_ = region_.data + flags_bytes;
   first_slot_ = region_.data + front_bytes;
-  common_ = first_slot_ + all_slots_bytes;
+  readers_.fill(kNobody);
+
+  // A few members all are children of the root.
+  std::vector<Domains> domains(size_);
+  for (int peer = 0; uses_tree_ && peer < size_; ++peer) {
+    domains[peer] = activity.ProcessOf(layout.local[peer]).domains;
+  }
+  const auto parents = ParentsInTree(domains, uses_tree_ ? node.tuning.most_children : size_);
+  for (int peer = 0; peer < size_; ++peer) {
+    if (parents[peer] == me_) children_.push_back(peer);
+  }
 }
 
-std::byte* Slots::Common(std::size_t bytes_needed) {
-  if (me_ == 0 && bytes_needed > common_committed_) {
-    node_.arena.Commit(region_, common_, bytes_needed);
-    common_committed_ = bytes_needed;
+std::byte* Slots::Common(Area area, std::size_t bytes_needed) {
+  std::byte* start = first_slot_ + stride_ * kSlots * size_ + area * area_bytes_;
+  if (me_ == kRoot && bytes_needed > area_committed_[area]) {
+    node_.arena.Commit(region_, start, bytes_needed);
+    area_committed_[area] = bytes_needed;
   }
-  return common_;
+  return start;
+}
+
+std::vector<int> Slots::Absent() const {
+  std::vector<int> absent;
+  if (!Reached(step_, first_step_)) return absent;
+  for (int peer = 0; peer < size_; ++peer) {
+    if (Shows(HeaderOf(peer, first_step_).step, first_step_)) continue;
+    absent.push_back(activity_.layout.local[peer]);
+  }
+  return absent;
+}
+
+template <typename Done>
+void Slots::WaitUntil(int peer, Flag& wakes, const Done& done) {
+  const Patience& patience = node_.tuning.patience;
+  for (int spin = 0; spin < patience.spins; ++spin) {
+    if (done()) return;
+    Pause();
+  }
+  Wait wait(activity_, patience.polling);
+  while (!done()) {
+    const Seconds pause = wait.Next(patience.longest_sleep);
+    if (pause == Seconds::zero()) continue;
+
+    // Being woken is exact, so the timeout only paces the reviews.
+    const timespec timeout{0, static_cast<long>(std::max(pause.count(), 2e-3) * 1e9)};
+    ++sleepers();
+    if (const std::uint32_t seen = wakes; !done()) Futex(wakes, FUTEX_WAIT, seen, &timeout);
+    --sleepers();
+    if (done()) return;
+    wait.Review(activity_.layout.local[peer], [this] { return Absent(); });
+  }
+}
+
+void Slots::AwaitReader(int peer, std::uint32_t steps_ago) {
+  const std::uint32_t step = step_ - steps_ago;
+  Flag& next = HeaderOf(peer, step + 1).step;
+  traffic_.flags += 1;
+  WaitUntil(peer, next, [&] { return Shows(next, step + 1) || Shows(FinishedBy(peer), step); });
 }
 
 std::byte* Slots::Next(std::size_t bytes) {
@@ -52,67 +108,81 @@ std::byte* Slots::Next(std::size_t bytes) {
       node_.arena.Commit(region_, SlotOf(me_, slot) - sizeof(Header), committed_);
     }
   }
-  const std::uint32_t frees_slot = step_ + 2 - kSlots;
-  if (!Reached(posted_by_all_, frees_slot)) {
-    for (int peer = 0; peer < size_; ++peer) AwaitStep(peer, frees_slot);
-    posted_by_all_ = frees_slot;
+  const int reader = std::exchange(readers_[(step_ + 1) % kSlots], kNobody);
+  if (reader >= 0) AwaitReader(reader, kSlots - 1);
+  for (int peer = 0; reader == kEveryone && peer < size_; ++peer) {
+    if (peer != me_) AwaitReader(peer, kSlots - 1);
   }
   return SlotOf(me_, step_ + 1);
 }
 
-void Slots::Post(std::int32_t note) {
+void Slots::Raise(Flag& flag) {
+  flag.store(step_);  // Sequentially consistent, or a sleeper could be missed.
+  if (sleepers() != 0) Futex(flag, FUTEX_WAKE, INT_MAX);
+}
+
+void Slots::Post(std::int32_t note, int reader) {
   Header& header = HeaderOf(me_, ++step_);
+  // A member in another call may still be looking at this header. It sees that it is changing.
+  header.step.store(step_ - 1, std::memory_order_release);
+  std::atomic_thread_fence(std::memory_order_release);
+  header.passed.store(step_ - 1, std::memory_order_relaxed);
   header.note = note;
   header.signature = activity_.signature;
-  header.step.store(step_);  // Sequentially consistent, or a sleeper could be missed.
-  if (sleepers() != 0) Futex(header.step, FUTEX_WAKE, INT_MAX);
+  Raise(header.step);
+  readers_[step_ % kSlots] = reader;
   traffic_.steps += 1;
 }
 
-void Slots::AwaitStep(int peer, std::uint32_t step) {
-  for (int spin = 0; spin < node_.tuning.patience.spins; ++spin) {
-    if (HasPosted(peer, step)) return;
-    Pause();
+std::int32_t Slots::Await(int peer) {
+  Header& header = HeaderOf(peer, step_);
+  traffic_.flags += 1;
+  WaitUntil(peer, header.step, [&] { return Shows(header.step, step_); });
+  const Signature theirs = header.signature;
+  const std::int32_t note = header.note;
+  std::atomic_thread_fence(std::memory_order_acquire);
+  const int member = activity_.layout.local[peer];
+  if (header.step.load(std::memory_order_relaxed) != step_) {
+    Throw("ranks disagree: rank ", activity_.roster.rank(), " awaits rank ",
+          activity_.ProcessOf(member).rank, " in ", activity_.Describe(),
+          ", which that one has left out. Every rank of a mesh must make the same calls in one "
+          "order; look for a branch or a loop that depends on the rank");
   }
-  SleepUntilStep(peer, step);
+  activity_.CheckSameCall(member, theirs);
+  return note;
 }
 
-void Slots::SleepUntilStep(int peer, std::uint32_t step) {
-  const std::vector<int>& members = activity_.layout.local;
-  std::atomic<std::uint32_t>& word = HeaderOf(peer, step).step;
-  Wait wait(activity_, node_.tuning.patience.polling);
-  while (!HasPosted(peer, step)) {
-    const Seconds pause = wait.Next(node_.tuning.patience.longest_sleep);
-    if (pause == Seconds::zero()) continue;
-
-    // Being woken is exact, so the timeout only paces the reviews.
-    const timespec timeout{0, static_cast<long>(std::max(pause.count(), 2e-3) * 1e9)};
-    ++sleepers();
-    if (const std::uint32_t seen = word; !Reached(seen, step)) {
-      Futex(word, FUTEX_WAIT, seen, &timeout);
-    }
-    --sleepers();
-    if (HasPosted(peer, step)) return;
-
-    const std::uint32_t arrival = Reached(step, first_step_) ? first_step_ : step;
-    std::vector<int> absent;
-    for (int other = 0; other < size_; ++other) {
-      if (!HasPosted(other, arrival)) absent.push_back(members[other]);
-    }
-    wait.Review(members[peer], absent);
-  }
+void Slots::AwaitSubtree(int peer) {
+  Await(peer);
+  Flag& passed = HeaderOf(peer, step_).passed;
+  WaitUntil(peer, passed, [&] { return Shows(passed, step_); });
 }
 
-void Slots::Await(int peer) {
-  AwaitStep(peer, step_);
-  activity_.CheckSameCall(activity_.layout.local[peer], HeaderOf(peer, step_).signature);
+void Slots::AwaitChildren() {
+  for (const int child : children_) AwaitSubtree(child);
+}
+
+// All watch the root's one flag, which the caches then pass on by themselves.
+void Slots::PassUpAndAwaitRoot() {
+  Raise(HeaderOf(me_, step_).passed);
+  if (me_ != kRoot) AwaitSubtree(kRoot);
+  NoteThatAllHavePosted();
+}
+
+void Slots::NoteThatAllHavePosted() {
+  for (std::uint32_t ago = 1; ago < kSlots; ++ago) readers_[(step_ - ago) % kSlots] = kNobody;
+  met_all_ = true;
 }
 
 void Slots::AwaitAll() {
+  if (uses_tree_) {
+    AwaitChildren();
+    return PassUpAndAwaitRoot();
+  }
   for (int peer = 0; peer < size_; ++peer) {
     if (peer != me_) Await(peer);
   }
-  posted_by_all_ = step_;
+  NoteThatAllHavePosted();
 }
 
 void Slots::Barrier() {

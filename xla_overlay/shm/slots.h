@@ -2,14 +2,16 @@
 //
 // Each member owns four slots, which it fills in turn, and is their only writer. In every step,
 // every member fills its next slot and posts it; it may then await and read the slots that others
-// posted in that step. Posting a step says that the member has done reading all earlier ones, which
-// is all that a writer needs to know to reuse a slot. So a small collective costs one flag and no
-// system call.
+// posted in that step. Posting a step, or ending a call, says that the member has done reading all
+// earlier ones, which is all that a writer needs to know to reuse a slot. So a small collective
+// costs one flag and no system call.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "xla_overlay/base/traffic.h"
 #include "xla_overlay/shm/node.h"
@@ -18,35 +20,57 @@ namespace jaxmpi {
 
 class Slots {
  public:
+  static constexpr int kRoot = 0;
+  static constexpr int kEveryone = -2;
+
+  // Memory that belongs to no member. Results are written only after a step that all have awaited,
+  // and the outbox is read only before one. So a call never disturbs the one before it.
+  enum Area : std::uint8_t { kResults, kOutbox };
   struct Sizes {
-    std::size_t front, slot, common;  // The first and the last belong to no member.
+    std::size_t front, slot, area;
   };
   Slots(Activity& activity, Node& node, Traffic& traffic, int lane, const Sizes& sizes);
 
   int size() const { return size_; }
   int me() const { return me_; }
-  std::byte* front() const { return region_.data + kPairOfLines; }
-  std::byte* Common(std::size_t bytes_needed);
+  std::byte* front() const { return front_; }
+  std::byte* Common(Area area, std::size_t bytes_needed);
 
-  void BeginCall() { first_step_ = step_ + 1; }
+  void BeginCall() {
+    first_step_ = step_ + 1;
+    met_all_ = false;
+  }
+  void EndCall() { FinishedBy(me_).store(step_, std::memory_order_release); }
+  bool met_all() const { return met_all_; }  // In the latest call.
 
   // This member's slot for the next step, of which it will fill `bytes`.
   std::byte* Next(std::size_t bytes);
-  void Post(std::int32_t note = 0);
+  // Only `reader`, or else kEveryone or kNobody, is awaited before the slot is used again.
+  void Post(std::int32_t note = 0, int reader = kEveryone);
 
-  // These throw if the peer is in another collective.
-  void Await(int peer);
+  // These throw if the peer is in another collective. The first returns its note.
+  std::int32_t Await(int peer);
   void AwaitAll();
   void Barrier();
+
+  // The two halves of AwaitAll along the tree. Between them a member may still change its slot.
+  void AwaitChildren();
+  void PassUpAndAwaitRoot();
+  const std::vector<int>& children() const { return children_; }
+
+  // Until the peer has done reading what was posted so many steps before the latest.
+  void AwaitReader(int peer, std::uint32_t steps_ago);
 
   const std::byte* Slot(int peer) const { return SlotOf(peer, step_); }
   std::int32_t Note(int peer) const { return HeaderOf(peer, step_).note; }
 
  private:
   static constexpr std::uint32_t kSlots = 4;  // So a sender may be three steps ahead.
+  using Flag = std::atomic<std::uint32_t>;
 
   struct alignas(kCacheLine) Header {
-    std::atomic<std::uint32_t> step;
+    Flag step;
+    Flag passed;  // The step, once the member's whole subtree has posted it.
     std::int32_t note;
     Signature signature;
   };
@@ -62,29 +86,38 @@ class Slots {
   static bool Reached(std::uint32_t step, std::uint32_t goal) {
     return static_cast<std::int32_t>(step - goal) >= 0;
   }
-  bool HasPosted(int peer, std::uint32_t step) const {
-    return Reached(HeaderOf(peer, step).step.load(std::memory_order_acquire), step);
+  static bool Shows(const Flag& flag, std::uint32_t step) {
+    return Reached(flag.load(std::memory_order_acquire), step);
   }
-  std::atomic<std::uint32_t>& sleepers() const {
-    return *reinterpret_cast<std::atomic<std::uint32_t>*>(region_.data);
+  Flag& sleepers() const { return *reinterpret_cast<Flag*>(region_.data); }
+  // The last step of the peer's latest call. It is rarely read, so writing it costs nothing.
+  Flag& FinishedBy(int peer) const {
+    return *reinterpret_cast<Flag*>(region_.data + (peer + 1) * kPairOfLines);
   }
-  void AwaitStep(int peer, std::uint32_t step);
-  void SleepUntilStep(int peer, std::uint32_t step);
+  void Raise(Flag& flag);
+  void AwaitSubtree(int peer);
+  void NoteThatAllHavePosted();
+  template <typename Done>
+  void WaitUntil(int peer, Flag& wakes, const Done& done);
+  std::vector<int> Absent() const;
 
   Activity& activity_;
   Node& node_;
   Traffic& traffic_;
   const int size_;
   const int me_;
-  const std::size_t stride_;
+  const bool uses_tree_;
+  const std::size_t stride_, area_bytes_;
+  std::vector<int> children_;
   Region region_;
+  std::byte* front_;
   std::byte* first_slot_;
-  std::byte* common_;
   std::size_t committed_ = 0;
-  std::size_t common_committed_ = 0;
-  std::uint32_t step_ = 0;  // The last that this member posted.
+  std::array<std::size_t, 2> area_committed_{};
+  std::array<int, kSlots> readers_{};  // Who may still be reading each slot.
+  std::uint32_t step_ = 0;             // The last that this member posted.
   std::uint32_t first_step_ = 0;
-  std::uint32_t posted_by_all_ = 0;
+  bool met_all_ = false;
 };
 
 }  // namespace jaxmpi

@@ -7,7 +7,7 @@ namespace jaxmpi {
 std::size_t Staged::ChunkBytes(const Node& node, const Layout& layout) {
   const std::size_t fits_cache =
       std::min(node.core_cache_bytes / 2, node.tuning.largest_chunk_bytes);
-  const std::size_t least_slice = node.tuning.least_slice_bytes;
+  const std::size_t least_slice = RoundUp(node.tuning.least_slice_bytes, kCacheLine);
   return std::max(RoundDown(fits_cache, least_slice), layout.local.size() * least_slice);
 }
 
@@ -22,9 +22,12 @@ Staged::Staged(Peers& peers)
 void Staged::AllReduce(const Call& call) {
   const Reducer reduce = BestKernels().reducer(call.type, call.op);
   const Copier output = peers_.node.OutputCopier(2 * call.bytes);
+  const NodeTuning& tuning = peers_.node.tuning;
   // Between two members, slicing saves no bytes.
-  if (call.bytes * (size_ - 1) <= peers_.node.tuning.most_bytes_reduced_whole ||
-      (size_ == 2 && output == Copy)) {
+  const bool suits_whole =
+      call.bytes * (size_ - 1) <= tuning.most_bytes_reduced_whole || (size_ == 2 && output == Copy);
+  if (call.bytes == 0 || tuning.all_reduce == NodeAllReduce::kWhole ||
+      (suits_whole && tuning.all_reduce != NodeAllReduce::kSliced)) {
     return AllReduceWhole(call, reduce);
   }
   // A result that replaces its input is in cache already. Only this member knows whether it does,
@@ -139,27 +142,6 @@ void Staged::AllToAll(const Call& call) {
     });
   });
   peers_.traffic.bytes += 2 * call.bytes * (size_ - 1);
-}
-
-// Waits only for its own source, so that a halo exchange is no barrier.
-void Staged::Permute(const Call& call) {
-  const LocalPermute local = peers_.CountPermute(call);
-  const Copier output = peers_.node.OutputCopier(2 * call.bytes);
-  const auto give = [&](std::size_t at) {
-    const std::size_t bytes = local.target == kNobody ? 0 : std::min(chunk_bytes_, call.bytes - at);
-    return Move{slots_.Next(bytes), call.send + at, bytes};
-  };
-  CopyOutAndIn(Copy, {}, give(0));
-  ForEachChunk(call.bytes, chunk_bytes_, [&](std::size_t at, std::size_t bytes) {
-    slots_.Post(local.target);
-    Move out;
-    if (local.source != kNobody) {
-      slots_.Await(local.source);
-      peers_.CheckSource(local.source, slots_.Note(local.source));
-      out = {call.recv + at, slots_.Slot(local.source), bytes};
-    }
-    CopyOutAndIn(output, out, at + bytes < call.bytes ? give(at + bytes) : Move{});
-  });
 }
 
 }  // namespace jaxmpi

@@ -14,11 +14,12 @@ class Staged {
 
   explicit Staged(Peers& peers);
 
+  std::size_t chunk_bytes() const { return chunk_bytes_; }
+
   void AllReduce(const Call& call);
   void ReduceScatter(const Call& call);
   void AllGather(const Call& call);
   void AllToAll(const Call& call);
-  void Permute(const Call& call);
 
  private:
   void AllReduceWhole(const Call& call, Reducer reduce);

@@ -16,6 +16,9 @@ from .mpi.session import Comm
 
 LOOPBACK = "127.0.0.1"
 _PROBE_SECONDS = 15
+_RETRY_SECONDS = 5
+_NOWHERE = "-"
+_NAME_BYTES = 48  # Room for any IP address.
 # The range that JAX uses under Slurm, which a site may have opened for it.
 _BATCH_PORTS = range(61440, 65536)
 _BATCH_TRIES = 32
@@ -25,8 +28,12 @@ _reserved: list[socket.socket] = []
 
 
 def agree(world: Comm, root: int, port_text: str | None, timeout: float) -> str:
-    """The rank `root` picks a port, and its addresses travel over MPI."""
-    one_network = len(set(world.gather(host.network_id().encode()))) == 1
+    """The rank `root` picks a port, and its addresses travel over MPI.
+
+    One rank of each node tries them, so that the root is not flooded.
+    """
+    networks = world.gather(host.network_id().encode())
+    one_network, scout = len(set(networks)) == 1, networks.index(networks[world.rank])
     offer = None
     with contextlib.ExitStack() as stack:
         if world.rank == root:
@@ -35,21 +42,25 @@ def agree(world: Comm, root: int, port_text: str | None, timeout: float) -> str:
             if not one_network:
                 stack.enter_context(beacon.announcing(_bind(port, share=True), str(offer["token"])))
         chosen = world.broadcast_json(offer, root)
-        port = chosen["port"]
-        reached = (
-            LOOPBACK if one_network else _first_reached(chosen["hosts"], port, chosen["token"])
-        )
-        results = world.gather(bytes([reached is not None]))
-    if reached is None or b"\0" in results:
+        port, found = chosen["port"], ""
+        if world.rank == scout:
+            found = LOOPBACK if one_network else _first_reached(**chosen)
+        reached = [
+            each.decode().strip() for each in world.gather(found.ljust(_NAME_BYTES).encode())
+        ]
+    if _NOWHERE in reached:
         raise Error(
-            f"rank {results.index(bytes(1))} cannot reach rank {root} on port {port} at any of "
+            f"rank {reached.index(_NOWHERE)} cannot reach rank {root} on port {port} at any of "
             f"{chosen['hosts']}. Open that port, or set JAX_COORDINATOR_PORT to one that is open."
         )
     if not one_network:
         world.barrier()  # What answers from now on is the coordinator, not the beacon.
-    if world.rank != root:
-        _await_listener(reached, port, timeout)
-    return _join(reached, port)
+    others = world.split(world.rank == root, world.rank)
+    if world.rank != root and others.rank == 0:
+        _await_listener(reached[scout], port, timeout)
+    others.barrier()
+    others.free()
+    return _join(reached[scout], port)
 
 
 @contextlib.contextmanager
@@ -143,16 +154,20 @@ def _attempts(seconds: float) -> Iterator[None]:
         time.sleep(min(1.0, 0.002 + waited / 10))
 
 
-def _first_reached(names: list[str], port: int, token: str) -> str | None:
+def _first_reached(hosts: list[str], port: int, token: str) -> str:
     """Tries all at once, as one that drops packets would cost a whole timeout."""
     answers: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
     def probe(name: str) -> None:
         answers.put(name if beacon.hear(name, port, _PROBE_SECONDS) == token else None)
 
-    for name in names:
-        threading.Thread(name="jaxmpi", target=probe, args=(name,), daemon=True).start()
-    return next(filter(None, (answers.get() for _ in names)), None)
+    # A busy root may refuse a connection, or drop it.
+    for _ in _attempts(_RETRY_SECONDS):
+        for name in hosts:
+            threading.Thread(name="jaxmpi", target=probe, args=(name,), daemon=True).start()
+        if reached := next(filter(None, (answers.get() for _ in hosts)), None):
+            return reached
+    return _NOWHERE
 
 
 def _await_listener(name: str, port: int, seconds: float) -> None:

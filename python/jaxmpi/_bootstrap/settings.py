@@ -4,14 +4,14 @@ import contextlib
 import math
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from .errors import Error
 
-_ON = ("1", "true", "yes", "on")
-_OFF = ("0", "false", "no", "off")
+ON = ("1", "true", "yes", "on")
+OFF = ("0", "false", "no", "off")
 _PREFIX = "JAXMPI_"
-_NAMES = ("DISABLE", "LIBRARY", "REWRITE", "SHARED_MEMORY", "TIMEOUT", "VERBOSE")
+_NAMES = ("DISABLE", "LIBRARY", "REWRITE", "SHARED_MEMORY", "TIMEOUT", "TUNE", "VERBOSE")
 _NAMES_FOR_BUILDS = ("JAX_DIR", "JAX_VERSION", "XLA_DIR")
 
 
@@ -21,9 +21,9 @@ def text(name: str) -> str:
 
 def _switch(name: str, default: bool) -> bool:
     value = text(name).lower()
-    if value and value not in _ON + _OFF:
+    if value and value not in ON + OFF:
         raise Error(f"{name}={os.environ[name]!r} is neither on nor off. Set it to 1 or 0.")
-    return value in _ON if value else default
+    return value in ON if value else default
 
 
 def disabled() -> bool:
@@ -72,17 +72,21 @@ def check_all() -> None:
         read()
 
 
+def nearest(name: str, known: Iterable[str]) -> str:
+    import difflib
+
+    return difflib.get_close_matches(name, known, 1, cutoff=0)[0]
+
+
 def misspellings() -> list[str]:
     """A warning for each variable that looks like one of ours, but is none."""
     known = _NAMES + _NAMES_FOR_BUILDS
     warnings = []
     for name in sorted(os.environ):
         if name.upper().startswith(_PREFIX) and name not in [_PREFIX + each for each in known]:
-            import difflib
-
-            (nearest,) = difflib.get_close_matches(name[len(_PREFIX) :].upper(), known, 1, cutoff=0)
+            meant = nearest(name[len(_PREFIX) :].upper(), known)
             warnings.append(
-                f"{name} is no setting and is ignored. The nearest is {_PREFIX}{nearest}."
+                f"{name} is no setting and is ignored. The nearest is {_PREFIX}{meant}."
             )
     return warnings
 

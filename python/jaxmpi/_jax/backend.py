@@ -13,7 +13,8 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi import search
-from jaxmpi._jax import choice, compile, hlo, internals, programs, trampoline, unsupported
+from jaxmpi._jax import choice, compile, digests, hlo, internals, programs, trampoline, unsupported
+from jaxmpi._runtime import agreement
 from jaxmpi._runtime.job import Job
 
 
@@ -22,7 +23,6 @@ def must_match() -> dict[str, str]:
         "jaxmpi's version": importlib.metadata.version("jaxmpi"),
         "jax's version": jax.__version__,
         "jaxlib's version": jaxlib.version.__version__,
-        "jaxlib's build": "unknown" if trampoline.why_unknown() else "known",
         "JAXMPI_REWRITE": str(int(settings.rewrite())),
     }
 
@@ -31,6 +31,9 @@ def use_mpi(job: Job) -> None:
     choice.select_mpi()
     if job.serves_xla:
         return
+    trampoline.share_symbols(job.session.world)
+    build = "unknown" if trampoline.why_unknown() else "known"
+    agreement.check(job.session.world, {"jaxlib's build": build})
     job.serve_xla()
     unknown = trampoline.why_unknown() or _objection_if_untested(job) or trampoline.attach()
     job.attached = unknown is None
@@ -71,6 +74,8 @@ def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
             )
         job.native.set_device_count(client.device_count())
         programs.Follower(job.native, attached=job.attached).follow(client)
+        if job.knobs["device_put_digests"] == "on":
+            digests.install()
         if job.attached:
             _native.allow_larger_pool(_threads(job))
             compile.rewrite_for(client)

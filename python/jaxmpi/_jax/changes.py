@@ -170,9 +170,9 @@ _row(
 )
 _row(
     "mpi",
-    "xla::cpu::MpiCollectives xla::cpu::MpiCommunicator",
-    "Six of jaxlib's methods are redirected in memory, so that jaxmpi learns each call's devices, "
-    "type and full size.",
+    "xla::cpu::MpiCollectives xla::cpu::MpiCommunicator xla::cpu::AllReduceThunk",
+    "Seven of jaxlib's methods are redirected in memory, so that jaxmpi learns each call's "
+    "devices, type and full size, and which arrays belong to one all-reduce.",
 )
 _row(
     "mpi",
@@ -193,21 +193,26 @@ _row(
 _row(
     "mpi",
     "posix_memalign free",
-    "jaxlib's own calls get huge pages from 4 MiB, and up to 256 MiB of freed buffers are kept "
-    "for reuse. A failure is noted. Other libraries' calls stay as they are.",
+    "jaxlib's own calls get huge pages from 4 MiB, and a node keeps up to 512 MiB of freed "
+    "buffers for reuse. A failure is noted. Other libraries' calls stay as they are.",
 )
 
 _row(
     "client",
     "MPITRAMPOLINE_LIB MPITRAMPOLINE_DLOPEN_MODE MPITRAMPOLINE_PRELOAD",
-    "Set only while the client is made, so that jaxlib's MPI calls come to jaxmpi. With an "
-    "unknown jaxlib under a launcher, also while jaxlib loads.",
+    "Set only while the client is made, so that jaxlib's MPI calls come to jaxmpi. Under a "
+    "launcher, also while jaxlib loads.",
 )
 _row(
     "client",
     "PJRT_NPROC",
     "Set only while the client is made, so that ranks that share cores do not each start a thread "
     "for every core.",
+)
+ASSERT_EQUAL = _row(
+    "client",
+    "jax.experimental.multihost_utils.assert_equal",
+    "When `device_put` calls it, it compares digests of the ranks' arrays, not whole copies.",
 )
 BUILD_PROGRAM = _row(
     "client",

@@ -127,6 +127,7 @@ def _facts(
         "local_devices": compiled.local_devices,
         "collectives": calls,
         "narrowed": narrowed,
+        "combined": _digest([each.follows for each in collectives]),
         "clues": [(_digest(sorted(each)), _digest(each)) for each in clues],
     }
 

@@ -4,13 +4,17 @@ import functools
 import os
 import sys
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxmpi._bootstrap import launchers, settings
 from jaxmpi._bootstrap.errors import Error
 
 if TYPE_CHECKING:
+    from jaxmpi._bootstrap.mpi.session import Comm
     from jaxmpi._native import Jaxlib
+
+_END_BYTES = 4096
+_heard: dict[str, Any] = {}  # From rank 0.
 
 
 def jaxlib_path() -> str:
@@ -23,16 +27,41 @@ def _verify() -> "Jaxlib | str":
     from jaxmpi import _native
 
     try:
-        return _native.Jaxlib(jaxlib_path())
+        if "symbols" in _heard:
+            return _native.Jaxlib(jaxlib_path(), list(map(tuple, _heard["symbols"])))
+        return _heard.get("objection") or _native.Jaxlib(jaxlib_path())
     except Error as error:
         return str(error)
 
 
+def share_symbols(world: "Comm") -> None:
+    """Only rank 0 reads the large symbol table, for all ranks that have the same file."""
+    message: dict[str, Any] = {"file": _fingerprint()}
+    if world.rank == 0:
+        found = _verify()
+        message |= {"objection": found} if isinstance(found, str) else {"symbols": found.symbols()}
+    heard = world.broadcast_json(message, 0)
+    if message["file"] and heard["file"] == message["file"]:
+        _heard.update(heard)
+
+
+def _fingerprint() -> str | None:
+    """The file's two ends hold its build id, and the place and size of each of its sections."""
+    import hashlib
+
+    try:
+        with open(jaxlib_path(), "rb") as file:
+            start = file.read(_END_BYTES)
+            file.seek(-_END_BYTES, os.SEEK_END)
+            return hashlib.sha256(start + file.read()).hexdigest()
+    except OSError:
+        return None
+
+
 @functools.cache
 def _must_start_early() -> bool:
-    """An unknown jaxlib cannot be started late. Only a likely MPI job pays for finding out."""
-    likely = launchers.detect() or settings.collectives_variable() == "mpi"
-    return bool(likely) and why_unknown() is not None
+    """An unknown jaxlib cannot be started late, and whether it is known shows only later."""
+    return bool(launchers.detect()) or settings.collectives_variable() == "mpi"
 
 
 def naming_provider() -> AbstractContextManager[None]:

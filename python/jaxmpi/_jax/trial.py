@@ -20,6 +20,7 @@ from jaxmpi import _native
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Comm
 from jaxmpi._jax import internals, programs, trampoline
+from jaxmpi._runtime import tuning
 
 _DEVICES = 5  # XLA keeps up to four blocks of an all-to-all in one way, and more in another.
 _SECONDS = 120
@@ -98,8 +99,8 @@ def _check(devices: list[Any], type: str) -> None:
 
 
 def _main() -> None:
-    job = _native.Job.alone()
-    job.serve_xla()
+    job = _native.Job.alone(tuning.for_native())
+    job.serve_xla(1)
     if problem := trampoline.attach():
         raise Error(problem)
     trampoline.start()

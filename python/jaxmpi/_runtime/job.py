@@ -7,25 +7,28 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Session
-from jaxmpi._runtime import census
+from jaxmpi._runtime import census, cores, tuning
 from jaxmpi._runtime.node import meet
 
 REPORT_SECONDS = 60.0
 INQUIRY_SECONDS = 1.0
-_RECORD = struct.Struct("qii?")
+_RECORD = struct.Struct("qii?3i")
 
 
 class Job:
     def __init__(self, session: Session, process_id: int) -> None:
         world = session.world
         self.session, self.process_id = session, process_id
-        self.node = node = meet(session)
+        self.knobs, native_tuning = tuning.in_effect(), tuning.for_native()
+        self.node = node = meet(session, self.knobs["direct_reads"])
         self.serves_xla = False
         self.attached = False
 
         is_concurrent = session.library.thread_level() == "MULTIPLE"
-        mine = _RECORD.pack(process_id, node.id, os.getpid(), is_concurrent)
-        ids, nodes, pids, concurrent = zip(*map(_RECORD.unpack, world.gather(mine)), strict=True)
+        domains = cores.domains(cores.allowed())
+        mine = _RECORD.pack(process_id, node.id, os.getpid(), is_concurrent, *domains)
+        records = list(map(_RECORD.unpack, world.gather(mine)))
+        ids, nodes, pids, concurrent, *_ = zip(*records, strict=True)
         if sorted(ids) != list(range(world.size)):
             absent = min(set(range(world.size)) - set(ids))
             raise Error(
@@ -36,11 +39,12 @@ class Job:
         self.coordinator_rank = ranks[0]
 
         leaders = None
-        if len(set(nodes)) >= _native.LEAST_NODES_FOR_LIBRARY and all(concurrent):
+        if native_tuning.may_use_library(len(set(nodes))) and all(concurrent):
             leads = next(rank for rank in ranks if nodes[rank] == node.id) == world.rank
             leaders = world.split(leads, process_id).handle
         self.native = _native.Job(
-            processes=[(rank, nodes[rank], pids[rank]) for rank in ranks],
+            tuning=native_tuning,
+            processes=[(rank, nodes[rank], pids[rank], records[rank][-3:]) for rank in ranks],
             process=process_id,
             arena_file=node.arena,
             library=session.library.path,
@@ -58,6 +62,6 @@ class Job:
         os.close(node.arena)
 
     def serve_xla(self) -> None:
-        self.native.serve_xla()
+        self.native.serve_xla(self.session.node.size)
         census.start(self.native)
         self.serves_xla = True

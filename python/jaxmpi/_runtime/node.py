@@ -9,6 +9,7 @@ import struct
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import beacon, settings
+from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Comm, Session
 from jaxmpi._runtime import cores
 
@@ -26,7 +27,7 @@ class Node:
     threads: int
 
 
-def meet(session: Session) -> Node:
+def meet(session: Session, direct_reads: str) -> Node:
     comm, rank = session.node, session.world.rank
     token = os.urandom(16).hex()
     probe = ctypes.create_string_buffer(token.encode())
@@ -49,11 +50,19 @@ def meet(session: Session) -> Node:
     single_copy = False
     if shares:
         peer = peers[(comm.rank + 1) % comm.size]
-        read = _native.read_process(peer["pid"], peer["address"], len(token))
+        # A site may forbid the very attempt.
+        read = direct_reads != "off" and _native.read_process(
+            peer["pid"], peer["address"], len(token)
+        )
         with contextlib.ExitStack() as serving:
             arena = _hand_over_arena(comm, f"\0jaxmpi-{peers[0]['token']}", serving)
             results = comm.gather(bytes([arena is not None, read == peer["token"].encode()]))
         single_copy = all(reads for has_arena, reads in results if has_arena)
+        if direct_reads == "on" and not single_copy:
+            raise Error(
+                "JAXMPI_TUNE asks for direct_reads=on, but this kernel does not let ranks read "
+                "each other's memory. Take that knob out."
+            )
         left_out = [peer["rank"] for peer, (has, _) in zip(peers, results, strict=True) if not has]
         if left_out and comm.rank == 0:
             settings.say(

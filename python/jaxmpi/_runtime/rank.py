@@ -17,7 +17,7 @@ from jaxmpi._bootstrap import launchers, settings, uncaught
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.mpi import search, session
-from jaxmpi._runtime import agreement, exit_status, interrupts, output, policy, siblings
+from jaxmpi._runtime import agreement, exit_status, interrupts, output, policy, siblings, tuning
 from jaxmpi._runtime.exit_status import Failure
 from jaxmpi._runtime.job import Job
 
@@ -77,6 +77,7 @@ class Rank:
         if self.phase is not Phase.FAILED:
             self.phase = Phase.STARTED
         settings.check_all()
+        tuning.for_native()
         connects = not jax.is_connected()
         with self._watching_siblings() if connects else contextlib.nullcontext():
             with self._deadline():
@@ -123,7 +124,8 @@ class Rank:
             if self._launcher:
                 siblings.pause_if_job_is_ending(self._launcher)
             mpi.start()
-        agreement.check(mpi.world, self._jax.must_match(verdict.collectives == "mpi"))
+        knobs = {f"{name} in JAXMPI_TUNE": value for name, value in tuning.in_effect().items()}
+        agreement.check(mpi.world, self._jax.must_match(verdict.collectives == "mpi") | knobs)
         if self._jax.processes not in (None, mpi.world.size):
             raise Error(
                 f"JAX's job has {self._jax.processes} processes, but MPI ({mpi.library.path}) has "

@@ -40,6 +40,9 @@ class Comm:
         shared, info = self._library.constants["type_shared"], self._library.handle("info_null")
         return self._derive("MPI_Comm_split_type", shared, self.rank, info)
 
+    def free(self) -> None:
+        self._library.call("MPI_Comm_free", ctypes.byref(self._handle))
+
     def barrier(self) -> None:
         self._library.call("MPI_Barrier", self._handle)
 

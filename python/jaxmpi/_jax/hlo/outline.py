@@ -29,6 +29,7 @@ class Collective(NamedTuple):
     layout: str  # Empty for the usual one.
     pairs: str
     groups: str
+    follows: bool  # Whether it is in one instruction with the one before it.
     clues: tuple[int, int, int]  # Its line of source, the arguments it is made from, and how.
 
 
@@ -120,7 +121,7 @@ class _Reader:
     ) -> None:
         frame = self._frames.get(_attribute(r"stack_frame_id=(\d+)", attributes), "")
         line = _digest(self._lines.get(frame, ""))
-        blocks = 1
+        blocks, earlier = 1, len(self.collectives)
         if kind == "all-to-all":  # A rewrite decides whether its blocks are separate arrays.
             blocks, shapes, operands = len(shapes), shapes[:1], [_combine("", operands)]
         for shape, operand in zip(shapes, operands, strict=True):
@@ -135,6 +136,7 @@ class _Reader:
                 "" if is_usual else ",".join(str(sorted(order).index(axis)) for axis in order),
                 _attribute(r"source_target_pairs=(\{.*?\}\})", attributes),
                 _attribute(_GROUPS, attributes),
+                len(self.collectives) > earlier,
                 (line, operand.sources, operand.recipe),
             )
             self.collectives += [collective] * (collective.elements > 0)

@@ -14,9 +14,9 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from jaxmpi import _native
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax.info import info
+from jaxmpi._runtime import tuning
 from jaxmpi._runtime.rank import this_rank
 from jaxmpi._tools.cli.bench import cases, peers, results
 from jaxmpi._tools.cli.bench.cases import Case, Run
@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
         rows = list(_rows(options, rank, ranks))
     if rank != 0:
         return
-    setup = {"ranks": ranks, "jax": jax.__version__, "kernels": _native.kernels()}
+    setup = {"ranks": ranks, "jax": jax.__version__, "kernels": tuning.kernels()}
     setup |= {
         "library": info()["library_version"],
         "shared_memory": this_rank.job.node.shared_memory,

@@ -11,7 +11,6 @@ import time
 from importlib import metadata
 from typing import Any
 
-from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.gpus import discover, share
@@ -21,6 +20,7 @@ from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.launchers.open_mpi import OpenMpi
 from jaxmpi._bootstrap.mpi import search
 from jaxmpi._jax import unsupported
+from jaxmpi._runtime import tuning
 from jaxmpi._tools.cli.doctor.report import Report
 from jaxmpi._tools.local import mpiexec
 from jaxmpi._tools.local.job import LocalJob
@@ -38,10 +38,11 @@ def basics() -> Report:
             report.facts[package] = "not installed"
     if report.facts["jax"][0].isdecimal() and unsupported.is_too_old(report.facts["jax"]):
         report.problems.append(f"{unsupported.age_problem(report.facts['jax'])}. Upgrade jax.")
-    report.facts["kernels"] = _native.kernels()
     report.facts["gpus"] = _gpus(report) or "none found"
     report.warnings += settings.misspellings()
     try:
+        report.facts["kernels"] = tuning.kernels()
+        report.facts["tuning"] = _knobs()
         settings.check_all()
         if settings.disabled():
             report.problems.append("JAXMPI_DISABLE turns jaxmpi off. Unset it.")
@@ -50,6 +51,16 @@ def basics() -> Report:
     if (chosen := settings.collectives_variable()) not in (None, "mpi"):
         report.problems.append(f"JAX_CPU_COLLECTIVES_IMPLEMENTATION chooses {chosen}. Unset it.")
     return report
+
+
+def _knobs() -> list[str]:
+    lines = []
+    for name, value in tuning.in_effect().items():
+        knob = tuning.KNOBS[name]
+        default = knob.show(knob.default)
+        changed = f"; the default is {default}" * (value != default)
+        lines.append(f"{f'{name}={value}':<32}{knob.allowed()}{changed}")
+    return lines
 
 
 def _gpus(report: Report) -> list[str]:

@@ -1,0 +1,153 @@
+#include "xla_overlay/group/all_to_all.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace jaxmpi {
+
+AllToAllBetweenNodes::AllToAllBetweenNodes(Peers& peers, NodeCollectives& on_node, Link& link,
+                                           const NetworkTuning& tuning, std::size_t chunk_bytes)
+    : peers_(peers),
+      on_node_(on_node),
+      link_(link),
+      tuning_(tuning),
+      layout_(peers.layout),
+      chunk_bytes_(chunk_bytes),
+      nodes_(static_cast<int>(layout_.node_count())),
+      node_(layout_.node[layout_.me]) {}
+
+NetworkAllToAll AllToAllBetweenNodes::Pick(std::size_t block_bytes) const {
+  if (tuning_.all_to_all != NetworkAllToAll::kAuto) return tuning_.all_to_all;
+  if (layout_.node_count() >= tuning_.least_nodes_for_bruck &&
+      LargestParcel(block_bytes) <= tuning_.most_bytes_for_bruck) {
+    return NetworkAllToAll::kBruck;
+  }
+  const bool packs = layout_.most_on_node > 1 && block_bytes <= tuning_.most_bytes_packed;
+  return packs ? NetworkAllToAll::kPacked : NetworkAllToAll::kPairwise;
+}
+
+void AllToAllBetweenNodes::Run(const Call& call) {
+  const NetworkAllToAll algorithm = Pick(call.bytes);
+  if (algorithm == NetworkAllToAll::kPairwise) return Pairwise(call);
+  Packed(call, algorithm == NetworkAllToAll::kBruck);
+}
+
+// All members take their steps in one order, so the oldest step of the group can always finish.
+void AllToAllBetweenNodes::EndStepWithinWindow() {
+  link_.EndStep();
+  if (link_.steps_in_flight() == tuning_.window) link_.FinishOldestStep();
+}
+
+void AllToAllBetweenNodes::MoveOnNode(const Call& call) {
+  if (peers_.size > 1) return on_node_.Run(call);
+  const Copier output = peers_.node.OutputCopier(2 * call.bytes * layout_.size());
+  output(call.recvs[layout_.me], call.sends[layout_.me], call.bytes);
+}
+
+void AllToAllBetweenNodes::Pairwise(const Call& call) {
+  // First, because a device that waits for its node takes no messages meanwhile.
+  MoveOnNode(call);
+  const int size = static_cast<int>(layout_.size());
+  const int position = layout_.position[layout_.me];
+  for (int distance = 1; distance < size; ++distance) {
+    const int source = layout_.by_position[(position + size - distance) % size];
+    const int target = layout_.by_position[(position + distance) % size];
+    if (!layout_.IsLocal(source)) link_.Receive(source, call.recvs[source], call.bytes);
+    if (!layout_.IsLocal(target)) link_.Send(target, call.sends[target], call.bytes);
+    EndStepWithinWindow();
+  }
+  link_.Finish();
+}
+
+void AllToAllBetweenNodes::Packed(const Call& call, bool in_log_steps) {
+  Slots& slots = peers_.slots;
+  const int size = static_cast<int>(layout_.size());
+  const std::size_t blocks_held = in_log_steps ? LargestParcel(nodes_) : size;
+  const std::size_t longest = std::max<std::size_t>(chunk_bytes_ / blocks_held, 1);
+  ForEachChunk(call.bytes, longest, [&](std::size_t at, std::size_t bytes) {
+    const std::size_t all = ParcelStart(nodes_, bytes);
+    const Parcels parcels{slots.Common(Slots::kOutbox, all), slots.Common(Slots::kResults, all),
+                          bytes};
+    const auto pack = [&](std::byte* area, int node) {
+      const int count = layout_.CountOn(node);
+      std::byte* row = area + ParcelStart(node, bytes) + bytes * peers_.me * count;
+      for (int index = 0; index < count; ++index) {
+        Copy(row + index * bytes, call.sends[layout_.MemberOn(node, index)] + at, bytes);
+      }
+    };
+    for (int distance = 1; distance < nodes_; ++distance) pack(parcels.outgoing, NodeAt(distance));
+    slots.Barrier();
+    in_log_steps ? RelayParcels(parcels) : SendParcels(parcels);
+    pack(parcels.incoming, node_);
+    slots.Barrier();
+    for (int position = 0; position < size; ++position) {
+      const std::byte* row = parcels.incoming + bytes * position * peers_.size;
+      Copy(call.recvs[layout_.by_position[position]] + at, row + bytes * peers_.me, bytes);
+    }
+  });
+  if (peers_.size > 1) peers_.traffic.bytes += 2 * call.bytes * (size - 1);
+}
+
+// The members of a node take turns to carry a parcel, or a piece of a large one.
+void AllToAllBetweenNodes::SendParcels(const Parcels& parcels) {
+  const std::size_t block = parcels.block_bytes;
+  const auto pieces = static_cast<int>(std::clamp(
+      LargestParcel(block) / tuning_.least_bytes_for_sender, std::size_t{1}, tuning_.most_senders));
+  for (int turn = peers_.me; turn < (nodes_ - 1) * pieces; turn += peers_.size) {
+    const int source = NodeAt(-1 - turn / pieces);
+    const int target = NodeAt(1 + turn / pieces);
+    const auto carrier = [&](int node) {
+      return layout_.MemberOn(node, turn % layout_.CountOn(node));
+    };
+    const Part in(ParcelBytes(source, node_, block), pieces, turn % pieces);
+    const Part out(ParcelBytes(node_, target, block), pieces, turn % pieces);
+    link_.Receive(carrier(source), parcels.incoming + ParcelStart(source, block) + in.offset,
+                  in.size);
+    link_.Send(carrier(target), parcels.outgoing + ParcelStart(target, block) + out.offset,
+               out.size);
+    EndStepWithinWindow();
+  }
+  link_.Finish();
+}
+
+// Bruck's exchange, among the leaders. A parcel that must go `distance` nodes on makes one hop for
+// each bit of that number, together with all others that have the bit.
+void AllToAllBetweenNodes::RelayParcels(const Parcels& parcels) {
+  if (peers_.me != 0) return;
+  const std::size_t block = parcels.block_bytes;
+  const std::size_t pitch = LargestParcel(block);
+  in_transit_.resize(std::max(in_transit_.size(), 2 * pitch * nodes_));
+  const auto held = [&](int distance) { return in_transit_.data() + distance * pitch; };
+  // Of the parcel that is here once the hops below `hop` are made.
+  const auto bytes_of = [&](int distance, int hop) {
+    const int gone = distance % hop;
+    return ParcelBytes(NodeAt(-gone), NodeAt(distance - gone), block);
+  };
+  for (int distance = 1; distance < nodes_; ++distance) {
+    Copy(held(distance), parcels.outgoing + ParcelStart(NodeAt(distance), block),
+         bytes_of(distance, 1));
+  }
+  int hop = 1;
+  for (; hop < nodes_; hop *= 2) {
+    std::byte* const sent = held(nodes_);
+    std::byte* received = sent;
+    std::size_t due = 0;
+    for (int distance = hop; distance < nodes_; distance = (distance + 1) | hop) {
+      received = std::copy_n(held(distance), bytes_of(distance, hop), received);
+      due += bytes_of(distance, 2 * hop);
+    }
+    link_.Send(layout_.MemberOn(NodeAt(hop), 0), sent, received - sent);
+    link_.Receive(layout_.MemberOn(NodeAt(-hop), 0), received, due);
+    link_.Finish();
+    for (int distance = hop; distance < nodes_; distance = (distance + 1) | hop) {
+      Copy(held(distance), received, bytes_of(distance, 2 * hop));
+      received += bytes_of(distance, 2 * hop);
+    }
+  }
+  for (int distance = 1; distance < nodes_; ++distance) {
+    Copy(parcels.incoming + ParcelStart(NodeAt(-distance), block), held(distance),
+         bytes_of(distance, hop));
+  }
+}
+
+}  // namespace jaxmpi
