@@ -82,7 +82,8 @@ std::vector<Knob> Table() {
             "The smallest direct read from another rank."),
       Bytes("direct_bytes_in_rank", 8 * kKiB, 0, kGiB, kNode<&N::least_direct_bytes_in_process>,
             "The same, if the devices are all of one rank."),
-      Bytes("cached_bytes", kGiB, 0, kGiB, kNode<&N::most_bytes_cached>,
+      // A virtual machine reports the whole cache of its host, which others use too.
+      Bytes("cached_bytes", 16 * kMiB, 0, kGiB, kNode<&N::most_bytes_cached>,
             "A call that touches more than this, or than its share of the cache, is streamed."),
       Bytes("node_chunk_bytes", kMiB, 4 * kKiB, 64 * kMiB, kNode<&N::largest_chunk_bytes>,
             "The largest chunk on a node, unless half of the core's cache is less."),
@@ -114,7 +115,7 @@ std::vector<Knob> Table() {
       // Each peer takes up to three requests, and one more at the first contact.
       Number("window", 12, 1, 1 << 10, kNetwork<&W::window>,
              "The peers that a device exchanges with at once in an all-to-all."),
-      Bytes("network_chunk_bytes", kMiB, 4 * kKiB, 64 * kMiB, kNetwork<&W::chunk_bytes>,
+      Bytes("network_chunk_bytes", 512 * kKiB, 4 * kKiB, 64 * kMiB, kNetwork<&W::chunk_bytes>,
             "A chunk between nodes."),
       Number("chunks_in_flight", 4, 1, 16, kNetwork<&W::chunks_in_flight>,
              "The chunks that are on the network at once."),
@@ -123,7 +124,7 @@ std::vector<Knob> Table() {
       Bytes("sender_bytes", 128 * kKiB, 64, kGiB, kNetwork<&W::least_bytes_for_sender>,
             "The least that each of them sends."),
       // Up to here, two copies cost less than a message of its own for the envelope.
-      Bytes("enclosed_bytes", 8 * kKiB, 0, kMiB, kNetwork<&W::most_bytes_enclosed>,
+      Bytes("enclosed_bytes", 32 * kKiB, 0, kMiB, kNetwork<&W::most_bytes_enclosed>,
             "The most data that travel inside their envelope."),
 
       // Fusing costs two copies, and saves a call.

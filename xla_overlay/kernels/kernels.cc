@@ -274,6 +274,8 @@ constexpr Reducer kSigned =
 template <typename Isa, Op op>
 Reducer ReducerOf(Type type) {
   constexpr Op kLogical = op == Op::kSum || op == Op::kMax ? Op::kMax : Op::kMin;
+  // With AVX-512, GCC 12 fuses a complex product's multiply and add, although told not to.
+  using ComplexIsa = std::conditional_t<op == Op::kProduct, Baseline, Isa>;
   switch (type) {
     case Type::kBool: return kPlain<Isa, kLogical, std::uint8_t>;
     case Type::kInt8: return kSigned<Isa, op, std::int8_t>;
@@ -288,8 +290,8 @@ Reducer ReducerOf(Type type) {
     case Type::kBfloat16: return Isa::template Run<ReduceBfloat16<op>>;
     case Type::kFloat32: return kPlain<Isa, op, float>;
     case Type::kFloat64: return kPlain<Isa, op, double>;
-    case Type::kComplex64: return kPlain<Isa, op, Complex<float>>;
-    case Type::kComplex128: return kPlain<Isa, op, Complex<double>>;
+    case Type::kComplex64: return kPlain<ComplexIsa, op, Complex<float>>;
+    case Type::kComplex128: return kPlain<ComplexIsa, op, Complex<double>>;
     case Type::kBytes: break;
   }
   return nullptr;

@@ -156,13 +156,15 @@ void Leaders::ReduceScatterDirectly(const Call& call, std::size_t offset, std::s
 }
 
 void Leaders::AllGatherDirectly(const Call& call, Copier output) {
+  // A long copy after the sends would keep this member from taking the others' envelopes.
+  const bool copies_first = call.bytes > network_.tuning.most_bytes_enclosed;
+  std::byte* own = call.recv + layout_.me * call.bytes;
+  if (copies_first) output(own, call.send, call.bytes);
   for (int distance = 1; distance < size_; ++distance) {
     link_.Send(MemberAt(distance), call.send, call.bytes);
-  }
-  for (int distance = 1; distance < size_; ++distance) {
     link_.Receive(MemberAt(-distance), call.recv + MemberAt(-distance) * call.bytes, call.bytes);
   }
-  output(call.recv + layout_.me * call.bytes, call.send, call.bytes);
+  if (!copies_first) output(own, call.send, call.bytes);
   link_.Finish();
 }
 

@@ -1,20 +1,49 @@
+cc_library(
+    name = "plans",
+    hdrs = [
+        "check.h",
+        "plans.h",
+    ],
+    deps = ["//xla_overlay:group"],
+)
+
+cc_library(
+    name = "simulator",
+    srcs = [
+        "fake_mpi.cc",
+        "fake_mpi.h",
+        "simulator.cc",
+    ],
+    hdrs = ["simulator.h"],
+    linkopts = ["-rdynamic"],  # The fake MPI is found by its functions' names.
+    deps = [":plans"],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "growth",
+    srcs = ["growth.cc"],
+    deps = [":simulator"],
+)
+
 [
     cc_test(
         name = name,
-        srcs = [
-            "check.h",
-            name + ".cc",
-        ],
+        srcs = [name + ".cc"],
         data = ["//:python/jaxmpi/_bootstrap/mpi/abi.py"],
         linkstatic = True,
         tags = ["exclusive"],  # Their threads wait for each other, and want the cores.
-        deps = ["//xla_overlay:" + library],
+        deps = [
+            ":plans",
+            library,
+        ],
     )
     for name, library in [
-        ("allocator_test", "jaxlib"),
-        ("collectives_test", "process"),
-        ("elf_symbols_test", "jaxlib"),
-        ("kernels_test", "kernels"),
+        ("allocator_test", "//xla_overlay:jaxlib"),
+        ("collectives_test", "//xla_overlay:process"),
+        ("elf_symbols_test", "//xla_overlay:jaxlib"),
+        ("kernels_test", "//xla_overlay:kernels"),
+        ("scaling_test", ":simulator"),
     ]
 ]
 

@@ -4,11 +4,14 @@
 #include <thread>
 #include <vector>
 
-#include "xla_overlay/group/tuning.h"
 #include "xla_overlay/tests/check.h"
 
 namespace jaxmpi::attach {
 namespace {
+
+constexpr std::size_t kRanksOnNode = 8;
+const std::size_t kLargeBufferBytes = Tuning().large_buffer_bytes;
+const std::size_t kMostSpareBytes = Tuning().spare_bytes / kRanksOnNode;
 
 void* New(std::size_t bytes) {
   void* memory = nullptr;
@@ -17,11 +20,11 @@ void* New(std::size_t bytes) {
 }
 
 void TestABlockIsReusedOnlyIfItFits() {
-  void* first = New(2 * tuning::kLargeBufferBytes);
+  void* first = New(2 * kLargeBufferBytes);
   Free(first);
-  CHECK(SpareBytes() >= 2 * tuning::kLargeBufferBytes, SpareBytes());
-  CHECK(New(2 * tuning::kLargeBufferBytes) == first && SpareBytes() == 0, "not reused");
-  for (const std::size_t other : {tuning::kLargeBufferBytes, 3 * tuning::kLargeBufferBytes}) {
+  CHECK(SpareBytes() >= 2 * kLargeBufferBytes, SpareBytes());
+  CHECK(New(2 * kLargeBufferBytes) == first && SpareBytes() == 0, "not reused");
+  for (const std::size_t other : {kLargeBufferBytes, 3 * kLargeBufferBytes}) {
     Free(first);
     first = New(other);
     CHECK(SpareBytes() == 0, "a block that does not fit was kept");
@@ -32,17 +35,16 @@ void TestABlockIsReusedOnlyIfItFits() {
 
 void TestOnlyLargeBlocksOfOursAreKept() {
   Free(nullptr);
-  Free(New(tuning::kLargeBufferBytes / 2));
-  Free(New(tuning::kMostSpareBytes + 1));
+  Free(New(kLargeBufferBytes / 2));
+  Free(New(kMostSpareBytes + 1));
   CHECK(SpareBytes() == 0, SpareBytes());
 }
 
 void TestSparesAreBounded() {
   std::vector<void*> blocks(5);
-  for (void*& block : blocks) block = New(tuning::kMostSpareBytes / 3);
+  for (void*& block : blocks) block = New(kMostSpareBytes / 3);
   for (void* block : blocks) Free(block);
-  CHECK(SpareBytes() > tuning::kMostSpareBytes / 2 && SpareBytes() <= tuning::kMostSpareBytes,
-        SpareBytes());
+  CHECK(SpareBytes() > kMostSpareBytes / 2 && SpareBytes() <= kMostSpareBytes, SpareBytes());
 }
 
 void TestThreadsNeverShareABlock() {
@@ -51,7 +53,7 @@ void TestThreadsNeverShareABlock() {
   for (int id = 0; id < 4; ++id) {
     threads.emplace_back([id] {
       for (int round = 0; round < 300; ++round) {
-        auto* block = static_cast<volatile int*>(New(tuning::kLargeBufferBytes));
+        auto* block = static_cast<volatile int*>(New(kLargeBufferBytes));
         *block = id;
         std::this_thread::yield();
         CHECK(*block == id, "another thread has this block");
@@ -67,6 +69,7 @@ void TestThreadsNeverShareABlock() {
 
 int main() {
   using namespace jaxmpi::attach;
+  TuneAllocator(jaxmpi::Tuning(), kRanksOnNode);
   TestABlockIsReusedOnlyIfItFits();
   TestOnlyLargeBlocksOfOursAreKept();
   TestSparesAreBounded();

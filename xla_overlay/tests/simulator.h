@@ -1,0 +1,47 @@
+// The real group code on a made-up cluster, with one thread for each rank and one device in each.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "xla_overlay/group/member.h"
+#include "xla_overlay/tests/plans.h"
+
+namespace jaxmpi {
+
+// For one call. Each is the most of any rank, or of any node where it says so.
+struct Cost {
+  std::size_t node_steps = 0, flags = 0;
+  std::size_t network_steps = 0, messages_of_node = 0, bytes_of_node = 0;
+  std::size_t senders_of_node = 0;
+  std::size_t open_requests = 0;  // At any time so far.
+};
+
+class Simulator {
+ public:
+  // Ranks are bound in order: 8 to a cache, 16 to a NUMA domain and 64 to a socket.
+  Simulator(const std::vector<int>& ranks_on_nodes,
+            std::map<std::string, std::uint64_t> knobs = {});
+  ~Simulator();
+
+  std::size_t size() const { return ranks_.size(); }
+  // Makes the call as the next run of a program, and checks its values.
+  Cost Measure(const Plan& plan);
+  // `work` may make further runs of the program.
+  void OnEachRank(const std::function<void(Member&, Program&)>& work);
+
+ private:
+  struct Rank;
+
+  const Tuning tuning_;
+  Catalogue catalogue_;
+  Program* program_;
+  std::uint64_t runs_ = 0;
+  std::unique_ptr<mpi::Library> library_;
+  std::vector<std::unique_ptr<Node>> nodes_;
+  std::vector<std::unique_ptr<Rank>> ranks_;
+};
+
+}  // namespace jaxmpi
