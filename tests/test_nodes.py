@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from jaxmpi._runtime import tuning
 from jobs import SUM, python, slow
 from rig import rig
 
@@ -26,13 +27,44 @@ def cluster(namespaces, tmp_path_factory):
     ids=["2+2 interleaved", "1+3", "2 devices each", "3 nodes"],
 )
 def test_values_across_nodes(cluster, places, devices):
-    checks = ["collectives", "extremes", "groups", "mesh"]
+    checks = ["collectives", "extremes", "groups", "many_arrays", "mesh"]
     reports = cluster.run(python(["values.py", devices, *checks]), places).succeeded(len(places))
     for place, report in zip(places, reports, strict=True):
         assert report["slices"] == len(set(places))
         assert report["traffic"]["mpi"]["bytes"] > 0
         alone = places.count(place) * devices == 1
         assert (report["traffic"]["shared_memory"]["bytes"] == 0) == alone
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_what_a_node_sends_does_not_grow_with_its_ranks_or_the_arrays(cluster):
+    sent = cluster.run(python(["on_the_wire.py"]), [0, 0, 0, 1, 1, 1, 2, 2, 2]).succeeded(9)[0]
+    assert sent["all-to-all"]["packets"] <= 8
+    assert sent["100 arrays"]["packets"] <= 16
+    assert sent["16 MiB"]["bytes"] == pytest.approx((16 << 20) * 4 / 3, rel=0.05)
+
+
+@pytest.mark.slow
+def test_every_value_of_every_knob_on_uneven_nodes(cluster):
+    result = cluster.run(python(["knobs.py"]), [0, 0, 0, 1, 2, 2], timeout=600)
+    assert all(len(report["tried"]) > 2 * len(tuning.KNOBS) for report in result.succeeded(6))
+
+
+@pytest.mark.slow
+def test_one_rank_of_a_node_looks_for_the_coordinator_and_tries_again(cluster):
+    code = """
+        from jaxmpi._bootstrap import beacon
+        hear, tries = beacon.hear, []
+        def hear_later(*place):
+            tries.append(place)
+            return hear(*place) if tries.count(place) > 1 else ""
+        beacon.hear = hear_later
+        jax.distributed.initialize()
+        report(tried=bool(tries))
+    """
+    reports = cluster.run(python(code), [0, 0, 1, 1]).succeeded(4)
+    assert [report["tried"] for report in reports] == [True, False, True, False]
 
 
 @pytest.mark.slow

@@ -76,6 +76,7 @@ def test_steps_between_nodes_grow_as_their_logarithm_or_are_the_librarys(nodes):
     for report in job(program, nodes, MPI_ONLY, under="openmpi5").succeeded(nodes):
         assert report["small"]["mpi"]["steps"] == math.log2(nodes)
         assert report["chunk"]["mpi"]["steps"] == 2 * math.log2(nodes)
-        if nodes > 2:  # For each MiB the leaders meet, and then the library takes unseen steps.
-            assert report["whole_job"]["small"]["mpi"]["steps"] == math.log2(nodes)
-            assert report["whole_job"]["large"]["mpi"]["steps"] == 8 * math.log2(nodes)
+        assert report["whole_job"]["small"]["mpi"]["steps"] == math.log2(nodes)
+        # The leaders meet, and then the library takes unseen steps. Two nodes exchange directly.
+        assert report["whole_job"]["medium"]["mpi"]["steps"] == math.log2(nodes)
+        assert report["medium"]["mpi"]["steps"] == (2 * math.log2(nodes) if nodes > 2 else 1)

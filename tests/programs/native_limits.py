@@ -39,7 +39,7 @@ def many_groups():
 
 def counters():
     found = {}
-    for name, count in (("small", 1), ("chunk", 1 << 18), ("large", 1 << 21)):
+    for name, count in (("small", 1), ("medium", 1 << 15), ("chunk", 1 << 17), ("large", 1 << 21)):
         before = job.native.traffic()
         summed(count)
         after = job.native.traffic()

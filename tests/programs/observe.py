@@ -2,8 +2,10 @@
 
 import ctypes
 import os
+import re
 import signal
 import sys
+from pathlib import Path
 
 import jax
 from jax._src.distributed import global_state
@@ -13,6 +15,17 @@ _LIBC = ctypes.CDLL(None)
 
 def settings():
     return {**os.environ, **jax.config.values, "sys.stdout": sys.stdout.line_buffering}
+
+
+def flags_of_a_large_buffer():
+    array = jax.numpy.ones(40 << 20, "int8")
+    middle = array.unsafe_buffer_pointer() + (20 << 20)
+    areas = re.findall(r"(?ms)^(\w+)-(\w+) .*?VmFlags:(.*?)$", Path("/proc/self/smaps").read_text())
+    return next(flags for a, b, flags in areas if int(a, 16) <= middle < int(b, 16)).split()
+
+
+def resident():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
 def changes(before):

@@ -3,7 +3,6 @@
 import faulthandler
 import glob
 import os
-import re
 import resource
 import signal
 import time
@@ -27,13 +26,6 @@ def our_files():
         path for path in glob.glob("/proc/self/fd/*") if "memfd:jaxmpi" in os.path.realpath(path)
     ]
     return [(os.readlink(path), os.stat(path).st_mode & 0o777) for path in paths]
-
-
-def flags_of_a_large_buffer():
-    array = jax.numpy.ones(40 << 20, "int8")
-    middle = array.unsafe_buffer_pointer() + (20 << 20)
-    areas = re.findall(r"(?ms)^(\w+)-(\w+) .*?VmFlags:(.*?)$", Path("/proc/self/smaps").read_text())
-    return next(flags for a, b, flags in areas if int(a, 16) <= middle < int(b, 16)).split()
 
 
 def page_faults():
@@ -74,7 +66,7 @@ report(
     environ=dict(os.environ),
     faults=page_faults(),
     files=our_files(),
-    flags=flags_of_a_large_buffer(),
+    flags=observe.flags_of_a_large_buffer(),
     heard=signals_heard(),
     keeps_binding=os.sched_getaffinity(0) == cores,
     listening=listening(),

@@ -80,12 +80,12 @@ def play(native, rank, random, group, kind, dtype, op, count, inexact=False):
         return list(threads.map(member, [i for i in range(members) if group[i][0] == rank]))
 
 
-def main(job, rounds):
+def play_randomly(job, rounds, seed=0):
     np.seterr(all="ignore")
     world = job.session.world
     everyone = [(process, index) for process in range(world.size) for index in range(DEVICES)]
     job.native.set_device_count(len(everyone))
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     for number in range(rounds):
         pool = everyone if number % 3 else everyone[::DEVICES]
         group = [
@@ -96,6 +96,11 @@ def main(job, rounds):
         count = int(random.integers(2 ** random.integers(1, 15)))
         count = 70_001 if number % 37 == 0 else count
         play(job.native, world.rank, random, group, KINDS[number % 5], dtype, op, count)
+    return everyone
+
+
+def main(job, rounds):
+    world, everyone = job.session.world, play_randomly(job, rounds)
     # Where the order of a sum matters, all members get the same bits, and get them again.
     for count in (1000, 900_001):
         sums = [

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import whole_range
-from common import check, check_sum, mapped, report, rows
+from common import check, check_sum, jitted, mapped, report, rows, spread
 from jax import lax
 
 
@@ -64,6 +64,25 @@ def groups():
     check(mapped(lambda v: lax.psum(v, "i", axis_index_groups=halves), x), want)
 
 
+def many_arrays():
+    """One all-reduce of several types and of sizes on both sides of what is fused."""
+    random, n = np.random.default_rng(0), jax.device_count()
+    widths = [1, 7, 2048, 2049, 3, 70_001, 16, 5]
+    types = map(jnp.dtype, ["float32", "int8", "bfloat16", "int32", "float16"])
+    arrays = [whole_range.summands(random, (n, w), type) for type in types for w in widths]
+    sums = jitted(lambda v: lax.psum(v, "i"))(list(map(spread, arrays)))
+    for got, array in zip(sums, arrays, strict=True):
+        check(got, whole_range.total(array))
+
+    def in_a_loop(v):
+        return lax.fori_loop(0, 3, lambda _, v: lax.pmax([v[1] + 1, v[0], v[2]], "i"), v)
+
+    a, b, c = rows(4), rows(4) * 2, rows(9)
+    maxima = jitted(in_a_loop)(list(map(spread, (a, b, c))))
+    for got, want in zip(maxima, (b + 2, a + 1, c), strict=True):
+        check(got, want.max(0))
+
+
 def pool_threads():
     """Enough work that JAX leaves the main thread, many times over, with none of it awaited."""
     x = rows(96 * 96) % 3
@@ -103,6 +122,7 @@ if __name__ == "__main__":
         "extremes",
         "types",
         "groups",
+        "many_arrays",
         "pool_threads",
         "many_in_flight",
         "mesh",

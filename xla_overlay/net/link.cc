@@ -94,6 +94,11 @@ void Link::FinishOldestStep() {
   for (const Outgoing& out : step.outgoing) {
     Complete(out.member, Wait::For::kArrival, out.sent.letter);
     if (out.sent.content) Complete(out.member, Wait::For::kArrival, *out.sent.content);
+    // Announcing a channel takes a request too, and those must not pile up behind a window.
+    if (!out.sent.opened_channel || in_flight_.size() == 1) continue;
+    const int rank = activity_.ProcessOf(out.member).rank;
+    PollUntil(out.member, Wait::For::kArrival,
+              [&] { return network_.post_office.HasReached(rank); });
   }
   traffic_.bytes += step.bytes;
   traffic_.steps += 1;

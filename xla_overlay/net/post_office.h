@@ -25,6 +25,8 @@ class PostOffice {
 
   int OpenChannel(GroupKey channel, int rank);
   std::optional<int> TakeChannel(GroupKey channel);
+  // Whether `rank` has received all that was sent to it here.
+  bool HasReached(int rank);
 
   // Whether `rank` has said a farewell that this process has not. It is asked on the first call.
   bool HasLeft(int rank);
@@ -67,6 +69,7 @@ class PostOffice {
     std::size_t text_bytes = 0;  // They follow.
   };
   struct Outgoing {
+    int rank = 0;
     std::string bytes;
     mpi::Handle request = 0;
   };

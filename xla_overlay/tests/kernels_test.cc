@@ -136,6 +136,16 @@ void TestSameBits(const Kernels& kernels, const Kernels& baseline) {
   }
 }
 
+void TestAFaultySetIsPassedOver() {
+  Kernels faulty = SupportedKernels().back();
+  faulty.name = "deliberately faulty";
+  faulty.reducer = [](Type type, Op op) {
+    return SupportedKernels().back().reducer(type == Type::kUint64 ? Type::kInt64 : type, op);
+  };
+  const std::vector<Kernels> sets{faulty, SupportedKernels().front(), SupportedKernels().back()};
+  CHECK(&FirstSoundKernels(sets) == &sets[1], FirstSoundKernels(sets).name);
+}
+
 }  // namespace
 }  // namespace jaxmpi
 
@@ -149,5 +159,7 @@ int main() {
     TestHalfReductions(kernels, Type::kBfloat16, 0x7f80);
     TestPromises(kernels);
     TestSameBits(kernels, SupportedKernels().back());
+    CHECK(AgreesWithPlainKernels(kernels), kernels.name);
   }
+  TestAFaultySetIsPassedOver();
 }

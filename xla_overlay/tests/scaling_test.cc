@@ -65,7 +65,7 @@ void TestALargeAllToAllKeepsItsWindow() {
   for (const std::size_t bytes : {2052, 40'000}) {  // With and without waiting for the receiver.
     Simulator simulator(std::vector<int>(24, 4));
     const Cost cost = Measure(simulator, Kind::kAllToAll, bytes);
-    CHECK(cost.open_requests > 12 && cost.open_requests <= kMostRequests, cost.open_requests);
+    CHECK(cost.open_requests > 12 && cost.open_requests <= 4 * 12, cost.open_requests);
   }
 }
 
