@@ -179,21 +179,21 @@ def test_a_rank_that_never_calls_initialize():
 
 
 @pytest.mark.parametrize("env", [{}, slow(MPI_ONLY)], ids=["shm", "mpi"])
-def test_a_slow_rank_is_reported_once_and_awaited_asleep(env):
+def test_a_slow_rank_is_reported_once_for_the_job_and_awaited_asleep(env):
     code = """
         import jaxmpi._runtime.job
         jaxmpi._runtime.job.REPORT_SECONDS = 2
         jax.distributed.initialize()
         check_sum()
         start = time.process_time()
-        time.sleep(6 * RANK)
+        time.sleep(6 * (RANK == 0))
         check_sum()
         report(busy=time.process_time() - start)
     """
-    result = job(code, env=env)
-    assert result.succeeded(2)[0]["busy"] < 1.5  # A rank that spins takes all 6 s.
+    result = job(code, 3, env)
+    assert result.succeeded(3)[1]["busy"] < 1.5  # A rank that spins takes all 6 s.
     assert re.fullmatch(
-        r"jaxmpi: rank 0 has waited .* all-reduce \(sum\) .* rank 1 .*\n", result.err
+        r"jaxmpi: rank [12] has waited .* all-reduce \(sum\) .* rank 0 .*\n", result.err
     )
 
 

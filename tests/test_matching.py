@@ -21,6 +21,7 @@ THREADS = [
 ]
 THREADS += ["threads_in_one_program", "threads_in_long_programs", "loaded_on_one_rank"]
 VERSIONS = ["constants_differ", "rewritten_on_some_ranks", "no_collective_on_one_rank"]
+VERSIONS += ["combined_on_some_ranks"]
 
 START = """
 from matching import jnp, scaled, staggered, task

@@ -52,6 +52,17 @@ def test_every_value_of_every_knob_on_uneven_nodes(cluster):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("end", ["least", "most"])
+def test_the_knobs_that_only_jax_reaches_on_uneven_nodes(cluster, end):
+    names = ["huge_pages", "spare_buffers", "node_fusion_bytes", "network_fusion_bytes"]
+    names += ["bucket_bytes", "large_buffer_bytes", "extra_threads"]
+    knobs = map(tuning.KNOBS.get, names)
+    env = {"JAXMPI_TUNE": ",".join(f"{k.name}={k.show(getattr(k, end))}" for k in knobs)}
+    command = python(["values.py", 1, "many_arrays", "pool_threads"])
+    cluster.run(command, [0, 0, 0, 1, 2, 2], env).succeeded(6)
+
+
+@pytest.mark.slow
 def test_one_rank_of_a_node_looks_for_the_coordinator_and_tries_again(cluster):
     code = """
         from jaxmpi._bootstrap import beacon

@@ -47,6 +47,10 @@ def test_every_change_to_the_process_is_in_the_table(reports):
         assert set(report["changed"]) <= listed
 
 
+def test_only_one_rank_reads_jaxlibs_symbol_table(reports):
+    assert [report["read_symbols"] for report in reports] == [True, False]
+
+
 def test_the_scripts_signal_handlers_survive(reports):
     for report in reports:
         assert report["heard"] == ["SIGALRM", "SIGHUP", "SIGINT", "SIGUSR1", "SIGUSR2"]

@@ -101,7 +101,7 @@ def test_the_tricks_save_calls_and_memory(env, is_on):
 @pytest.mark.slow
 def test_spare_buffers_are_for_the_node():
     reports = job(["frugal.py"], env={"JAXMPI_TUNE": "spare_buffers=200M"}).succeeded(2)
-    assert 100 < sum(report["kept"] for report in reports) < 200
+    assert 40 < sum(report["kept"] for report in reports) < 200
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,8 @@ def is_refused(array):
     try:
         check(place(array), np.asarray(array))
     except AssertionError as error:
-        assert "passed to device_put is not the same on each process" in str(error)
+        if "passed to device_put is not the same on each process" not in str(error):
+            raise
         return True
     return False
 

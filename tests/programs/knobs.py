@@ -22,7 +22,8 @@ def settings():
             try:
                 tuning.kernels()
             except Error as error:
-                assert "which this CPU lacks" in str(error)
+                if "which this CPU lacks" not in str(error):
+                    raise
             else:
                 yield os.environ["JAXMPI_TUNE"]
 

@@ -131,6 +131,16 @@ def rewritten_on_some_ranks():
     check(got, (x.astype("f4") * np.arange(1, n + 1)[:, None]).sum(0).astype(x.dtype))
 
 
+def combined_on_some_ranks():
+    x = rows(6)
+    options = {"xla_disable_hlo_passes": "cpu-all-reduce-combiner"} if RANK == 0 else {}
+    lowered = jitted(lambda v: lax.psum(v, "i")).lower([spread(x), spread(2 * x)])
+    compiled = lowered.compile(options)
+    assert compiled.as_text().count(" all-reduce(") == (2 if RANK == 0 else 1)
+    for factor, got in enumerate(compiled([spread(x), spread(2 * x)]), 1):
+        check(got, factor * x.sum(0))
+
+
 def loaded_on_one_rank():
     x = rows(6)
     programs = [scaled(factor).lower(spread(x)).compile() for factor in (19, 23)]

@@ -13,6 +13,8 @@ import observe
 from common import RANK, check_sum, report
 from jax._src.distributed import global_state
 
+from jaxmpi import _native
+
 SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGINT)
 
 
@@ -42,6 +44,17 @@ def listening():
     return [row[1] for row in table if row[1].endswith(port) and row[3] == "0A"]
 
 
+def watch_symbol_readers():
+    calls, make = [], _native.Jaxlib
+
+    def watched(path, *symbols):
+        calls.extend([path] * (not symbols))
+        return make(path, *symbols)
+
+    _native.Jaxlib = watched
+    return calls
+
+
 def signals_heard():
     for number in SIGNALS:
         os.kill(os.getpid(), number)
@@ -54,6 +67,7 @@ for number in SIGNALS:
     signal.signal(number, lambda number, _: heard.append(signal.Signals(number).name))
 faulthandler.enable()
 cores = os.sched_getaffinity(0)
+readers = watch_symbol_readers()
 before = observe.settings()
 os.write(2, b"imported\n")
 time.sleep(3 * RANK)  # A late rank must not be taken for one that has exited.
@@ -70,5 +84,6 @@ report(
     heard=signals_heard(),
     keeps_binding=os.sched_getaffinity(0) == cores,
     listening=listening(),
+    read_symbols=bool(readers),
     threads=xla_threads(),
 )
