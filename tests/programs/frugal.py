@@ -65,7 +65,11 @@ def refusals():
         "empty": np.zeros((2, 0), np.float32),
     }
     refused = [name for name, array in cases.items() if is_refused(array)]
-    return refused + ["in a thread"] * ThreadPoolExecutor().submit(is_refused, long).result()
+    with jax.set_mesh(spread(square).sharding.mesh):
+        place(square)
+    with ThreadPoolExecutor() as pool:  # Ranks may place an array from different threads.
+        in_a_thread = pool.submit(is_refused, long).result() if RANK else is_refused(long)
+    return refused + ["in a thread"] * in_a_thread
 
 
 def mebibytes_kept():

@@ -42,6 +42,7 @@ struct GroupKey {
   std::uint64_t low = 0;
 
   GroupKey With(std::uint64_t value) const;
+  bool operator==(const GroupKey& other) const { return high == other.high && low == other.low; }
   bool operator<(const GroupKey& other) const {
     return std::tie(high, low) < std::tie(other.high, other.low);
   }

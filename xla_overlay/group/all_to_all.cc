@@ -40,7 +40,7 @@ void AllToAllBetweenNodes::EndStepWithinWindow() {
 
 void AllToAllBetweenNodes::MoveOnNode(const Call& call) {
   if (peers_.size > 1) return on_node_.Run(call);
-  const Copier output = peers_.node.OutputCopier(2 * call.bytes * layout_.size());
+  const Copier output = peers_.node.OwnBlockCopier(call.bytes, 2 * call.bytes * layout_.size());
   output(call.recvs[layout_.me], call.sends[layout_.me], call.bytes);
 }
 

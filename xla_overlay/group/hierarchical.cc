@@ -162,7 +162,8 @@ void Hierarchical::ReduceScatter(const Call& call) {
 void Hierarchical::AllGather(const Call& call) {
   const std::size_t members = layout_.size();
   if (flat_ && members <= tuning_.most_nodes_in_one_step) {
-    return leaders_->AllGatherDirectly(call, peers_.node.OutputCopier(call.bytes * (members + 1)));
+    return leaders_->AllGatherDirectly(
+        call, peers_.node.OwnBlockCopier(call.bytes, call.bytes * (members + 1)));
   }
   if (flat_) {
     Copy(call.recv + layout_.me * call.bytes, call.send, call.bytes);

@@ -83,8 +83,10 @@ std::vector<Knob> Table() {
       Bytes("direct_bytes_in_rank", 8 * kKiB, 0, kGiB, kNode<&N::least_direct_bytes_in_process>,
             "The same, if the devices are all of one rank."),
       // A virtual machine reports the whole cache of its host, which others use too.
-      Bytes("cached_bytes", 16 * kMiB, 0, kGiB, kNode<&N::most_bytes_cached>,
+      Bytes("cached_bytes", 64 * kMiB, 0, kGiB, kNode<&N::most_bytes_cached>,
             "A call that touches more than this, or than its share of the cache, is streamed."),
+      Bytes("own_block_bytes", 4 * kMiB, 0, kGiB, kNode<&N::least_own_bytes_streamed>,
+            "From this size, so is a device's own block of an all-gather or all-to-all."),
       Bytes("node_chunk_bytes", kMiB, 4 * kKiB, 64 * kMiB, kNode<&N::largest_chunk_bytes>,
             "The largest chunk on a node, unless half of the core's cache is less."),
       Bytes("slice_bytes", 4 * kKiB, 64, kMiB, kNode<&N::least_slice_bytes>,

@@ -245,7 +245,7 @@ PYBIND11_MODULE(_native, module) {
       .def("farewell", &Job::Farewell, "number"_a, "unless_awaited"_a, ReleaseGil())
       .def("node_was_interrupted", &Job::NodeWasInterrupted)
       .def("note_script_ended", &Job::NoteScriptEnded)
-      .def("claim_failure", [](Job& job, int status) { job.arena().ClaimFailure(status); })
+      .def("claim_failure", [](Job& job, int status) { return job.arena().ClaimFailure(status); })
       .def("end", &Job::End, ReleaseGil())
       .def("watch_neighbour", WatchNeighbour)
       .def("allow_exit", AllowExit)

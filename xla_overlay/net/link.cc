@@ -95,10 +95,10 @@ void Link::FinishOldestStep() {
     Complete(out.member, Wait::For::kArrival, out.sent.letter);
     if (out.sent.content) Complete(out.member, Wait::For::kArrival, *out.sent.content);
     // Announcing a channel takes a request too, and those must not pile up behind a window.
-    if (!out.sent.opened_channel || in_flight_.size() == 1) continue;
-    const int rank = activity_.ProcessOf(out.member).rank;
+    if (!out.sent.new_channel || in_flight_.size() == 1) continue;
+    const GroupKey channel = *out.sent.new_channel;
     PollUntil(out.member, Wait::For::kArrival,
-              [&] { return network_.post_office.HasReached(rank); });
+              [&] { return network_.post_office.IsAnnounced(channel); });
   }
   traffic_.bytes += step.bytes;
   traffic_.steps += 1;

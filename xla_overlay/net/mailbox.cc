@@ -29,14 +29,15 @@ Mailbox::Sent Mailbox::Send(int member, const Envelope& envelope, const std::byt
   const int rank = RankOf(member);
   const std::lock_guard<Lock> lock(lock_);
   int& tag = channels_[member].tag_to;
-  const bool opens_channel = tag == 0;
-  if (opens_channel) {
-    tag = network_.post_office.OpenChannel(layout_.key.With(layout_.me).With(member), rank);
+  std::optional<GroupKey> new_channel;
+  if (tag == 0) {
+    new_channel = layout_.key.With(layout_.me).With(member);
+    tag = network_.post_office.OpenChannel(*new_channel, rank);
   }
   const auto send = [&](const std::byte* from, std::size_t bytes) {
     return network_.library.Send(from, static_cast<int>(bytes), rank, tag, network_.comm);
   };
-  Sent sent{send(letter.data(), sizeof envelope + enclosed), std::nullopt, opens_channel};
+  Sent sent{send(letter.data(), sizeof envelope + enclosed), std::nullopt, new_channel};
   if (!IsEnclosed(envelope.bytes)) sent.content = send(data, envelope.bytes);
   return sent;
 }

@@ -38,7 +38,7 @@ class Mailbox {
   struct Sent {
     mpi::Handle letter;
     std::optional<mpi::Handle> content;
-    bool opened_channel;
+    std::optional<GroupKey> new_channel;
   };
   // `letter` is room for the envelope. Keep it and `data` until the requests are complete.
   Sent Send(int member, const Envelope& envelope, const std::byte* data,

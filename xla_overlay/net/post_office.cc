@@ -18,7 +18,7 @@ void PostOffice::Send(int rank, Subject subject, std::int64_t value, GroupKey ch
                       const std::string& text) {
   const Message message{channel, subject, rank_, value, text.size()};
   Outgoing& sent = outgoing_.emplace_back();
-  sent.rank = rank;
+  sent.channel = channel;
   sent.bytes.assign(reinterpret_cast<const char*>(&message), sizeof message).append(text);
   sent.request = library_.SendConfirmed(sent.bytes.data(), static_cast<int>(sent.bytes.size()),
                                         rank, kControlTag, comm_);
@@ -41,11 +41,11 @@ std::optional<int> PostOffice::TakeChannel(GroupKey channel) {
   return entry ? std::optional<int>(entry.mapped()) : std::nullopt;
 }
 
-bool PostOffice::HasReached(int rank) {
+bool PostOffice::IsAnnounced(GroupKey channel) {
   Poll();
   const std::lock_guard<std::mutex> lock(mutex_);
   return std::none_of(outgoing_.begin(), outgoing_.end(),
-                      [&](const Outgoing& sent) { return sent.rank == rank; });
+                      [&](const Outgoing& sent) { return sent.channel == channel; });
 }
 
 bool PostOffice::HasLeft(int rank) {

@@ -25,8 +25,8 @@ class PostOffice {
 
   int OpenChannel(GroupKey channel, int rank);
   std::optional<int> TakeChannel(GroupKey channel);
-  // Whether `rank` has received all that was sent to it here.
-  bool HasReached(int rank);
+  // Whether its other end has received the announcement.
+  bool IsAnnounced(GroupKey channel);
 
   // Whether `rank` has said a farewell that this process has not. It is asked on the first call.
   bool HasLeft(int rank);
@@ -69,7 +69,7 @@ class PostOffice {
     std::size_t text_bytes = 0;  // They follow.
   };
   struct Outgoing {
-    int rank = 0;
+    GroupKey channel;
     std::string bytes;
     mpi::Handle request = 0;
   };

@@ -74,12 +74,15 @@ bool Job::ScriptHandlesInterrupt(Seconds waited) {
 // answer, and the first of them decides.
 std::optional<bool> Job::ShouldReport(Ballot& ballot) {
   const Seconds period(limits().report_seconds);
+  if (!network_ || network_->library.finalized())
+    return ballot.opened || arena().ClaimReport(period);
   if (!ballot.opened) {
     if (!arena().ClaimReport(period)) return false;
-    if (!network_) return true;
     ballot.opened = Now();
     const std::size_t count = roster().processes.size();
-    for (std::size_t arbiter = 0; arbiter < count; arbiter += DivideUp(count, kArbiters)) {
+    // An odd stride, so that they are not all the first of their nodes, who often write files.
+    const std::size_t stride = DivideUp(count, kArbiters) | 1;
+    for (std::size_t arbiter = 0; arbiter < count; arbiter += stride) {
       ballot.questions.push_back(network_->post_office.AskToReport(
           roster().processes[arbiter].rank,
           std::chrono::duration_cast<std::chrono::milliseconds>(period)));

@@ -78,7 +78,8 @@ void Direct::AllGather(const Call& call) {
   peers_.ForEachOther([&](int peer) {
     peers_.Read(call.recv + peer * call.bytes, peer, AddressFrom(peer), call.bytes, output);
   });
-  output(call.recv + peers_.me * call.bytes, call.send, call.bytes);
+  const Copier own = peers_.node.OwnBlockCopier(call.bytes, call.bytes * (peers_.size + 1));
+  own(call.recv + peers_.me * call.bytes, call.send, call.bytes);
   slots_.Barrier();
   peers_.traffic.bytes += call.bytes * peers_.size;
 }
@@ -86,7 +87,8 @@ void Direct::AllGather(const Call& call) {
 void Direct::AllToAll(const Call& call) {
   const std::vector<int>& members = peers_.layout.local;
   const Copier output = peers_.node.OutputCopier(2 * call.bytes * peers_.size);
-  output(call.recvs[members[peers_.me]], call.sends[members[peers_.me]], call.bytes);
+  const Copier own = peers_.node.OwnBlockCopier(call.bytes, 2 * call.bytes * peers_.size);
+  own(call.recvs[members[peers_.me]], call.sends[members[peers_.me]], call.bytes);
   peers_.ForEachOther([&](int peer) {
     peers_.Read(call.recvs[members[peer]], peer, AddressFrom(peer, peers_.me), call.bytes, output);
   });

@@ -27,7 +27,7 @@ struct NodeTuning {
   NodeAllReduce all_reduce;
   std::size_t most_bytes_reduced_whole, most_bytes_in_tree, least_members_for_tree, most_children;
   std::size_t least_direct_bytes_in_process, least_direct_bytes_between_processes;
-  std::size_t least_slice_bytes, largest_chunk_bytes, most_bytes_cached;
+  std::size_t least_slice_bytes, largest_chunk_bytes, most_bytes_cached, least_own_bytes_streamed;
   Patience patience;
 };
 
@@ -43,6 +43,10 @@ struct Node : NodeFacts {
     const bool fits = working_bytes <= std::min(shared_cache_bytes, tuning.most_bytes_cached);
     const Use use = tuning.streaming_stores;
     return use == Use::kOff || (use == Use::kAuto && fits) ? Copy : CopyStreaming;
+  }
+  // Where the kernel or MPI brings the other blocks, and fills the cache with them.
+  Copier OwnBlockCopier(std::size_t block_bytes, std::size_t working_bytes) const {
+    return OutputCopier(block_bytes >= tuning.least_own_bytes_streamed ? SIZE_MAX : working_bytes);
   }
 
   NodeTuning tuning;

@@ -123,9 +123,11 @@ void Slots::Raise(Flag& flag) {
 
 void Slots::Post(std::int32_t note, int reader) {
   Header& header = HeaderOf(me_, ++step_);
-  // A member in another call may still be looking at this header. It sees that it is changing.
-  header.step.store(step_ - 1, std::memory_order_release);
-  std::atomic_thread_fence(std::memory_order_release);
+  // A member in another call may still be looking at this header, and must see that it changes.
+  if (std::exchange(is_for_some_[step_ % kSlots], reader != kEveryone)) {
+    header.step.store(step_ - 1, std::memory_order_release);
+    std::atomic_thread_fence(std::memory_order_release);
+  }
   header.passed.store(step_ - 1, std::memory_order_relaxed);
   header.note = note;
   header.signature = activity_.signature;

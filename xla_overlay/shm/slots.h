@@ -114,8 +114,9 @@ class Slots {
   std::byte* first_slot_;
   std::size_t committed_ = 0;
   std::array<std::size_t, 2> area_committed_{};
-  std::array<int, kSlots> readers_{};  // Who may still be reading each slot.
-  std::uint32_t step_ = 0;             // The last that this member posted.
+  std::array<int, kSlots> readers_{};       // Who may still be reading each slot.
+  std::array<bool, kSlots> is_for_some_{};  // Whether it was posted for fewer than all.
+  std::uint32_t step_ = 0;                  // The last that this member posted.
   std::uint32_t first_step_ = 0;
   bool met_all_ = false;
 };

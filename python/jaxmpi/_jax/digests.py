@@ -2,19 +2,19 @@
 
 import functools
 import hashlib
-import threading
-import zlib
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxmpi._jax import changes
 
+Array = np.ndarray[Any, Any]
+
 _FROM_DEVICE_PUT = "passed to device_put"
 _PIECE = 1 << 16
-_LENGTHS = 251
 
 
 @functools.cache
@@ -27,24 +27,42 @@ def _assert_equal(original: Callable[..., None], in_tree: Any, fail_message: str
         return original(in_tree, fail_message)
     array = np.asarray(in_tree)
     words = np.frombuffer(_digest(array), np.uint32)
-    if threading.current_thread() is not threading.main_thread():
-        # Threads that place different shapes at once must be in different programs.
-        words = np.pad(words, (0, 1 + zlib.crc32(_kind_of(array)) % _LENGTHS))
-    return original(words, f"{fail_message} What follows are digests of the arrays")
+    if (_gather(words, _kind_of(array)) != words).any():
+        original(words, f"{fail_message} What follows are digests of the arrays")
 
 
-def _type_of(array: np.ndarray[Any, Any]) -> np.dtype[Any]:
+def _gather(words: Array, kind: str) -> Array:
+    devices = {device.process_index: device for device in reversed(jax.devices())}
+    mesh = Mesh(np.array([devices[process] for process in sorted(devices)]), "processes")
+    rows = NamedSharding(mesh, PartitionSpec("processes"))
+    with jax.set_mesh(mesh), jax.disable_jit(False):
+        own = jax.make_array_from_callback((len(devices), len(words)), rows, lambda _: words[None])
+        return np.asarray(_gatherer(kind, mesh)(own).addressable_data(0))
+
+
+@functools.lru_cache(maxsize=1024)
+def _gatherer(kind: str, mesh: Mesh) -> Any:
+    """A program for each kind of array, so that threads may place different ones at once."""
+
+    def identity(digests: Any) -> Any:
+        return digests
+
+    identity.__name__ = f"device_put of {kind}"
+    return jax.jit(identity, out_shardings=NamedSharding(mesh, PartitionSpec()))
+
+
+def _type_of(array: Array) -> np.dtype[Any]:
     """The type that it gets on the devices."""
     return np.dtype(jax.dtypes.canonicalize_dtype(array.dtype))
 
 
-def _kind_of(array: np.ndarray[Any, Any]) -> bytes:
-    return f"{_type_of(array)}{array.shape}".encode()
+def _kind_of(array: Array) -> str:
+    return f"{_type_of(array)}{list(array.shape)}"
 
 
-def _digest(array: np.ndarray[Any, Any]) -> bytes:
+def _digest(array: Array) -> bytes:
     """Equal for equal values, whatever their order in memory. It copies a piece at a time."""
-    digest, type = hashlib.sha256(_kind_of(array)), _type_of(array)
+    digest, type = hashlib.sha256(_kind_of(array).encode()), _type_of(array)
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     pieces: Any = np.nditer(array, flags, order="C", buffersize=_PIECE)
     with np.errstate(all="ignore"):

@@ -263,7 +263,8 @@ class Rank:
         number = self._launcher.rank if self._launcher else 0
         if self.job:
             number = self.job.session.world.rank
-            self.job.native.claim_failure(failure.status)
+            if not self.job.native.claim_failure(failure.status):
+                return  # One line for the node is enough.
         settings.say(f"rank {number} failed, ending the job: {failure.cause}")
 
     def _abort(self, status: int) -> NoReturn:
