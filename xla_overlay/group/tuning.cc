@@ -128,6 +128,9 @@ std::vector<Knob> Table() {
       // Up to here, two copies cost less than a message of its own for the envelope.
       Bytes("enclosed_bytes", 32 * kKiB, 0, kMiB, kNetwork<&W::most_bytes_enclosed>,
             "The most data that travel inside their envelope."),
+      // A power of two plus the library's header just overflows its last packet. The rest does not.
+      Bytes("head_bytes", kKiB, 0, kMiB, kNetwork<&W::head_bytes>,
+            "How much of a larger message travels there."),
 
       // Fusing costs two copies, and saves a call.
       Bytes("node_fusion_bytes", 8 * kKiB, 0, kGiB, Field<&Tuning::most_bytes_fused_on_node>,

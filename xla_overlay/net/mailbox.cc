@@ -21,7 +21,7 @@ void Check(const Envelope& envelope, const Activity& activity, int member, std::
 
 Mailbox::Sent Mailbox::Send(int member, const Envelope& envelope, const std::byte* data,
                             std::vector<std::byte>& letter) {
-  const std::size_t enclosed = IsEnclosed(envelope.bytes) ? envelope.bytes : 0;
+  const std::size_t enclosed = BytesEnclosed(envelope.bytes);
   if (letter.size() < sizeof envelope + enclosed) letter.resize(sizeof envelope + enclosed);
   std::memcpy(letter.data(), &envelope, sizeof envelope);
   std::copy_n(data, enclosed, letter.data() + sizeof envelope);
@@ -38,7 +38,7 @@ Mailbox::Sent Mailbox::Send(int member, const Envelope& envelope, const std::byt
     return network_.library.Send(from, static_cast<int>(bytes), rank, tag, network_.comm);
   };
   Sent sent{send(letter.data(), sizeof envelope + enclosed), std::nullopt, new_channel};
-  if (!IsEnclosed(envelope.bytes)) sent.content = send(data, envelope.bytes);
+  if (!IsEnclosed(envelope.bytes)) sent.content = send(data + enclosed, envelope.bytes - enclosed);
   return sent;
 }
 
@@ -72,12 +72,11 @@ bool Mailbox::HasLetter(int member, Channels& channels) {
 std::optional<mpi::Handle> Mailbox::Unpack(int member, Channels& channels, std::byte* to,
                                            std::size_t bytes) {
   const std::byte* letter = spare_inboxes_.emplace_back(std::move(channels.inbox)).get();
-  if (!IsEnclosed(bytes)) {
-    return network_.library.Receive(to, static_cast<int>(bytes), RankOf(member), channels.tag_from,
-                                    network_.comm);
-  }
-  std::copy_n(letter + sizeof(Envelope), bytes, to);
-  return std::nullopt;
+  const std::size_t enclosed = BytesEnclosed(bytes);
+  std::copy_n(letter + sizeof(Envelope), enclosed, to);
+  if (IsEnclosed(bytes)) return std::nullopt;
+  return network_.library.Receive(to + enclosed, static_cast<int>(bytes - enclosed), RankOf(member),
+                                  channels.tag_from, network_.comm);
 }
 
 bool Mailbox::Take(int member, const Activity& activity, Seconds waited, std::byte* data,

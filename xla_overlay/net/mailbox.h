@@ -1,10 +1,11 @@
 // One member's channels to the other members of its group, which all of its threads share.
 //
 // Every message starts with an envelope that names its run and its call. A small one travels inside
-// the envelope's own MPI message, and a large one right after it. What arrives for another run is
-// put aside for the thread that will make that call.
+// the envelope's own MPI message, and most of a large one right after it. What arrives for another
+// run is put aside for the thread that will make that call.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <list>
@@ -78,6 +79,10 @@ class Mailbox {
   };
 
   bool IsEnclosed(std::size_t bytes) const { return bytes <= network_.tuning.most_bytes_enclosed; }
+  std::size_t BytesEnclosed(std::size_t bytes) const {
+    const NetworkTuning& tuning = network_.tuning;
+    return IsEnclosed(bytes) ? bytes : std::min(tuning.head_bytes, tuning.most_bytes_enclosed);
+  }
   int RankOf(int member) const { return roster_.processes[layout_.ProcessOf(member)].rank; }
   void PostInbox(int member, Channels& channels);
   bool HasLetter(int member, Channels& channels);

@@ -27,7 +27,7 @@ struct NetworkTuning {
   bool library_all_reduce;
   std::size_t most_bytes_gathered, most_bytes_doubled, most_bytes_doubled_by_two,
       most_bytes_in_library;
-  std::size_t most_bytes_packed, most_bytes_for_bruck, most_bytes_enclosed;
+  std::size_t most_bytes_packed, most_bytes_for_bruck, most_bytes_enclosed, head_bytes;
   std::size_t least_nodes_for_library, least_nodes_for_bruck, most_nodes_in_one_step;
   std::size_t window, chunk_bytes, chunks_in_flight, most_senders, least_bytes_for_sender;
   double slowest_bytes_per_second;
