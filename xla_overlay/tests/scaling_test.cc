@@ -9,6 +9,13 @@
 namespace jaxmpi {
 namespace {
 
+// ThreadSanitizer takes minutes for many threads or large mappings.
+#if defined(__SANITIZE_THREAD__)
+constexpr bool kIsBrief = true;
+#else
+constexpr bool kIsBrief = false;
+#endif
+
 constexpr std::size_t kMostFlags = 16, kMostRequests = 64;
 
 Cost Measure(Simulator& simulator, Kind kind, std::size_t bytes) {
@@ -136,7 +143,7 @@ bool ThisCpuHas(std::uint64_t vectors) {
 // one at a time, over a real MPI.
 void TestKnobsTogether() {
   const std::vector<int> layouts[] = {{3, 1, 2}, {5}, {2, 3, 2, 4, 2}, {1, 1, 1, 1, 1, 1}, {4, 5}};
-  for (unsigned seed = 0; seed < 60; ++seed) {
+  for (unsigned seed = 0; seed < (kIsBrief ? 10 : 60); ++seed) {
     std::mt19937 random(seed);
     std::map<std::string, std::uint64_t> knobs;
     for (const Knob& knob : Knobs()) {
@@ -151,7 +158,7 @@ void TestKnobsTogether() {
       if (name != "vectors" || ThisCpuHas(value)) knobs[name] = value;
     }
     Simulator simulator(layouts[seed % std::size(layouts)], knobs);
-    PlayRandomly(simulator, seed, seed % 4 == 0 ? 16 : 12);
+    PlayRandomly(simulator, seed, seed % 4 == 0 && !kIsBrief ? 16 : 12);
   }
 }
 
@@ -162,13 +169,12 @@ int main() {
   using namespace jaxmpi;
   TestEachDomainIsLeftOnce();
   TestKnobsTogether();
-  TestALargeAllReduceIsSharedAndSendsNoMoreThanItMust();
-  for (const std::size_t bytes : {64, 1 << 16, 600'000})
-    TestAHaloWaitsOnlyForItsNeighbours(bytes, 4);
+  for (const std::size_t bytes : {64, 1 << 16}) TestAHaloWaitsOnlyForItsNeighbours(bytes, 4);
   TestAHaloWaitsOnlyForItsNeighbours(1 << 16, 10);
-#if !defined(__SANITIZE_THREAD__)  // It takes minutes for so many threads.
+  if (kIsBrief) return 0;
+  TestAHaloWaitsOnlyForItsNeighbours(600'000, 4);
+  TestALargeAllReduceIsSharedAndSendsNoMoreThanItMust();
   TestAFullNode();
   TestALargeAllToAllKeepsItsWindow();
   TestManyNodes();
-#endif
 }
