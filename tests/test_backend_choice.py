@@ -156,6 +156,21 @@ def test_an_unknown_jaxlib_runs_in_reduced_mode(stripped):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "change", [["--discard-all"], ["--strip-symbol", "_ZNK3xla9CliqueKey7devicesEv"]], ids=str
+)
+def test_a_jaxlib_that_lacks_some_symbols_runs_in_reduced_mode(tmp_path, change):
+    import jaxlib
+
+    folder = shutil.copytree(jaxlib.__path__[0], tmp_path / "jaxlib")
+    subprocess.run(["objcopy", *change, folder / "libjax_common.so"], check=True)
+    result = job(SUM, env={"PYTHONPATH": f"{tmp_path}:{jobs.PROGRAMS}"})
+    shutil.rmtree(folder)
+    assert [report["attached"] for report in result.succeeded(2)] == [False] * 2
+    assert "it has no symbol like" in result.err
+
+
+@pytest.mark.slow
 def test_reduced_mode_refuses_several_devices(stripped):
     job(["values.py", 2], env=stripped).failed("several devices a process")
 

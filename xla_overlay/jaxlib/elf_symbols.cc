@@ -30,6 +30,7 @@ T ReadAt(std::string_view table, std::uint64_t index) {
 
 struct Tables {
   std::string_view symbols, names;
+  std::size_t local_count;
 };
 
 Tables FindTables(std::string_view image) {
@@ -44,7 +45,7 @@ Tables FindTables(std::string_view image) {
     if (section.sh_type != SHT_SYMTAB) continue;
     const auto names = ReadAt<Elf64_Shdr>(sections, section.sh_link);
     return {Slice(image, section.sh_offset, section.sh_size),
-            Slice(image, names.sh_offset, names.sh_size)};
+            Slice(image, names.sh_offset, names.sh_size), section.sh_info};
   }
   Throw("it is stripped of its symbol table");
 }
@@ -72,6 +73,20 @@ class Prefilter {
   bool accept_all_ = false;
   std::vector<std::uint64_t> heads_;
 };
+
+template <typename Read>
+auto ReadFile(const std::string& path, const Read& read) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  struct stat status {};
+  if (file < 0 || fstat(file, &status) != 0) Throw("it cannot be read: ", std::strerror(errno));
+  const auto bytes = static_cast<std::size_t>(status.st_size);
+  void* data = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, file, 0);
+  close(file);
+  if (data == MAP_FAILED) Throw("it is empty, or cannot be mapped");
+  const auto unmap = [bytes](void* mapped) { munmap(mapped, bytes); };
+  const std::unique_ptr<void, decltype(unmap)> mapping(data, unmap);
+  return read({static_cast<const char*>(data), bytes});
+}
 
 }  // namespace
 
@@ -121,16 +136,17 @@ std::vector<Symbol> FindSymbols(std::string_view image,
 
 std::vector<Symbol> FindSymbolsInFile(const std::string& path,
                                       const std::vector<std::string_view>& patterns) {
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  struct stat status {};
-  if (file < 0 || fstat(file, &status) != 0) Throw("it cannot be read: ", std::strerror(errno));
-  const auto bytes = static_cast<std::size_t>(status.st_size);
-  void* data = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, file, 0);
-  close(file);
-  if (data == MAP_FAILED) Throw("it is empty, or cannot be mapped");
-  const auto unmap = [bytes](void* mapped) { munmap(mapped, bytes); };
-  const std::unique_ptr<void, decltype(unmap)> mapping(data, unmap);
-  return FindSymbols({static_cast<const char*>(data), bytes}, patterns);
+  return ReadFile(path, [&](std::string_view image) { return FindSymbols(image, patterns); });
+}
+
+bool HasLocalSymbols(const std::string& path) {
+  // jaxlib has 700,000. `strip -x` leaves one for each source file.
+  constexpr std::size_t kLeftByStrip = 100'000;
+  try {
+    return ReadFile(path, FindTables).local_count > kLeftByStrip;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 }  // namespace jaxmpi::attach

@@ -26,4 +26,7 @@ std::vector<Symbol> FindSymbols(std::string_view image,
 std::vector<Symbol> FindSymbolsInFile(const std::string& path,
                                       const std::vector<std::string_view>& patterns);
 
+// Whether a jaxlib keeps the symbols that it does not export. This reads only the file's headers.
+bool HasLocalSymbols(const std::string& path);
+
 }  // namespace jaxmpi::attach

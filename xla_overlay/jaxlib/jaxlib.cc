@@ -30,6 +30,13 @@ void* AnyWrapperFor(xla::SymbolIndex method) {
   return method < xla::kRunTask ? LaunchWrapperFor(method) : PoolWrapperFor(method);
 }
 
+void Restart(const std::string& path, const Symbol& init, const Symbol& started) {
+  const Image image(path);
+  const auto start = image.Locate<void (*)()>(init);
+  *image.Locate<bool*>(started) = false;
+  start();
+}
+
 }  // namespace
 
 Jaxlib::Jaxlib(const std::string& path)
@@ -50,10 +57,16 @@ Jaxlib::Jaxlib(std::string path, std::vector<Symbol> symbols)
 }
 
 void Jaxlib::StartTrampoline() const {
-  const Image image(path_);
-  const auto start = image.Locate<void (*)()>(symbols_[xla::kTrampolineInit]);
-  *image.Locate<bool*>(symbols_[xla::kTrampolineStarted]) = false;
-  start();
+  Restart(path_, symbols_[xla::kTrampolineInit], symbols_[xla::kTrampolineStarted]);
+}
+
+void StartTrampolineOf(const std::string& path) {
+  const std::vector<Symbol> found = FindSymbolsInFile(
+      path, {xla::kPatterns[xla::kTrampolineInit], xla::kPatterns[xla::kTrampolineStarted]});
+  if (!found[0].is_function || found[1].is_function || found[1].size != 1) {
+    Throw("its MPItrampoline is not what it used to be");
+  }
+  Restart(path, found[0], found[1]);
 }
 
 void Jaxlib::Attach() const {

@@ -8,6 +8,9 @@
 
 namespace jaxmpi::attach {
 
+// For a jaxlib that is unknown in other ways. Throws unless it has the trampoline's two symbols.
+void StartTrampolineOf(const std::string& path);
+
 class Jaxlib {
  public:
   // Reads the file, which need not be loaded yet. Throws unless every symbol is as expected.

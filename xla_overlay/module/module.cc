@@ -186,6 +186,8 @@ PYBIND11_MODULE(_native, module) {
     UseKernels(kVectorSets[tuning.vectors]);
     return BestKernels().name;
   });
+  module.def("has_local_symbols", attach::HasLocalSymbols);
+  module.def("start_trampoline_of", attach::StartTrampolineOf);
   module.def("provider_loaded", provider::Loaded);
   module.def("serves_patched_jaxlib", provider::ServesPatchedJaxlib);
   module.def("remember_termination", RememberTermination);

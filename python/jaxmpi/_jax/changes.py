@@ -200,8 +200,8 @@ _row(
 _row(
     "client",
     "MPITRAMPOLINE_LIB MPITRAMPOLINE_DLOPEN_MODE MPITRAMPOLINE_PRELOAD",
-    "Set only while the client is made, so that jaxlib's MPI calls come to jaxmpi. Under a "
-    "launcher, also while jaxlib loads.",
+    "Set only while the client is made, so that jaxlib's MPI calls come to jaxmpi. With an "
+    "unknown jaxlib in a likely MPI job, perhaps also while jaxlib loads.",
 )
 _row(
     "client",

@@ -60,8 +60,14 @@ def _fingerprint() -> str | None:
 
 @functools.cache
 def _must_start_early() -> bool:
-    """An unknown jaxlib cannot be started late, and whether it is known shows only later."""
-    return bool(launchers.detect()) or settings.collectives_variable() == "mpi"
+    """A late start needs two of jaxlib's symbols. Only a likely MPI job pays for finding out."""
+    if settings.collectives_variable() == "mpi":
+        return why_unknown() is not None
+    if not launchers.detect():
+        return False
+    from jaxmpi import _native
+
+    return not _native.has_local_symbols(jaxlib_path())
 
 
 def naming_provider() -> AbstractContextManager[None]:
@@ -106,11 +112,14 @@ def start() -> None:
     if _native.provider_loaded():
         return
     jaxlib = _verify()
-    if isinstance(jaxlib, str):
-        raise Error(
-            f"MPI was chosen too late for {jaxlib_path()}, as {jaxlib}. Set "
-            "JAX_CPU_COLLECTIVES_IMPLEMENTATION=mpi before Python starts, or install an "
-            "official jaxlib."
-        )
     with naming_provider():
-        jaxlib.start_trampoline()
+        if not isinstance(jaxlib, str):
+            return jaxlib.start_trampoline()
+        try:
+            _native.start_trampoline_of(jaxlib_path())
+        except Error as error:
+            raise Error(
+                f"MPI was chosen too late for {jaxlib_path()}, as {error}. Set "
+                "JAX_CPU_COLLECTIVES_IMPLEMENTATION=mpi before Python starts, or install an "
+                "official jaxlib."
+            ) from None
