@@ -19,7 +19,7 @@ class Chooser {
   void Record(float cost) {
     if (InTrial()) {
       // Noise only adds time, so a cost falls at once but rises slowly.
-      constexpr float kRise = 1.1F;
+      constexpr float kRise = 1.2F;
       float& known = cost_[static_cast<int>(Pick())];
       known = known == 0 ? cost : std::min(cost, known * kRise);
       best_ = cost_[1] <= cost_[0];

@@ -126,7 +126,7 @@ void TestChooserFollowsTheFasterWay() {
       picked_faster += static_cast<int>(way == faster);
       chooser.Record(way ? 2.F : faster ? 5.F : 1.F);
     }
-    CHECK(picked_faster > 8500, picked_faster);
+    CHECK(picked_faster > 9000, picked_faster);
   }
 }
 
