@@ -40,6 +40,10 @@ with bare.running() as (first, facts):
                 for kind, count in itertools.product(random_calls.KINDS, (5, 20_001)):
                     call = (group, kind, np.dtype("float16"), "sum", count)
                     random_calls.play(job.native, session.world.rank, random, *call)
+            # Sums that the library can take: of one chunk, and of several where it may be forced.
+            for count in [20_001, 300_001][: 1 + setting.startswith("network_all_reduce")]:
+                call = (everyone, "all-reduce", np.dtype("float32"), "sum", count)
+                random_calls.play(job.native, session.world.rank, random, *call)
         except Exception as error:
             error.add_note(setting)
             raise
