@@ -2,12 +2,18 @@
 
 import contextlib
 import json
+import os
 import sys
 
 from jaxmpi._bootstrap import launchers
 from jaxmpi._bootstrap.mpi import search
 from jaxmpi._bootstrap.mpi.session import Session
 from jaxmpi._runtime.job import Job
+
+
+def resident():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import resource
 from concurrent.futures import ThreadPoolExecutor
 
+import bare
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -73,10 +74,10 @@ def refusals():
 
 
 def mebibytes_kept():
-    before = observe.resident()
+    before = bare.resident()
     arrays = [jnp.ones(40 << 20, "int8").block_until_ready() for _ in range(10)]
     del arrays
-    return (observe.resident() - before) >> 20
+    return (bare.resident() - before) >> 20
 
 
 jax.distributed.initialize()

@@ -1,7 +1,6 @@
 """Long runs and counters of the native code, without JAX. The arguments name them."""
 
 import itertools
-import os
 import sys
 
 import bare
@@ -16,25 +15,20 @@ def summed(count, group=None):
     assert recv[0] == recv[-1] == size * (size + 1) // 2
 
 
-def resident():
-    with open("/proc/self/statm") as file:
-        return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
-
-
 def long_run():
     sizes = []
     for calls in (5_000, 100_000):
         for number in range(calls):
             summed(20_000 if number % 100 == 0 else 4)
-        sizes.append(resident())
+        sizes.append(bare.resident())
     return {"growth": sizes[1] - sizes[0]}
 
 
 def many_groups():
-    before = resident()
+    before = bare.resident()
     for indices in itertools.product(range(55), repeat=size):
         summed(4, list(enumerate(indices)))
-    return {"bytes_a_group": (resident() - before) / 55**size}
+    return {"bytes_a_group": (bare.resident() - before) / 55**size}
 
 
 def counters():

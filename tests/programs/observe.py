@@ -24,10 +24,6 @@ def flags_of_a_large_buffer():
     return next(flags for a, b, flags in areas if int(a, 16) <= middle < int(b, 16)).split()
 
 
-def resident():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-
-
 def changes(before):
     now = settings()
     names = [name for name in now.keys() | before.keys() if now.get(name) != before.get(name)]

@@ -1,7 +1,6 @@
 #include "xla_overlay/group/all_to_all.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace jaxmpi {
 
@@ -91,8 +90,7 @@ void AllToAllBetweenNodes::Packed(const Call& call, bool in_log_steps) {
 // The members of a node take turns to carry a parcel, or a piece of a large one.
 void AllToAllBetweenNodes::SendParcels(const Parcels& parcels) {
   const std::size_t block = parcels.block_bytes;
-  const auto pieces = static_cast<int>(std::clamp(
-      LargestParcel(block) / tuning_.least_bytes_for_sender, std::size_t{1}, tuning_.most_senders));
+  const int pieces = tuning_.SendersFor(LargestParcel(block));
   for (int turn = peers_.me; turn < (nodes_ - 1) * pieces; turn += peers_.size) {
     const int source = NodeAt(-1 - turn / pieces);
     const int target = NodeAt(1 + turn / pieces);

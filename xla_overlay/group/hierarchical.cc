@@ -40,10 +40,10 @@ void Hierarchical::Pipeline(std::size_t count, std::size_t chunk, std::size_t st
                             const Drain& drain) {
   const std::size_t chunks = DivideUp(count, chunk);
   const std::size_t in_flight = std::min(chunks, tuning_.chunks_in_flight);
-  const std::size_t ring = std::min(chunks, Stages(tuning_));
+  const std::size_t stage_count = std::min(chunks, Stages(tuning_));
   const std::size_t pitch = RoundUp(std::min(count, chunk) * stage_bytes_each, kCacheLine);
-  std::byte* stages = slots_.Common(Slots::kResults, pitch * ring);
-  const auto stage = [&](std::size_t index) { return stages + index % ring * pitch; };
+  std::byte* stages = slots_.Common(Slots::kResults, pitch * stage_count);
+  const auto stage = [&](std::size_t index) { return stages + index % stage_count * pitch; };
   const auto length = [&](std::size_t index) { return std::min(chunk, count - index * chunk); };
   for (std::size_t step = 0; step <= chunks + in_flight; ++step) {
     if (step < chunks) {
@@ -101,10 +101,9 @@ void Hierarchical::AllReduce(const Call& call) {
       leaders_->FinishOldest();
     });
   } else {
-    const std::size_t worth = std::min(wire_bytes, chunk_bytes_) / tuning_.least_bytes_for_sender;
-    const int senders = algorithm == NetworkAllReduce::kLibrary
-                            ? 1
-                            : std::clamp(static_cast<int>(worth), 1, most_senders_);
+    const int worth = tuning_.SendersFor(std::min(wire_bytes, chunk_bytes_));
+    const int senders =
+        algorithm == NetworkAllReduce::kLibrary ? 1 : std::min(worth, most_senders_);
     const Reducer reduce = BestKernels().reducer(wire.type(), call.op);
     Pipeline(
         wire.count(), chunk_bytes_ / wire.Bytes(1), wire.Bytes(1),

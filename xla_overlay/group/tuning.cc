@@ -28,18 +28,18 @@ void ReadByPython(Tuning&, std::uint64_t) {}
 // The first is the default, and they are in the order of their enum.
 Knob Choice(const char* name, const std::vector<std::string>& choices, Setter set,
             const char* meaning) {
-  return {name, Knob::Unit::kChoice, 0, 0, choices.size() - 1, choices, meaning, set};
+  return {name, /*is_size=*/false, 0, 0, choices.size() - 1, choices, meaning, set};
 }
 Knob Trick(const char* name, Setter set, const char* meaning) {
-  return {name, Knob::Unit::kChoice, 1, 0, 1, {"off", "on"}, meaning, set};
+  return {name, /*is_size=*/false, 1, 0, 1, {"off", "on"}, meaning, set};
 }
 Knob Bytes(const char* name, std::uint64_t usual, std::uint64_t least, std::uint64_t most,
            Setter set, const char* meaning) {
-  return {name, Knob::Unit::kBytes, usual, least, most, {}, meaning, set};
+  return {name, /*is_size=*/true, usual, least, most, {}, meaning, set};
 }
 Knob Number(const char* name, std::uint64_t usual, std::uint64_t least, std::uint64_t most,
             Setter set, const char* meaning) {
-  return {name, Knob::Unit::kNumber, usual, least, most, {}, meaning, set};
+  return {name, /*is_size=*/false, usual, least, most, {}, meaning, set};
 }
 
 std::vector<Knob> Table() {

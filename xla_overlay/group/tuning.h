@@ -29,10 +29,8 @@ struct Tuning {
 };
 
 struct Knob {
-  enum class Unit : std::uint8_t { kChoice, kBytes, kNumber };
-
   const char* name;
-  Unit unit;
+  bool is_size;
   std::uint64_t usual, least, most;
   std::vector<std::string> choices;
   const char* meaning;

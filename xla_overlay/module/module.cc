@@ -76,8 +76,8 @@ Program& AddProgram(Job& job, const std::string& name, std::uint64_t digest, std
 py::list ListKnobs() {
   py::list knobs;
   for (const Knob& knob : Knobs()) {
-    knobs.append(py::make_tuple(knob.name, knob.unit == Knob::Unit::kBytes, knob.usual, knob.least,
-                                knob.most, knob.choices, knob.meaning));
+    knobs.append(py::make_tuple(knob.name, knob.is_size, knob.usual, knob.least, knob.most,
+                                knob.choices, knob.meaning));
   }
   return knobs;
 }

@@ -34,6 +34,8 @@ class Circulant {
   // Does nothing if none is under way. All that are must have one goal.
   void FinishOldest();
 
+  int MemberAt(int distance) const { return members_[(me_ + size_ + distance) % size_]; }
+
  private:
   struct Exchange {
     const std::byte* in = nullptr;
@@ -49,7 +51,6 @@ class Circulant {
   void ForEachRun(const Exchange& exchange, int first_part, int parts, const Visit& visit) const;
   void BeginStep(Exchange& exchange);
   void Combine(Exchange& exchange) const;
-  int MemberAt(int distance) const { return members_[(me_ + size_ + distance) % size_]; }
 
   const std::vector<int>& members_;
   Link& link_;

@@ -126,9 +126,8 @@ void Leaders::StartAllReduce(NetworkAllReduce algorithm, const std::byte* in, st
     if (count != 0) network_.library.Sum(in, out, count, *number, *network_.leaders_comm);
     return link_.Count(2 * bytes);
   }
-  const std::size_t part = RoundUp(DivideUp(bytes, size_), kCacheLine);
   circulant_.Start(Circulant::Goal::kAllReduce, in, out, reduce,
-                   [&](int node) { return std::min(bytes, node * part); });
+                   [&](int node) { return Part(bytes, size_, node).offset; });
 }
 
 void Leaders::StartReduceScatter(std::byte* data, std::size_t block_bytes, Reducer reduce) {

@@ -39,7 +39,7 @@ class Leaders {
   void GatherAndReduce(const std::byte* in, std::byte* out, std::size_t bytes, Reducer reduce);
   void ReduceByDoubling(const std::byte* in, std::byte* out, std::size_t bytes, Reducer reduce);
   std::byte* Scratch(std::size_t bytes);
-  int MemberAt(int distance) const { return members_[(me_ + size_ + distance) % size_]; }
+  int MemberAt(int distance) const { return circulant_.MemberAt(distance); }
 
   Network& network_;
   const Layout& layout_;

@@ -1,6 +1,7 @@
 // What a process needs to reach those on other nodes.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <mutex>
@@ -20,6 +21,10 @@ struct NetworkTuning {
   bool MayUseLibrary(std::size_t nodes) const {
     return all_reduce == NetworkAllReduce::kLibrary ||
            (library_all_reduce && nodes >= least_nodes_for_library);
+  }
+  int SendersFor(std::size_t bytes) const {
+    return static_cast<int>(
+        std::clamp<std::size_t>(bytes / least_bytes_for_sender, 1, most_senders));
   }
 
   NetworkAllReduce all_reduce;

@@ -139,7 +139,7 @@ bool ThisCpuHas(std::uint64_t vectors) {
   return ErrorOf([&] { UseKernels(kVectorSets[vectors]); }).empty();
 }
 
-// Thresholds matter in combination, so each round sets them all. tests/test_tuning.py takes them
+// Thresholds matter in combination, so each round sets them all. tests/test_nodes.py takes them
 // one at a time, over a real MPI.
 void TestKnobsTogether() {
   const std::vector<int> layouts[] = {{3, 1, 2}, {5}, {2, 3, 2, 4, 2}, {1, 1, 1, 1, 1, 1}, {4, 5}};

@@ -66,7 +66,8 @@ def changes() -> dict[str, int]:
             )
         if not equals:
             raise Error(f"JAXMPI_TUNE gives {name} no value. Add = and {knob.allowed()}.")
-        if found.setdefault(knob.name, knob.read(text)) != knob.read(text):
+        value = knob.read(text)
+        if found.setdefault(knob.name, value) != value:
             raise Error(f"JAXMPI_TUNE sets {knob.name} twice. Keep one of the values.")
     return found
 
