@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import glob
+import importlib.metadata
 import json
 import os
 import re
@@ -42,6 +43,11 @@ def each(*names):
 
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def needs(releases):
+    lacks = not releases.include(importlib.metadata.version("jaxlib"))
+    return pytest.mark.skipif(lacks, reason=f"only for jax in {releases}")
 
 
 def missing(what):

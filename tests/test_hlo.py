@@ -5,9 +5,10 @@ import re
 import pytest
 from jax._src.lib import xla_client
 
-from jaxmpi._jax import hlo
+from jaxmpi._jax import hlo, releases
+from jobs import needs
 
-pytestmark = pytest.mark.per_jax
+pytestmark = [pytest.mark.per_jax, needs(releases.REWRITES)]
 
 PROGRAM = """
 HloModule m {donation}
@@ -26,10 +27,10 @@ ENTRY main {{
 DONATION = ", input_output_alias={ {0}: (0, {}, may-alias) }"
 
 
-def rewritten(jaxlib=(0, 12, 1), donation="", other="negate(x)", order=""):
+def rewritten(keeps_donations=True, donation="", other="negate(x)", order=""):
     text = PROGRAM.format(donation=donation, other=other, order=order)
     program = xla_client.hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
-    result = hlo.rewrite(program, jaxlib)
+    result = hlo.rewrite(program, keeps_donations=keeps_donations)
     return result and xla_client.hlo.HloModule.from_serialized_hlo_module_proto(result).to_string()
 
 

@@ -18,6 +18,7 @@ THREADS = [
     "threads_that_compile",
     "threads_on_one_rank",
     "threads_that_race",
+    "threads_in_pmaps",
 ]
 THREADS += ["threads_in_one_program", "threads_in_long_programs", "loaded_on_one_rank"]
 VERSIONS = ["constants_differ", "rewritten_on_some_ranks", "no_collective_on_one_rank"]
@@ -126,8 +127,8 @@ MISTAKES = {
     ),
     "another sharding": (
         """
-        with jax.set_mesh(spread(x).sharding.mesh):
-            columns = jax.jit(lambda v: v * 2, out_shardings=jax.P(None, "i"))(spread(x))
+        with set_mesh(spread(x).sharding.mesh):
+            columns = jax.jit(lambda v: v * 2, out_shardings=P(None, "i"))(spread(x))
         RANK or print(jnp.max(columns))
         check(jnp.max(spread(x)), x.max())
         """,
@@ -148,6 +149,14 @@ MISTAKES = {
         check(jax.jit(lambda v: (v * 3).sum())(spread(x)), x.sum() * 3)
         """,
         ["out of step"],
+    ),
+    "another pmap": (
+        """
+        def squares(v): return lax.psum(v * v, "i")
+        RANK or print(jax.pmap(squares, "i")(x[:1]))
+        assert (np.asarray(jax.pmap(lambda v: lax.psum(v, "i"), "i")(x[:1])) == 2 * x[0]).all()
+        """,
+        ["out of step", "`squares`"],
     ),
     "another constant": (
         "for k in [2, 3, 2] if RANK else [2, 2]: check(scaled(k)(spread(x)), x.sum(0) * k)",

@@ -110,12 +110,12 @@ def test_a_newer_jax_that_lacks_a_name_runs_all_but_mpi_jobs(tmp_path):
 
 
 @pytest.mark.matrix
-@pytest.mark.parametrize("version", ["0.6.2", "0.8.2"])
+@pytest.mark.parametrize("version", ["0.4.38", "0.6.1"])
 def test_an_older_jax_runs_as_it_did_and_learns_why_not_over_mpi(tmp_path, version):
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path]
     subprocess.run([*install, f"jax=={version}", f"jaxlib=={version}"], check=True)
     env = {"PYTHONPATH": f"{tmp_path}:{jobs.PROGRAMS}"}
-    why = f"jax {version} is older than 0.10.2"
+    why = f"jax {version} is older than 0.6.2"
 
     result = job("assert jax.numpy.arange(4).sum() == 6", env=env)
     assert (result.status, result.err) == (0, ""), result
@@ -128,7 +128,7 @@ def test_an_older_jax_runs_as_it_did_and_learns_why_not_over_mpi(tmp_path, versi
 
     address = f"127.0.0.1:{jobs.free_port()}"
     code = f"jax.distributed.initialize({address!r}, 2, RANK, coordinator_bind_address={address!r})"
-    result = job(f"{code}; check_sum()", env=env)
+    result = job(f"{code}; assert jax.device_count() == 2", env=env)
     assert (result.status, result.err.count(why)) == (0, 1), result
 
 

@@ -4,7 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from jobs import GLOO, caching_in, job, slow
+from jaxmpi._jax import releases
+from jobs import GLOO, caching_in, job, needs, slow
+
+pytestmark = needs(releases.REWRITES)
 
 
 @pytest.mark.per_jax
@@ -57,7 +60,7 @@ def test_rewrites_that_fail_on_one_rank_end_the_job(fault, phrase):
     result = job(f"""
         import jaxmpi._jax.hlo
         if RANK == 1:
-            jaxmpi._jax.hlo.rewrite = lambda *_: {fault}
+            jaxmpi._jax.hlo.rewrite = lambda *_, **__: {fault}
         jax.distributed.initialize(); check_sum(); report()
     """)
     result.failed("rank 1 failed", phrase)
@@ -73,7 +76,7 @@ def test_rewrites_leave_a_program_that_is_too_large_to_hand_over():
     assert b"Failed to serialize HLO module" in binary
     job("""
         import jaxmpi._jax.hlo
-        def refuse(*_):
+        def refuse(*_, **__):
             raise RuntimeError("Failed to serialize HLO module")
         jaxmpi._jax.hlo.rewrite = refuse
         jax.distributed.initialize(); check_sum(); report()

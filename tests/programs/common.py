@@ -13,7 +13,11 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 __all__ = ["RANK", "check", "check_sum", "jitted", "mapped", "report", "rows", "spread"]
-__all__ += ["jax", "lax", "np", "os", "signal", "sys", "time"]
+__all__ += ["P", "jax", "lax", "np", "os", "set_mesh", "signal", "sys", "time"]
+
+# These have moved between releases.
+set_mesh = getattr(jax, "set_mesh", None) or jax.sharding.use_mesh
+enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
 
 RANK = int(next(filter(None, map(os.environ.get, ("PMI_RANK", "PMIX_RANK", "SLURM_PROCID"))), 0))
 

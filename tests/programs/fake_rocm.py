@@ -28,5 +28,7 @@ jax.distributed.initialize(**arguments)
 
 xla_client.pjrt_plugin_initialized = lambda name: True
 xla_client.make_c_api_client = lambda name, options, *_: options
-facts = {"rank": RANK, "backend": None, **xla_bridge.make_pjrt_c_api_client("rocm")}
+xla_client.load_pjrt_plugin_with_c_api = lambda *_: None
+xla_bridge.register_plugin("rocm", c_api=object())
+facts = {"rank": RANK, "backend": None, **xla_bridge._backend_factories["rocm"].factory()}
 os.write(1, f"REPORT {json.dumps(facts)}\n".encode())

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import observe
-from common import RANK, check, jitted, report, rows, spread
+from common import RANK, check, jitted, report, rows, set_mesh, spread
 from jax import lax
 
 import jaxmpi
@@ -66,7 +66,7 @@ def refusals():
         "empty": np.zeros((2, 0), np.float32),
     }
     refused = [name for name, array in cases.items() if is_refused(array)]
-    with jax.set_mesh(spread(square).sharding.mesh):
+    with set_mesh(spread(square).sharding.mesh):
         place(square)
     with ThreadPoolExecutor() as pool:  # Ranks may place an array from different threads.
         in_a_thread = pool.submit(is_refused, long).result() if RANK else is_refused(long)

@@ -68,6 +68,17 @@ def threads_that_race():
     staggered(*(task(k, "sum", 9_000 + k % 2, runs=150) for k in range(20, 25)), pause=0)
 
 
+def threads_in_pmaps():
+    """Older releases compile these in a way of their own."""
+    x = rows(5)
+
+    def task(factor):
+        got = jax.pmap(lambda v: lax.psum(v * factor, "i"), "i")(x[RANK : RANK + 1])
+        np.testing.assert_array_equal(np.asarray(got)[0], x.sum(0) * factor)
+
+    staggered(lambda: task(2), lambda: task(3))
+
+
 def threads_in_one_program():
     x = rows(3000)
     program = jitted(lambda v: lax.psum(lax.pmax(v, "i") + v, "i")).lower(spread(x)).compile()

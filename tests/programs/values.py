@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import whole_range
-from common import check, check_sum, jitted, mapped, report, rows, spread
+from common import check, check_sum, enable_x64, jitted, mapped, report, rows, spread
 from jax import lax
 
 
@@ -38,7 +38,7 @@ def extremes():
 def types():
     names = "int4 int8 uint16 int64 float8_e5m2 float16 bfloat16 float64 complex64 complex128 bool"
     random, shape = np.random.default_rng(0), (jax.device_count(), 200)
-    with jax.enable_x64(True):
+    with enable_x64(True):
         for dtype in map(jnp.dtype, [*names.split(), "uint64", "float32"]):
             x = whole_range.anything(random, shape, dtype)
             check(mapped(lambda v: lax.all_gather(v, "i", axis=1, tiled=True), x), x.ravel())

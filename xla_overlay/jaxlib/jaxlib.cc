@@ -27,7 +27,7 @@ void** FindSlot(const Image& image, const Symbol& table, const Symbol& method, v
 
 void* AnyWrapperFor(xla::SymbolIndex method) {
   if (method < xla::kExecute) return WrapperFor(method);
-  return method < xla::kRunTask ? LaunchWrapperFor(method) : PoolWrapperFor(method);
+  return method == xla::kSchedule ? PoolWrapper() : LaunchWrapperFor(method);
 }
 
 void Restart(const std::string& path, const Symbol& init, const Symbol& started) {
@@ -84,19 +84,17 @@ void Jaxlib::Attach() const {
     patches.insert(patches.end(), {allocate, free});
   if (void** write = image.ImportOf(xla::kWrite))
     patches.push_back({write, reinterpret_cast<void*>(WriteLog)});
+  const xla::Release release = xla::ReleaseOf(symbols_);
   SetOriginals({image.Locate<xla::CliqueDevices>(symbols_[xla::kCliqueDevices]),
                 image.Locate<xla::CreateCommunicators>(symbols_[xla::kCreateCommunicators]),
                 image.Locate<xla::AllReduce>(symbols_[xla::kAllReduce]),
-                image.Locate<xla::RunThunk>(symbols_[xla::kAllReduceThunk])});
+                image.Locate<xla::RunThunk>(symbols_[xla::kAllReduceThunk]), release});
   SetLaunchOriginals(image.Locate<xla::Execute>(symbols_[xla::kExecute]),
                      image.Locate<xla::CodeSize>(symbols_[xla::kCodeSize]));
-  SetPoolOriginals(
-      {image.Locate<xla::RunTask>(symbols_[xla::kRunTask]),
-       image.Locate<xla::Schedule>(symbols_[xla::kSchedule]),
-       image.Locate<xla::MakeRunner>(symbols_[xla::kMakeRunner]),
-       image.Locate<xla::DefaultEnv>(symbols_[xla::kDefaultEnv]),
-       image.Locate<xla::AsEigenPool>(symbols_[xla::kAsEigenPool]),
-       symbols_[xla::kMakeRunner].name.find(xla::kLibcxxInNames) != std::string::npos});
+  SetPoolOriginals({image.Locate<xla::Schedule>(symbols_[xla::kSchedule]),
+                    image.Locate<xla::MakePool>(symbols_[xla::kMakePool]),
+                    image.Locate<xla::DefaultEnv>(symbols_[xla::kDefaultEnv]),
+                    image.Locate<xla::AsEigenPool>(symbols_[xla::kAsEigenPool]), release});
   image.Apply(patches);
 }
 

@@ -12,31 +12,21 @@ PoolOriginals originals;
 std::atomic<int> own_threads{0}, extra_threads{0};
 std::atomic<bool (*)()> in_script{nullptr};
 std::atomic<bool> uses_larger_pool{false};
-std::atomic<void*> running_pool{nullptr};
 
-xla::Runner* LargerRunner() {
-  static xla::Runner* const runner = [] {
-    auto* const made = new xla::Runner;
-    originals.make_runner(made, originals.default_env(), xla::ViewOf("jaxmpi", originals.is_libcxx),
-                          own_threads + extra_threads, {});
-    return made;
+void** LargerPool() {
+  static void** const pool = [] {
+    auto* const made = new xla::ThreadPool;
+    originals.make_pool(made, originals.default_env(), {}, {"jaxmpi", originals.release},
+                        own_threads + extra_threads);
+    return originals.as_eigen_pool(made);
   }();
-  return runner;
-}
-
-void RunTask(void* self, void* task) {
-  NoteCaller();
-  if (uses_larger_pool) return originals.run_task(LargerRunner(), task);
-  running_pool.store(originals.as_eigen_pool(static_cast<xla::Runner*>(self)->pool),
-                     std::memory_order_relaxed);
-  originals.run_task(self, task);
+  return pool;
 }
 
 bool MustMove(const void* pool) {
-  if (xla::IsComputingPool(pool)) return uses_larger_pool;
-  // The compiler uses the pool that runs programs.
-  const auto* running = static_cast<void**>(running_pool.load(std::memory_order_relaxed));
-  if (pool != running && (running == nullptr || pool != running + 1)) return false;
+  const xla::String& name = static_cast<const xla::EigenPool*>(pool)->name;
+  if (name.Is(xla::kComputingPool, originals.release)) return uses_larger_pool;
+  if (!name.Is(xla::kRunningPool, originals.release)) return false;
   NoteCaller();
   return uses_larger_pool;
 }
@@ -44,18 +34,14 @@ bool MustMove(const void* pool) {
 // XLA still cuts its work into as many parts as its own pool has threads.
 void Schedule(void* self, void* task, int first_thread, int end_thread) {
   if (!MustMove(self)) return originals.schedule(self, task, first_thread, end_thread);
-  void* const larger = xla::PoolInside(originals.as_eigen_pool(LargerRunner()->pool), self);
-  originals.schedule(larger, task, 0, extra_threads);
+  originals.schedule(xla::PoolInside(LargerPool(), self), task, 0, extra_threads);
 }
 
 }  // namespace
 
 void SetPoolOriginals(const PoolOriginals& found) { originals = found; }
 
-void* PoolWrapperFor(xla::SymbolIndex method) {
-  return method == xla::kRunTask ? reinterpret_cast<void*>(RunTask)
-                                 : reinterpret_cast<void*>(Schedule);
-}
+void* PoolWrapper() { return reinterpret_cast<void*>(Schedule); }
 
 void NoteCaller() {
   static thread_local bool is_known = false;

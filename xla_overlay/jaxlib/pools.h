@@ -10,16 +10,15 @@
 namespace jaxmpi::attach {
 
 struct PoolOriginals {
-  xla::RunTask run_task = nullptr;
   xla::Schedule schedule = nullptr;
-  xla::MakeRunner make_runner = nullptr;
+  xla::MakePool make_pool = nullptr;
   xla::DefaultEnv default_env = nullptr;
   xla::AsEigenPool as_eigen_pool = nullptr;
-  bool is_libcxx = false;
+  xla::Release release;
 };
 
 void SetPoolOriginals(const PoolOriginals& found);
-void* PoolWrapperFor(xla::SymbolIndex method);
+void* PoolWrapper();
 
 // Call on any thread that gives XLA work: a launch, a copy or a compilation.
 void NoteCaller();

@@ -16,6 +16,7 @@ using xla::Buffer;
 using xla::Result;
 
 Originals originals;
+std::int64_t ids_per_process = INT64_MAX;
 
 Request RequestFor(Kind kind, int type, std::size_t count, const Buffer& send, const Buffer& recv,
                    int op = xla::kSum) {
@@ -106,10 +107,11 @@ Result CreateCommunicators(void* self, const void* clique_key, const void* cliqu
     std::vector<Device> devices;
     ~ExpectedGroup() { provider::ExpectGroup(nullptr); }
   } group;
-  const xla::Span<std::int32_t> ids = originals.clique_devices(clique_key);
+  const xla::Span<void> ids = originals.clique_devices(clique_key);
   for (std::size_t i = 0; i < ids.size; ++i) {
+    const std::int64_t id = xla::DeviceId(ids, i, originals.release);
     group.devices.push_back(
-        {ids.data[i] / xla::kDevicesPerProcess, ids.data[i] % xla::kDevicesPerProcess});
+        {static_cast<int>(id / ids_per_process), static_cast<int>(id % ids_per_process)});
   }
   provider::ExpectGroup(&group.devices);
   return originals.create_communicators(self, clique_key, clique_ids, ranks, config);
@@ -118,6 +120,7 @@ Result CreateCommunicators(void* self, const void* clique_key, const void* cliqu
 }  // namespace
 
 void SetOriginals(const Originals& found) { originals = found; }
+void SetIdsPerProcess(std::int64_t count) { ids_per_process = count; }
 
 void* WrapperFor(xla::SymbolIndex method) {
   switch (method) {

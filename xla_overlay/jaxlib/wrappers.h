@@ -10,9 +10,13 @@ struct Originals {
   xla::CreateCommunicators create_communicators = nullptr;
   xla::AllReduce all_reduce = nullptr;
   xla::RunThunk all_reduce_thunk = nullptr;
+  xla::Release release;
 };
 
 void SetOriginals(const Originals& found);
+
+// A device's id is its process times this, plus its index there.
+void SetIdsPerProcess(std::int64_t count);
 
 // The wrapper for one of the methods from kCreateCommunicators to kPermute.
 void* WrapperFor(xla::SymbolIndex method);

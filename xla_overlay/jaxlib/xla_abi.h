@@ -4,22 +4,24 @@
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "xla_overlay/base/call.h"
+#include "xla_overlay/jaxlib/elf_symbols.h"
 
 namespace jaxmpi::attach::xla {
 
 enum SymbolIndex : std::uint8_t {
   kTrampolineInit,
   kTrampolineStarted,
+  kCliqueKey,
   kCliqueDevices,
   kCollectivesTable,
   kCommunicatorTable,
   kAllReduceThunkTable,
   kExecutableTable,
-  kRunnerTable,
   kPoolTable,
-  kMakeRunner,
+  kMakePool,
   kDefaultEnv,
   kAsEigenPool,
   kCreateCommunicators,
@@ -31,53 +33,61 @@ enum SymbolIndex : std::uint8_t {
   kAllReduceThunk,
   kExecute,
   kCodeSize,
-  kRunTask,
   kSchedule,
   kSymbolCount,
 };
 
 // Whole signatures, so that a changed parameter is noticed. The stars cover only what differs
-// between C++ libraries and Abseil releases.
+// between C++ libraries, Abseil releases and the releases in `Release`, and the name of a buffer,
+// which is DeviceMemoryBase up to jaxlib 0.8.1 and then DeviceAddressBase.
 inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "mpitrampoline_init",
     "did_init_mpitrampoline",
+    "_ZN3xla9CliqueKeyC2EN4absl*4SpanIKN3tsl3gtl7IntTypeINS_19GlobalDeviceId_tag_E*EEEE",
     "_ZNK3xla9CliqueKey7devicesEv",
     "_ZTVN3xla3cpu14MpiCollectivesE",
     "_ZTVN3xla3cpu15MpiCommunicatorE",
     "_ZTVN3xla3cpu14AllReduceThunkE",
     "_ZTVN3xla4ifrt20PjRtLoadedExecutableE",
-    "_ZTVN3xla25ThreadPoolAsyncWorkRunnerE",
     "_ZTVN5Eigen15ThreadPoolTemplIN3tsl*16EigenEnvironmentEEE",
-    "_ZN3xla25ThreadPoolAsyncWorkRunnerC1EPN3tsl3EnvE*17basic_string_viewIc*EiRKNS1_"
-    "13ThreadOptionsE",
+    "_ZN3tsl6thread10ThreadPoolC1EPNS_3EnvERKNS_13ThreadOptionsERK*12basic_stringIc*EEEi",
     "_ZN3tsl3Env7DefaultEv",
     "_ZNK3tsl6thread10ThreadPool17AsEigenThreadPoolEv",
     "_ZN3xla3cpu14MpiCollectives19CreateCommunicatorsERKNS_9CliqueKeyERK*8optionalINS_9CliqueIdsEE"
     "*4SpanIKNS_11Collectives10DeviceRankEEERKNS*_6ConfigE",
-    "_ZN3xla3cpu15MpiCommunicator9AllReduceEN15stream_executor17DeviceAddressBaseES3_"
+    "_ZN3xla3cpu15MpiCommunicator9AllReduceEN15stream_executor*BaseES3_"
     "NS_13PrimitiveTypeEmNS_13ReductionKindERKNS_12Communicator8ExecutorE",
-    "_ZN3xla3cpu15MpiCommunicator13ReduceScatterEN15stream_executor17DeviceAddressBaseES3_"
+    "_ZN3xla3cpu15MpiCommunicator13ReduceScatterEN15stream_executor*BaseES3_"
     "NS_13PrimitiveTypeEmNS_13ReductionKindERKNS_12Communicator8ExecutorE",
-    "_ZN3xla3cpu15MpiCommunicator9AllGatherEN15stream_executor17DeviceAddressBaseES3_"
+    "_ZN3xla3cpu15MpiCommunicator9AllGatherEN15stream_executor*BaseES3_"
     "NS_13PrimitiveTypeEmRKNS_12Communicator8ExecutorE",
     "_ZN3xla3cpu15MpiCommunicator8AllToAllEN4absl*13InlinedVectorIN15stream_executor"
-    "17DeviceAddressBaseELm4E*_NS_13PrimitiveTypeEmRKNS_12Communicator8ExecutorE",
-    "_ZN3xla3cpu15MpiCommunicator17CollectivePermuteEN15stream_executor17DeviceAddressBaseES3_"
+    "*BaseELm4E*_NS_13PrimitiveTypeEmRKNS_12Communicator8ExecutorE",
+    "_ZN3xla3cpu15MpiCommunicator17CollectivePermuteEN15stream_executor*BaseES3_"
     "NS_13PrimitiveTypeEm*8optionalIN3tsl3gtl7IntTypeINS_11RankId_tag_ElEEE*4SpanIKS"
     "*_EERKNS_12Communicator8ExecutorE",
     "_ZN3xla3cpu14AllReduceThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
     "_ZN3xla4ifrt20PjRtLoadedExecutable7ExecuteEN4absl*4SpanIN3tsl11RCReferenceINS0_5ArrayEEEEERK"
     "NS0_14ExecuteOptionsE*8optionalINS0_18RCReferenceWrapperINS0_10DeviceListEEE*E",
     "_ZNK3xla4ifrt20PjRtLoadedExecutable26SizeOfGeneratedCodeInBytesEv",
-    "_ZN3xla25ThreadPoolAsyncWorkRunner7ExecuteEN4absl*12AnyInvocableIFvvOEEE",
     "_ZN5Eigen15ThreadPoolTemplIN3tsl*16EigenEnvironmentEE16ScheduleWithHintE*8functionIFvvE*Eii",
 };
+
+// What differs between releases. It is read from their symbols, so it holds for any build.
+struct Release {
+  bool has_wide_ids = false;  // A device's id has 64 bits, and not 32: up to jaxlib 0.9.0.
+  bool is_libcxx = false;     // Its C++ library is libc++, and not libstdc++: from jaxlib 0.12.1.
+};
+
+inline Release ReleaseOf(const std::vector<Symbol>& symbols) {
+  return {Matches("*GlobalDeviceId_tag_ElE*", symbols[kCliqueKey].name),
+          Matches("*NSt3__1*", symbols[kMakePool].name)};
+}
 
 // The virtual table of a method from kCreateCommunicators on.
 constexpr SymbolIndex TableOf(SymbolIndex method) {
   if (method == kCreateCommunicators) return kCollectivesTable;
   if (method == kAllReduceThunk) return kAllReduceThunkTable;
-  if (method == kRunTask) return kRunnerTable;
   if (method == kSchedule) return kPoolTable;
   return method < kExecute ? kCommunicatorTable : kExecutableTable;
 }
@@ -139,40 +149,72 @@ struct Executor {  // The start of CpuCollectives::Executor.
   std::int64_t run_id;
 };
 
-struct alignas(64) Runner {  // Room for a ThreadPoolAsyncWorkRunner, which is a few pointers.
-  const void* table = nullptr;
-  std::byte pool[1024] = {};
+struct alignas(64) ThreadPool {  // Room for a tsl::thread::ThreadPool, which is a few pointers.
+  std::byte room[1024] = {};
 };
 
-// In jaxlib 0.12.1 the Eigen pool lies inside an adapter. `other` is any Eigen pool.
+// From jaxlib 0.12.1 the Eigen pool lies inside an adapter. `other` is any Eigen pool.
 inline void* PoolInside(void** handle, const void* other) {
   return handle[0] == *static_cast<void* const*>(other) ? handle : handle + 1;
 }
 
-// An Eigen pool begins with its name, which is short enough to lie inside its string.
-inline bool IsComputingPool(const void* pool) {
-  return std::string_view(static_cast<const char*>(pool), 96).find("XLAEigen") !=
-         std::string_view::npos;
-}
-
 struct ThreadOptions {
-  std::size_t stack_size = 0, guard_size = 0;
+  std::size_t stack_size = 8 << 20;  // As in the pool that computes.
+  std::size_t guard_size = 0;
   int numa_node = -1;
 };
 
-// libstdc++ keeps a string_view's length first, and libc++ its address.
-struct StringView {
-  std::uintptr_t first, second;
-};
-inline StringView ViewOf(std::string_view text, bool is_libcxx) {
-  const auto address = reinterpret_cast<std::uintptr_t>(text.data());
-  return is_libcxx ? StringView{address, text.size()} : StringView{text.size(), address};
-}
-inline constexpr std::string_view kLibcxxInNames = "NSt3__1";
+// A std::string of either library. Only up to 22 characters can be read, and 15 written.
+class String {
+ public:
+  String(std::string_view text, Release release) {
+    if (release.is_libcxx) {
+      libcxx_ = {static_cast<std::uint8_t>(text.size() << 1), {}};
+      text.copy(libcxx_.text, text.size());
+    } else {
+      gnu_ = {gnu_.inlined, text.size(), {}};
+      text.copy(gnu_.inlined, text.size());
+    }
+  }
+  String(const String&) = delete;
+  String& operator=(const String&) = delete;
 
-inline constexpr int kDevicesPerProcess = 2048;  // A CPU device's id is process × this + index.
+  bool Is(std::string_view text, Release release) const {
+    const std::size_t size = release.is_libcxx ? libcxx_.twice_size >> 1 : gnu_.size;
+    return size == text.size() &&
+           text == std::string_view(release.is_libcxx ? libcxx_.text : gnu_.text, size);
+  }
+
+ private:
+  union {
+    struct {
+      const char* text;
+      std::size_t size;
+      char inlined[16];
+    } gnu_;
+    struct {
+      std::uint8_t twice_size;
+      char text[23];
+    } libcxx_;
+  };
+};
+
+struct EigenPool {  // The start of an Eigen::ThreadPoolTempl.
+  const void* table;
+  const void* env;
+  ThreadOptions options;
+  String name;
+};
+inline constexpr std::string_view kComputingPool = "tf_XLAEigen";
+inline constexpr std::string_view kRunningPool = "tf_XLAPjRtCpuClient";  // It also compiles.
+
 inline constexpr int kU8 = 6;
 inline constexpr int kSum = 0;  // ReductionKind counts as Op does.
+
+inline std::int64_t DeviceId(Span<void> ids, std::size_t index, Release release) {
+  return release.has_wide_ids ? static_cast<const std::int64_t*>(ids.data)[index]
+                              : static_cast<const std::int32_t*>(ids.data)[index];
+}
 
 inline Type TypeOf(int primitive_type) {
   constexpr Type kTypes[] = {
@@ -185,7 +227,7 @@ inline Type TypeOf(int primitive_type) {
   return index < std::size(kTypes) ? kTypes[index] : Type::kBytes;
 }
 
-using CliqueDevices = Span<std::int32_t> (*)(const void* clique_key);
+using CliqueDevices = Span<void> (*)(const void* clique_key);
 using CreateCommunicators = Result (*)(void* self, const void* clique_key, const void* clique_ids,
                                        Span<void> ranks, const void* config);
 using AllReduce = Result (*)(void* self, Buffer send, Buffer recv, int type, std::size_t count,
@@ -196,11 +238,10 @@ using RunThunk = Result (*)(void* self, const void* parameters);
 using Execute = Result (*)(void* self, Span<void> arguments, ExecuteOptions* options,
                            void* devices);
 using CodeSize = std::int64_t (*)(const void* self);
-using RunTask = void (*)(void* self, void* task);
-using MakeRunner = void (*)(Runner* self, void* env, StringView name, int threads,
-                            const ThreadOptions& options);
+using MakePool = void (*)(ThreadPool* self, void* env, const ThreadOptions& options,
+                          const String& name, int threads);
 using Schedule = void (*)(void* self, void* task, int first_thread, int end_thread);
-using AsEigenPool = void** (*)(const void* pool);
+using AsEigenPool = void** (*)(const ThreadPool* pool);
 using DefaultEnv = void* (*)();
 
 }  // namespace jaxmpi::attach::xla

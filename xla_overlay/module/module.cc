@@ -15,6 +15,7 @@
 #include "xla_overlay/jaxlib/launches.h"
 #include "xla_overlay/jaxlib/pools.h"
 #include "xla_overlay/jaxlib/provider.h"
+#include "xla_overlay/jaxlib/wrappers.h"
 #include "xla_overlay/process/watchdog.h"
 
 namespace jaxmpi {
@@ -198,6 +199,7 @@ PYBIND11_MODULE(_native, module) {
     attach::AllowLargerPool(threads, provider::Served()->tuning().extra_threads,
                             [] { return PyGILState_GetThisThreadState() != nullptr; });
   });
+  module.def("set_ids_per_process", attach::SetIdsPerProcess);
   module.def("uses_larger_pool", attach::UsesLargerPool);
 
   py::class_<Tuning>(module, "Tuning")

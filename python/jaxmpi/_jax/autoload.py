@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from jaxmpi._bootstrap import settings
-from jaxmpi._jax import trampoline, unsupported
+from jaxmpi._jax import releases, trampoline, unsupported
 
 _faults: list[Exception] = []
 
@@ -57,8 +57,7 @@ def activate() -> None:
 
 def _integrate() -> None:
     version = sys.modules["jax"].__version__
-    if unsupported.is_too_old(version):
-        problem = unsupported.age_problem(version)
+    if problem := releases.age_problem(version):
         return unsupported.stand_aside(problem, "Upgrade jax", refuses_mpi=False)
     from jaxmpi._jax import integration, internals
 
@@ -75,7 +74,7 @@ class _JaxlibLoader(ExtensionFileLoader):
         spec.loader = ExtensionFileLoader(self.name, self.path)
         with contextlib.ExitStack() as stack:
             with _keeping_faults():
-                if not unsupported.is_too_old(sys.modules["jaxlib"].__version__):
+                if releases.SUPPORTED.include(sys.modules["jaxlib"].__version__):
                     stack.enter_context(trampoline.while_jaxlib_loads())
             return super().create_module(spec)
 

@@ -13,7 +13,7 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi import search
-from jaxmpi._jax import choice, compile, digests, hlo, internals, programs, trampoline, unsupported
+from jaxmpi._jax import choice, compile, digests, internals, programs, releases, trampoline
 from jaxmpi._runtime import agreement
 from jaxmpi._runtime.job import Job
 
@@ -46,7 +46,7 @@ def use_mpi(job: Job) -> None:
 
 
 def _objection_if_untested(job: Job) -> str | None:
-    if unsupported.release(jaxlib.version.__version__) <= hlo.NEWEST_JAXLIB:
+    if releases.TESTED.include(jaxlib.version.__version__):
         return None
     from jaxmpi._jax import trial
 
@@ -77,6 +77,8 @@ def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
         if job.knobs["device_put_digests"] == "on":
             digests.install()
         if job.attached:
+            if ids := [device.id for device in client.devices() if device.process_index == 1]:
+                _native.set_ids_per_process(min(ids))
             _native.allow_larger_pool(_threads(job))
             compile.rewrite_for(client)
     return client

@@ -10,6 +10,8 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+from jaxmpi._jax import releases
+
 When = Literal["python", "import", "initialize", "mpi", "client"]
 Wrapper = Callable[..., Any]
 
@@ -93,7 +95,13 @@ PLUGIN_CLIENT = _row(
     "initialize",
     "jax._src.xla_bridge.make_pjrt_c_api_client",
     "It passes the list of GPUs to JAX's GPU plugin, which JAX drops in a distributed job.",
-    "a jax that lacks our patches",
+    f"a jax from {releases.PLUGIN_CLIENT.first} that lacks our patches",
+)
+REGISTER_PLUGIN = _row(
+    "initialize",
+    "jax._src.xla_bridge.register_plugin",
+    "It passes that list in the same way.",
+    f"a jax before {releases.PLUGIN_CLIENT.first}",
 )
 SHUTDOWN = _row(
     "initialize",
@@ -181,7 +189,7 @@ _row(
 )
 _row(
     "mpi",
-    "xla::ThreadPoolAsyncWorkRunner Eigen::ThreadPoolTempl",
+    "Eigen::ThreadPoolTempl",
     "Once a thread other than the main one gives it work, XLA gets 32 more threads, so that "
     "a program that waits does not hold up the others.",
 )
@@ -224,15 +232,27 @@ LOAD_PROGRAM = _row(
     "jax._src.interpreters.pxla.UnloadedMeshExecutable.load",
     "It notes such a program's name and collectives, for the ranks to compare.",
 )
+BUILD_PMAP = _row(
+    "client",
+    "jax._src.interpreters.pxla.UnloadedPmapExecutable.from_hlo",
+    "It takes the digest of a `pmap`.",
+    f"jax up to {releases.OWN_PMAP.last}",
+)
+LOAD_PMAP = _row(
+    "client",
+    "jax._src.interpreters.pxla.UnloadedPmapExecutable.load",
+    "It notes the name and collectives of a `pmap`.",
+    f"jax up to {releases.OWN_PMAP.last}",
+)
 COMPILE = _row(
     "client",
     "jax._src.compiler.backend_compile_and_load",
     "It rewrites programs for several devices, to save copies around their collectives.",
-    "jaxlib up to 0.12.1",
+    f"jaxlib {releases.REWRITES.first} to {releases.REWRITES.last}",
 )
 CACHE_KEY = _row(
     "client",
     "jax._src.cache_key.get",
     "Rewritten programs get keys of their own in the compilation cache.",
-    "jaxlib up to 0.12.1",
+    f"jaxlib {releases.REWRITES.first} to {releases.REWRITES.last}",
 )

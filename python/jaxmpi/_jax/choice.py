@@ -28,7 +28,7 @@ def watch() -> None:
 def chosen() -> str | None:
     """The implementation that the user asked for, if any."""
     value = internals.collectives()
-    if _updated_by_user or value != "gloo":
+    if _updated_by_user or value != "gloo" or internals.has_old_switch_for_gloo():
         return value or "none"
     return settings.collectives_variable()
 

@@ -11,11 +11,11 @@ import jax
 import jaxlib.version
 
 from jaxmpi._bootstrap import settings
-from jaxmpi._jax import changes, hlo, internals, unsupported
+from jaxmpi._jax import changes, hlo, internals, releases
 from jaxmpi._jax.hlo import all_to_all
 
 _NAME = "jaxmpi"
-_JAXLIB = unsupported.release(jaxlib.version.__version__)
+_KEEPS_DONATIONS = releases.REWRITES_WITH_DONATIONS.include(jaxlib.version.__version__)
 _REMEDY = "jaxmpi was rewriting this program. If JAXMPI_REWRITE=0 helps, please report the bug."
 _TOO_LARGE = "Failed to serialize HLO module"  # What XLA says from 2 GiB.
 
@@ -51,7 +51,9 @@ class _Pass:
 
     def _run(self, program: bytes) -> bytes | None:
         try:
-            rewritten = hlo.rewrite(program, _JAXLIB) if self._wanted else None
+            rewritten = (
+                hlo.rewrite(program, keeps_donations=_KEEPS_DONATIONS) if self._wanted else None
+            )
         except BaseException as error:
             self.raised = error  # XLA keeps only its text, even of a KeyboardInterrupt.
             raise
@@ -63,17 +65,21 @@ class _Pass:
 _pass = _Pass()
 
 
-def rewrite_for(client: Any) -> None:
+def objection() -> str | None:
+    """Why programs are not rewritten."""
     if not settings.rewrite():
-        objection = "JAXMPI_REWRITE is off"
-    elif _JAXLIB > hlo.NEWEST_JAXLIB:
-        objection = "this jaxlib is newer than jaxmpi"
-    elif name := internals.missing_for_rewrites():
-        objection = f"this JAX lacks {name}"
-    else:
-        _clients.add(client)
-        return _install()
-    settings.explain(f"programs are not rewritten: {objection}")
+        return "JAXMPI_REWRITE is off"
+    if not releases.REWRITES.include(jaxlib.version.__version__):
+        return f"that needs a jaxlib from {releases.REWRITES.first} to {releases.REWRITES.last}"
+    name = internals.missing_for_rewrites()
+    return name and f"this JAX lacks {name}"
+
+
+def rewrite_for(client: Any) -> None:
+    if why := objection():
+        return settings.explain(f"programs are not rewritten: {why}")
+    _clients.add(client)
+    _install()
 
 
 @functools.cache

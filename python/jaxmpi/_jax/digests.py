@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxmpi._jax import changes
+from jaxmpi._jax import changes, internals
 
 Array = np.ndarray[Any, Any]
 
@@ -35,7 +35,7 @@ def _gather(words: Array, kind: str) -> Array:
     devices = {device.process_index: device for device in reversed(jax.devices())}
     mesh = Mesh(np.array([devices[process] for process in sorted(devices)]), "processes")
     rows = NamedSharding(mesh, PartitionSpec("processes"))
-    with jax.set_mesh(mesh), jax.disable_jit(False):
+    with internals.using_mesh(mesh), jax.disable_jit(False):
         own = jax.make_array_from_callback((len(devices), len(words)), rows, lambda _: words[None])
         return np.asarray(_gatherer(kind, mesh)(own).addressable_data(0))
 

@@ -27,7 +27,7 @@ def wait_for_dispatched_work() -> None:
         mesh = Mesh(np.array(devices), "all")
         # The script's own settings are still in force.
         with (
-            jax.set_mesh(mesh),
+            internals.using_mesh(mesh),
             jax.transfer_guard("allow"),
             jax.disable_jit(False),
             jax.log_compiles(False),

@@ -90,6 +90,14 @@ def _mend_gpu_options() -> None:
     def client(original: Callable[..., Any], plugin_name: str, options: Any = None) -> Any:
         return original(plugin_name, {} if options is None and plugin_name in VENDORS else options)
 
+    def register(original: Callable[..., Any], plugin_name: str, **settings: Any) -> Any:
+        if settings.get("options") is None and plugin_name in VENDORS:
+            settings["options"] = {}
+        return original(plugin_name, **settings)
+
     if not internals.is_patched():
         changes.PLUGIN_OPTIONS.wrap(options)
-        changes.PLUGIN_CLIENT.wrap(client)
+        if internals.HAS_PLUGIN_CLIENT:
+            changes.PLUGIN_CLIENT.wrap(client)
+        else:
+            changes.REGISTER_PLUGIN.wrap(register)

@@ -9,14 +9,21 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 
 from jaxmpi._bootstrap.errors import Error
+from jaxmpi._jax import releases
+
+Note = TypeVar("Note")
 
 COLLECTIVES = "jax_cpu_collectives_implementation"
 _BARRIER_MILLISECONDS = 300_000
+
+DEVICES = "device_list" if releases.DEVICE_LIST.include(jax.__version__) else "device_assignment"
+HAS_PLUGIN_CLIENT = releases.PLUGIN_CLIENT.include(jax.__version__)
+HAS_OWN_PMAP = releases.OWN_PMAP.include(jax.__version__)
 
 _NAMES = {
     "jax._src.clusters": ("ClusterEnv.auto_detect_unset_distributed_params",),
@@ -34,12 +41,13 @@ _NAMES = {
     ),
     "jax._src.interpreters.pxla": (
         "MeshExecutable.build_unsafe_call",
-        "UnloadedMeshExecutable(xla_executable, device_list, backend, name, all_args_info)",
+        f"UnloadedMeshExecutable(xla_executable, {DEVICES}, backend, name, all_args_info)",
         "UnloadedMeshExecutable(input_avals, input_shardings, output_avals, keepalive)",
-        "UnloadedMeshExecutable.from_hlo(hlo, backend, device_list)",
+        f"UnloadedMeshExecutable.from_hlo(hlo, backend, {DEVICES})",
         "UnloadedMeshExecutable.load",
     ),
     "jax._src.lib": (
+        "_jax.DeviceList",
         "_jax.LoadedExecutable.fingerprint",
         "_jax.LoadedExecutable.hlo_modules",
         "_jax.LoadedExecutable.keep_alive",
@@ -53,7 +61,18 @@ _NAMES = {
         "_options_from_jax_configs",
         "backends_are_initialized",
         "make_cpu_client",
-        "make_pjrt_c_api_client",
+        "make_pjrt_c_api_client" if HAS_PLUGIN_CLIENT else "register_plugin(options)",
+    ),
+}
+_NAMES_FOR_PMAP = {
+    "jax._src.interpreters.pxla": (
+        "ParallelCallableInfo(backend, devices)",
+        "PmapExecutable.build_unsafe_call",
+        "ShardInfo(num_local_shards, num_global_shards)",
+        "UnloadedPmapExecutable(compiled, backend, keepalive, jaxpr_debug_info)",
+        "UnloadedPmapExecutable(local_input_avals, input_shardings, local_output_avals)",
+        "UnloadedPmapExecutable.from_hlo(hlo, pci, shards)",
+        "UnloadedPmapExecutable.load",
     ),
 }
 
@@ -92,7 +111,7 @@ def _first_missing(table: Mapping[str, Sequence[str]]) -> str | None:
 
 
 def missing() -> str | None:
-    return _first_missing(_NAMES)
+    return _first_missing(_NAMES) or _first_missing(_NAMES_FOR_PMAP if HAS_OWN_PMAP else {})
 
 
 def missing_for_rewrites() -> str | None:
@@ -101,6 +120,18 @@ def missing_for_rewrites() -> str | None:
 
 def set_cpu_factory(factory: Callable[..., Any]) -> None:
     _module("xla_bridge")._backend_factories["cpu"].factory = factory
+
+
+def using_mesh(mesh: jax.sharding.Mesh) -> Any:
+    """A context for this thread alone."""
+    name = "set_mesh" if releases.SET_MESH.include(jax.__version__) else "sharding.use_mesh"
+    return operator.attrgetter(name)(jax)(mesh)
+
+
+def using_x64(enabled: bool) -> Any:
+    """A context for this thread alone."""
+    module = "jax" if releases.ENABLE_X64.include(jax.__version__) else "jax.experimental"
+    return importlib.import_module(module).enable_x64(enabled)
 
 
 def without_cache_writes() -> Any:
@@ -156,43 +187,78 @@ class Compiled(NamedTuple):
     ask_code_size: Callable[[], object]
 
 
+def as_device_list(devices: Any) -> Any:
+    kind = _module("lib")._jax.DeviceList
+    return devices if devices is None or isinstance(devices, kind) else kind(tuple(devices))
+
+
 def place_of(unloaded: Any) -> tuple[Any, Any]:
     """The client and devices of an UnloadedMeshExecutable."""
-    return unloaded.backend, unloaded.device_list
+    return unloaded.backend, as_device_list(getattr(unloaded, DEVICES))
 
 
-def set_default_note(unloaded: Any, key: str, default: bytes) -> bytes:
+def place_of_pmap(call: Any, shards: Any) -> tuple[Any, Any]:
+    """The same for a pmap that is about to be compiled."""
+    devices = call.devices
+    if devices is None:
+        spans_ranks = shards.num_global_shards > shards.num_local_shards
+        devices = call.backend.devices() if spans_ranks else call.backend.local_devices()
+    return call.backend, as_device_list(devices)
+
+
+def set_default_note(unloaded: Any, key: str, default: Note) -> Note:
     """The note goes among the objects that JAX keeps, and serializes, with the executable."""
     for each in unloaded.keepalive or ():
         if isinstance(each, dict) and key in each:
-            return bytes(each[key])
+            return cast(Note, each[key])
     unloaded.keepalive = [*(unloaded.keepalive or ()), {key: default}]
     return default
 
 
-def describe(unloaded: Any) -> Compiled:
-    def types(arrays: Sequence[Any]) -> list[str]:
-        shaped = [each for each in arrays if hasattr(each, "dtype")]  # Tokens are not.
-        return [f"{each.dtype}[{','.join(map(str, each.shape))}]" for each in shaped]
+def _types(arrays: Sequence[Any]) -> list[str]:
+    shaped = [each for each in arrays if hasattr(each, "dtype")]  # Tokens are not.
+    return [f"{each.dtype}[{','.join(map(str, each.shape))}]" for each in shaped]
 
-    executable, arguments = unloaded.xla_executable, unloaded.all_args_info
-    source = (arguments and arguments.debug_info.func_src_info) or ""
+
+def _describe(executable: Any, source: str | None, **facts: Any) -> Compiled:
     return Compiled(
-        function=re.sub(r"^\w+\((.*)\)$", r"\1", unloaded.name),
-        defined_at=source.partition(" at ")[2],
-        takes=types(arguments.in_avals if arguments else unloaded.input_avals),
-        gives=types(unloaded.output_avals),
-        splits=[
-            str(getattr(each, "spec", ""))
-            for each in unloaded.input_shardings
-            if not each.is_fully_replicated
-        ],
-        devices=list(unloaded.device_list),
+        defined_at=(source or "").partition(" at ")[2],
         local_devices=len(executable.local_devices()),
         text=executable.hlo_modules()[0].to_string(),
         fingerprint=executable.fingerprint,
         keep_alive=executable.keep_alive,
         ask_code_size=executable.size_of_generated_code_in_bytes,
+        **facts,
+    )
+
+
+def describe(unloaded: Any, devices: Any) -> Compiled:
+    arguments = unloaded.all_args_info
+    return _describe(
+        unloaded.xla_executable,
+        arguments and arguments.debug_info.func_src_info,
+        function=re.sub(r"^\w+\((.*)\)$", r"\1", unloaded.name),
+        takes=_types(arguments.in_avals if arguments else unloaded.input_avals),
+        gives=_types(unloaded.output_avals),
+        splits=[
+            str(getattr(each, "spec", ""))
+            for each in unloaded.input_shardings
+            if not each.is_fully_replicated
+        ],
+        devices=list(devices),
+    )
+
+
+def describe_pmap(unloaded: Any, devices: Any) -> Compiled:
+    source = unloaded.jaxpr_debug_info.func_src_info
+    return _describe(
+        unloaded.compiled,
+        source,
+        function=source.partition(" at ")[0],
+        takes=_types(unloaded.local_input_avals),
+        gives=_types(unloaded.local_output_avals),
+        splits=[],
+        devices=list(devices),
     )
 
 
@@ -253,7 +319,12 @@ def registered_backends() -> list[str]:
 
 def collectives() -> str | None:
     value: str | None = getattr(jax.config, COLLECTIVES)
-    return value
+    return "gloo" if has_old_switch_for_gloo() else value
+
+
+def has_old_switch_for_gloo() -> bool:
+    """Whether the script has turned it on, in a release that still has it."""
+    return bool(jax.config.values.get("jax_cpu_enable_gloo_collectives"))
 
 
 def on_collectives_update(callback: Callable[[str | None], None]) -> None:

@@ -21,6 +21,7 @@ from jaxmpi._jax.hlo import outline
 from jaxmpi._jax.hlo.outline import Collective
 
 _SOURCE = "jaxmpi source digest"  # Stored in serialized executables.
+_DEVICE_IDS = "jaxmpi device ids"  # The same, for a pmap, which keeps only its local devices.
 _HAS_COLLECTIVES = b" with collectives"
 _COLLECTIVES_IN_SOURCE = (
     b"\0all_gather\0",
@@ -32,8 +33,9 @@ _TYPES_SHOWN = 3
 _TYPE_NAMES = {"s": "int", "u": "uint", "f": "float", "c": "complex", "pred": "bool"}
 
 _followers: "weakref.WeakKeyDictionary[Any, Follower]" = weakref.WeakKeyDictionary()
-_source_digest: contextvars.ContextVar[bytes | None] = contextvars.ContextVar(
-    "source_digest", default=None
+# The digest and the devices of the program that this thread is compiling.
+_building: contextvars.ContextVar[tuple[bytes | None, Any]] = contextvars.ContextVar(
+    "building", default=(None, None)
 )
 
 
@@ -71,8 +73,11 @@ class Follower:
 
 @functools.cache
 def _install() -> None:
-    changes.BUILD_PROGRAM.wrap_call(_build, "hlo", "backend", "device_list")
+    changes.BUILD_PROGRAM.wrap_call(_build, "hlo", "backend", internals.DEVICES)
     changes.LOAD_PROGRAM.wrap(_load)
+    if internals.HAS_OWN_PMAP:
+        changes.BUILD_PMAP.wrap_call(_build_pmap, "hlo", "pci", "shards")
+        changes.LOAD_PMAP.wrap(_load_pmap)
 
 
 def _follower_of(client: Any, devices: Any) -> Follower | None:
@@ -81,25 +86,44 @@ def _follower_of(client: Any, devices: Any) -> Follower | None:
 
 
 def _build(original: Callable[[], Any], module: Any, client: Any, devices: Any) -> Any:
+    devices = internals.as_device_list(devices)
     if not _follower_of(client, devices):
         return original()
     code = internals.bytes_without_locations(module)
     has_collectives = any(name in code for name in _COLLECTIVES_IN_SOURCE)
+    digest = hashlib.sha256(code).digest() + _HAS_COLLECTIVES * has_collectives
     context = contextvars.copy_context()
-    context.run(
-        _source_digest.set, hashlib.sha256(code).digest() + _HAS_COLLECTIVES * has_collectives
-    )
+    context.run(_building.set, (digest, devices))
     return context.run(original)
 
 
+def _build_pmap(original: Callable[[], Any], module: Any, call: Any, shards: Any) -> Any:
+    return _build(original, module, *internals.place_of_pmap(call, shards))
+
+
 def _load(original: Callable[[Any], Any], unloaded: Any) -> Any:
-    loaded = original(unloaded)
-    if follower := _follower_of(*internals.place_of(unloaded)):
-        compiled = internals.describe(unloaded)
-        source = internals.set_default_note(
-            unloaded, _SOURCE, _source_digest.get() or compiled.fingerprint
-        )
-        follower.add(compiled, source, loaded)
+    return _add(original(unloaded), unloaded, *internals.place_of(unloaded), internals.describe)
+
+
+def _load_pmap(original: Callable[[Any], Any], unloaded: Any) -> Any:
+    client, building = unloaded.backend, _building.get()[1] or ()
+    ids = internals.set_default_note(unloaded, _DEVICE_IDS, [each.id for each in building])
+    by_id = {device.id: device for device in client.devices()}
+    devices = internals.as_device_list([by_id[each] for each in ids] or None)
+    return _add(original(unloaded), unloaded, client, devices, internals.describe_pmap)
+
+
+def _add(
+    loaded: Any,
+    unloaded: Any,
+    client: Any,
+    devices: Any,
+    describe: Callable[[Any, Any], internals.Compiled],
+) -> Any:
+    if follower := _follower_of(client, devices):
+        compiled = describe(unloaded, devices)
+        source = _building.get()[0] or compiled.fingerprint
+        follower.add(compiled, internals.set_default_note(unloaded, _SOURCE, source), loaded)
     return loaded
 
 

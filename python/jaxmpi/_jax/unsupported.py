@@ -1,26 +1,12 @@
 """On a JAX that jaxmpi cannot work with, scripts run as they would without it, or learn why not."""
 
-import re
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 from jaxmpi._bootstrap import launchers, settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax import changes
-
-OLDEST = "0.10.2"
-
-
-def release(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:3]))
-
-
-def is_too_old(version: str) -> bool:
-    return release(version) < release(OLDEST)
-
-
-def age_problem(version: str) -> str:
-    return f"jax {version} is older than {OLDEST}, the oldest that is supported"
 
 
 def stand_aside(problem: str, remedy: str, *, refuses_mpi: bool) -> None:
@@ -36,7 +22,8 @@ def stand_aside(problem: str, remedy: str, *, refuses_mpi: bool) -> None:
         if refuses_mpi and expects_mpi:
             raise Error(f"{problem}. {remedy}, or set JAXMPI_DISABLE=1.")
         message = f"{problem}, so JAX runs without jaxmpi. {remedy}."
-        if launcher and launcher.rank == 0 and chosen in (None, "mpi"):
+        process = launcher.rank if launcher else _process_id(original, *args, **kwargs)
+        if process == 0 and (chosen == "mpi" or (launcher and chosen is None)):
             settings.say(message)
         try:
             original(*args, **kwargs)
@@ -46,6 +33,10 @@ def stand_aside(problem: str, remedy: str, *, refuses_mpi: bool) -> None:
             raise
 
     changes.INITIALIZE.wrap(initialize)
+
+
+def _process_id(initialize: Callable[..., None], *args: Any, **kwargs: Any) -> object:
+    return inspect.signature(initialize).bind(*args, **kwargs).arguments.get("process_id")
 
 
 def fail_later(error: Exception) -> None:

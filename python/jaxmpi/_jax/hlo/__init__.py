@@ -6,21 +6,14 @@ from jaxmpi._jax.hlo.graph import COLLECTIVES, REDUCTIONS, Module
 # Part of the key of JAX's compilation cache. Raise it with every change to the edits.
 VERSION = 1
 
-# The edits rest on the order of XLA's passes, and on how its runtime hands over a reduction's
-# arrays. Nothing would show a change in either, so run tests/test_rewrites.py before raising this.
-NEWEST_JAXLIB = (0, 12, 1)
 
-# An older one forgets a program's donations when it takes the program back.
-_OLDEST_JAXLIB_FOR_DONATIONS = (0, 11)
-
-
-def rewrite(serialized: bytes, jaxlib: tuple[int, ...]) -> bytes | None:
+def rewrite(serialized: bytes, *, keeps_donations: bool) -> bytes | None:
     """Takes an HloModuleProto, and gives one with the same results. None for no change."""
     module = Module(serialized)
     collectives = module.find(COLLECTIVES)
     for collective in collectives:
         all_to_all.check(collective)
-    if module.donates and jaxlib < _OLDEST_JAXLIB_FOR_DONATIONS:
+    if module.donates and not keeps_donations:
         return None
     narrowed = bfloat16.narrow(collectives)
     for collective in narrowed:

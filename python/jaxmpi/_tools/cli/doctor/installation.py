@@ -19,7 +19,7 @@ from jaxmpi._bootstrap.launchers.hydra import Hydra
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.launchers.open_mpi import OpenMpi
 from jaxmpi._bootstrap.mpi import search
-from jaxmpi._jax import unsupported
+from jaxmpi._jax import releases
 from jaxmpi._runtime import tuning
 from jaxmpi._tools.cli.doctor.report import Report
 from jaxmpi._tools.local import mpiexec
@@ -36,8 +36,10 @@ def basics() -> Report:
             report.facts[package] = metadata.version(package)
         except metadata.PackageNotFoundError:
             report.facts[package] = "not installed"
-    if report.facts["jax"][0].isdecimal() and unsupported.is_too_old(report.facts["jax"]):
-        report.problems.append(f"{unsupported.age_problem(report.facts['jax'])}. Upgrade jax.")
+    if report.facts["jax"][0].isdecimal() and (
+        problem := releases.age_problem(report.facts["jax"])
+    ):
+        report.problems.append(f"{problem}. Upgrade jax.")
     report.facts["gpus"] = _gpus(report) or "none found"
     report.warnings += settings.misspellings()
     try:

@@ -1,0 +1,47 @@
+"""What differs between JAX's releases, for Python. xla_abi.h has the same for C++."""
+
+import re
+from typing import NamedTuple
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
+class Releases(NamedTuple):
+    """From the first to the last, both included."""
+
+    first: str = "0"
+    last: str = "999"
+
+    def include(self, version: str) -> bool:
+        return _numbers(self.first) <= _numbers(version) <= _numbers(self.last)
+
+
+SUPPORTED = Releases(first="0.6.2")
+# A newer jaxlib must pass a trial before jaxmpi attaches to it.
+TESTED = Releases(SUPPORTED.first, "0.12.2")
+
+# A program's devices are its `device_list`, and before that its `device_assignment`.
+DEVICE_LIST = Releases(first="0.7.0")
+# jax.set_mesh takes the place of jax.sharding.use_mesh.
+SET_MESH = Releases(first="0.7.1")
+# jax.enable_x64 takes the place of jax.experimental.enable_x64.
+ENABLE_X64 = Releases(first="0.8.0")
+# A plugin's client is made by a function of its own, and before that inside `register_plugin`.
+PLUGIN_CLIENT = Releases(first="0.7.1")
+# jax.pmap can compile programs by itself. Later it always goes through jax.jit.
+OWN_PMAP = Releases(last="0.9.2")
+# XLA takes a pass from Python. Our edits rest on the order of its own passes, and on how its
+# runtime hands over a reduction's arrays, so tests/test_rewrites.py must have passed.
+REWRITES = Releases("0.10.2", TESTED.last)
+# XLA keeps a program's donations when it takes the program back from such a pass.
+REWRITES_WITH_DONATIONS = Releases(first="0.11.0")
+# The coordinator can ask its clients for a certificate.
+CREDENTIALS = Releases(first="0.11.2")
+
+
+def age_problem(version: str) -> str | None:
+    if SUPPORTED.include(version):
+        return None
+    return f"jax {version} is older than {SUPPORTED.first}, the oldest that is supported"
