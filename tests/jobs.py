@@ -22,7 +22,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PROGRAMS = ROOT / "tests" / "programs"
 # CI has all of these. TEST_MPI_PREFIXES lists folders besides Python's own and /usr.
-NAMES = ("mpich5", "openmpi5", "mpich4", "openmpi4", "intel")
+NAMES = ("mpich5", "openmpi5", "mpich4", "openmpi4", "intel", "mvapich")
 ENVIRONMENT = {
     "JAX_PLATFORMS": "cpu",
     "PYTHONUNBUFFERED": None,
@@ -73,15 +73,15 @@ def _installed():
     found = {}
     prefixes = [sys.prefix, *filter(None, os.environ.get("TEST_MPI_PREFIXES", "").split(":"))]
     places = [(f"{prefix}/bin/mpiexec", f"{prefix}/lib/libmpi.so.[14][20]") for prefix in prefixes]
+    places += [(f"{prefix}/bin/mpiexec", f"{prefix}/lib/libmpi.so.0") for prefix in prefixes]
     places += [("/usr/bin/mpiexec.mpich", "/usr/lib/*/libmpich.so.12")]
     places += [("/usr/bin/mpiexec.openmpi", "/usr/lib/*/libmpi.so.40")]
     for mpiexec, pattern in places:
         if os.path.exists(mpiexec) and glob.glob(pattern):
             text = subprocess.run([mpiexec, "--version"], capture_output=True, text=True).stdout
             major = re.search(r"(\d+)\.\d", text)[1]
-            name = (
-                "intel" if "Intel" in text else ("mpich" if "HYDRA" in text else "openmpi") + major
-            )
+            name = ("mpich" if "HYDRA" in text else "openmpi") + major
+            name = "intel" if "Intel" in text else "mvapich" if pattern.endswith(".0") else name
             found.setdefault(name, Mpi(name, mpiexec, glob.glob(pattern)[0]))
     return found
 

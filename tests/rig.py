@@ -67,6 +67,11 @@ class Rig:
     def _shell(self, pid, script):
         subprocess.run([*self._enter(pid), "sh", "-ec", script], check=True)
 
+    def on(self, place, command, env=None):
+        """Starts a command on that node, by itself."""
+        pid = (self._folder / self.hosts[place]).read_text()
+        return jobs.Running([*self._enter(pid), *command], env)
+
     def set_link(self, place, state):
         self._shell(self._head, f"ip link set v{place} {state}")
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 import gpu_jobs
 import jaxmpi
 from jaxmpi._bootstrap.gpus import discover
-from jaxmpi._bootstrap.gpus.share import share
+from jaxmpi._bootstrap.gpus.share import _seen, share
 from jobs import slow
 
 UUIDS = [
@@ -36,7 +36,7 @@ UUIDS = [
         ("rocm", {"ROCR": "GPU-cc,GPU-AAB"}, [2, 1]),
         ("rocm", {"ROCR": "3,GPU-aa,0"}, [3]),
         ("rocm", {"ROCR": "2,3", "HIP": f"{UUIDS[3]},{UUIDS[0]},0"}, [3]),
-        ("rocm", {"HIP": "GPU-cc"}, []),
+        ("rocm", {"HIP": "GPU-cc,0,GPU-aa,3"}, [2, 0]),
         ("rocm", {"ROCR": "1", "CUDA": "1"}, []),
         (" CUDA ", {"ROCR": "1", "HIP": "1"}, [0, 1, 2, 3]),
         ("cuda", {"CUDA": "2, 0"}, [2, 0]),
@@ -49,6 +49,14 @@ UUIDS = [
 def test_visible_gpus(vendor, variables, want):
     environ = {f"{name}_VISIBLE_DEVICES": value for name, value in variables.items()}
     assert jaxmpi.visible_gpus(vendor, {**environ, "GPU_DEVICE_ORDINAL": "0"}, UUIDS) == want
+
+
+@pytest.mark.parametrize(("driver", "want"), [("565.57.01", 1), ("570.86.15", 2)])
+def test_a_process_sees_several_mig_slices_from_driver_570(tmp_path, monkeypatch, driver, want):
+    monkeypatch.setattr(discover, "NVIDIA_GPUS", tmp_path / "gpus")
+    (tmp_path / "version").write_text(f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {driver}\n")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-a1, MIG-b2")
+    assert _seen(None, "cuda", []) == ["MIG-a1", "MIG-b2"][:want]
 
 
 def test_an_unknown_vendor():

@@ -53,5 +53,5 @@ def test_a_copy_stays_where_a_buffer_may_be_reused(changes, dropped):
 
 
 def test_a_program_stays_as_it_is_where_its_donation_would_be_lost():
-    assert rewritten((0, 10, 2))
-    assert rewritten((0, 10, 2), DONATION) is None
+    assert rewritten(keeps_donations=False)
+    assert rewritten(keeps_donations=False, donation=DONATION) is None

@@ -3,10 +3,10 @@
 import pytest
 
 import jobs
+import srun
 from jaxmpi._bootstrap import launchers
-from jaxmpi._bootstrap.mpi import abi, vendors
-from jaxmpi._runtime import cores
-from jobs import SUM, Running, free_port, job, python, run, slow
+from jaxmpi._runtime import cores, quota
+from jobs import SUM, free_port, job, python, run, slow
 
 
 def variables(text):
@@ -32,6 +32,7 @@ JSRUN = "JSM_NAMESPACE_RANK=5 JSM_NAMESPACE_SIZE=8 JSM_NAMESPACE_LOCAL_RANK=1 "
         ("PMI_ID=5 PMI_PORT=n:1 MPI_LOCALRANKID=1", "", ("hydra", 5, None, 1)),
         (HYDRA + "I_MPI_HYDRA_UUID=1", "hydra_pmi_proxy", ("intel", 5, 8, 1)),
         (MVAPICH, "", ("mvapich", 5, 8, 1)),
+        (MVAPICH.replace("MV2", "MVP"), "mpispawn", ("mvapich", 5, 8, 1)),
         (OPEN_MPI, "prted", ("openmpi", 5, 8, 1)),
         (PMIX, "", ("pmix", 5, None, None)),
         (PMI, "", ("pmi", 5, 8, None)),
@@ -46,6 +47,7 @@ JSRUN = "JSM_NAMESPACE_RANK=5 JSM_NAMESPACE_SIZE=8 JSM_NAMESPACE_LOCAL_RANK=1 "
         (HYDRA + OPEN_MPI, "prterun hydra_pmi_proxy", ("openmpi", 5, 8, 1)),
         (BATCH, "slurmstepd", None),
         (STEP + "SLURM_STEP_ID=4294967292", "", None),
+        (STEP + "SLURM_STEP_ID=-4", "", None),
         ("PMI_RANK=0 PMI_SIZE=2", "", None),
         ("OMPI_COMM_WORLD_RANK=0 PMIX_RANK=0", "", None),
         (MVAPICH + "MV2_COMM_WORLD_RANK=x", "", None),
@@ -58,19 +60,17 @@ def test_the_innermost_launcher_wins(environment, ancestors, want):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "first"),
+    ("nodes", "hosts"),
     [
-        ("a,b", "a"),
-        ("n[007,9-12],m", "n007"),
-        ("r[1-2]n[03-04]-ib", "r1n03-ib"),
+        ("a,b", "a b"),
+        ("n[007,9-10],m", "n007 n9 n10 m"),
+        ("r[1-2]n[09-10]-ib", "r1n09-ib r1n10-ib r2n09-ib r2n10-ib"),
         ("n1", "127.0.0.1"),
     ],
 )
-def test_slurms_first_host(nodes, first):
-    assert (
-        launchers.innermost(variables(f"{STEP} SLURM_STEP_NODELIST={nodes}"), []).first_host
-        == first
-    )
+def test_slurms_hosts(nodes, hosts):
+    launcher = launchers.innermost(variables(f"{STEP} SLURM_STEP_NODELIST={nodes}"), [])
+    assert launcher.hosts == hosts.split()
 
 
 @pytest.mark.slow
@@ -98,7 +98,7 @@ SRUN += "SLURM_STEP_NODELIST=no-such-host"
 WHEN_MPI_STARTS = """
         from jaxmpi._bootstrap.mpi import vendors
         early = []
-        vendors.prepare = lambda *_: early.append(not jax.distributed.is_initialized())
+        vendors.make_forks_safe = lambda: early.append(not jax.distributed.is_initialized())
         jax.distributed.initialize(); check_sum(); report(early=early)
 """
 
@@ -131,17 +131,12 @@ def test_one_rank_without_mpi_keeps_a_batch_job_on_gloo():
     assert "/gone" in result.err
 
 
-def srun(code, env=None):
-    ranks = [variables(SRUN.format(rank)) | (env or {}) for rank in range(2)]
-    return [Running(python(code), each) for each in ranks]
-
-
 def test_srun_without_pmi_runs_on_gloo_and_rank_0_says_why():
     # Two jobs whose ports start out the same. A wrapper has closed the second one's PMI socket.
     same_ports = "import zlib, types, jaxmpi._bootstrap.coordinator as c; "
     same_ports += "c.zlib = types.SimpleNamespace(crc32=lambda _: 5); "
-    running = srun(same_ports + SUM) + srun(
-        same_ports + SUM, {"SLURM_JOB_ID": "4103", "PMI_FD": "77"}
+    running = srun.tasks(same_ports + SUM) + srun.tasks(
+        same_ports + SUM, env={"SLURM_JOB_ID": "4103", "PMI_FD": "77"}
     )
     results = [each.finish() for each in running]
     assert [result.succeeded(1, "gloo")[0]["library"] for result in results] == [None] * 4
@@ -153,7 +148,7 @@ def test_srun_without_pmi_runs_on_gloo_and_rank_0_says_why():
 @pytest.mark.slow
 def test_srun_without_pmi_is_an_error_if_mpi_was_chosen():
     env = {"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "mpi", "JAXMPI_LIBRARY": jobs.mpi().library}
-    for result in [each.finish() for each in srun(SUM, env)]:
+    for result in [each.finish() for each in srun.tasks(SUM, env=env)]:
         result.failed("srun started rank", "of 1", "--mpi=pmi2")
 
 
@@ -220,13 +215,33 @@ def test_ranks_share_out_the_cores(mine, everyones, threads):
 
 
 @pytest.mark.parametrize(
-    ("version", "its_abi", "links_pmix", "want"),
+    ("membership", "files", "cores"),
     [
-        ("Open MPI v5.0.1", abi.OPEN_MPI, True, {"pmix"}),  # So srun --mpi=pmi2 will not do.
-        ("MPICH Version: 4.2", abi.MPICH, False, {"pmi"}),
-        ("MPICH Version: 4.2", abi.STANDARD, True, {"pmi", "pmix"}),
-        ("MPI VERSION : CRAY MPICH version 8.1", abi.MPICH, False, {"cray"}),
+        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000"}, [2.5]),
+        ("0::/outside/the/container", {"cpu.max": "400000 100000"}, [4]),
+        (
+            "3:cpu,cpuacct:/a",
+            {"cpu/a/cpu.cfs_quota_us": "50", "cpu/a/cpu.cfs_period_us": "25"},
+            [2],
+        ),
+        ("3:cpu:/a", {"cpu/a/cpu.cfs_quota_us": "-1", "cpu/a/cpu.cfs_period_us": "25"}, []),
+        ("3:cpuset:/a", {"cpu/a/cpu.max": "1 1"}, []),
     ],
 )
-def test_what_a_library_speaks(version, its_abi, links_pmix, want):
-    assert vendors.protocols(version, its_abi, links_pmix) == want
+def test_a_cpu_quota_is_found(tmp_path, membership, files, cores):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert list(quota.limits(tmp_path / "membership", tmp_path).values()) == cores
+
+
+@pytest.mark.slow
+def test_ranks_share_a_cpu_quota_and_keep_their_own():
+    code = """
+        from jaxmpi._runtime import cores, quota, rank
+        cores.allowed = lambda: 2**64 - 1
+        quota.limits = lambda: {"job": 12.5} | ({"task": 2} if RANK == 1 else {})
+        jax.distributed.initialize()
+        report(threads=rank.this_rank.job.node.threads)
+    """
+    assert [report["threads"] for report in job(code, 3).succeeded(3)] == [4, 2, 4]

@@ -7,13 +7,6 @@ import pytest
 
 from jaxmpi._runtime import tuning
 from jobs import SUM, python, slow
-from rig import rig
-
-
-@pytest.fixture(scope="module")
-def cluster(namespaces, tmp_path_factory):
-    with rig(tmp_path_factory.mktemp("rig"), 3) as made:
-        yield made
 
 
 @pytest.mark.parametrize(
@@ -111,8 +104,8 @@ def test_a_cut_link_is_blamed_on_the_side_that_went_silent(cluster):
 def test_doctor_shows_a_fabric_that_fell_back_to_tcp(cluster, tmp_path):
     (tmp_path / "mlx5_0").touch()
     code = (
-        "import jaxmpi._tools.cli, jaxmpi._tools.cli.doctor.network as network; "
-        f"network.FABRICS = ['{tmp_path}/*']; jaxmpi._tools.cli.main(['doctor', '--json'])"
+        "import jaxmpi._tools.cli, jaxmpi._tools.cli.doctor.traps as traps; "
+        f"traps.FABRICS = ['{tmp_path}/*']; jaxmpi._tools.cli.main(['doctor', '--json'])"
     )
     result = cluster.run([sys.executable, "-c", code], [0, 0, 1])
     found = json.loads(result.out)

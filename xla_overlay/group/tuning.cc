@@ -60,6 +60,8 @@ std::vector<Knob> Table() {
             "The small arrays of one all-reduce travel together."),
       Trick("device_put_digests", ReadByPython,
             "`device_put` compares digests of the ranks' arrays, not whole copies."),
+      Trick("credentials", ReadByPython,
+            "The coordinator admits only those who have the job's credentials."),
 
       Choice("node_all_reduce", {"auto", "whole", "tree", "sliced"}, kNode<&N::all_reduce>,
              "The all-reduce on a node."),

@@ -1,13 +1,16 @@
 """Finds an address for JAX's coordinator that is free and that every rank can reach."""
 
 import contextlib
+import itertools
 import os
 import queue
 import socket
 import threading
 import time
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from . import beacon, host
 from .errors import Error
@@ -22,86 +25,128 @@ _NAME_BYTES = 48  # Room for any IP address.
 # The range that JAX uses under Slurm, which a site may have opened for it.
 _BATCH_PORTS = range(61440, 65536)
 _BATCH_TRIES = 32
+# Where process 0 is not on the first host, each attempt tries the first few ports of some others.
+_SEARCH_AFTER_SECONDS = 1
+_SEARCHED_HOSTS, _SEARCHED_PORTS = 16, 4
 _PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
 
 _reserved: list[socket.socket] = []
 
 
-def agree(world: Comm, root: int, port_text: str | None, timeout: float) -> str:
+class Agreed(NamedTuple):
+    address: str
+    is_common: bool  # All ranks use this one, so the coordinator need not listen on any other.
+
+
+def agree(world: Comm, root: int, port_text: str | None) -> Agreed:
     """The rank `root` picks a port, and its addresses travel over MPI.
 
     One rank of each node tries them, so that the root is not flooded.
     """
     networks = world.gather(host.network_id().encode())
-    one_network, scout = len(set(networks)) == 1, networks.index(networks[world.rank])
     offer = None
+    if world.rank == root:
+        port = _read_port(port_text) if port_text else _reserve([0])
+        offer = {"port": port, "token": os.urandom(8).hex(), "hosts": host.addresses()}
+    if len(set(networks)) == 1:
+        return Agreed(_join(LOOPBACK, world.broadcast_json(offer, root)["port"]), True)
+
+    scout = networks.index(networks[world.rank])
+    is_scout = world.rank == scout and networks[scout] != networks[root]
     with contextlib.ExitStack() as stack:
-        if world.rank == root:
-            port = _read_port(port_text) if port_text else _reserve([0])
-            offer = {"port": port, "token": os.urandom(8).hex(), "hosts": host.addresses()}
-            if not one_network:
-                stack.enter_context(beacon.announcing(_bind(port, share=True), str(offer["token"])))
+        if offer:
+            stack.enter_context(beacon.announcing(_bind(port, share=True), str(offer["token"])))
         chosen = world.broadcast_json(offer, root)
-        port, found = chosen["port"], ""
-        if world.rank == scout:
-            found = LOOPBACK if one_network else _first_reached(**chosen)
-        reached = [
-            each.decode().strip() for each in world.gather(found.ljust(_NAME_BYTES).encode())
-        ]
-    if _NOWHERE in reached:
-        raise Error(
-            f"rank {reached.index(_NOWHERE)} cannot reach rank {root} on port {port} at any of "
-            f"{chosen['hosts']}. Open that port, or set JAX_COORDINATOR_PORT to one that is open."
-        )
-    if not one_network:
-        world.barrier()  # What answers from now on is the coordinator, not the beacon.
+        port, token = chosen["port"], chosen["token"]
+        reached = _gather_names(world, _first_reached(**chosen) if is_scout else "")
+        if _NOWHERE in reached:
+            raise Error(
+                f"rank {reached.index(_NOWHERE)} cannot reach rank {root} on port {port} at any of "
+                f"{chosen['hosts']}. Open that port, or set JAX_COORDINATOR_PORT to one that is "
+                "open."
+            )
+        names = [name for name, _ in Counter(filter(None, reached)).most_common()]
+
+        def all_reach(name: str) -> bool:
+            must_try = is_scout and reached[scout] != name
+            fails = must_try and beacon.hear(name, port, _RETRY_SECONDS) != token
+            return not any(_gather_names(world, _NOWHERE * fails))
+
+        common = names[0] if len(names) == 1 else next(filter(all_reach, names), None)
+    world.barrier()  # What answers from now on is the coordinator, not the beacon.
+    return Agreed(_join(common or reached[scout] or LOOPBACK, port), common is not None)
+
+
+def await_start(world: Comm, root: int, address: str, seconds: float) -> None:
+    """Lets the root go on to start the coordinator, and holds the others until it listens."""
     others = world.split(world.rank == root, world.rank)
-    if world.rank != root and others.rank == 0:
-        _await_listener(reached[scout], port, timeout)
+    name, port = split(address)
+    if world.rank != root and others.rank == 0 and port.isdecimal():
+        _await_listener(name, int(port), seconds)
     others.barrier()
     others.free()
-    return _join(reached[scout], port)
 
 
 @contextlib.contextmanager
-def derive(launcher: Launcher, hosts: bool, port_text: str | None, timeout: float) -> Iterator[str]:
+def derive(
+    launcher: Launcher, hosts: bool, port_text: str | None, timeout: float
+) -> Iterator[Agreed]:
     """Without MPI: the host announces its port at the first free one that all can derive."""
-    name, token = launcher.first_host, launcher.job_id
-    assert name
-    if port_text:
-        yield _join(name, _read_port(port_text))
-        return
+    (first, *others), token = launcher.hosts, launcher.job_id
+    named = _read_port(port_text) if port_text else None
     start = zlib.crc32(token.encode())
     ports = [_BATCH_PORTS[(start + step) % len(_BATCH_PORTS)] for step in range(_BATCH_TRIES)]
     if hosts:
-        listener = _bind_first(ports, LOOPBACK if name == LOOPBACK else None)
-        port = _reserve(reversed(ports))
-        with beacon.announcing(listener, f"{token} {port}"):
-            yield _join(name, port)
+        with contextlib.ExitStack() as stack:
+            port = named or _reserve(reversed(ports))
+            if not named:
+                listener = _bind_first(ports, None if others else LOOPBACK)
+                stack.enter_context(beacon.announcing(listener, f"{token} {port}"))
+            yield Agreed(_join(LOOPBACK, port), not others)
         return
-    for _ in _attempts(timeout):
-        for candidate in ports:
+
+    def port_on(name: str) -> int | None:
+        if named:
+            return named if _listens(name, named) else None
+        for candidate in ports if name == first else ports[:_SEARCHED_PORTS]:
             heard, _, port_heard = beacon.hear(name, candidate, 1).rpartition(" ")
             if heard == token:
-                _await_listener(name, int(port_heard), timeout)
-                yield _join(name, int(port_heard))
+                return int(port_heard)
+        return None
+
+    further, began = itertools.cycle(others), time.monotonic()
+    for _ in _attempts(timeout):
+        searches = time.monotonic() - began > _SEARCH_AFTER_SECONDS
+        count = min(len(others), _SEARCHED_HOSTS) * searches
+        for name in (first, *itertools.islice(further, count)):
+            if found := port_on(name):
+                _await_listener(name, found, timeout)
+                yield Agreed(_join(name, found), not others)
                 return
     raise Error(
-        f"process 0 did not appear on {name} within {timeout} s. Check that it calls "
-        "jax.distributed.initialize(), or set JAX_COORDINATOR_ADDRESS."
+        f"process 0 did not appear on {first}{' or another host' * bool(others)} within {timeout} "
+        "s. Check that it calls jax.distributed.initialize(), or set JAX_COORDINATOR_ADDRESS."
     )
 
 
-def on_loopback() -> str:
-    return _join(LOOPBACK, _reserve([0]))
+def on_loopback() -> Agreed:
+    return Agreed(_join(LOOPBACK, _reserve([0])), True)
 
 
 def bypass_proxy(address: str) -> None:
     """Exempts the coordinator from gRPC's proxy alone: other downloads keep theirs."""
     if any(name.lower() in _PROXY_VARIABLES for name in os.environ):
         exempt = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))  # noqa: SIM112
-        name = address.rpartition(":")[0].strip("[]")
-        os.environ["no_grpc_proxy"] = f"{name},{exempt}".rstrip(",")  # noqa: SIM112
+        os.environ["no_grpc_proxy"] = f"{split(address)[0]},{exempt}".rstrip(",")  # noqa: SIM112
+
+
+def split(address: str) -> tuple[str, str]:
+    name, _, port = address.rpartition(":")
+    return name.strip("[]"), port
+
+
+def _gather_names(world: Comm, mine: str) -> list[str]:
+    return [each.decode().strip() for each in world.gather(mine.ljust(_NAME_BYTES).encode())]
 
 
 def _join(name: str, port: int) -> str:
@@ -173,5 +218,11 @@ def _first_reached(hosts: list[str], port: int, token: str) -> str:
 def _await_listener(name: str, port: int, seconds: float) -> None:
     """gRPC pauses for a whole second after a refused connection."""
     for _ in _attempts(seconds):
-        with contextlib.suppress(OSError), socket.create_connection((name, port), _PROBE_SECONDS):
+        if _listens(name, port):
             return
+
+
+def _listens(name: str, port: int) -> bool:
+    with contextlib.suppress(OSError), socket.create_connection((name, port), _RETRY_SECONDS):
+        return True
+    return False

@@ -51,7 +51,8 @@ class _MpiCluster:
         from . import coordinator
 
         world = _session().world
-        address = coordinator.agree(world, 0, override_coordinator_port, timeout_secs or 300)
+        address = coordinator.agree(world, 0, override_coordinator_port).address
+        coordinator.await_start(world, 0, address, timeout_secs or 300)
         coordinator.bypass_proxy(address)
         return address
 

@@ -134,6 +134,12 @@ _row(
 )
 _row(
     "initialize",
+    "os.register_at_fork",
+    "A forked child closes the connections by which the ranks notice each other's failure.",
+    "`srun`",
+)
+_row(
+    "initialize",
     "no_grpc_proxy jax_check_proxy_envs",
     "The coordinator is reached without a proxy, so JAX need not warn of one.",
 )
@@ -172,6 +178,29 @@ _row(
     "FI_PROVIDER_PATH",
     "Unless you have set it, it names the network drivers that came with the library.",
     "Intel MPI",
+)
+_row(
+    "mpi",
+    "RDMAV_FORK_SAFE FI_EFA_FORK_SAFE CXI_FORK_SAFE CXI_FORK_SAFE_HP",
+    "They make a fork safe on InfiniBand, EFA and Slingshot. Set one to 0 to get none of them.",
+)
+_row(
+    "mpi",
+    "MV2_ENABLE_AFFINITY MVP_ENABLE_AFFINITY",
+    "It is 0 while MPI starts, or the library would refuse threads.",
+    "MVAPICH 2 and 3",
+)
+_row(
+    "mpi",
+    "MPICH_GPU_SUPPORT_ENABLED",
+    "It is 0 while MPI starts, unless the GTL library is loaded, without which MPI would abort.",
+    "Cray's MPI",
+)
+_row(
+    "mpi",
+    "I_MPI_PMI_LIBRARY",
+    "Unless you have set it, it names the `libpmi2` beside `srun` while MPI starts.",
+    "Intel MPI under `srun`",
 )
 _row(
     "mpi", "jax_cpu_collectives_implementation", "It becomes `mpi`, unless you have chosen another."

@@ -70,7 +70,9 @@ def objection() -> str | None:
     if not settings.rewrite():
         return "JAXMPI_REWRITE is off"
     if not releases.REWRITES.include(jaxlib.version.__version__):
-        return f"that needs a jaxlib from {releases.REWRITES.first} to {releases.REWRITES.last}"
+        return (
+            f"rewriting needs a jaxlib from {releases.REWRITES.first} to {releases.REWRITES.last}"
+        )
     name = internals.missing_for_rewrites()
     return name and f"this JAX lacks {name}"
 

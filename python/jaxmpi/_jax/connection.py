@@ -17,16 +17,20 @@ from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.gpus import discover
 from jaxmpi._bootstrap.gpus.share import GpuChoice
 from jaxmpi._bootstrap.launchers.launcher import Launcher
-from jaxmpi._bootstrap.mpi import search, session, signals, vendors
+from jaxmpi._bootstrap.mpi import search, session, signals
 from jaxmpi._bootstrap.mpi.library import Library
-from jaxmpi._jax import backend, changes, choice, drain, internals
-from jaxmpi._runtime import policy, siblings
+from jaxmpi._jax import backend, changes, choice, drain, internals, releases
+from jaxmpi._runtime import credentials, policy, siblings
 from jaxmpi._runtime.job import Job
 from jaxmpi._runtime.rank import this_rank
 
 Arguments = dict[str, Any]
 
 _VOTE_KEY = "jaxmpi/objection"
+_USUAL_TIMEOUT = 300  # JAX's initialization_timeout.
+# At an address that the user gave. After that JAX does the waiting, and says what is wrong.
+_GIVEN_ADDRESS_SECONDS = 2
+_OWN_CREDENTIALS = ("mtls_cert_file", "mtls_key_file", "mtls_ca_file", "mtls_peer_uri_prefix")
 
 
 @functools.cache
@@ -37,6 +41,32 @@ def _own_shutdown() -> Callable[[], None]:
     return original
 
 
+class _Store:
+    """JAX's key-value store."""
+
+    def __init__(self, seconds: float) -> None:
+        state = internals.distributed_state()
+        self._client, self._milliseconds = state.client, int(seconds * 1000)
+        self.coordinator_host = coordinator.split(state.coordinator_address)[0]
+
+    def put(self, key: str, value: str) -> None:
+        self._client.key_value_set(key, value, allow_overwrite=True)
+
+    def get(self, key: str) -> str:
+        return str(self._client.blocking_key_value_get(key, self._milliseconds))
+
+    def meet(self, key: str) -> None:
+        self._client.wait_at_barrier(key, self._milliseconds)
+
+    def peek(self, key: str) -> str | None:
+        try:
+            return str(self._client.key_value_try_get(key))
+        except jax.errors.JaxRuntimeError as error:
+            if "NOT_FOUND" not in str(error):
+                raise
+            return None
+
+
 class Connection:
     """One that JAX has made already, when the script turns out to have chosen MPI."""
 
@@ -44,7 +74,7 @@ class Connection:
         state = internals.distributed_state()
         self.process_id: int | None = state.process_id
         self.processes: int | None = state.num_processes
-        self.timeout: float | None = None
+        self.timeout: float = _USUAL_TIMEOUT
         self._disconnect = _own_shutdown()
 
     def facts(self) -> policy.Facts:
@@ -59,6 +89,15 @@ class Connection:
 
     def vote(self, objection: str | None) -> str | None:
         return objection
+
+    def reconnect(self, job: Job) -> None:
+        pass
+
+    def store(self) -> _Store:
+        return _Store(self.timeout)
+
+    def survives_failures(self) -> bool:
+        return bool(jax.config.values.get("jax_enable_recoverability"))
 
     def use_mpi(self, job: Job) -> None:
         backend.use_mpi(job)
@@ -97,16 +136,18 @@ class NewConnection(Connection):
         if self._arguments["cluster_detection_method"] == "mpi4py":
             _start_mpi4py(self._launcher)
         launcher, chosen = self._launcher, choice.chosen()
-        knows_address = self._arguments["coordinator_address"] or launcher.first_host
+        knows_address = self._arguments["coordinator_address"] or launcher.hosts
         knows_coordinator = bool(knows_address and (self.processes or launcher.size))
         # Finding out loads the library, which nothing else may need.
         is_open = launcher.batch and chosen is None and knows_coordinator
+        found = library_or_objection(launcher, self.processes) if is_open else None
+        is_cray = isinstance(found, Library) and "cray" in found.speaks
         return policy.Facts(
             launcher="batch" if launcher.batch else "mpi",
             choice=chosen,
             knows_coordinator=knows_coordinator,
-            must_start_early="cray" in launcher.offers,
-            objection=objection(launcher, self.processes) if is_open else None,
+            must_start_early=is_cray or "cray" in launcher.offers,
+            objection=found if isinstance(found, str) else None,
         )
 
     def connect(self, job: Job | None) -> None:
@@ -118,7 +159,6 @@ class NewConnection(Connection):
 
         gpus = GpuChoice(jax.config, arguments["local_device_ids"], internals.registered_backends())
         self._connect_to_coordinator(job)
-        internals.on_preemption_poll(_native.preemption_is_polled)
         if arguments["cluster_detection_method"] != "deactivate":
             gpus.apply(
                 internals.distributed_state().client,
@@ -128,43 +168,54 @@ class NewConnection(Connection):
                 arguments["initialization_timeout"],
             )
 
+    def reconnect(self, job: Job) -> None:
+        """The first connection was made without MPI, and so was open to anyone."""
+        is_everywhere = len(self._launcher.hosts) > 1 and not self._arguments["coordinator_address"]
+        if is_everywhere or self._wants_credentials(job):
+            self.disconnect()
+            job.session.world.barrier()  # The old coordinator is gone.
+            self._connect_to_coordinator(job)
+
+    def _wants_credentials(self, job: Job) -> bool:
+        if not releases.CREDENTIALS.include(jax.__version__) or job.knobs["credentials"] == "off":
+            return False
+        values = jax.config.values
+        return not any(self._arguments[name] or values[f"jax_{name}"] for name in _OWN_CREDENTIALS)
+
     def _connect_to_coordinator(self, job: Job | None) -> None:
-        arguments = self._arguments
+        arguments = self._arguments | {"cluster_detection_method": "deactivate"}
+        port, is_given = os.environ.get("JAX_COORDINATOR_PORT"), arguments["coordinator_address"]
         with contextlib.ExitStack() as stack:
-            if arguments["coordinator_address"] is None:
-                port, timeout = (
-                    os.environ.get("JAX_COORDINATOR_PORT"),
-                    arguments["initialization_timeout"],
+            if job:
+                world, root = job.session.world, job.coordinator_rank
+                if self._wants_credentials(job):
+                    key, certificate = credentials.share(world, root)
+                    values = (certificate, key, certificate, credentials.NAME_PREFIX)
+                    arguments.update(zip(_OWN_CREDENTIALS, values, strict=True))
+                if not is_given:
+                    use_address(arguments, coordinator.agree(world, root, port))
+                seconds = _GIVEN_ADDRESS_SECONDS if is_given else self.timeout
+                coordinator.await_start(world, root, arguments["coordinator_address"], seconds)
+            elif not is_given:
+                derived = coordinator.derive(
+                    self._launcher, self.process_id == 0, port, self.timeout
                 )
-                if job:
-                    address = coordinator.agree(
-                        job.session.world, job.coordinator_rank, port, timeout
-                    )
-                else:
-                    derived = coordinator.derive(
-                        self._launcher, self.process_id == 0, port, timeout
-                    )
-                    address = stack.enter_context(derived)
-                use_address(arguments, address)
+                use_address(arguments, stack.enter_context(derived))
             settings.explain(f"coordinator: {arguments['coordinator_address']}")
             coordinator.bypass_proxy(arguments["coordinator_address"])
             internals.silence_proxy_warning()
-            self._initialize(**{**arguments, "cluster_detection_method": "deactivate"})
+            self._initialize(**arguments)
+        internals.on_preemption_poll(_native.preemption_is_polled)
 
     def vote(self, objection: str | None) -> str | None:
-        """Any rank's objection, through JAX's key-value store."""
+        """Any rank's objection."""
         if self.processes != self._launcher.size:
             return objection  # Every rank has it, and other processes would never vote.
-        client = internals.distributed_state().client
+        store = self.store()
         if objection:
-            client.key_value_set(_VOTE_KEY, objection, allow_overwrite=True)
-        client.wait_at_barrier(_VOTE_KEY, int(self._arguments["initialization_timeout"] * 1000))
-        try:
-            return objection or str(client.key_value_try_get(_VOTE_KEY))
-        except jax.errors.JaxRuntimeError as error:
-            if "NOT_FOUND" not in str(error):
-                raise
-            return None
+            store.put(_VOTE_KEY, objection)
+        store.meet(_VOTE_KEY)
+        return objection or store.peek(_VOTE_KEY)
 
 
 def _start_mpi4py(launcher: Launcher) -> None:
@@ -178,29 +229,30 @@ def _start_mpi4py(launcher: Launcher) -> None:
         library = Library(str(mpi.__file__), "that mpi4py has loaded")
         if not library.initialized():
             siblings.pause_if_job_is_ending(launcher)
-            library.ask("MPI_Init_thread", None, None, library.constants["thread_multiple"])
+            library.initialize(launcher)
             mpi.COMM_WORLD.Set_errhandler(mpi.ERRORS_RETURN)  # As it does when it starts MPI.
 
 
-def use_address(arguments: Arguments, address: str) -> None:
-    arguments["coordinator_address"] = address
+def use_address(arguments: Arguments, agreed: coordinator.Agreed) -> None:
+    arguments["coordinator_address"] = agreed.address
     binds = arguments["coordinator_bind_address"] or "JAX_COORDINATOR_BIND_ADDRESS" in os.environ
-    if address.startswith(f"{coordinator.LOOPBACK}:") and not binds:
-        arguments["coordinator_bind_address"] = address
+    if agreed.is_common and not binds:
+        arguments["coordinator_bind_address"] = agreed.address
 
 
-def objection(launcher: Launcher, processes: int | None = None) -> str | None:
-    """Why this rank, under a batch launcher, would rather not start MPI."""
+def library_or_objection(launcher: Launcher, processes: int | None = None) -> Library | str:
+    """Under a batch launcher: what this rank would start, or why it would rather not."""
     if processes not in (None, launcher.size):
         return f"JAX's job has {processes} processes, but {launcher.title} started {launcher.size}"
     if discover.usable(jax.config, internals.registered_backends()) or glob.glob("/dev/accel?"):
         return policy.ON_ACCELERATORS
     if not launcher.offers:
-        return f"{launcher.title} offers no PMI or PMIx to start MPI with. {launcher.remedy}"
+        return launcher.why_no_pmi()
     try:
         library = search.find(launcher, must_speak=True)
         session.check_usable(library)
-        vendors.check_room(library.version)
+        if not library.initialized():
+            library.vendor.check(launcher)
     except Error as error:
         return " ".join(str(error).split())
-    return None
+    return library

@@ -11,7 +11,7 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import beacon, settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Comm, Session
-from jaxmpi._runtime import cores
+from jaxmpi._runtime import cores, quota
 
 _HANDOVER_SECONDS = 60
 
@@ -38,11 +38,14 @@ def meet(session: Session, direct_reads: str) -> Node:
             "token": token,
             "address": ctypes.addressof(probe),
             "cores": hex(cores.allowed()),
+            "quotas": quota.limits(),
             "caches": cores.caches(comm.size) if comm.rank == 0 else None,
             "shares": settings.shared_memory(),
         }
     )
     threads = cores.fair_share(cores.allowed(), [int(peer["cores"], 16) for peer in peers])
+    quotas = [peer["quotas"] for peer in peers]
+    threads = quota.fair_share(threads, quotas[comm.rank], quotas)
     core_cache, shared_cache = peers[0]["caches"]
 
     arena = None

@@ -20,6 +20,7 @@ from jaxmpi._bootstrap.mpi import search, session
 from jaxmpi._runtime import agreement, exit_status, interrupts, output, policy, siblings, tuning
 from jaxmpi._runtime.exit_status import Failure
 from jaxmpi._runtime.job import Job
+from jaxmpi._runtime.lifeline import Lifeline, Store
 
 # After a failure, the script's own threads and atexit handlers get this long.
 _CLEAN_UP_SECONDS = 5
@@ -27,6 +28,8 @@ _CLEAN_UP_SECONDS = 5
 _INTERRUPT_SECONDS = 0.2
 # How long shutdown() waits for the others while an exception is being handled.
 _MEETING_SECONDS = 1
+# The coordinator's process goes last, or JAX would abort the others with an error of its own.
+_COORDINATOR_SECONDS = 0.5
 _exit = os._exit
 
 
@@ -35,12 +38,15 @@ class Jax(Protocol):
 
     process_id: int | None
     processes: int | None
-    timeout: float | None
+    timeout: float
 
     def facts(self) -> policy.Facts: ...
     def must_match(self, on_mpi: bool) -> dict[str, str]: ...
     def connect(self, job: Job | None) -> None: ...
     def vote(self, objection: str | None) -> str | None: ...
+    def reconnect(self, job: Job) -> None: ...
+    def store(self) -> Store: ...
+    def survives_failures(self) -> bool: ...
     def use_mpi(self, job: Job) -> None: ...
     def is_connected(self) -> bool: ...
     def has_accelerators(self) -> bool: ...
@@ -64,6 +70,7 @@ class Rank:
         self.job: Job | None = None
         self._launcher: Launcher | None = None
         self._session: session.Session | None = None
+        self._lifeline: Lifeline | None = None
         self._failure: Failure | None = None
         self._farewells = 0
         self._must_part = False
@@ -80,7 +87,7 @@ class Rank:
         tuning.for_native()
         connects = not jax.is_connected()
         with self._watching_siblings() if connects else contextlib.nullcontext():
-            with self._deadline():
+            with self._deadline(all_are_here=not connects):
                 facts = jax.facts()
                 verdict = policy.decide(facts)
                 job = self._start_mpi(verdict) if verdict.starts_mpi else None
@@ -91,7 +98,12 @@ class Rank:
         if verdict.collectives == "vote":
             objection = jax.vote(facts.objection)
             verdict = policy.decide(dataclasses.replace(facts, objection=objection, voted=True))
-            job = self._start_mpi(verdict) if verdict.starts_mpi else None
+            if verdict.starts_mpi:
+                with self._deadline(all_are_here=True):
+                    job = self._start_mpi(verdict)
+                jax.reconnect(job)
+        if connects:
+            self._tie_lifeline()
         settings.explain(f"collectives: {verdict.collectives}, as {verdict.reason}")
         if verdict.is_news and jax.process_id == 0 and jax.processes != 1:
             settings.say(f"using gloo, not MPI: {verdict.reason}")
@@ -108,6 +120,26 @@ class Rank:
         output.write_each_line_at_once()
         if launcher and (process := launcher.process()):
             _native.watch_launcher(process.pid, launcher.rank)
+
+    def _tie_lifeline(self) -> None:
+        jax, launcher = self._jax, self._launcher
+        if not launcher or not launcher.ignores_failures or jax.survives_failures():
+            return
+        # Processes that another launcher started would not take part.
+        if jax.process_id is not None and jax.processes == launcher.size and jax.processes:
+            self._lifeline = Lifeline(jax.store(), jax.process_id, jax.processes, self._follow)
+
+    def _follow(self, process: int, status: int | None) -> None:
+        """Another process has failed."""
+        assert self._lifeline
+        is_news = not self.job or self.job.native.claim_failure(status or 1)
+        is_witness = process > (self._jax.process_id or 0) or self._jax.process_id == 1
+        output.flush_streams()
+        if status is None and is_news and is_witness:
+            settings.say(f"process {process} was killed or has crashed, ending the job")
+        self._lifeline.leave(status or 1)
+        time.sleep(_COORDINATOR_SECONDS * (self._jax.process_id == 0))
+        _exit(status or 1)
 
     def _watching_siblings(self) -> contextlib.AbstractContextManager[None]:
         launcher, processes = self._launcher, self._jax.processes
@@ -146,19 +178,25 @@ class Rank:
         return self.job
 
     @contextlib.contextmanager
-    def _deadline(self) -> Iterator[None]:
+    def _deadline(self, *, all_are_here: bool) -> Iterator[None]:
         """MPI_Init waits for every rank, and has no limit of its own."""
-        seconds = self._jax.timeout
+        seconds, launcher = self._jax.timeout, self._launcher
         cause = (
-            f"waited {seconds} s for the other ranks to call jax.distributed.initialize(). "
-            "Call it on every rank, or raise its initialization_timeout."
+            f"MPI_Init did not return within {seconds} s."
+            if all_are_here
+            else f"waited {seconds} s for the other ranks to call jax.distributed.initialize(). "
+            "Call it on every rank, or raise its initialization_timeout. If all did, then "
+            "MPI_Init hangs."
         )
-        with contextlib.ExitStack() as stack:
-            if seconds is not None:
-                stack.callback(
-                    _later(seconds, lambda: self._fail_at_once(Failure(1, cause))).cancel
-                )
+        cause += (
+            " Check that the MPI library fits the launcher and the network (`jaxmpi doctor`), or "
+            f"set JAX_CPU_COLLECTIVES_IMPLEMENTATION=gloo. {launcher.remedy if launcher else ''}"
+        )
+        timer = _later(seconds, lambda: self._fail_at_once(Failure(1, cause.strip())))
+        try:
             yield
+        finally:
+            timer.cancel()
 
     def shut_down(self) -> None:
         """jax.distributed.shutdown(). It waits for all, which must not hide a failure under way."""
@@ -198,6 +236,9 @@ class Rank:
             jax.disconnect()
             if job:
                 job.native.allow_exit()
+            if self._lifeline and not self._failure:
+                self._lifeline.leave(0)
+                self._lifeline = None
 
     def end(self) -> None:
         """Ends this rank together with the others if all went well, and else ends them too."""
@@ -269,9 +310,19 @@ class Rank:
 
     def _abort(self, status: int) -> NoReturn:
         output.flush_streams()
+        launcher = self._launcher
+        if self._lifeline:
+            self._lifeline.leave(status)
         if self.job:
             self.job.native.end(status, "")
-        session.abort(self._session, self._launcher, status)
+        others_know = self._lifeline and self._lifeline.is_whole
+        if (
+            launcher
+            and launcher.ignores_failures
+            and (others_know or self._jax.survives_failures())
+        ):
+            launcher = None  # It would end the job with a status of its own.
+        session.abort(self._session, launcher, status)
         _exit(status)
 
 

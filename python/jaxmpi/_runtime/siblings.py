@@ -1,8 +1,8 @@
 """Notices a rank of this node that has exited while this one waits for it to start.
 
-MPICH's mpiexec does not. The rank that exits cannot end the job either: it may be an independent
-task, and does not know whether another rank will call initialize(). No launcher notices a rank
-whose script has ended but which waits in mpi4py's MPI_Finalize, so that one leaves a mark.
+MPICH's mpiexec and srun do not. The rank that exits cannot end the job either: it may be an
+independent task, and does not know whether another rank will call initialize(). No launcher notices
+a rank whose script has ended but which waits in mpi4py's MPI_Finalize, so that one leaves a mark.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
 @contextlib.contextmanager
 def watching(launcher: Launcher, on_loss: Callable[[Failure], object]) -> Iterator[None]:
-    expected, parent = launcher.number(launcher.local_size_variable), launcher.process()
+    expected, parent = launcher.local_size, launcher.parent()
     started = threading.Event()
     if parent:
         arguments = (parent.pid, expected or 0, started, on_loss)
@@ -41,7 +41,7 @@ def watching(launcher: Launcher, on_loss: Callable[[Failure], object]) -> Iterat
 
 def pause_if_job_is_ending(launcher: Launcher) -> None:
     """Call right before MPI_Init. If a rank is missing, the launcher will soon end this one."""
-    expected, parent = launcher.number(launcher.local_size_variable), launcher.process()
+    expected, parent = launcher.local_size, launcher.parent()
     if launcher.hangs_on_latecomers and expected and parent:
         for _ in range(_LOOKS_TO_BE_SURE):
             if list(ancestry.children(parent.pid).values()).count(None) >= expected:
@@ -51,7 +51,7 @@ def pause_if_job_is_ending(launcher: Launcher) -> None:
 
 def mark_as_ended(launcher: Launcher) -> None:
     """The mark lasts as long as this process, and means something only to a rank that waits."""
-    if parent := launcher.process():
+    if parent := launcher.parent():
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as mark:
             if _takes(mark, _name("ended", parent.pid)):
                 mark.detach()

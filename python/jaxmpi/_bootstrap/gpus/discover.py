@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 RENDER_DEVICES = Path("/dev/dri")
 NVIDIA_GPUS = Path("/proc/driver/nvidia/gpus")
+_FIRST_DRIVER_FOR_SEVERAL_SLICES = 570
 
 
 class Gpu(NamedTuple):
@@ -22,6 +23,14 @@ class Gpu(NamedTuple):
 
 def present(vendor: str) -> list[Gpu]:
     return _rocm() if vendor == "rocm" else _nvml() or _nvidia_procfs()
+
+
+def sees_several_slices() -> bool:
+    """Whether NVIDIA's driver shows a process more than the first of its MIG slices."""
+    with contextlib.suppress(OSError):
+        if found := re.search(r" (\d{3,})\.\d", NVIDIA_GPUS.with_name("version").read_text()):
+            return int(found[1]) >= _FIRST_DRIVER_FOR_SEVERAL_SLICES
+    return True
 
 
 def usable(config: Any, registered: Iterable[str]) -> dict[str, list[Gpu]]:

@@ -1,5 +1,6 @@
 """Shares a node's GPUs among the ranks that see them."""
 
+import itertools
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -80,7 +81,9 @@ class GpuChoice:
 def _seen(client: Any, vendor: str, gpus: Sequence[discover.Gpu]) -> list[str]:
     cuda_list = settings.text("CUDA_VISIBLE_DEVICES")
     if vendor == "cuda" and cuda_list.startswith("MIG-"):
-        return cuda_list.split(",")[:1]  # A process can use one slice of a GPU.
+        entries = map(str.strip, cuda_list.split(","))
+        slices = list(itertools.takewhile(lambda entry: entry.startswith("MIG-"), entries))
+        return slices if discover.sees_several_slices() else slices[:1]
     uuids = [gpu.uuid for gpu in gpus]
     visible = visible_gpus(vendor, os.environ, uuids)
     if vendor == "rocm" and not visible and (hider := hidden_twice(os.environ, uuids)):

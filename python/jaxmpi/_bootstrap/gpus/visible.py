@@ -48,10 +48,10 @@ def _hip(value: str | None, present: Sequence[str]) -> list[int]:
     """An invalid entry ends the list, and a repeated one is skipped. Even a space is invalid."""
     if value is None:
         return list(range(len(present)))
-    names = {name: index for index, uuid in enumerate(present) for name in (uuid, str(index))}
+    numbers = {str(index): index for index in range(len(present))}
     seen: list[int] = []
     for entry in value.split(","):
-        index = names.get(entry)
+        index = _by_prefix(entry, present) if entry.startswith("GPU-") else numbers.get(entry)
         if index is None:
             break
         if index not in seen:
@@ -63,7 +63,7 @@ def _cuda(value: str | None, present: Sequence[str]) -> list[int]:
     """An invalid entry ends the list, as does one of another kind. A repeated one voids it."""
     if value is None:
         return list(range(len(present)))
-    by_uuid = value.strip().startswith("GPU-")
+    by_uuid = value.strip().startswith(("GPU-", "MIG-"))
     seen: list[int] = []
     for entry in map(str.strip, value.split(",")):
         if by_uuid:

@@ -9,7 +9,7 @@ from .hydra import Hydra
 from .intel import Intel
 from .jsrun import Jsrun
 from .launcher import Launcher
-from .mvapich import Mvapich
+from .mvapich import Mvapich, Mvapich3
 from .open_mpi import OpenMpi
 from .pals import Pals
 from .pmi import Pmi
@@ -18,7 +18,7 @@ from .slurm import Slurm
 
 # Variables are inherited, so several may match. The one whose program is the nearest ancestor
 # wins; failing that, the first here: those that run inside others, or also set their variables.
-ALL = (Intel, Mvapich, Hydra, Jsrun, OpenMpi, Flux, Slurm, Pals, Pmix, Pmi)
+ALL = (Intel, Mvapich3, Mvapich, Hydra, Jsrun, OpenMpi, Flux, Slurm, Pals, Pmix, Pmi)
 
 _RANK_PID = "_JAXMPI_RANK_PID"
 _claimed: tuple[int, Launcher | None] | None = None

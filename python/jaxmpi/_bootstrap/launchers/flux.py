@@ -13,8 +13,8 @@ class Flux(Launcher):
     remedy = "Add -o pmi=pmix to flux run for Open MPI, or -o pmi=simple for MPICH."
 
     @property
-    def first_host(self) -> str | None:
-        return "127.0.0.1" if self.number("FLUX_JOB_NNODES") == 1 else None
+    def hosts(self) -> list[str]:
+        return ["127.0.0.1"] if self.number("FLUX_JOB_NNODES") == 1 else []
 
     @property
     def job_id(self) -> str:

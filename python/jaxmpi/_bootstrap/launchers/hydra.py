@@ -19,6 +19,10 @@ class Hydra(Launcher):
     def is_present(self) -> bool:
         return super().is_present() and any(map(self.environ.get, ("PMI_FD", "PMI_PORT")))
 
+    @property
+    def offers(self) -> set[str]:
+        return {"pmi", "pmi2"}
+
     def abort(self, status: int) -> None:
         request = f"cmd=abort exitcode={status}\n".encode()
         with contextlib.suppress(OSError, ValueError):

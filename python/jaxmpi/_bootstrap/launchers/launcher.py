@@ -1,4 +1,6 @@
+import contextlib
 import os
+import select
 import stat
 from collections.abc import Mapping
 
@@ -22,6 +24,8 @@ class Launcher:
     protocol: str | None = None
     # It can hang if a rank starts MPI while it is ending the job for another rank's failure.
     hangs_on_latecomers = False
+    # It lets the other ranks run on when one fails, so they must watch each other.
+    ignores_failures = False
     remedy = ""  # For when it offers nothing that the library speaks.
 
     def __init__(self, environ: Mapping[str, str]) -> None:
@@ -49,22 +53,27 @@ class Launcher:
         return self.number(self.local_rank_variable)
 
     @property
-    def first_host(self) -> str | None:
-        """Where rank 0 runs, if that can be known without MPI."""
-        return None
+    def local_size(self) -> int | None:
+        """How many ranks are children of `parent`."""
+        return self.number(self.local_size_variable)
+
+    @property
+    def hosts(self) -> list[str]:
+        """The job's, if they can be known without MPI. Rank 0 is usually on the first."""
+        return []
 
     @property
     def job_id(self) -> str:
-        """Tells this job from others on `first_host`."""
+        """Tells this job from others on its hosts."""
         return ""
 
     @property
     def offers(self) -> set[str]:
-        """The protocols by which a library could start: "pmi", "pmix" or "cray"."""
+        """The protocols by which a library could start: "pmi", "pmi2", "pmix" or "cray"."""
         if self.protocol:
             return {self.protocol}
         marks = {
-            "pmi": () if self._pmi_socket_is_closed() else ("PMI_FD", "PMI_PORT"),
+            "pmi": () if self.pmi_socket_is_closed() else ("PMI_FD", "PMI_PORT"),
             "pmix": ("PMIX_NAMESPACE",),
             "cray": ("PALS_APID", "PMI_CONTROL_PORT"),
         }
@@ -72,21 +81,40 @@ class Launcher:
 
     def lost_connection(self) -> bool:
         """Whether the socket that a rank inherits was closed, as it is in the rank's children."""
-        return self.protocol == "pmi" and self._pmi_socket_is_closed()
+        return self.protocol == "pmi" and "PMI_FD" in self.environ and self._pmi_socket() is None
 
-    def _pmi_socket_is_closed(self) -> bool:
+    def _pmi_socket(self) -> int | None:
         descriptor = self.number("PMI_FD")
+        with contextlib.suppress(OSError):
+            if descriptor is not None and stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                return descriptor
+        return None
+
+    def pmi_socket_is_closed(self) -> bool:
+        """By a wrapper, or by the launcher when an earlier script finalized MPI."""
+        descriptor = self._pmi_socket()
         if descriptor is None:
-            return False
-        try:
-            return not stat.S_ISSOCK(os.fstat(descriptor).st_mode)
-        except OSError:
-            return True
+            return self.number("PMI_FD") is not None
+        poll = select.poll()
+        poll.register(descriptor, select.POLLRDHUP)
+        return bool(poll.poll(0))
+
+    def why_no_pmi(self) -> str:
+        if not self.pmi_socket_is_closed():
+            return f"{self.title} offers no PMI or PMIx to start MPI with. {self.remedy}".strip()
+        return (
+            f"the connection to {self.title} (PMI_FD) is closed. It serves one MPI_Init, so start "
+            f"each script by a launch of its own. In a wrapper, use os.execv, or pass "
+            "close_fds=False to subprocess."
+        )
+
+    def parent(self) -> ancestry.Ancestor | None:
+        """The process that started this rank."""
+        return next((each for each in ancestry.ancestors() if each.name in self.programs), None)
 
     def process(self) -> ancestry.Ancestor | None:
-        """The one that started this rank, unless it is a batch system's."""
-        found = (ancestor for ancestor in ancestry.ancestors() if ancestor.name in self.programs)
-        return None if self.batch else next(found, None)
+        """The parent, unless it is a batch system's."""
+        return None if self.batch else self.parent()
 
     def installation(self) -> str | None:
         """The prefix of the MPI that this launcher came with."""

@@ -1,8 +1,15 @@
+import contextlib
+import itertools
+import os
 import re
+import time
 
 from .launcher import Launcher
 
-_FIRST_PSEUDO_STEP = 0xFFFFFFF0  # The batch script, an interactive shell, an ssh session.
+# The batch script, an interactive shell, an ssh session. From 26.05 they are negative instead.
+_FIRST_PSEUDO_STEP = 0xFFFFFFF0
+_TURN_SECONDS = 0.25
+_CANCEL_SECONDS = 10
 
 
 class Slurm(Launcher):
@@ -14,19 +21,67 @@ class Slurm(Launcher):
     required = (size_variable, local_rank_variable)
     programs = ("slurmstepd",)
     batch = True
-    remedy = "Add --mpi=pmix to srun for Open MPI, or --mpi=pmi2 for MPICH and Intel MPI."
+    ignores_failures = True  # Unless it gets --kill-on-bad-exit.
+    remedy = (
+        "Add --mpi=pmix to srun for an MPI that starts by PMIX (Open MPI), --mpi=pmi2 for one that "
+        "starts by PMI (most MPICHs, Intel MPI), or --mpi=cray_shasta for Cray's."
+    )
 
     def is_present(self) -> bool:
-        return super().is_present() and (self.number("SLURM_STEP_ID") or 0) < _FIRST_PSEUDO_STEP
+        is_negative = self.environ.get("SLURM_STEP_ID", "").strip().startswith("-")
+        is_pseudo = is_negative or (self.number("SLURM_STEP_ID") or 0) >= _FIRST_PSEUDO_STEP
+        return super().is_present() and not is_pseudo
 
     @property
-    def first_host(self) -> str | None:
+    def local_size(self) -> int | None:
+        ranks = self.environ.get("SLURM_GTIDS", "").strip()  # 0,1,4
+        return len(ranks.split(",")) if ranks else None
+
+    @property
+    def hosts(self) -> list[str]:
         nodes = self.environ.get("SLURM_STEP_NODELIST", "").strip()  # rack[1-2]n[07,09],login
-        if self.number("SLURM_STEP_NUM_NODES") == 1 or re.fullmatch(r"[^,\[]+", nodes):
-            return "127.0.0.1"
-        return re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).partition(",")[0] or None
+        names = [
+            "".join(parts)
+            for entry in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", nodes)
+            for parts in itertools.product(*map(_expand, re.split(r"(\[[^\]]*\])", entry)))
+        ]
+        is_one = len(names) == 1 or self.number("SLURM_STEP_NUM_NODES") == 1
+        return ["127.0.0.1"] if is_one else names
 
     @property
     def job_id(self) -> str:
         parts = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT")
         return "slurm:" + ".".join(self.environ.get(part, "") for part in parts)
+
+    @property
+    def offers(self) -> set[str]:
+        offers = super().offers
+        return offers | {"pmi2"} if "pmi" in offers else offers
+
+    def abort(self, status: int) -> None:
+        job, step = self.number("SLURM_JOB_ID"), self.number("SLURM_STEP_ID")
+        if self.size == 1 or "SLURM_PTY_PORT" in self.environ:  # That step is the user's shell.
+            return
+        # Each request goes to the cluster's controller, and the first is enough.
+        time.sleep(_TURN_SECONDS * self.rank.bit_length())
+        descriptor = self.number("PMI_FD")
+        if descriptor is not None and not self.pmi_socket_is_closed():
+            with contextlib.suppress(OSError):
+                os.write(descriptor, b"cmd=init pmi_version=1 pmi_subversion=1\n")
+                time.sleep(_TURN_SECONDS)  # It takes one read for one request.
+                os.write(descriptor, f"cmd=abort exitcode={status}\n".encode())
+        elif job is not None and step is not None:
+            import subprocess
+
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                subprocess.run(["scancel", f"{job}.{step}"], timeout=_CANCEL_SECONDS)
+
+
+def _expand(part: str) -> list[str]:
+    if not part.startswith("["):
+        return [part]
+    return [
+        str(number).zfill(len(first))
+        for first, last in re.findall(r"(\d+)(?:-(\d+))?", part)
+        for number in range(int(first), int(last or first) + 1)
+    ]

@@ -4,7 +4,9 @@ import ctypes
 import os
 from typing import Any
 
+from .. import settings
 from ..errors import Error
+from ..launchers.launcher import Launcher
 from . import abi, signals, vendors
 
 _TEXT_BYTES = 8192
@@ -39,7 +41,18 @@ class Library:
         text = ctypes.create_string_buffer(_TEXT_BYTES)
         self._library.MPI_Get_library_version(text, ctypes.byref(ctypes.c_int()))
         self.version = " ".join(text.value.decode(errors="replace").strip().split("\n")[0].split())
-        self.speaks = vendors.protocols(self.version, self.abi, self._links_pmix())
+        if self._follows_draft_abi():
+            raise Error(
+                "it follows a draft of the standard ABI, not MPI 5's (use the libmpi.so.12 of "
+                "the same MPICH)"
+            )
+        self.vendor = vendors.recognise(
+            self.path,
+            self.version,
+            has_open_mpi_abi=self.abi is abi.OPEN_MPI,
+            links_pmix=self._links_pmix(),
+        )
+        self.speaks = self.vendor.protocols()
 
     def __str__(self) -> str:
         return f"{self.path} ({self.version.partition(', package')[0]})"
@@ -49,6 +62,13 @@ class Library:
         dladdr = ctypes.CDLL("libdl.so.2").dladdr
         dladdr(ctypes.cast(self._library[symbol], ctypes.c_void_p), ctypes.byref(info))
         return os.fsdecode(info.file)
+
+    def _follows_draft_abi(self) -> bool:
+        """MPICH 4.3's has other constants, and would pass for one of the real ABIs."""
+        if self.abi is abi.STANDARD:
+            return self.version.startswith("MPICH Version: 4.")
+        names = map(os.path.basename, (self.named_as, os.path.realpath(self.path)))
+        return any(name.startswith("libmpi_abi") for name in names)
 
     def _links_pmix(self) -> bool:
         """MPICH may define PMIx's functions itself, for Hydra alone."""
@@ -68,6 +88,14 @@ class Library:
         answer = ctypes.c_int()
         self.call(function, *arguments, ctypes.byref(answer))
         return answer.value
+
+    def initialize(self, launcher: Launcher | None) -> None:
+        if launcher and launcher.pmi_socket_is_closed() and not self.speaks & launcher.offers:
+            raise Error(launcher.why_no_pmi())
+        self.vendor.check(launcher)
+        vendors.make_forks_safe()
+        with settings.temporarily(**self.vendor.prepare(launcher)):
+            self.ask("MPI_Init_thread", None, None, self.constants["thread_multiple"])
 
     def initialized(self) -> bool:
         return bool(self.ask("MPI_Initialized"))

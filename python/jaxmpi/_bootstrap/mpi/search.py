@@ -13,13 +13,15 @@ from ..launchers.launcher import Launcher
 from .library import Library
 
 # Never plain libmpi.so: where several MPIs are installed it may be any of them.
+_CRAY_COMPILERS = ("gnu", "cray", "nvidia", "intel", "amd", "aocc")
 _FILE_NAMES = {
-    "cray": ("libmpi_gnu*.so.12", "libmpi_cray.so.12"),
-    "pmi": ("libmpi.so.12", "libmpich.so.12"),
+    "cray": tuple(f"libmpi_{name}{end}.so.12" for name in _CRAY_COMPILERS for end in ("", "_*")),
+    "pmi": ("libmpi.so.12", "libmpich.so.12", "libmpi.so.0"),  # The last is MVAPICH 4's.
     "pmix": ("libmpi.so.40", "libmpi_ibm.so.3"),
     "any": ("libmpi_abi.so.1",),
 }
-_LOADED = re.compile(r"/.*/libmpi(ch|_abi|_cray|_ibm|_gnu[_0-9]*)?\.so[.0-9]*$")
+_ENDINGS = "|".join((*_CRAY_COMPILERS, "abi", "ibm"))
+_LOADED = re.compile(rf"/.*/libmpi(ch|_({_ENDINGS})[_0-9]*)?\.so[.0-9]*$")
 _FOLDERS = ("lib", "lib64", "lib/release", f"lib/{os.uname().machine}-linux-gnu")
 _MODULE_VARIABLES = (
     "CRAY_MPICH_DIR",
@@ -128,7 +130,10 @@ def _in_process() -> Library | None:
 def _candidates(launcher: Launcher | None) -> Iterator[tuple[str, str]]:
     offers = launcher.offers if launcher else set()
     families = sorted(_FILE_NAMES, key=lambda family: family not in offers)
-    fitting = [family for family in families if family in offers] or families
+    likely = set(offers)
+    if launcher and not launcher.protocol:  # Cray's speaks PMI-2 too, and an MPICH may speak PMIx.
+        likely |= {other for one, other in (("pmi2", "cray"), ("pmix", "pmi")) if one in offers}
+    fitting = [family for family in families if family in likely] or families
     # The other families come last, and mostly so that a failure can name them.
     for group in (fitting, [family for family in families if family not in fitting]):
         names = [name for family in group for name in _FILE_NAMES[family]]
@@ -150,7 +155,7 @@ def _places(launcher: Launcher | None) -> Iterator[tuple[str, str]]:
     yield from under(settings.text("CONDA_PREFIX"), "in the conda environment")
     for variable in _MODULE_VARIABLES:
         yield from under(settings.text(variable), f"through {variable}")
-    for variable in ("MPI_LIB", "LD_LIBRARY_PATH"):
+    for variable in ("MPI_LIB", "LD_LIBRARY_PATH", "CRAY_LD_LIBRARY_PATH"):
         yield from ((f, f"through {variable}") for f in settings.text(variable).split(":") if f)
     if mpiexec := shutil.which("mpiexec"):
         prefix = os.path.dirname(os.path.dirname(os.path.realpath(mpiexec)))

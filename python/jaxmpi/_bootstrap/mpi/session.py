@@ -83,8 +83,7 @@ class Session:
         library = self.library
         with signals.preserved():
             if not library.initialized():
-                vendors.prepare(library.path, library.version)
-                library.ask("MPI_Init_thread", None, None, library.constants["thread_multiple"])
+                library.initialize(self._launcher)
                 self._started_by = os.getpid()
                 # An mpi4py that is imported later would otherwise look for an MPI of its own.
                 os.environ.setdefault("MPI4PY_LIBMPI", library.path)
@@ -123,7 +122,8 @@ def check_usable(library: Library) -> None:
         raise Error(
             f"{library} runs at MPI_THREAD_{level}, but XLA calls it from several threads and "
             "needs MPI_THREAD_SERIALIZED or more. Leave mpi4py.rc.thread_level at 'multiple', "
-            "or use an MPI that was built with threads."
+            "or use an MPI that was built with threads. With MVAPICH, set MV2_ENABLE_AFFINITY=0 "
+            "(version 2) or MVP_ENABLE_AFFINITY=0 (version 3)."
         )
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from jaxmpi._bootstrap import launchers
 from jaxmpi._bootstrap.mpi import search
+from jaxmpi._bootstrap.mpi.library import Library
 from jaxmpi._tools.local import mpiexec
 
 # Takes the rank (None for the launcher itself), the stream (1 or 2) and the line with its end.
@@ -29,10 +30,17 @@ class LocalJob:
     """Use it in a `with`, whose end also ends the job. `arguments` are Python's."""
 
     def __init__(
-        self, ranks: int, devices: int | None, arguments: Sequence[str], sink: Sink, *, stdin: bool
+        self,
+        ranks: int,
+        devices: int | None,
+        arguments: Sequence[str],
+        sink: Sink,
+        *,
+        stdin: bool,
+        mpi: tuple[Library, mpiexec.Mpiexec] | None = None,
     ) -> None:
-        library = search.find(None)
-        launcher = mpiexec.fitting(library)
+        library = mpi[0] if mpi else search.find(None)
+        launcher = mpi[1] if mpi else mpiexec.fitting(library)
         # If we are a rank ourselves, our variables would describe the wrong job.
         inherited = {name for kind in launchers.ALL for name in kind.rank_variables}
         environment = {k: v for k, v in launcher.environment().items() if k not in inherited}

@@ -53,7 +53,7 @@ def fitting(library: Library) -> Mpiexec:
             return found
     raise Error(
         f"found {library}, but no mpiexec of that MPI beside it or on PATH. Install that MPI's "
-        "launcher, or `pip install mpich`."
+        "launcher, or `pip install mpich`. If your jobs start by srun, try `srun jaxmpi doctor`."
     )
 
 

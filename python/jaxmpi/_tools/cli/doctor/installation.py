@@ -19,8 +19,10 @@ from jaxmpi._bootstrap.launchers.hydra import Hydra
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.launchers.open_mpi import OpenMpi
 from jaxmpi._bootstrap.mpi import search
+from jaxmpi._bootstrap.mpi.library import Library
 from jaxmpi._jax import releases
 from jaxmpi._runtime import tuning
+from jaxmpi._tools.cli.doctor import traps
 from jaxmpi._tools.cli.doctor.report import Report
 from jaxmpi._tools.local import mpiexec
 from jaxmpi._tools.local.job import LocalJob
@@ -41,7 +43,7 @@ def basics() -> Report:
     ):
         report.problems.append(f"{problem}. Upgrade jax.")
     report.facts["gpus"] = _gpus(report) or "none found"
-    report.warnings += settings.misspellings()
+    report.warnings += settings.misspellings() + traps.of_node()
     try:
         report.facts["kernels"] = tuning.kernels()
         report.facts["tuning"] = _knobs()
@@ -86,35 +88,46 @@ def examine() -> Report:
             "jaxmpi into the environment, or `import jaxmpi` first in the script."
         )
     try:
-        library = search.find(None)
+        users, library = _users_mpi()
         report.facts["library"] = f"{library}, {library.origin}"
-        _check_users_launcher(report)
-        report.facts["launcher"] = mpiexec.fitting(library).path
+        report.warnings += library.vendor.traps()
+        library.vendor.check(None)
+        launcher = users or mpiexec.fitting(library)
+        report.facts["launcher"] = launcher.path
+        if users:
+            report.facts["mpiexec_on_path"] = f"{users.path}, for {library}"
+        if not report.problems:
+            _prove(report, library, launcher)
     except Error as error:
         report.problems.append(str(error))
-    if not report.problems:
-        _prove(report)
     return report
 
 
-def _check_users_launcher(report: Report) -> None:
-    """The one that typing `mpiexec` starts, which need not be the one that fits."""
+def _users_mpi() -> tuple[mpiexec.Mpiexec | None, Library]:
+    """The launcher that typing `mpiexec` starts, if it is known here, and what its ranks load."""
     path = shutil.which("mpiexec")
-    protocol = path and mpiexec.Mpiexec.identify(path).protocol
-    if not path or not protocol:
-        return
-    launcher: Launcher = Hydra({}) if protocol == "pmi" else OpenMpi({})
+    users = mpiexec.Mpiexec.identify(path) if path else None
+    if not users or not users.protocol:
+        return None, search.find(None)
+    launcher: Launcher = Hydra({}) if users.protocol == "pmi" else OpenMpi({})
     launcher.title = f"{path} ({launcher.title})"
-    prefix = os.path.dirname(os.path.dirname(os.path.realpath(path)))
+    prefix = os.path.dirname(os.path.dirname(os.path.realpath(users.path)))
     launcher.installation = lambda: prefix  # type: ignore[method-assign]
-    report.facts["mpiexec_on_path"] = f"{launcher.title}, for {search.find(launcher)}"
+    return users, search.find(launcher)
 
 
-def _prove(report: Report) -> None:
+def _prove(report: Report, library: Library, launcher: mpiexec.Mpiexec) -> None:
     output = {1: bytearray(), 2: bytearray()}
     command = ["-m", "jaxmpi", "doctor", "--json"]
     deadline = time.monotonic() + _JOB_SECONDS
-    with LocalJob(2, 1, command, lambda _, to, line: output[to].extend(line), stdin=False) as job:
+    with LocalJob(
+        2,
+        1,
+        command,
+        lambda _, to, line: output[to].extend(line),
+        stdin=False,
+        mpi=(library, launcher),
+    ) as job:
         while (status := job.poll()) is None and time.monotonic() < deadline:
             pass
     found: dict[str, Any] = {"facts": {}, "problems": [], "warnings": []}

@@ -8,7 +8,7 @@ from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._jax.info import info
 from jaxmpi._runtime.rank import Phase, this_rank
-from jaxmpi._tools.cli.doctor import installation
+from jaxmpi._tools.cli.doctor import installation, traps
 from jaxmpi._tools.cli.doctor.report import Report
 
 _RANKS_SHOWN = 4
@@ -19,6 +19,7 @@ _RANK_0_SECONDS = 5
 def examine(launcher: Launcher, as_json: bool) -> int:
     report = installation.basics()
     report.facts["launcher"] = launcher.title
+    report.warnings += traps.of_launcher(launcher)
     if not report.problems:
         try:
             _join(report, launcher)
@@ -39,19 +40,20 @@ def _join(report: Report, launcher: Launcher) -> None:
     import numpy as np
 
     from jaxmpi import _native
-    from jaxmpi._jax import connection, internals
+    from jaxmpi._jax import compile, connection, internals, releases
     from jaxmpi._tools.cli.doctor import network
 
     jax.distributed.initialize()
     job = this_rank.job
     if job is None or info()["backend"] != "mpi":
-        why = (
-            connection.objection(launcher) or "MPI is not usable on another rank, as printed above"
-        )
+        why = connection.library_or_objection(launcher)
+        if not isinstance(why, str):
+            why = "MPI is not usable on another rank, as printed above"
         raise Error(f"the job falls back to gloo: {why}")
 
     ones = np.ones(jax.local_device_count(), np.int32)
-    total = int(jax.pmap(lambda one: jax.lax.psum(one, "i"), "i")(ones).addressable_data(0).sum())
+    summed = jax.pmap(lambda one: jax.lax.psum(one, "i"), "i")(ones)
+    total = int(summed.addressable_data(0).sum())
     if total != jax.device_count():
         raise Error(f"a sum of {jax.device_count()} ones gave {total}. Please report this bug.")
 
@@ -62,7 +64,13 @@ def _join(report: Report, launcher: Launcher) -> None:
     report.facts["jaxlib"] += ", attached" if job.attached else ", not attached"
     if not job.attached:
         report.warnings.append("jaxmpi runs in reduced mode here. Install an official jaxlib.")
+    no_rewrites = compile.objection() if job.attached else "jaxmpi is not attached"
+    report.facts["rewrites"] = f"none, as {no_rewrites}" if no_rewrites else "on"
+    report.facts["coordinator"] = internals.distributed_state().coordinator_address
+    if not releases.CREDENTIALS.include(jax.__version__):
+        report.facts["coordinator"] += f", no credentials before jax {releases.CREDENTIALS.first}"
     report.facts["library"] = f"{library}, {library.origin}"
+    report.warnings += library.vendor.traps()
     copies = "single copy allowed" if node.single_copy else "single copy forbidden by the kernel"
     report.facts["shared_memory"] = f"on, {copies}" if node.shared_memory else "off"
     cores = _ranges(sorted(os.sched_getaffinity(0)))

@@ -1,16 +1,14 @@
 """Measures the way from rank 0 to other nodes, or within its node if there is only one."""
 
 import contextlib
-import glob
-import os
 import socket
 import time
 from pathlib import Path
 
 from jaxmpi._runtime.job import Job
+from jaxmpi._tools.cli.doctor import traps
 from jaxmpi._tools.cli.doctor.report import Report
 
-FABRICS = ("/sys/class/infiniband/*", "/sys/class/cxi/*")
 _NODES_MEASURED = 8
 _LARGE_BYTES = 4 << 20
 _SMALL_ROUNDS, _LARGE_ROUNDS = 200, 8
@@ -36,8 +34,7 @@ def measure(job: Job, report: Report) -> None:
             f"bandwidth {rate / 1e9:.2f} GB/s each way ({way})"
         )
     report.facts["network"] = lines or "one rank: nothing to measure"
-    fabrics = [os.path.basename(path) for pattern in FABRICS for path in glob.glob(pattern)]
-    if over_ip and fabrics:
+    if over_ip and (fabrics := traps.fabrics()):
         report.warnings.append(
             f"this node has a fast fabric ({', '.join(fabrics)}), but MPI uses TCP. Use the "
             "site's own MPI (load its module, or set JAXMPI_LIBRARY), and check UCX_TLS and "

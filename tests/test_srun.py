@@ -1,0 +1,134 @@
+"""What srun does otherwise than mpiexec."""
+
+import os
+import shlex
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import jobs
+import srun
+from jaxmpi._runtime import lifeline
+from jobs import PROMISED_SECONDS, SUM, Running, python, slow
+
+
+@pytest.fixture
+def scancel(tmp_path):
+    """A stand-in on PATH, which only notes its arguments."""
+    (tmp_path / "scancel").write_text(f'#!/bin/sh\necho "$@" >>{tmp_path}/cancelled\n')
+    (tmp_path / "scancel").chmod(0o755)
+    return {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+
+
+FORK_AND_DIE = "os.fork() or (time.sleep(2), os._exit(0)); os.kill(os.getpid(), 9)"
+
+
+@pytest.mark.parametrize(
+    ("culprit", "failure", "status", "phrase"),
+    [
+        (2, "sys.exit(3)", 3, "rank 2 failed"),
+        slow(0, "1 / 0", 1, "ZeroDivisionError"),
+        slow(1, FORK_AND_DIE, 1, "process 1 was killed"),
+    ],
+)
+def test_a_failure_ends_the_other_tasks(scancel, tmp_path, culprit, failure, status, phrase):
+    code = f"""
+        jax.distributed.initialize(); check_sum(); print(time.time())
+        if RANK == {culprit}: {failure}
+        time.sleep(100)
+    """
+    results = [task.finish(40) for task in srun.tasks(code, 3, scancel)]
+    others = results[:culprit] + results[culprit + 1 :]
+    assert [result.status for result in others] == [status] * 2, results
+    assert results[-1].ended - float(results[culprit].out.split()[-1]) < PROMISED_SECONDS
+    errors = "".join(result.err for result in results)
+    assert (phrase in errors, errors.count("ending the job")) == (True, 1), errors
+    assert not (tmp_path / "cancelled").exists()
+
+
+@pytest.mark.slow
+def test_a_task_that_ends_well_ends_no_other(scancel):
+    code = SUM + "; jax.distributed.shutdown(); time.sleep(2 * RANK)"
+    for task in srun.tasks(code, env=scancel):
+        task.finish().succeeded(1, "gloo")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("env", "cancelled"), [({}, "7.0\n"), ({"SLURM_PTY_PORT": 1}, "")])
+def test_a_failure_before_the_tasks_have_met_cancels_the_step(scancel, tmp_path, env, cancelled):
+    (tmp_path / "cancelled").touch()
+    env = srun.variables(1, 2) | scancel | env | {"JAXMPI_TIMEOUT": "soon"}
+    jobs.run(python(SUM), env).failed("JAXMPI_TIMEOUT")
+    assert (tmp_path / "cancelled").read_text() == cancelled
+
+
+@pytest.mark.slow
+def test_it_asks_through_pmi_where_there_is_one():
+    code = f"RANK or time.sleep(100); os.environ['JAXMPI_TIMEOUT'] = 'soon'; {SUM}"
+    srun.with_pmi(python(code), timeout=30).failed("JAXMPI_TIMEOUT")
+
+
+@pytest.mark.slow
+def test_a_task_that_exits_before_initialize_is_noticed(scancel, tmp_path):
+    (tmp_path / "slurmstepd").symlink_to("/bin/sh")
+    task = shlex.join(python("RANK or sys.exit(5); jax.distributed.initialize()"))
+    script = f"SLURM_PROCID=0 {task} & {task}; exit $?"
+    env = srun.variables(1, 2) | scancel | {"SLURM_GTIDS": "0,1"}
+    jobs.run([tmp_path / "slurmstepd", "-c", script], env, timeout=30).failed("exited without")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("choice", [None, "mpi"])
+def test_a_second_script_finds_the_pmi_socket_used(scancel, choice):
+    ours, slurms = socket.socketpair()
+    slurms.close()
+    env = {"PMI_FD": ours.fileno(), "JAX_CPU_COLLECTIVES_IMPLEMENTATION": choice, **scancel}
+    with ours:
+        tasks = [
+            Running(python(SUM), srun.variables(rank, 2) | env, pass_fds=[ours.fileno()])
+            for rank in range(2)
+        ]
+    first, _ = [task.finish(30) for task in tasks]
+    first.failed() if choice else first.succeeded(1, "gloo")
+    assert "It serves one MPI_Init" in first.err
+
+
+class Store:
+    coordinator_host = "127.0.0.1"
+
+    def __init__(self, processes):
+        self._values, self._all = {}, threading.Barrier(processes)
+
+    def put(self, key, value):
+        self._values[key] = value
+
+    def get(self, key):
+        while key not in self._values:
+            time.sleep(0.01)
+        return self._values[key]
+
+    def meet(self, _):
+        self._all.wait()
+
+
+def test_a_failure_travels_along_the_whole_tree():
+    processes, lines, heard = 40, {}, {}
+    store, everyone = Store(processes), threading.Barrier(processes, timeout=20)
+
+    def tie(process):
+        def on_loss(_, status):
+            heard[process] = status
+            lines[process].leave(status)
+            everyone.wait()
+
+        lines[process] = lifeline.Lifeline(store, process, processes, on_loss)
+
+    with ThreadPoolExecutor(processes) as threads:
+        list(threads.map(tie, range(processes)))
+    assert all(line.is_whole for line in lines.values())
+    lines[39].leave(6)
+    everyone.wait()
+    assert heard == dict.fromkeys(range(39), 6)
