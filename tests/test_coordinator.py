@@ -34,21 +34,27 @@ _jax.get_distributed_runtime_client(sys.argv[1], 1, init_timeout=2).connect()
 """
 
 
-def start(cluster, launcher, tmp_path):
-    command, env = python(WAITS), {"GO_ON": tmp_path / "go"}
+def start(cluster, launcher, tmp_path, env=()):
+    command, env = python(WAITS), {"GO_ON": tmp_path / "go", **dict(env)}
+    if jobs.GLOO.items() <= env.items():  # It needs a host name that resolves.
+        rename = 'hostname $(hostname -I | cut -d" " -f1); exec "$@"'
+        command = ["unshare", "--uts", "sh", "-c", rename, "sh", *command]
     if launcher == "srun":
-        command = srun.in_disguise(command, 2)
+        command = srun.in_disguise(command, 3)
         env["OVERRIDES"] = "SLURM_STEP_NODELIST=" + ",".join(cluster.hosts[:2])
-    running = cluster.start(command, [0, 1], env)
-    return running, re.search(r"ready at (\S+)", running.await_output("ready at", 2))[1]
+    running = cluster.start(command, [0, 0, 1], env)
+    return running, re.search(r"ready at (\S+)", running.await_output("ready at", 3))[1]
 
 
-@pytest.mark.parametrize("launcher", ["mpiexec", "srun"])
-def test_it_listens_only_where_the_ranks_reach_it(cluster, tmp_path, launcher):
-    running, address = start(cluster, launcher, tmp_path)
+@pytest.mark.parametrize(
+    ("launcher", "backend"), [("mpiexec", "mpi"), ("srun", "mpi"), ("srun", "gloo")]
+)
+def test_it_listens_only_where_the_ranks_reach_it(cluster, tmp_path, launcher, backend):
+    running, address = start(cluster, launcher, tmp_path, jobs.GLOO if backend == "gloo" else {})
     (tmp_path / "go").touch()
     result = running.finish()
-    (place,) = result.succeeded(2)[0]["listening"]
+    (place,) = result.succeeded(3, backend)[0]["listening"]
+    assert launcher != "srun" or int(address.partition(":")[2]) >= 61440
     assert re.sub(r"\[::ffff:(.*)\]", r"\1", place) == address
     assert (address.partition(":")[0], result.err) == (cluster.hosts[0], "")
 
@@ -61,7 +67,7 @@ def test_a_stranger_is_refused_and_the_job_goes_on(cluster, tmp_path, launcher):
     stranger = cluster.on(2, [sys.executable, "-c", STRANGER, address]).finish()
     (tmp_path / "go").touch()
     stranger.failed("DEADLINE_EXCEEDED")
-    assert [report["secrets"] for report in running.finish().succeeded(2)] == [["0o100400"] * 2] * 2
+    assert [report["secrets"] for report in running.finish().succeeded(3)] == [["0o100400"] * 2] * 3
 
 
 @pytest.mark.per_jax
@@ -95,6 +101,7 @@ def test_nodes_that_find_different_addresses_settle_on_one(cluster):
 @pytest.mark.parametrize("port", [None, 5555])
 def test_under_srun_rank_0_may_be_on_any_host(cluster, port):
     env = {"SLURM_STEP_NODELIST": ",".join(cluster.hosts), "JAX_COORDINATOR_PORT": port}
+    env["SLURM_DISTRIBUTION"] = port and "arbitrary"
     code = "jax.distributed.initialize(initialization_timeout=20); report(); RANK == 2 and 1 / 0"
     tasks = [
         cluster.on(place, python(code + "; time.sleep(60)"), srun.variables(rank, 3) | env)

@@ -96,6 +96,33 @@ def test_a_second_script_finds_the_pmi_socket_used(scancel, choice):
     assert "It serves one MPI_Init" in first.err
 
 
+@pytest.mark.slow
+def test_a_second_script_under_mpiexec_is_told_so():
+    script = shlex.join(python(SUM))
+    jobs.run([*jobs.mpi().launch(2), "sh", "-c", f"{script}; {script}"]).failed("one MPI_Init")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "failure"),
+    [("", "jax.distributed.shutdown()"), ("num_processes=2", "pass")],
+    ids=["after shutdown", "beside other tasks"],
+)
+def test_a_failure_that_nobody_awaits_cancels_nothing(scancel, tmp_path, arguments, failure):
+    code = f"jax.distributed.initialize({arguments}); {failure}; sys.exit(3)"
+    env = scancel | {"SLURM_STEP_NUM_TASKS": 4 if arguments else 2}
+    assert 3 in [task.finish(30).status for task in srun.tasks(code, env=env)]
+    assert not (tmp_path / "cancelled").exists()
+
+
+@pytest.mark.slow
+def test_a_task_that_dies_after_shutdown_ends_those_in_mpi_finalize():
+    code = SUM + "; jax.distributed.shutdown(); RANK and (time.sleep(1), os.kill(os.getpid(), 9))"
+    # The shell hides the death from Hydra for a while.
+    task = ["sh", "-c", '"$@"; echo "left with $?"; sleep 3', "sh", *python(code)]
+    assert "left with 1\n" in srun.with_pmi(task, timeout=30).out
+
+
 class Store:
     coordinator_host = "127.0.0.1"
 
@@ -110,8 +137,20 @@ class Store:
             time.sleep(0.01)
         return self._values[key]
 
+    def peek(self, key):
+        return self._values.get(key)
+
     def meet(self, _):
         self._all.wait()
+
+
+def test_every_process_learns_that_a_link_is_cut(monkeypatch, capfd):
+    monkeypatch.setattr(lifeline.socket, "create_connection", lambda *_: open("/"))  # noqa: SIM115
+    store = Store(2)
+    with ThreadPoolExecutor(2) as threads:
+        lines = list(threads.map(lambda process: lifeline.Lifeline(store, process, 2), range(2)))
+    assert [line.is_whole for line in lines] == [False, False]
+    assert capfd.readouterr().err.count("--kill-on-bad-exit") == 1
 
 
 def test_a_failure_travels_along_the_whole_tree():
@@ -124,7 +163,8 @@ def test_a_failure_travels_along_the_whole_tree():
             lines[process].leave(status)
             everyone.wait()
 
-        lines[process] = lifeline.Lifeline(store, process, processes, on_loss)
+        lines[process] = lifeline.Lifeline(store, process, processes)
+        lines[process].watch(on_loss)
 
     with ThreadPoolExecutor(processes) as threads:
         list(threads.map(tie, range(processes)))

@@ -39,10 +39,11 @@ def announcing(listener: socket.socket, message: str) -> contextlib.AbstractCont
     return serving(listener, lambda connection: connection.sendall(message.encode()))
 
 
-def hear(host: str, port: int, seconds: float) -> str:
+def hear(host: str, port: int, seconds: float, greeting: str = "") -> str:
     """What the beacon there says; nothing if there is none."""
     try:
         with socket.create_connection((host, port), seconds) as connection:
+            connection.sendall(greeting.encode())
             return connection.recv(_LONGEST_MESSAGE).decode(errors="replace")
     except OSError:
         return ""

@@ -1,20 +1,17 @@
 """Finds an address for JAX's coordinator that is free and that every rank can reach."""
 
 import contextlib
-import itertools
 import os
 import queue
 import socket
 import threading
 import time
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from . import beacon, host
 from .errors import Error
-from .launchers.launcher import Launcher
 from .mpi.session import Comm
 
 LOOPBACK = "127.0.0.1"
@@ -22,12 +19,6 @@ _PROBE_SECONDS = 15
 _RETRY_SECONDS = 5
 _NOWHERE = "-"
 _NAME_BYTES = 48  # Room for any IP address.
-# The range that JAX uses under Slurm, which a site may have opened for it.
-_BATCH_PORTS = range(61440, 65536)
-_BATCH_TRIES = 32
-# Where process 0 is not on the first host, each attempt tries the first few ports of some others.
-_SEARCH_AFTER_SECONDS = 1
-_SEARCHED_HOSTS, _SEARCHED_PORTS = 16, 4
 _PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")
 
 _reserved: list[socket.socket] = []
@@ -38,18 +29,18 @@ class Agreed(NamedTuple):
     is_common: bool  # All ranks use this one, so the coordinator need not listen on any other.
 
 
-def agree(world: Comm, root: int, port_text: str | None) -> Agreed:
-    """The rank `root` picks a port, and its addresses travel over MPI.
+def agree(world: Comm, root: int, port_text: str | None, ports: Iterable[int] = (0,)) -> Agreed:
+    """The rank `root` picks one of the ports (0 is any), and its addresses travel over MPI.
 
     One rank of each node tries them, so that the root is not flooded.
     """
     networks = world.gather(host.network_id().encode())
     offer = None
     if world.rank == root:
-        port = _read_port(port_text) if port_text else _reserve([0])
+        port = read_port(port_text) if port_text else reserve(ports)
         offer = {"port": port, "token": os.urandom(8).hex(), "hosts": host.addresses()}
     if len(set(networks)) == 1:
-        return Agreed(_join(LOOPBACK, world.broadcast_json(offer, root)["port"]), True)
+        return Agreed(join(LOOPBACK, world.broadcast_json(offer, root)["port"]), True)
 
     scout = networks.index(networks[world.rank])
     is_scout = world.rank == scout and networks[scout] != networks[root]
@@ -74,7 +65,7 @@ def agree(world: Comm, root: int, port_text: str | None) -> Agreed:
 
         common = names[0] if len(names) == 1 else next(filter(all_reach, names), None)
     world.barrier()  # What answers from now on is the coordinator, not the beacon.
-    return Agreed(_join(common or reached[scout] or LOOPBACK, port), common is not None)
+    return Agreed(join(common or reached[scout] or LOOPBACK, port), common is not None)
 
 
 def await_start(world: Comm, root: int, address: str, seconds: float) -> None:
@@ -82,55 +73,13 @@ def await_start(world: Comm, root: int, address: str, seconds: float) -> None:
     others = world.split(world.rank == root, world.rank)
     name, port = split(address)
     if world.rank != root and others.rank == 0 and port.isdecimal():
-        _await_listener(name, int(port), seconds)
+        await_listener(name, int(port), seconds)
     others.barrier()
     others.free()
 
 
-@contextlib.contextmanager
-def derive(
-    launcher: Launcher, hosts: bool, port_text: str | None, timeout: float
-) -> Iterator[Agreed]:
-    """Without MPI: the host announces its port at the first free one that all can derive."""
-    (first, *others), token = launcher.hosts, launcher.job_id
-    named = _read_port(port_text) if port_text else None
-    start = zlib.crc32(token.encode())
-    ports = [_BATCH_PORTS[(start + step) % len(_BATCH_PORTS)] for step in range(_BATCH_TRIES)]
-    if hosts:
-        with contextlib.ExitStack() as stack:
-            port = named or _reserve(reversed(ports))
-            if not named:
-                listener = _bind_first(ports, None if others else LOOPBACK)
-                stack.enter_context(beacon.announcing(listener, f"{token} {port}"))
-            yield Agreed(_join(LOOPBACK, port), not others)
-        return
-
-    def port_on(name: str) -> int | None:
-        if named:
-            return named if _listens(name, named) else None
-        for candidate in ports if name == first else ports[:_SEARCHED_PORTS]:
-            heard, _, port_heard = beacon.hear(name, candidate, 1).rpartition(" ")
-            if heard == token:
-                return int(port_heard)
-        return None
-
-    further, began = itertools.cycle(others), time.monotonic()
-    for _ in _attempts(timeout):
-        searches = time.monotonic() - began > _SEARCH_AFTER_SECONDS
-        count = min(len(others), _SEARCHED_HOSTS) * searches
-        for name in (first, *itertools.islice(further, count)):
-            if found := port_on(name):
-                _await_listener(name, found, timeout)
-                yield Agreed(_join(name, found), not others)
-                return
-    raise Error(
-        f"process 0 did not appear on {first}{' or another host' * bool(others)} within {timeout} "
-        "s. Check that it calls jax.distributed.initialize(), or set JAX_COORDINATOR_ADDRESS."
-    )
-
-
 def on_loopback() -> Agreed:
-    return Agreed(_join(LOOPBACK, _reserve([0])), True)
+    return Agreed(join(LOOPBACK, reserve([0])), True)
 
 
 def bypass_proxy(address: str) -> None:
@@ -149,11 +98,11 @@ def _gather_names(world: Comm, mine: str) -> list[str]:
     return [each.decode().strip() for each in world.gather(mine.ljust(_NAME_BYTES).encode())]
 
 
-def _join(name: str, port: int) -> str:
+def join(name: str, port: int) -> str:
     return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
 
 
-def _read_port(text: str) -> int:
+def read_port(text: str) -> int:
     if not text.strip().isdecimal() or not 0 < int(text) < 65536:
         raise Error(f"JAX_COORDINATOR_PORT={text!r} is no port. Set a number from 1 to 65535.")
     return int(text)
@@ -161,7 +110,7 @@ def _read_port(text: str) -> int:
 
 def _bind(port: int, name: str | None = None, *, share: bool = False) -> socket.socket:
     dual = name is None and socket.has_dualstack_ipv6()
-    bound = socket.socket(socket.AF_INET6 if dual else socket.AF_INET)
+    bound = socket.socket(socket.AF_INET6 if dual or ":" in (name or "") else socket.AF_INET)
     try:
         if dual:
             bound.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
@@ -176,7 +125,7 @@ def _bind(port: int, name: str | None = None, *, share: bool = False) -> socket.
     return bound
 
 
-def _bind_first(ports: Iterable[int], name: str | None = None) -> socket.socket:
+def bind_first(ports: Iterable[int], name: str | None = None) -> socket.socket:
     *others, last = ports
     for port in others:
         with contextlib.suppress(Error):
@@ -184,15 +133,15 @@ def _bind_first(ports: Iterable[int], name: str | None = None) -> socket.socket:
     return _bind(last, name)
 
 
-def _reserve(ports: Iterable[int]) -> int:
+def reserve(ports: Iterable[int]) -> int:
     """Holds a port, without listening, so that only a server that asks for it by number gets it."""
-    bound = _bind_first(ports)
+    bound = bind_first(ports)
     bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     _reserved.append(bound)
     return int(bound.getsockname()[1])
 
 
-def _attempts(seconds: float) -> Iterator[None]:
+def attempts(seconds: float) -> Iterator[None]:
     start = time.monotonic()
     while (waited := time.monotonic() - start) < seconds:
         yield
@@ -207,7 +156,7 @@ def _first_reached(hosts: list[str], port: int, token: str) -> str:
         answers.put(name if beacon.hear(name, port, _PROBE_SECONDS) == token else None)
 
     # A busy root may refuse a connection, or drop it.
-    for _ in _attempts(_RETRY_SECONDS):
+    for _ in attempts(_RETRY_SECONDS):
         for name in hosts:
             threading.Thread(name="jaxmpi", target=probe, args=(name,), daemon=True).start()
         if reached := next(filter(None, (answers.get() for _ in hosts)), None):
@@ -215,14 +164,14 @@ def _first_reached(hosts: list[str], port: int, token: str) -> str:
     return _NOWHERE
 
 
-def _await_listener(name: str, port: int, seconds: float) -> None:
+def await_listener(name: str, port: int, seconds: float) -> None:
     """gRPC pauses for a whole second after a refused connection."""
-    for _ in _attempts(seconds):
-        if _listens(name, port):
+    for _ in attempts(seconds):
+        if listens(name, port):
             return
 
 
-def _listens(name: str, port: int) -> bool:
+def listens(name: str, port: int) -> bool:
     with contextlib.suppress(OSError), socket.create_connection((name, port), _RETRY_SECONDS):
         return True
     return False

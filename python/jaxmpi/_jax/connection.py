@@ -20,7 +20,7 @@ from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.mpi import search, session, signals
 from jaxmpi._bootstrap.mpi.library import Library
 from jaxmpi._jax import backend, changes, choice, drain, internals, releases
-from jaxmpi._runtime import credentials, policy, siblings
+from jaxmpi._runtime import credentials, policy, rendezvous, siblings
 from jaxmpi._runtime.job import Job
 from jaxmpi._runtime.rank import this_rank
 
@@ -170,7 +170,12 @@ class NewConnection(Connection):
 
     def reconnect(self, job: Job) -> None:
         """The first connection was made without MPI, and so was open to anyone."""
-        is_everywhere = len(self._launcher.hosts) > 1 and not self._arguments["coordinator_address"]
+        # With a named port, process 0 cannot learn where the others reach it.
+        is_everywhere = (
+            os.environ.get("JAX_COORDINATOR_PORT")
+            and not self._arguments["coordinator_address"]
+            and len(self._launcher.hosts) > 1
+        )
         if is_everywhere or self._wants_credentials(job):
             self.disconnect()
             job.session.world.barrier()  # The old coordinator is gone.
@@ -185,6 +190,7 @@ class NewConnection(Connection):
     def _connect_to_coordinator(self, job: Job | None) -> None:
         arguments = self._arguments | {"cluster_detection_method": "deactivate"}
         port, is_given = os.environ.get("JAX_COORDINATOR_PORT"), arguments["coordinator_address"]
+        launcher = self._launcher
         with contextlib.ExitStack() as stack:
             if job:
                 world, root = job.session.world, job.coordinator_rank
@@ -193,14 +199,16 @@ class NewConnection(Connection):
                     values = (certificate, key, certificate, credentials.NAME_PREFIX)
                     arguments.update(zip(_OWN_CREDENTIALS, values, strict=True))
                 if not is_given:
-                    use_address(arguments, coordinator.agree(world, root, port))
+                    ports = rendezvous.ports(launcher)[::-1] if launcher.batch else [0]
+                    use_address(arguments, coordinator.agree(world, root, port, ports))
                 seconds = _GIVEN_ADDRESS_SECONDS if is_given else self.timeout
                 coordinator.await_start(world, root, arguments["coordinator_address"], seconds)
             elif not is_given:
-                derived = coordinator.derive(
-                    self._launcher, self.process_id == 0, port, self.timeout
-                )
-                use_address(arguments, stack.enter_context(derived))
+                assert self.process_id is not None
+                assert self.processes is not None
+                place = self.process_id, self.processes
+                meeting = rendezvous.meet(launcher, *place, port, self.timeout)
+                use_address(arguments, stack.enter_context(meeting))
             settings.explain(f"coordinator: {arguments['coordinator_address']}")
             coordinator.bypass_proxy(arguments["coordinator_address"])
             internals.silence_proxy_warning()

@@ -7,6 +7,7 @@ closes the connections of one that dies. Its neighbours pass a failure on, and e
 import contextlib
 import ipaddress
 import os
+import random
 import selectors
 import socket
 import struct
@@ -14,10 +15,14 @@ import threading
 from collections.abc import Callable
 from typing import Protocol
 
+from jaxmpi._bootstrap import coordinator, settings
+from jaxmpi._runtime.rendezvous import BATCH_PORTS
+
 _CHILDREN = 16
 _CONNECT_SECONDS = 3
 _HELLO = struct.Struct("16si")  # The parent's token, and the child's number.
 _KEY = "jaxmpi/lifeline"
+_PORT_TRIES = 64
 
 
 class Store(Protocol):
@@ -27,28 +32,25 @@ class Store(Protocol):
 
     def put(self, key: str, value: str) -> None: ...
     def get(self, key: str) -> str: ...
+    def peek(self, key: str) -> str | None: ...
     def meet(self, key: str) -> None: ...
 
 
 class Lifeline:
-    """`on_loss` gets a neighbour that has failed, and its status unless it died without a word."""
-
-    def __init__(
-        self,
-        store: Store,
-        process: int,
-        processes: int,
-        on_loss: Callable[[int, int | None], object],
-    ) -> None:
+    def __init__(self, store: Store, process: int, processes: int) -> None:
         self._links = _tie(store, process, processes)
-        children = range(process * _CHILDREN + 1, processes)[:_CHILDREN]
-        self.is_whole = len(self._links) == len(children) + (process > 0)  # A firewall may object.
-        self._has_left = False
+        cut = store.peek(f"{_KEY}/cut")  # A firewall may object.
+        if cut and process == 0:
+            settings.say(f"{cut}, so a crash may not end the job. Use srun --kill-on-bad-exit.")
+        self.is_whole, self.has_left = not cut, False
         os.register_at_fork(after_in_child=self._close)  # Or a child would hide this one's death.
+
+    def watch(self, on_loss: Callable[[int, int | None], object]) -> None:
+        """`on_loss` gets a neighbour that has failed, and its status unless it died silently."""
         threading.Thread(name="jaxmpi", target=self._watch, args=(on_loss,), daemon=True).start()
 
     def leave(self, status: int) -> None:
-        self._has_left = True
+        self.has_left = True
         for link in self._links.values():
             with contextlib.suppress(OSError):
                 link.send(bytes([status % 256 or bool(status)]), socket.MSG_NOSIGNAL)
@@ -67,26 +69,25 @@ class Lifeline:
                 status = None
                 with contextlib.suppress(OSError):
                     status = next(iter(self._links[key.data].recv(1)), None)
-                if status != 0 and not self._has_left:
+                if status != 0 and not self.has_left:
                     on_loss(key.data, status)
 
 
 def _tie(store: Store, process: int, processes: int) -> dict[int, socket.socket]:
     links = {}
-    family, own_address = _own_address(store.coordinator_host)
+    own_address = _own_address(store.coordinator_host)
     # Then this is the coordinator's host, whose name the others know better.
     is_local = ipaddress.ip_address(own_address).is_loopback
     token = os.urandom(8).hex().encode()
     with contextlib.ExitStack() as stack:
         listener = None
         if process * _CHILDREN + 1 < processes:
-            dual = is_local and socket.has_dualstack_ipv6()
-            place = ("" if is_local else own_address, 0)
-            listener = socket.create_server(
-                place, family=socket.AF_INET6 if dual else family, dualstack_ipv6=dual
-            )
+            name = "" if is_local else own_address
+            ports = [*random.SystemRandom().sample(BATCH_PORTS, _PORT_TRIES), 0]
+            listener = coordinator.bind_first(ports, name or None)
+            listener.listen()
             port = stack.enter_context(listener).getsockname()[1]
-            store.put(f"{_KEY}/{process}", f"{place[0]} {port} {token.decode()}")
+            store.put(f"{_KEY}/{process}", f"{name} {port} {token.decode()}")
         if process > 0:
             parent = (process - 1) // _CHILDREN
             name, port, theirs = store.get(f"{_KEY}/{parent}").split(" ")
@@ -96,6 +97,8 @@ def _tie(store: Store, process: int, processes: int) -> dict[int, socket.socket]
                 )
                 link.sendall(_HELLO.pack(theirs.encode(), process))
                 links[parent] = link
+            if parent not in links:
+                store.put(f"{_KEY}/cut", f"process {process} cannot reach port {port} of {parent}")
         store.meet(_KEY)
         if listener:
             links |= _accept_waiting(listener, token)
@@ -119,13 +122,12 @@ def _accept_waiting(listener: socket.socket, token: bytes) -> dict[int, socket.s
         link.close()
 
 
-def _own_address(coordinator_host: str) -> tuple[socket.AddressFamily, str]:
+def _own_address(coordinator_host: str) -> str:
     """The one from which this host reaches the coordinator. Nothing is sent."""
     with contextlib.suppress(OSError):
-        family, kind, _, _, place = socket.getaddrinfo(coordinator_host, 1, type=socket.SOCK_DGRAM)[
-            0
-        ]
+        found = socket.getaddrinfo(coordinator_host, 1, type=socket.SOCK_DGRAM)
+        family, kind, _, _, place = found[0]
         with socket.socket(family, kind) as probe:
             probe.connect(place)
-            return family, probe.getsockname()[0]
-    return socket.AF_INET, "127.0.0.1"
+            return str(probe.getsockname()[0])
+    return coordinator.LOOPBACK

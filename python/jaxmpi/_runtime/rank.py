@@ -95,6 +95,8 @@ class Rank:
                 _native.remember_termination()  # JAX is about to take SIGTERM.
                 jax.connect(job)
         self._must_part = True
+        if connects:
+            self._tie_lifeline()
         if verdict.collectives == "vote":
             objection = jax.vote(facts.objection)
             verdict = policy.decide(dataclasses.replace(facts, objection=objection, voted=True))
@@ -102,8 +104,6 @@ class Rank:
                 with self._deadline(all_are_here=True):
                     job = self._start_mpi(verdict)
                 jax.reconnect(job)
-        if connects:
-            self._tie_lifeline()
         settings.explain(f"collectives: {verdict.collectives}, as {verdict.reason}")
         if verdict.is_news and jax.process_id == 0 and jax.processes != 1:
             settings.say(f"using gloo, not MPI: {verdict.reason}")
@@ -125,9 +125,11 @@ class Rank:
         jax, launcher = self._jax, self._launcher
         if not launcher or not launcher.ignores_failures or jax.survives_failures():
             return
+        is_tied = self._lifeline and not self._lifeline.has_left
         # Processes that another launcher started would not take part.
-        if jax.process_id is not None and jax.processes == launcher.size and jax.processes:
-            self._lifeline = Lifeline(jax.store(), jax.process_id, jax.processes, self._follow)
+        if not is_tied and jax.process_id is not None and jax.processes == launcher.size:
+            self._lifeline = Lifeline(jax.store(), jax.process_id, jax.processes or 1)
+            self._lifeline.watch(self._follow)
 
     def _follow(self, process: int, status: int | None) -> None:
         """Another process has failed."""
@@ -236,9 +238,8 @@ class Rank:
             jax.disconnect()
             if job:
                 job.native.allow_exit()
-            if self._lifeline and not self._failure:
+            elif self._lifeline and not self._failure:  # With MPI, MPI_Finalize is yet to come.
                 self._lifeline.leave(0)
-                self._lifeline = None
 
     def end(self) -> None:
         """Ends this rank together with the others if all went well, and else ends them too."""
@@ -266,6 +267,8 @@ class Rank:
         self.part()
         if self._session:
             self._session.finalize()
+        if self._lifeline:
+            self._lifeline.leave(0)
 
     def _exit_directly(self, status: int) -> NoReturn:
         if os.getpid() == self._pid:
@@ -308,20 +311,22 @@ class Rank:
                 return  # One line for the node is enough.
         settings.say(f"rank {number} failed, ending the job: {failure.cause}")
 
+    def _must_ask_launcher(self) -> bool:
+        """A batch system would end every task, with a status of its own."""
+        launcher, lifeline = self._launcher, self._lifeline
+        if not launcher or not launcher.ignores_failures:
+            return True
+        has_other_tasks = self._jax.processes not in (None, launcher.size)
+        nobody_waits = lifeline and (lifeline.is_whole or lifeline.has_left)
+        return not (has_other_tasks or nobody_waits or self._jax.survives_failures())
+
     def _abort(self, status: int) -> NoReturn:
         output.flush_streams()
-        launcher = self._launcher
+        launcher = self._launcher if self._must_ask_launcher() else None
         if self._lifeline:
             self._lifeline.leave(status)
         if self.job:
             self.job.native.end(status, "")
-        others_know = self._lifeline and self._lifeline.is_whole
-        if (
-            launcher
-            and launcher.ignores_failures
-            and (others_know or self._jax.survives_failures())
-        ):
-            launcher = None  # It would end the job with a status of its own.
         session.abort(self._session, launcher, status)
         _exit(status)
 

@@ -63,6 +63,11 @@ class Launcher:
         return []
 
     @property
+    def places_ranks_freely(self) -> bool:
+        """Whether the user has chosen each rank's host."""
+        return False
+
+    @property
     def job_id(self) -> str:
         """Tells this job from others on its hosts."""
         return ""

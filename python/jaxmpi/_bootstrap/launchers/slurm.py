@@ -49,6 +49,10 @@ class Slurm(Launcher):
         return ["127.0.0.1"] if is_one else names
 
     @property
+    def places_ranks_freely(self) -> bool:
+        return "arbitrary" in self.environ.get("SLURM_DISTRIBUTION", "").lower()
+
+    @property
     def job_id(self) -> str:
         parts = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT")
         return "slurm:" + ".".join(self.environ.get(part, "") for part in parts)
@@ -70,7 +74,8 @@ class Slurm(Launcher):
                 os.write(descriptor, b"cmd=init pmi_version=1 pmi_subversion=1\n")
                 time.sleep(_TURN_SECONDS)  # It takes one read for one request.
                 os.write(descriptor, f"cmd=abort exitcode={status}\n".encode())
-        elif job is not None and step is not None:
+            time.sleep(_TURN_SECONDS)  # It ignores that once a task of the node has spoken PMI-2.
+        if job is not None and step is not None:
             import subprocess
 
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):

@@ -90,7 +90,8 @@ class Library:
         return answer.value
 
     def initialize(self, launcher: Launcher | None) -> None:
-        if launcher and launcher.pmi_socket_is_closed() and not self.speaks & launcher.offers:
+        is_cut_off = launcher and (launcher.protocol == "pmi" or not self.speaks & launcher.offers)
+        if launcher and is_cut_off and launcher.pmi_socket_is_closed():
             raise Error(launcher.why_no_pmi())
         self.vendor.check(launcher)
         vendors.make_forks_safe()

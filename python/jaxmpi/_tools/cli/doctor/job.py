@@ -69,6 +69,8 @@ def _join(report: Report, launcher: Launcher) -> None:
     report.facts["coordinator"] = internals.distributed_state().coordinator_address
     if not releases.CREDENTIALS.include(jax.__version__):
         report.facts["coordinator"] += f", no credentials before jax {releases.CREDENTIALS.first}"
+    elif job.knobs["credentials"] == "off":
+        report.facts["coordinator"] += ", no credentials, by JAXMPI_TUNE"
     report.facts["library"] = f"{library}, {library.origin}"
     report.warnings += library.vendor.traps()
     copies = "single copy allowed" if node.single_copy else "single copy forbidden by the kernel"

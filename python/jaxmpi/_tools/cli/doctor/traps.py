@@ -31,7 +31,7 @@ def of_node() -> list[str]:
 
 
 def of_launcher(launcher: Launcher) -> list[str]:
-    if launcher.name != "slurm" or "arbitrary" not in os.environ.get("SLURM_DISTRIBUTION", ""):
+    if not launcher.places_ranks_freely:
         return []
     return [
         "with --distribution=arbitrary the ranks may have to search the step's hosts for rank 0, "
