@@ -169,6 +169,7 @@ def test_doctor_warns_of_a_vendors_trap(vendor, slurm, version, env, phrase):
 
 
 @pytest.mark.slow
+@pytest.mark.per_jax
 def test_doctor_warns_of_the_nodes_and_the_steps_traps(tmp_path):
     (tmp_path / "cxi0").touch()
     code = (

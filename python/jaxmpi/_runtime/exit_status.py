@@ -75,6 +75,8 @@ def _watch_system_exit(report: Callable[[BaseException], None]) -> None:
         return slot.__get__(error)
 
     members["code"] = property(read, slot.__set__, slot.__delete__)
+    # Never freed: Python 3.12 clears this type so late that a finalizer of ours would crash it.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(read))
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
     if sys.version_info < (3, 12):
         _native.raise_instances(_jaxmpi_hook.own_exit)
