@@ -45,9 +45,12 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
+def has(releases):
+    return releases.include(importlib.metadata.version("jaxlib"))
+
+
 def needs(releases):
-    lacks = not releases.include(importlib.metadata.version("jaxlib"))
-    return pytest.mark.skipif(lacks, reason=f"only for jax in {releases}")
+    return pytest.mark.skipif(not has(releases), reason=f"only for jax in {releases}")
 
 
 def missing(what):

@@ -216,11 +216,14 @@ def test_work_that_was_never_awaited_finishes(devices):
         jax.config.update("jax_num_cpu_devices", 2)
         jax.distributed.initialize()
         def slow(v):
-            steps = 300 * (lax.axis_index("i") == 0)
+            steps = 300 * (v[0, 0] == first)
             square = lax.fori_loop(0, steps, lambda _, m: jax.numpy.sin(m @ m), v.reshape(700, 700))
             return lax.psum(square.reshape(1, -1), "i")
         devices = {devices}
-        result = mapped(slow, rows(490_000, count=len(devices)), devices)
+        x = rows(490_000, count=len(devices))
+        first = x[0, 0]
+        assert first not in x[1:, 0]
+        result = mapped(slow, x, devices)
         RANK == 0 or result.block_until_ready()
         del result
         report()

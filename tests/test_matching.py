@@ -9,6 +9,7 @@ import textwrap
 import pytest
 
 import jobs
+from jaxmpi._jax import releases
 from jobs import BOTH_PATHS, MPI_ONLY, PROMISED_SECONDS, caching_in, job, slow
 
 ONE_PATH_FIRST = pytest.mark.parametrize("env", [{}, slow(MPI_ONLY)], ids=["shm", "mpi"])
@@ -287,6 +288,7 @@ def test_a_rank_that_runs_out_of_memory_says_so(env, then):
 
 @pytest.mark.slow
 @pytest.mark.per_jax
+@jobs.needs(releases.HEARTBEAT_TIMEOUT)
 @pytest.mark.parametrize(("stopped", "env"), [(2, {}), (0, MPI_ONLY)])
 def test_a_stopped_rank_is_blamed(stopped, env):
     code = f"""

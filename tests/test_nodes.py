@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+import jobs
+from jaxmpi._jax import releases
 from jaxmpi._runtime import tuning
 from jobs import SUM, python, slow
 
@@ -34,7 +36,7 @@ def test_values_across_nodes(cluster, places, devices):
 def test_what_a_node_sends_does_not_grow_with_its_ranks_or_the_arrays(cluster):
     sent = cluster.run(python(["on_the_wire.py"]), [0, 0, 0, 1, 1, 1, 2, 2, 2]).succeeded(9)[0]
     assert sent["all-to-all"]["packets"] <= 8
-    assert sent["100 arrays"]["packets"] <= 16
+    assert sent["100 arrays"]["packets"] <= 16 or not jobs.has(releases.COMBINER)
     assert sent["16 MiB"]["bytes"] == pytest.approx((16 << 20) * 4 / 3, rel=0.05)
 
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 import jobs
-from jaxmpi._jax import changes
+from jaxmpi._jax import changes, releases
 
 pytestmark = pytest.mark.per_jax
 
@@ -58,7 +58,7 @@ def test_the_scripts_signal_handlers_survive(reports):
 
 def test_the_compilation_cache_holds_only_the_scripts_programs(reports, cache):
     names = {path.name.partition("-")[0] for path in cache.iterdir()}
-    assert "jit__lambda" in names
+    assert names & {"jit__lambda", "jit__lambda_"}
     assert "jit_neg" not in names
 
 
@@ -88,6 +88,7 @@ def test_the_coordinator_listens_on_loopback_only(reports):
     assert address[:-5].endswith("0100007F")
 
 
+@jobs.needs(releases.NAMED_THREADS)
 def test_xla_gets_its_share_of_the_cores_and_keeps_the_binding(reports):
     for report in reports:
         assert report["keeps_binding"]

@@ -7,6 +7,7 @@ import pytest
 
 import jaxmpi
 import jobs
+from jaxmpi._jax import releases
 from jaxmpi._runtime import cores, tuning
 from jobs import MPI_ONLY, SUM, job, slow
 
@@ -91,9 +92,10 @@ def test_ranks_must_be_tuned_alike():
 )
 def test_the_tricks_save_calls_and_memory(env, is_on):
     for report in job(["frugal.py"], env=env).succeeded(2):
-        assert report["calls"] == (1 if is_on else 40)
+        assert report["calls"] == (1 if is_on and jobs.has(releases.COMBINER) else 40)
         assert (report["peak"] < 1) == is_on
-        assert report["refused"] == ["last element", "uncommitted", "bfloat16", "in a thread"]
+        if report["rank"] or jobs.has(releases.REFUSES_EVERYWHERE):
+            assert report["refused"] == ["last element", "uncommitted", "bfloat16", "in a thread"]
         assert ("hg" in report["flags"]) == is_on
         assert 200 < report["kept"] < 280 if is_on else report["kept"] < 40
 

@@ -22,9 +22,12 @@ std::vector<int> SilentRanks(std::string_view text, const Roster& roster) {
     return {roster.processes[0].rank};
   }
   text.remove_prefix(text.find(xla::kLostProcesses) + xla::kLostProcesses.size());
-  std::istringstream numbers{std::string(text)};
+  std::istringstream words{std::string(text)};
   std::vector<int> ranks;
-  for (std::size_t process = 0; numbers >> process && process < roster.processes.size();) {
+  for (std::string word; words >> word;) {
+    if (word.rfind(xla::kTaskPrefix, 0) == 0) word.erase(0, xla::kTaskPrefix.size());
+    std::size_t process = 0;
+    if (!(std::istringstream(word) >> process) || process >= roster.processes.size()) break;
     ranks.push_back(roster.processes[process].rank);
   }
   return ranks;

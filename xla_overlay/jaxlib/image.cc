@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 #include "xla_overlay/base/error.h"
 
@@ -55,12 +56,18 @@ void** Image::ImportOf(std::string_view function) const {
   if (Dynamic(DT_PLTREL) != DT_RELA) return nullptr;
   const auto* symbols = Table<Elf64_Sym>(DT_SYMTAB);
   const auto* names = Table<char>(DT_STRTAB);
-  const auto* first = Table<Elf64_Rela>(DT_JMPREL);
-  const auto* last = first + Dynamic(DT_PLTRELSZ) / sizeof(Elf64_Rela);
-  const auto* found = std::find_if(first, last, [&](const Elf64_Rela& relocation) {
-    return names + symbols[ELF64_R_SYM(relocation.r_info)].st_name == function;
-  });
-  return found == last ? nullptr : reinterpret_cast<void**>(base_ + found->r_offset);
+  // A function whose address is taken too is in the second table, as `free` is up to jaxlib 0.7.0.
+  for (const auto& [table, bytes] : {std::pair{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}}) {
+    const auto* first = Table<Elf64_Rela>(table);
+    const auto* last = first + Dynamic(bytes) / sizeof(Elf64_Rela);
+    const auto* found = std::find_if(first, last, [&, table = table](const Elf64_Rela& relocation) {
+      const auto type = ELF64_R_TYPE(relocation.r_info);
+      return (table == DT_JMPREL || type == R_X86_64_GLOB_DAT || type == R_AARCH64_GLOB_DAT) &&
+             names + symbols[ELF64_R_SYM(relocation.r_info)].st_name == function;
+    });
+    if (found != last) return reinterpret_cast<void**>(base_ + found->r_offset);
+  }
+  return nullptr;
 }
 
 bool Image::InSegment(unsigned type, unsigned flags, std::uint64_t address,

@@ -100,6 +100,8 @@ inline constexpr std::string_view kFree = "free";
 inline constexpr std::string_view kWrite = "fwrite";
 inline constexpr std::string_view kFatalInCoordination = "Terminating process because";
 inline constexpr std::string_view kLostProcesses = "(stopped sending heartbeats):";
+// Older releases put this before the number of each.
+inline constexpr std::string_view kTaskPrefix = "/job:jax_worker/replica:0/task:";
 inline constexpr std::string_view kLostCoordinator[] = {
     "Failed to send RPC to coordination service", "DEADLINE_EXCEEDED: Deadline Exceeded"};
 

@@ -24,6 +24,14 @@ TESTED = Releases(SUPPORTED.first, "0.12.2")
 
 # A program's devices are its `device_list`, and before that its `device_assignment`.
 DEVICE_LIST = Releases(first="0.7.0")
+# initialize() takes `heartbeat_timeout_seconds`.
+HEARTBEAT_TIMEOUT = Releases(first="0.7.0")
+# XLA merges a program's all-reduces into one operation, whose arrays can then travel together.
+COMBINER = Releases(first="0.7.2")
+# device_put refuses a differing array on process 0 too.
+REFUSES_EVERYWHERE = Releases(first="0.8.0")
+# XLA tells the kernel the names of its threads.
+NAMED_THREADS = Releases(first="0.8.1")
 # jax.set_mesh takes the place of jax.sharding.use_mesh.
 SET_MESH = Releases(first="0.7.1")
 # jax.enable_x64 takes the place of jax.experimental.enable_x64.
