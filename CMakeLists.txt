@@ -32,6 +32,6 @@ install(TARGETS _native DESTINATION jaxmpi)
 install(FILES python/jaxmpi.pth python/_jaxmpi_hook.py DESTINATION .)
 
 # `jaxmpi wheels` and `jaxmpi patches` work from the project's source, so the wheel carries it.
-install(FILES BUILD CMakeLists.txt LICENSE README.md WORKSPACE pyproject.toml .bazelrc
+install(FILES BUILD CMakeLists.txt LICENSE README.md WORKSPACE pyproject.toml .bazelrc .bazelversion
         DESTINATION jaxmpi/_source OPTIONAL)
 install(DIRECTORY patches xla_overlay DESTINATION jaxmpi/_source OPTIONAL)

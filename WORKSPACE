@@ -11,12 +11,13 @@ python_headers(name = "python_headers")
 [
     patched_upstream(
         name = name,
-        jax_checkout = "xla_overlay/tests/stand_ins/jax",
+        jax_checkout = "xla_overlay/tests/stand_ins/" + jax,
         patches = "xla_overlay/tests/stand_ins/patches",
         xla_checkout = xla,
     )
-    for name, xla in [
-        ("stand_in", ""),
-        ("stand_in_with_xla", "xla_overlay/tests/stand_ins/xla"),
+    for name, jax, xla in [
+        ("stand_in", "jax", ""),
+        ("stand_in_with_xla", "jax", "xla_overlay/tests/stand_ins/xla"),
+        ("stand_in_with_modules", "jax_with_modules", "xla_overlay/tests/stand_ins/xla"),
     ]
 ]

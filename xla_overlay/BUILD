@@ -27,9 +27,18 @@ COPTS = [
     )
     for name, deps in [
         ("base", []),
-        ("mpi", [":base"]),
-        ("kernels", [":base"]),
-        ("shm", [":kernels"]),
+        (
+            "mpi",
+            [":base"],
+        ),
+        (
+            "kernels",
+            [":base"],
+        ),
+        (
+            "shm",
+            [":kernels"],
+        ),
         (
             "net",
             [
@@ -44,8 +53,14 @@ COPTS = [
                 ":shm",
             ],
         ),
-        ("process", [":group"]),
-        ("jaxlib", [":process"]),
+        (
+            "process",
+            [":group"],
+        ),
+        (
+            "jaxlib",
+            [":process"],
+        ),
     ]
 ]
 

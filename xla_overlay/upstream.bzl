@@ -3,20 +3,22 @@
 The result is one archive, trees.tar, of `jax` and, given a checkout of XLA, `xla`. These variables
 are read, and can be set with --repo_env:
 
-  JAXMPI_JAX_VERSION   one of the pins
-  JAXMPI_JAX_DIR       a checkout of JAX, in place of the pinned tag
+  JAXMPI_JAX_VERSION   one of the pins; by default the newest that python3 can use
+  JAXMPI_JAX_DIR       a checkout of JAX, in place of the pin
   JAXMPI_XLA_DIR       a checkout of XLA, in place of the commit that JAX names
 """
 
-load(":pins.bzl", "DEFAULT_JAX", "MODULES_IN_JAX", "RELEASES")
+load(":pins.bzl", "MODULES_IN_JAX", "RELEASES")
 
 _XLA_PACKAGE = "third_party/xla"
-_PATCH_LIST = "patch_file = ["
+_WORKSPACE = "jax/third_party/xla/workspace.bzl"
+_MODULE = "jax/MODULE.bazel"
 
 def _run(ctx, *command):
     done = ctx.execute(command)
     if done.return_code:
         fail("{} failed:\n{}{}".format(command, done.stdout, done.stderr))
+    return done.stdout
 
 def _folder(ctx, text):
     """A folder as someone typed it: absolute, under ~, or relative to the workspace."""
@@ -49,26 +51,38 @@ def _apply(ctx, tree, patches):
     for patch in patches:
         _run(ctx, *(command + ["-i", patch]))
 
+def _numbers(version):
+    return [int(part) for part in version.split(".")]
+
+def _newest_usable(ctx):
+    python = _run(ctx, "python3", "-c", "import sys; print('%d.%d' % sys.version_info[:2], end='')")
+    usable = [name for name, pin in RELEASES.items() if _numbers(pin["python"]) <= _numbers(python)]
+    if not usable:
+        fail("python3 is {}, which is too old for every pin. Put a newer on PATH.".format(python))
+    return usable[-1]
+
+def _read(ctx, name):
+    return ctx.read(name) if ctx.path(name).exists else ""
+
 def _fetch_jax(ctx):
-    version = ctx.getenv("JAXMPI_JAX_VERSION", DEFAULT_JAX).strip()
+    version = ctx.getenv("JAXMPI_JAX_VERSION", "").strip() or _newest_usable(ctx)
     if version not in RELEASES:
         fail("JAXMPI_JAX_VERSION={} has no pin. Pick one of {}.".format(version, RELEASES.keys()))
+    pin = RELEASES[version]
     ctx.download_and_extract(
-        "https://github.com/jax-ml/jax/archive/refs/tags/jax-v{}.tar.gz".format(version),
+        "https://github.com/jax-ml/jax/archive/{}.tar.gz".format(pin["jax_revision"]),
         output = "jax",
-        stripPrefix = "jax-jax-v" + version,
+        stripPrefix = "jax-" + pin["jax_revision"],
     )
-    revision = ctx.read("jax/{}/revision.bzl".format(_XLA_PACKAGE))
-    for name, value in RELEASES[version].items():
-        if value not in revision:
-            fail("The tag of JAX {} does not name the pinned {}, {}.".format(version, name, value))
+    named = _read(ctx, "jax/{}/revision.bzl".format(_XLA_PACKAGE))
+    checked = ["xla_commit"] + (["xla_sha256"] if "XLA_SHA256 = \"" in named else [])
+    for name in checked:
+        if pin[name] not in named + _read(ctx, _MODULE):
+            fail("JAX {} does not name the pinned {}, {}.".format(version, name, pin[name]))
 
-def _add_to_jaxs_list(ctx, patches):
-    """Puts ours at the end of the patches that JAX applies to XLA. Returns them all, as files."""
-    workspace = "jax/{}/workspace.bzl".format(_XLA_PACKAGE)
-    before, found, rest = ctx.read(workspace).partition(_PATCH_LIST)
-    if not found:
-        fail("{} has no `{}` to add patches to.".format(workspace, _PATCH_LIST))
+def _extend_list(text, start, labels):
+    """Appends to the list that begins after `start`. Returns the text and the whole list."""
+    before, _, rest = text.partition(start)
     entries = []
     lines = rest.split("\n")
     for index, line in enumerate(lines):
@@ -77,11 +91,46 @@ def _add_to_jaxs_list(ctx, patches):
         if closing:
             rest = "\n".join([after] + lines[index + 1:])
             break
+    return before + start[:-1] + repr(entries + labels) + rest, entries + labels
+
+def _add_to_workspace(ctx, labels):
+    text, start = _read(ctx, _WORKSPACE), "patch_file = ["
+    if start not in text:
+        return None
+    text, entries = _extend_list(text, start, labels)
+    ctx.file(_WORKSPACE, text, executable = False)
+    return entries
+
+def _add_to_module(ctx, labels):
+    before, name, rest = _read(ctx, _MODULE).partition('module_name = "xla",')
+    if not name:
+        return None
+    arguments, closing, after = rest.partition("\n)")
+    code = "\n".join([line.partition("#")[0] for line in arguments.split("\n")])
+    if "patches = [" not in code:
+        code += "\n    patches = [],"
+    if "patch_strip" not in code and "patch_args" not in code:
+        code += "\n    patch_strip = 1,"
+    code, entries = _extend_list(code, "patches = [", labels)
+    ctx.file(_MODULE, before + name + code + closing + after, executable = False)
+    return entries
+
+def _add_to_jaxs_lists(ctx, patches):
+    """Puts ours after the patches that JAX applies to XLA. Returns them all, as files."""
+    labels = []
     for patch in patches:
         name = "jaxmpi-" + patch.basename
         ctx.file("jax/{}/{}".format(_XLA_PACKAGE, name), ctx.read(patch), executable = False)
-        entries.append("//{}:{}".format(_XLA_PACKAGE, name))
-    ctx.file(workspace, before + "patch_file = " + repr(entries) + rest, executable = False)
+        labels.append("//{}:{}".format(_XLA_PACKAGE, name))
+    if not any([ctx.path("jax/" + _XLA_PACKAGE + name).exists for name in ("/BUILD", "/BUILD.bazel")]):
+        ctx.file("jax/{}/BUILD.bazel".format(_XLA_PACKAGE), executable = False)
+
+    # A release may have both lists, and then its .bazelrc says which counts.
+    in_workspace, in_module = _add_to_workspace(ctx, labels), _add_to_module(ctx, labels)
+    uses_workspace = "\ncommon --noenable_bzlmod" in "\n" + _read(ctx, "jax/.bazelrc")
+    entries = in_workspace if uses_workspace or in_module == None else in_module
+    if entries == None:
+        fail("Found no list of XLA's patches in {} or {}.".format(_WORKSPACE, _MODULE))
     return [ctx.path("jax/" + entry.split("//")[-1].replace(":", "/")) for entry in entries]
 
 def _patched_upstream(ctx):
@@ -99,7 +148,7 @@ def _patched_upstream(ctx):
     modules = _folder(ctx, "python/jaxmpi/_bootstrap")
     ctx.watch_tree(modules)
     _copy(ctx, modules, "jax/" + MODULES_IN_JAX)
-    xla_patches = _add_to_jaxs_list(ctx, _series(ctx, patches.get_child("xla")))
+    xla_patches = _add_to_jaxs_lists(ctx, _series(ctx, patches.get_child("xla")))
 
     trees = ["jax"]
     if xla_checkout:

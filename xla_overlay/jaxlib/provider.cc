@@ -167,6 +167,11 @@ int Answer(int* out, int value) {
   return kSuccess;
 }
 
+int AnswerWorld(Handle* out) {
+  *out = kWorld;
+  return kSuccess;
+}
+
 template <typename Enum>
 constexpr Handle HandleOf(Enum value) {
   return static_cast<Handle>(value);
@@ -263,6 +268,11 @@ int MPIABI_Comm_split(Handle, int colour, int key, Handle* comm) {
     *comm = reinterpret_cast<Handle>(&member);
   });
 }
+// A patched jaxlib narrows the world before it splits it, which the split above does not need.
+int MPIABI_Comm_group(Handle, Handle* group) { return AnswerWorld(group); }
+int MPIABI_Group_incl(Handle, int, const int*, Handle* group) { return AnswerWorld(group); }
+int MPIABI_Group_free(Handle*) { return kSuccess; }
+int MPIABI_Comm_create_group(Handle, Handle, int, Handle* comm) { return AnswerWorld(comm); }
 int MPIABI_Comm_free(Handle*) { return kSuccess; }
 int MPIABI_Comm_rank(Handle comm, int* rank) {
   return Answer(rank, comm == kWorld ? job->roster().process : MemberOf(comm).index());

@@ -54,10 +54,12 @@ sh_test(
         "$(rootpath //xla_overlay:build_wheels.sh)",
         "$(rootpath @stand_in//:trees.tar)",
         "$(rootpath @stand_in_with_xla//:trees.tar)",
+        "$(rootpath @stand_in_with_modules//:trees.tar)",
     ],
     data = [
         "//xla_overlay:build_wheels.sh",
         "@stand_in//:trees.tar",
+        "@stand_in_with_modules//:trees.tar",
         "@stand_in_with_xla//:trees.tar",
     ],
 )

@@ -31,3 +31,15 @@ beta
 gamma, already fixed
 delta
 TEXT
+
+mkdir "$TEST_TMPDIR/modules"
+tar -xf "$4" -C "$TEST_TMPDIR/modules"
+diff "$work/xla/lines.txt" "$TEST_TMPDIR/modules/xla/lines.txt"
+python3 - "$TEST_TMPDIR/modules/jax/MODULE.bazel" <<'PYTHON'
+import sys
+seen = {}
+exec(open(sys.argv[1]).read(), {"archive_override": lambda module_name, **rest: seen.update({module_name: rest})})
+names = ["theirs.patch", "jaxmpi-0001-ours.patch", "jaxmpi-0002-upstream.patch"]
+ours = {"patch_strip": 1, "patches": [f"//third_party/xla:{name}" for name in names]}
+assert seen == {"xla": ours, "other": {"patches": []}}, seen
+PYTHON

@@ -2,30 +2,19 @@
 
 import difflib
 import email.utils
+import fnmatch
 import re
 import shutil
 import subprocess
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 
 from jaxmpi._tools.packaging import series, source
 
 
 def write(upstream: str, folder: Path) -> None:
-    commits = [_from_patch(patch) for patch in series.load(upstream)]
-    if upstream == "jax":
-        modules = (
-            "Add clusters/mpi_jobs",
-            "It recognises MPI and batch launchers, agrees on the coordinator's address over\n"
-            "MPI, and finds each rank's GPUs. The next commits put it to use.",
-            _new_files(source.new_jax_files()),
-        )
-        tests = (
-            "Test clusters/mpi_jobs",
-            "No MPI or GPU is needed.",
-            _new_files(source.new_jax_tests()),
-        )
-        commits = [modules, *commits, tests]
+    commits = list(_commits(upstream))
     folder.mkdir()
     author, date = _author(), email.utils.formatdate(localtime=True)
     for number, (subject, body, diff) in enumerate(commits, 1):
@@ -39,20 +28,35 @@ def write(upstream: str, folder: Path) -> None:
         )
 
 
-def _from_patch(patch: series.Patch) -> tuple[str, str, str]:
-    description = re.search(r"Description: (.*)\n((?: .*\n)*)", patch.header)
-    assert description
-    body = re.sub(r"(?m)^\.$", "", textwrap.dedent(description[2]))
-    return description[1], body.strip(), patch.diff
+def _commits(upstream: str) -> Iterator[tuple[str, str, str]]:
+    """A header's `Adds` and `Removes` name whole files, which are kept outside the patches."""
+    files = source.exported_jax_files()
+    waiting = dict(files)
+    for patch in series.load(upstream):
+        subject, _, body = patch.field("Description").partition("\n")
+        diff = re.sub(
+            r"(?m)^--- (\S+)\n\+\+\+ b/(\S+)\n", lambda each: _heading(each[1], each[2]), patch.diff
+        )
+        for pattern in patch.field("Adds").split():
+            for name in fnmatch.filter(list(waiting), pattern):
+                diff += _heading("/dev/null", name) + _hunk([], _lines(waiting.pop(name)))
+        for name in patch.field("Removes").split():
+            diff += f"diff --git a/{name} b/{name}\ndeleted file mode 100644\n"
+            diff += f"--- a/{name}\n+++ /dev/null\n" + _hunk(_lines(files[name]), [])
+        yield subject, re.sub(r"(?m)^\.$", "", textwrap.dedent(body)), diff
 
 
-def _new_files(files: dict[str, Path]) -> str:
-    diff = ""
-    for name, path in files.items():
-        lines = path.read_text(encoding="utf-8").splitlines(keepends=True)
-        diff += f"diff --git a/{name} b/{name}\nnew file mode 100644\n"
-        diff += "".join(difflib.unified_diff([], lines, "/dev/null", f"b/{name}"))
-    return diff
+def _heading(old: str, name: str) -> str:
+    mode = "new file mode 100644\n" * (old == "/dev/null")
+    return f"diff --git a/{name} b/{name}\n{mode}--- {old}\n+++ b/{name}\n"
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text(encoding="utf-8").splitlines(keepends=True)
+
+
+def _hunk(old: list[str], new: list[str]) -> str:
+    return "".join(list(difflib.unified_diff(old, new))[2:])
 
 
 def _author() -> str:

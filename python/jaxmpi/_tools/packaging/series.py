@@ -27,6 +27,11 @@ class Patch(NamedTuple):
     def files(self) -> list[str]:
         return re.findall(r"(?m)^\+\+\+ b/(\S+)", self.diff)
 
+    def field(self, name: str) -> str:
+        """Its further lines begin with a space."""
+        found = re.search(rf"(?m)^{name}: (.*(?:\n .*)*)", self.header)
+        return found[1] if found else ""
+
     def hunk_at(self, line: str) -> str:
         found = re.search(rf"(?ms)^@@ -{line}[, ].*?(?=^@@ |^--- a/|\Z)", self.diff)
         return found.group() if found else ""
@@ -66,7 +71,7 @@ def apply(upstream: str, tree: Path) -> list[Verdict]:
     verdicts = []
     for patch in patches:
         absent = not any((tree / name).exists() for name in patch.files)
-        if absent and "Applies-To: checkout" in patch.header:
+        if absent and patch.field("Applies-To") == "checkout":
             verdicts.append(Verdict(patch, CHECKOUT_ONLY))
         elif complaint := _git_apply(patch, tree):
             lines = re.findall(r"patch failed: \S+:(\d+)", complaint)

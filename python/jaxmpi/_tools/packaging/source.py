@@ -10,6 +10,7 @@ ROOT = PACKAGE / "_source" if (PACKAGE / "_source").is_dir() else PACKAGE.parent
 
 _TOP_LEVEL = (
     ".bazelrc",
+    ".bazelversion",
     "BUILD",
     "CMakeLists.txt",
     "LICENSE",
@@ -35,8 +36,13 @@ def new_jax_files() -> dict[str, Path]:
     }
 
 
-def new_jax_tests() -> dict[str, Path]:
-    return {f"tests/{path.name}": path for path in sorted(ROOT.glob("patches/jax/tests/*.py"))}
+def exported_jax_files() -> dict[str, Path]:
+    """Those, and the ones that only a series for upstream has."""
+    places = {"clusters": "jax/_src/clusters", "tests": "tests"}
+    return new_jax_files() | {
+        f"{places[path.parent.name]}/{path.name}": path
+        for path in sorted(ROOT.glob("patches/jax/*/*.py"))
+    }
 
 
 def assemble(tree: Path) -> None:

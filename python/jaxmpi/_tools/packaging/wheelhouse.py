@@ -16,7 +16,7 @@ from importlib import metadata
 from pathlib import Path
 
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._tools.packaging import series, source, staging
+from jaxmpi._tools.packaging import series, source, source_build, staging
 
 _LINES_OF_LOG = 25
 
@@ -24,17 +24,14 @@ _LINES_OF_LOG = 25
 def build(
     output: Path, version: str | None, *, rocm: dict[str, str], from_source: bool, dry_run: bool
 ) -> None:
-    pins = source.pins()
     installed = metadata.version("jax").partition("+")[0]
-    version = version or (pins["DEFAULT_JAX"] if from_source else installed)
-    if from_source and version not in pins["RELEASES"]:
-        raise Error(
-            f"the overlay has no pin for jax {version}. Pick {' or '.join(pins['RELEASES'])}."
-        )
+    version = source_build.choose(version) if from_source else version or installed
     if dry_run:
+        if from_source:
+            print(f"# {source_build.needs(version)}")
         return _Builder(Path("WORK"), output, version, dry_run=True).build(rocm, from_source)
-    if from_source and not shutil.which("bazel"):
-        raise Error(f"--from-source needs Bazel {pins['BAZEL']} on PATH. Install it.")
+    if from_source:
+        source_build.check_tools(version)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So as to clean up.
     with staging.new_folder(output) as house, tempfile.TemporaryDirectory() as work:
         _Builder(Path(work), house, version, dry_run=False).build(rocm, from_source)
@@ -86,16 +83,10 @@ class _Builder:
         )
 
     def build_jaxlib(self, rocm: dict[str, str]) -> None:
-        wheels = "jaxlib,jax-rocm-plugin,jax-rocm-pjrt" if rocm else "jaxlib"
-        options = {
-            "wheels": wheels,
-            "python_version": "{}.{}".format(*sys.version_info),
-            "output_path": self.house,
-            **rocm,
-        }
-        bazel = ["bazel", "run", f"--repo_env=JAXMPI_JAX_VERSION={self.version}", "//:wheels"]
-        flags = [f"--{name}={value}" for name, value in options.items()]
-        self.run("building jaxlib with patches/xla", [*bazel, "--", *flags], self.project)
+        bazel = ["bazel", "run", f"--repo_env=JAXMPI_JAX_VERSION={self.version}", "//:wheels", "--"]
+        shared = ["--python_version={}.{}".format(*sys.version_info), f"--output_path={self.house}"]
+        for purpose, options in source_build.runs(rocm).items():
+            self.run(purpose, [*bazel, *options, *shared], self.project)
 
     def build_jaxmpi(self) -> None:
         plain = self.work / "plain"
