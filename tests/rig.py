@@ -11,7 +11,7 @@ import uuid
 
 import jobs
 
-HEAD = "10.77.0.254"
+HEAD, SUBNET = "10.77.0.254", "10.77.0.0/24"
 
 
 class Rig:
@@ -75,28 +75,26 @@ class Rig:
     def set_link(self, place, state):
         self._shell(self._head, f"ip link set v{place} {state}")
 
-    def run(self, command, places, env=None, **options):
-        return self.start(command, places, env).finish(**options)
+    def run(self, command, places, env=None, under="mpich5", **options):
+        return self.start(command, places, env, under).finish(**options)
 
-    def start(self, command, places, env=None):
+    def start(self, command, places, env=None, under="mpich5"):
         """Starts one rank for each entry of `places`, which are numbers of nodes."""
         slots = {}  # Hydra goes round this list again if there are more ranks.
         for place, ranks in itertools.groupby(places):
             slots.setdefault(place, len(list(ranks)))
         hosts = ",".join(f"{self.hosts[place]}:{count}" for place, count in slots.items())
-        launch = [
-            "-launcher",
-            "rsh",
-            "-launcher-exec",
-            self._ssh,
-            "-localhost",
-            HEAD,
-            "-hosts",
-            hosts,
-        ]
         network = {"FI_TCP_IFACE": "eth0", "FI_SOCKETS_IFACE": "eth0", "UCX_NET_DEVICES": "eth0"}
         network["JAXMPI_TIMEOUT"] = "15"
-        mpiexec = jobs.mpi().launch(len(places), *launch)
+        launcher = jobs.mpi(under)
+        if launcher.is_open_mpi:
+            launch = ["--prtemca", "plm_ssh_agent", self._ssh, "--host", hosts]
+            launch += ["--prtemca", "oob_tcp_if_include", SUBNET, "--bind-to", "none"]
+            network |= {"OMPI_MCA_oob_tcp_if_include": None, "OMPI_MCA_btl_tcp_if_include": SUBNET}
+        else:
+            launch = ["-launcher", "rsh", "-launcher-exec", self._ssh]
+            launch += ["-localhost", HEAD, "-hosts", hosts]
+        mpiexec = launcher.launch(len(places), *launch)
         return jobs.Running([*self._enter(self._head), *mpiexec, *command], network | (env or {}))
 
 

@@ -242,7 +242,7 @@ def test_a_newer_jaxlib_proves_itself_or_gets_reduced_mode(tmp_path, fault, phra
 def test_the_provider_answers_the_calls_that_the_patches_add():
     """No patched jaxlib can be built here, so the calls are read from the patches."""
     added = "".join(path.read_text() for path in (jobs.ROOT / "patches" / "xla").glob("*.patch"))
-    queries = set(re.findall(r"(?m)^\+.*?\bMPI_(\w+)\(&\w+\)", added)) - {"Comm_free"}
+    queries = set(re.findall(r"(?m)^\+.*?\bMPI_(\w+)\(&\w+\)", added)) - {"Comm_free", "Group_free"}
     code = f"""
         import ctypes
         from jaxmpi import _native
@@ -253,6 +253,14 @@ def test_the_provider_answers_the_calls_that_the_patches_add():
         for name in {queries}:
             assert provider["MPIABI_" + name](ctypes.byref(answer)) == 0
             answers[name] = answer.value
+        # A communicator of this rank alone, as the patched XLA makes one for a subset.
+        world = ctypes.c_size_t.in_dll(provider, "MPIABI_COMM_WORLD")
+        everyone, own, comm = (ctypes.c_size_t() for _ in range(3))
+        rank, to = ctypes.c_int(jax.process_index()), ctypes.byref
+        assert provider.MPIABI_Comm_group(world, to(everyone)) == 0
+        assert provider.MPIABI_Group_incl(everyone, 1, to(rank), to(own)) == 0
+        assert provider.MPIABI_Comm_create_group(world, own, 0, to(comm)) == 0
+        assert provider.MPIABI_Group_free(to(own)) == 0
         report(answers=answers, patched=[*patched, _native.serves_patched_jaxlib()])
     """
     report = job(code, env={"MPITRAMPOLINE_DELAY_INIT": "1"}).succeeded(2)[0]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -58,39 +59,78 @@ def test_check_tells_applies_upstream_and_conflict_apart(sdist):
     bridge = sdist / "jax" / "_src" / "xla_bridge.py"
     original = bridge.read_text()
     result = jaxmpi("patches", "check", "--jax", sdist)
-    assert (result.status, states(result)) == (0, ["applies"] * 4 + ["not"]), result
+    expected = ["applies", "not", "applies", "applies", "applies", "applies", "not", "applies"]
+    assert (result.status, states(result)) == (0, expected), result
     assert bridge.read_text() == original
 
     call("patch", "-p1", "--fuzz=0", "-i", series.load("jax")[0].path, cwd=sdist)
     bridge.write_text(original.replace("distribute_options.update(", "options.update("))
     result = jaxmpi("patches", "check", "--jax", sdist)
-    assert states(result) == ["already", "applies", "applies", "CONFLICT", "not"]
+    assert states(result) == ["already", "not", "CONFLICT", *expected[3:]]
     result.failed("@@ -", "+  if options is not None or plugin_name")
 
 
-@pytest.mark.slow
-def test_export_is_accepted_by_git_am(sdist, tmp_path):
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
+    assert jaxmpi("patches", "export", folder).status == 0
+    return {name: sorted((folder / name).iterdir()) for name in ("jax", "xla")}
+
+
+def git_am(sdist, mails):
     listed = "".join(
         f'        "clusters/{name}_cluster.py",\n' for name in ("mpi4py", "ompi", "slurm")
     )
     (sdist / "jax" / "_src" / "BUILD").write_text(f"srcs = [\n{listed}]\n")
-    assert jaxmpi("patches", "export", tmp_path / "out").status == 0
     git = ["git", "-C", sdist, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     call(*git, "init"), call(*git, "add", "."), call(*git, "commit", "-m", "sdist")
-    call(*git, "am", *sorted((tmp_path / "out" / "jax").iterdir()))
-    assert states(jaxmpi("patches", "check", "--jax", sdist)) == ["already"] * 5
+    call(*git, "am", *mails)
+    return {"PYTHONPATH": f"{sdist}:{jobs.PROGRAMS}", "JAXMPI_DISABLE": "1"}
+
+
+def passes(test, env):
+    result = jobs.run([sys.executable, test], env)
+    return result.status == 0 and "Ran 2 tests" in result.err
+
+
+@pytest.mark.slow
+def test_export_is_accepted_by_git_am(sdist, exported):
+    env = git_am(sdist, exported["jax"])
+    assert set(states(jaxmpi("patches", "check", "--jax", sdist))) == {"already"}
     in_build = re.findall(
         r'"(clusters/mpi_jobs/.*)"', (sdist / "jax" / "_src" / "BUILD").read_text()
     )
     assert {f"jax/_src/{name}" for name in in_build} == set(source.new_jax_files())
-    env = {"PYTHONPATH": sdist, "JAXMPI_DISABLE": "1"}
-    assert (
-        "Ran 3 tests"
-        in (result := jobs.run([sys.executable, sdist / "tests" / "mpi_jobs_test.py"], env)).err
-    )
-    assert result.status == 0, result
-    assert len(list((tmp_path / "out" / "xla").iterdir())) == len(series.load("xla")) == 5
-    jaxmpi("patches", "export", tmp_path / "out").failed("not an empty folder")
+    assert all((sdist / name).exists() for name in source.new_jax_files())
+    assert passes(sdist / "tests" / "mpi_cluster_test.py", env)
+    assert passes(sdist / "tests" / "visible_gpus_test.py", env)
+
+
+def test_the_export_begins_with_the_detectors_alone(exported):
+    first = "".join(path.read_text() for path in exported["jax"][:2])
+    assert "class MpichCluster" in first
+    assert "class MpiClusterTest" in first
+    assert len(re.findall(r"(?m)^\+", first)) < 300
+    assert "ROCm" in exported["jax"][2].read_text()
+    assert len(exported["xla"]) == len(series.load("xla"))
+    jaxmpi("patches", "export", exported["jax"][0].parent).failed("not an empty folder")
+
+
+@pytest.mark.slow
+def test_the_detector_commits_start_a_job_without_jaxmpi(sdist, exported, cluster):
+    env = git_am(sdist, exported["jax"][:2])
+    assert passes(sdist / "tests" / "mpi_cluster_test.py", env)
+    code = """
+        jax.distributed.initialize(); check_sum(); report()
+        assert not {"jaxmpi._runtime.job", "mpi4py"} & set(sys.modules)
+    """
+    for under in ("mpich5", "openmpi5"):
+        jobs.job(code, env=env, under=under).succeeded(2, "gloo")
+        # gloo needs host names that resolve, so these ranks only meet at the coordinator.
+        meet = "jax.distributed.initialize(); print('rank', distributed.global_state.process_id)"
+        command = jobs.python(f"from jax._src import distributed; {meet}")
+        result = cluster.run(command, [0, 1], env, under)
+        assert (result.status, sorted(re.findall(r"rank (\d)", result.out))) == (0, ["0", "1"])
 
 
 @pytest.mark.parametrize("upstream", ["jax", "xla"])
@@ -101,13 +141,30 @@ def test_every_patch_is_in_its_series_and_has_a_header(upstream):
         assert re.match(r"(?s)Description: .*To reproduce: .*Upstream: .*Forwarded: ", patch.header)
 
 
-def test_a_dry_run_prints_the_source_build(tmp_path):
-    options = ["--from-source", "--dry-run", "--rocm-path", "/opt/my rocm"]
-    result = jaxmpi("wheels", "--output", tmp_path / "house", *options)
-    assert "bazel run --repo_env=JAXMPI_JAX_VERSION=0.10.2 //:wheels" in result.out
-    assert "'--rocm_path=/opt/my rocm'" in result.out
+def plan(folder, *options):
+    return jaxmpi("wheels", "--output", folder / "house", "--from-source", "--dry-run", *options)
+
+
+@pytest.mark.parametrize("version", source.pins()["RELEASES"])
+def test_a_dry_run_prints_the_source_build(version, tmp_path):
+    build = f"bazel run --repo_env=JAXMPI_JAX_VERSION={version} //:wheels"
+    plain = plan(tmp_path, "--jax-version", version).out
+    assert (plain.count(build), "rocm" in plain) == (1, False)
+    assert f"jaxlib=={version}+mpi.1" in plain
+    rocm = plan(tmp_path, "--jax-version", version, "--rocm-path", "/opt/my rocm").out
+    assert rocm.count(build) == 2
+    words = shlex.split(rocm, comments=True)
+    assert "--bazel_startup_options=--bazelrc=build/rocm/rocm.bazelrc" in words
+    assert "--bazel_options=--repo_env=ROCM_PATH='/opt/my rocm'" in words
     assert not list(tmp_path.iterdir())
-    jaxmpi("wheels", "--output", tmp_path, "--jax-version", "0.9.0", *options).failed("no pin")
+
+
+def test_the_default_pin_is_the_newest_for_this_python(tmp_path):
+    newest = "0.10.2" if sys.version_info < (3, 12) else list(source.pins()["RELEASES"])[-1]
+    result = plan(tmp_path, "--rocm-version", "70")
+    assert f"JAXMPI_JAX_VERSION={newest} " in result.out
+    assert "--rocm-version has no effect" in result.err
+    plan(tmp_path, "--jax-version", "0.9.0").failed("no pin")
 
 
 @pytest.mark.slow
@@ -127,6 +184,7 @@ def site(tmp_path_factory):
     call("sha256sum", "--check", "SHA256SUMS", cwd=house)
     manifest = json.loads((house / "manifest.json").read_text())
     assert (manifest["jax"], manifest["jaxlib"]) == (f"{VERSION}+mpi.1", VERSION)
+    assert {"jax_tag", "xla_commit", "xla_sha256"} <= set(manifest["pins"])
     assert "manylinux" in next(house.glob("jaxmpi-*")).name
     call(sys.executable, "-m", "venv", folder / "venv")
     call(folder / "venv" / "bin" / "pip", "install", "--no-index", "--find-links", house, "jaxmpi")
@@ -140,7 +198,8 @@ def test_the_wheelhouse_works_and_registers_nothing_twice(site, under):
         from jax._src.clusters import ClusterEnv
         names = [env.name for env in ClusterEnv._cluster_types]
         assert names[:2] == ["mpich", "pmix"] and len(names) == len(set(names))
-        assert jax.__version__.endswith("+mpi.1")
+        release, suffix = jax.__version__.split("+")
+        assert (".".join(map(str, jax.__version_info__)), suffix) == (release, "mpi.1")
         jax.distributed.initialize(); check_sum(); report()
     """
     assert jobs.job(code, under=under, interpreter=site).succeeded(2)[0]["attached"]

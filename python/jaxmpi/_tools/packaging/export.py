@@ -34,21 +34,15 @@ def _commits(upstream: str) -> Iterator[tuple[str, str, str]]:
     waiting = dict(files)
     for patch in series.load(upstream):
         subject, _, body = patch.field("Description").partition("\n")
-        diff = re.sub(
-            r"(?m)^--- (\S+)\n\+\+\+ b/(\S+)\n", lambda each: _heading(each[1], each[2]), patch.diff
-        )
+        diff = re.sub(r"(?m)^--- a/(\S+)\n", r"diff --git a/\1 b/\1\n\g<0>", patch.diff)
         for pattern in patch.field("Adds").split():
             for name in fnmatch.filter(list(waiting), pattern):
-                diff += _heading("/dev/null", name) + _hunk([], _lines(waiting.pop(name)))
+                diff += f"diff --git a/{name} b/{name}\nnew file mode 100644\n"
+                diff += f"--- /dev/null\n+++ b/{name}\n" + _hunk([], _lines(waiting.pop(name)))
         for name in patch.field("Removes").split():
             diff += f"diff --git a/{name} b/{name}\ndeleted file mode 100644\n"
             diff += f"--- a/{name}\n+++ /dev/null\n" + _hunk(_lines(files[name]), [])
         yield subject, re.sub(r"(?m)^\.$", "", textwrap.dedent(body)), diff
-
-
-def _heading(old: str, name: str) -> str:
-    mode = "new file mode 100644\n" * (old == "/dev/null")
-    return f"diff --git a/{name} b/{name}\n{mode}--- {old}\n+++ b/{name}\n"
 
 
 def _lines(path: Path) -> list[str]:
