@@ -9,11 +9,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+COMPILER = os.environ.get("CXX", "clang++-19")  # GCC refuses some of XLA's headers.
 # What the test of the communicator needs, besides the patched files.
 LINKED = """
-    backends/cpu/collectives/cpu_clique_key core/collectives/clique_key primitive_util
-    status_macros util future tsl/concurrency/async_value tsl/concurrency/async_value_ref
-    tsl/concurrency/future tsl/platform/default/logging
+    backends/cpu/collectives/cpu_clique_key core/collectives/clique_key core/collectives/collectives
+    primitive_util status_macros util future tsl/concurrency/async_value tsl/concurrency/future
+    tsl/concurrency/async_value_ref tsl/platform/default/logging ../third_party/tsl/tsl/platform/abi
 """.split()  # noqa: SIM905
 
 
@@ -63,7 +64,7 @@ class Compiler:
         """Those that the sources include, and those that these import."""
         done: set[str] = set()
         while True:
-            listed = run("g++", "-std=c++17", "-M", "-MG", *self.includes, *sources)
+            listed = run(COMPILER, "-std=c++17", "-M", "-MG", *self.includes, *sources)
             wanted = set(re.findall(r"(?<!\S)(xla/\S+)\.pb\.h", listed)) - done
             if not wanted:
                 return [self.work / f"{name}.pb.cc" for name in sorted(done)]
@@ -75,7 +76,7 @@ class Compiler:
     def _compile(self, source: Path) -> Path:
         target = self.work / f"{'_'.join(source.parts[-3:])}.o"
         options = ["-std=c++17", "-O1", "-DNDEBUG", "-ffunction-sections", "-fdata-sections"]
-        run("g++", *options, *self.includes, "-c", source, "-o", target)
+        run(COMPILER, *options, *self.includes, "-c", source, "-o", target)
         return target
 
     def compile(self, sources: list[Path]) -> list[Path]:
@@ -93,5 +94,5 @@ class Compiler:
         folder, test = self.headers / "lib", self.work / "mpi_communicator_test"
         libraries = [*folder.glob("libabsl_*.so"), "-lprotobuf", "-lgmock", "-lgtest_main"]
         linking = [f"-L{folder}", f"-Wl,-rpath,{folder},--gc-sections,--as-needed"]
-        run("g++", *objects, *linking, *libraries, "-lgtest", "-o", test)
+        run(COMPILER, *objects, *linking, *libraries, "-lgtest", "-o", test)
         return test

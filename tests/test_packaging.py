@@ -139,6 +139,8 @@ def test_every_patch_is_in_its_series_and_has_a_header(upstream):
     assert [patch.path for patch in patches] == sorted(patches[0].path.parent.glob("*.patch"))
     for patch in patches:
         assert re.match(r"(?s)Description: .*To reproduce: .*Upstream: .*Forwarded: ", patch.header)
+        # Without these lines, Bazel's own patch program takes all hunks for the last file's.
+        assert re.findall(r"(?m)^diff --git \S+ b/(\S+)", patch.diff) == patch.files
 
 
 def plan(folder, *options):

@@ -34,7 +34,7 @@ def _commits(upstream: str) -> Iterator[tuple[str, str, str]]:
     waiting = dict(files)
     for patch in series.load(upstream):
         subject, _, body = patch.field("Description").partition("\n")
-        diff = re.sub(r"(?m)^--- a/(\S+)\n", r"diff --git a/\1 b/\1\n\g<0>", patch.diff)
+        diff = patch.diff
         for pattern in patch.field("Adds").split():
             for name in fnmatch.filter(list(waiting), pattern):
                 diff += f"diff --git a/{name} b/{name}\nnew file mode 100644\n"

@@ -33,7 +33,7 @@ class Patch(NamedTuple):
         return found[1] if found else ""
 
     def hunk_at(self, line: str) -> str:
-        found = re.search(rf"(?ms)^@@ -{line}[, ].*?(?=^@@ |^--- a/|\Z)", self.diff)
+        found = re.search(rf"(?ms)^@@ -{line}[, ].*?(?=^@@ |^diff |\Z)", self.diff)
         return found.group() if found else ""
 
 
