@@ -60,6 +60,11 @@ std::vector<Knob> Table() {
             "The small arrays of one all-reduce travel together."),
       Trick("device_put_digests", ReadByPython,
             "`device_put` compares digests of the ranks' arrays, not whole copies."),
+      Trick("share_thread_pools", ReadByPython,
+            "BLAS, LAPACK and OpenMP get the rank's share of the cores."),
+      Trick("share_cache", ReadByPython, "All ranks read and write one compilation cache."),
+      Trick("fold_transposes", ReadByPython,
+            "A matrix product that is then transposed is computed in that order."),
       Trick("credentials", ReadByPython,
             "The coordinator admits only those who have the job's credentials."),
 

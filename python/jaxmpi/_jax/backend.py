@@ -13,7 +13,7 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi import search
-from jaxmpi._jax import choice, compile, digests, internals, programs, releases, trampoline
+from jaxmpi._jax import cache, choice, compile, digests, internals, programs, releases, trampoline
 from jaxmpi._runtime import agreement
 from jaxmpi._runtime.job import Job
 
@@ -73,7 +73,10 @@ def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
                 "official jaxlib, or start one process for each device."
             )
         job.native.set_device_count(client.device_count())
-        programs.Follower(job.native, attached=job.attached).follow(client)
+        folds = settings.rewrite() and job.knobs["fold_transposes"] == "on"
+        programs.Follower(job.native, attached=job.attached, folds=folds).follow(client)
+        if job.knobs["share_cache"] == "on":
+            cache.share_for(client)
         if job.knobs["device_put_digests"] == "on":
             digests.install()
         if job.attached:

@@ -36,13 +36,20 @@ class Change(NamedTuple):
         return wrapped
 
     def wrap_call(self, wrapper: Wrapper, *parameters: str) -> None:
-        """The wrapper takes the whole original call, and then those of its arguments."""
+        """The wrapper takes the whole original call, and then those of its arguments.
+
+        It may replace arguments of the call by name.
+        """
         signature = inspect.signature(pkgutil.resolve_name(self.names[0]))
 
         def adapted(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            arguments = signature.bind(*args, **kwargs).arguments
-            call = functools.partial(original, *args, **kwargs)
-            return wrapper(call, *(arguments[each] for each in parameters))
+            bound = signature.bind(*args, **kwargs)
+
+            def call(**replaced: Any) -> Any:
+                bound.arguments.update(replaced)
+                return original(*bound.args, **bound.kwargs)
+
+            return wrapper(call, *(bound.arguments[each] for each in parameters))
 
         self.wrap(adapted)
 
@@ -166,6 +173,13 @@ _row(
     "SIGSEGV SIGBUS SIGILL SIGFPE SIGABRT",
     "One line names the rank, and then the earlier handler runs.",
 )
+_row(
+    "mpi",
+    "OMP_NUM_THREADS",
+    "Unless you have set it, it is the rank's share of the cores. BLAS and OpenMP libraries that "
+    "are already loaded get that number too.",
+    "ranks that share cores",
+)
 _row("mpi", "MPI4PY_LIBMPI", "Unless you have set it, it makes mpi4py load the same library.")
 _row(
     "mpi",
@@ -254,7 +268,7 @@ ASSERT_EQUAL = _row(
 BUILD_PROGRAM = _row(
     "client",
     "jax._src.interpreters.pxla.UnloadedMeshExecutable.from_hlo",
-    "It takes a digest of each program that spans ranks.",
+    "It takes a digest of each program that spans ranks, and folds its transposes into products.",
 )
 LOAD_PROGRAM = _row(
     "client",
@@ -282,6 +296,20 @@ COMPILE = _row(
 CACHE_KEY = _row(
     "client",
     "jax._src.cache_key.get",
-    "Rewritten programs get keys of their own in the compilation cache.",
-    f"jaxlib {releases.REWRITES.first} to {releases.REWRITES.last}",
+    "All ranks get the same key in the compilation cache, and rewritten programs get their own.",
+)
+CACHE_KEY_OF_DEVICES = _row(
+    "client",
+    "jax._src.cache_key._hash_accelerator_config",
+    "That key depends on the kind of CPU, and not on the process.",
+)
+CACHE_WRITE = _row(
+    "client",
+    "jax._src.compiler._cache_write",
+    "Any rank may add a program that the cache lacks.",
+)
+CACHE_PUT = _row(
+    "client",
+    "jax._src.lru_cache.LRUCache.put",
+    "An entry appears whole, so that no rank reads half of it.",
 )

@@ -1,6 +1,7 @@
 """Every private name of JAX's that jaxmpi uses, checked before use. changes.py replaces some."""
 
 import contextlib
+import copy
 import functools
 import importlib
 import inspect
@@ -9,9 +10,11 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
+import numpy as np
 
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax import releases
@@ -54,7 +57,8 @@ _NAMES = {
         "_jax.LoadedExecutable.size_of_generated_code_in_bytes",
         "_jax.make_mpi_collectives",
     ),
-    "jax._src.lib.mlir": ("passmanager.PassManager.parse",),
+    "jax._src.lib.mlir": ("ir.Module.parse", "ir.WalkResult", "passmanager.PassManager.parse"),
+    "jax._src.lib.mlir.dialects": ("hlo.DotDimensionNumbers.get", "hlo.dot_general"),
     "jax._src.xla_bridge": (
         "_backend_factories",
         "_backends",
@@ -76,6 +80,15 @@ _NAMES_FOR_PMAP = {
     ),
 }
 
+_NAMES_FOR_CACHE = {
+    "jax._src.cache_key": ("get(compile_options, backend)", "_hash_accelerator_config"),
+    "jax._src.compilation_cache": ("_get_cache", "put_executable_and_time"),
+    "jax._src.compiler": (
+        "_cache_write(cache_key, compile_time_secs, module_name, backend, executable)",
+    ),
+    "jax._src.lib": ("xla_client.DeviceAssignment.create",),
+    "jax._src.lru_cache": ("LRUCache.put", "_CACHE_SUFFIX"),
+}
 _NAMES_FOR_REWRITES = {
     "jax._src.cache_key": ("get(backend)",),
     "jax._src.compiler": ("backend_compile_and_load(backend, executable_devices, options)",),
@@ -116,6 +129,40 @@ def missing() -> str | None:
 
 def missing_for_rewrites() -> str | None:
     return _first_missing(_NAMES_FOR_REWRITES)
+
+
+def missing_for_cache() -> str | None:
+    return _first_missing(_NAMES_FOR_CACHE)
+
+
+def without_device_ids(compile_options: Any) -> Any:
+    options = copy.deepcopy(compile_options)
+    if devices := options.device_assignment:
+        shape = devices.replica_count(), devices.computation_count()
+        places = np.arange(math.prod(shape)).reshape(shape)
+        options.device_assignment = _module("lib").xla_client.DeviceAssignment.create(places)
+    return options
+
+
+def cache_of(client: Any) -> Any:
+    return _module("compilation_cache")._get_cache(client)
+
+
+def file_in_cache(cache: Any, key: str) -> Path | None:
+    """None if the cache is no plain folder: it has a lock, or is in a cloud."""
+    if getattr(cache, "eviction_enabled", True) or "://" in str(cache.path):
+        return None
+    return Path(cache.path, key + _module("lru_cache")._CACHE_SUFFIX)
+
+
+def put_in_cache(key: str, name: str, executable: Any, client: Any, seconds: float) -> None:
+    _module("compilation_cache").put_executable_and_time(
+        key, name, executable, client, int(seconds)
+    )
+
+
+def least_seconds_for_cache() -> float:
+    return float(_module("config").persistent_cache_min_compile_time_secs.value)
 
 
 def set_cpu_factory(factory: Callable[..., Any]) -> None:
@@ -166,11 +213,56 @@ def bytes_without_locations(module: Any) -> bytes:
     """Of an MLIR module. They do not depend on where it was traced."""
     file = io.BytesIO()
     with module.context:
-        copy = module.operation.clone(ip=False)
+        clone = module.operation.clone(ip=False)
         passes = _module("lib.mlir").passmanager.PassManager
-        passes.parse("builtin.module(strip-debuginfo)").run(copy.operation)
-        copy.operation.write_bytecode(file=file)
+        passes.parse("builtin.module(strip-debuginfo)").run(clone.operation)
+        clone.operation.write_bytecode(file=file)
     return file.getvalue()
+
+
+def operations(module: Any, name: str) -> list[Any]:
+    """Those of an MLIR module that have this name."""
+    found, go_on = [], _module("lib.mlir").ir.WalkResult.ADVANCE
+
+    def visit(operation: Any) -> Any:
+        if operation.name == name:
+            found.append(operation)
+        return go_on
+
+    module.operation.walk(visit)
+    return found
+
+
+def copy_of(module: Any) -> Any:
+    file = io.BytesIO()
+    module.operation.write_bytecode(file=file)
+    return _module("lib.mlir").ir.Module.parse(file.getvalue(), module.context)
+
+
+def attribute_names(operation: Any) -> set[str]:
+    return {operation.attributes[place].name for place in range(len(operation.attributes))}
+
+
+def axes_of_product(product: Any) -> list[tuple[list[int], list[int]]]:
+    """Of a dot_general: the summed axes of both sides, and then their batch axes."""
+    kind = _module("lib.mlir.dialects").hlo.DotDimensionNumbers
+    axes = kind(product.attributes["dot_dimension_numbers"])
+    return [
+        (axes.lhs_contracting_dimensions, axes.rhs_contracting_dimensions),
+        (axes.lhs_batching_dimensions, axes.rhs_batching_dimensions),
+    ]
+
+
+def add_swapped_product(product: Any, result_type: Any) -> Any:
+    ir, hlo = _module("lib.mlir").ir, _module("lib.mlir.dialects").hlo
+    summed, batch = axes_of_product(product)
+    with product.context, product.location, ir.InsertionPoint(product):
+        precision = None
+        if "precision_config" in product.attributes:
+            precision = ir.ArrayAttr.get(list(product.attributes["precision_config"])[::-1])
+        axes = hlo.DotDimensionNumbers.get(*batch[::-1], *summed[::-1])
+        left, right = product.operands
+        return hlo.dot_general(result_type, right, left, axes, precision_config=precision)
 
 
 class Compiled(NamedTuple):

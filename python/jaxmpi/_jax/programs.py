@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxmpi import _native
-from jaxmpi._jax import changes, choice, internals, reduced
+from jaxmpi._jax import changes, choice, internals, reduced, transposes
 from jaxmpi._jax.hlo import outline
 from jaxmpi._jax.hlo.outline import Collective
 
@@ -42,8 +42,10 @@ _building: contextvars.ContextVar[tuple[bytes | None, Any]] = contextvars.Contex
 class Follower:
     """Of one client's programs. XLA itself keeps those within one process in order."""
 
-    def __init__(self, job: _native.Job, *, attached: bool, within_process: bool = False) -> None:
-        self._job, self._within_process = job, within_process
+    def __init__(
+        self, job: _native.Job, *, attached: bool, within_process: bool = False, folds: bool = False
+    ) -> None:
+        self._job, self._within_process, self.folds = job, within_process, folds
         self._reduced = None if attached else reduced.Mode()
 
     def follow(self, client: Any) -> None:
@@ -85,19 +87,21 @@ def _follower_of(client: Any, devices: Any) -> Follower | None:
     return follower if follower and devices is not None and follower.wants(devices) else None
 
 
-def _build(original: Callable[[], Any], module: Any, client: Any, devices: Any) -> Any:
+def _build(original: Callable[..., Any], module: Any, client: Any, devices: Any) -> Any:
     devices = internals.as_device_list(devices)
-    if not _follower_of(client, devices):
+    if not (follower := _follower_of(client, devices)):
         return original()
     code = internals.bytes_without_locations(module)
     has_collectives = any(name in code for name in _COLLECTIVES_IN_SOURCE)
     digest = hashlib.sha256(code).digest() + _HAS_COLLECTIVES * has_collectives
+    if follower.folds and b"\0dot_general\0" in code:
+        module = transposes.fold(module)
     context = contextvars.copy_context()
     context.run(_building.set, (digest, devices))
-    return context.run(original)
+    return context.run(original, hlo=module)
 
 
-def _build_pmap(original: Callable[[], Any], module: Any, call: Any, shards: Any) -> Any:
+def _build_pmap(original: Callable[..., Any], module: Any, call: Any, shards: Any) -> Any:
     return _build(original, module, *internals.place_of_pmap(call, shards))
 
 

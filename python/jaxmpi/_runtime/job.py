@@ -7,7 +7,7 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Session
-from jaxmpi._runtime import census, cores, tuning
+from jaxmpi._runtime import census, cores, thread_pools, tuning
 from jaxmpi._runtime.node import meet
 
 REPORT_SECONDS = 60.0
@@ -60,6 +60,8 @@ class Job:
             inquiry_seconds=INQUIRY_SECONDS,
         )
         os.close(node.arena)
+        if self.knobs["share_thread_pools"] == "on":
+            thread_pools.limit(node.threads)
 
     def serve_xla(self) -> None:
         self.native.serve_xla(self.session.node.size)

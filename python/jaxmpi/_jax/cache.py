@@ -1,0 +1,107 @@
+"""Lets JAX's compilation cache serve every rank.
+
+JAX's key on a CPU depends on the process, and only process 0 writes. Here the key depends on the
+kind of CPU alone, and an entry is written by the first rank that has it.
+"""
+
+import functools
+import inspect
+import itertools
+import uuid
+import warnings
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxmpi._bootstrap import settings
+from jaxmpi._jax import changes, internals
+
+# What a compiler goes by, as x86-64 and aarch64 call it.
+_FACTS_OF_CPU = (
+    "vendor_id",
+    "cpu family",
+    "model",
+    "flags",
+    "CPU implementer",
+    "CPU part",
+    "Features",
+)
+
+_clients: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def share_for(client: Any) -> None:
+    if name := internals.missing_for_cache():
+        return settings.explain(f"the compilation cache is not shared: this JAX lacks {name}")
+    _clients.add(client)
+    _install()
+
+
+@functools.cache
+def _install() -> None:
+    changes.CACHE_KEY.wrap_call(_key, "compile_options", "backend")
+    changes.CACHE_KEY_OF_DEVICES.wrap(_hash_devices)
+    changes.CACHE_WRITE.wrap(_write)
+    changes.CACHE_PUT.wrap(_put_whole)
+
+
+def _key(original: Callable[..., str], options: Any, client: Any) -> str:
+    """A loaded program runs on the devices that its caller names, not on those of its writer."""
+    if client not in _clients:
+        return original()
+    return original(compile_options=internals.without_device_ids(options))
+
+
+@functools.cache
+def _kind_of_cpu() -> bytes:
+    with open("/proc/cpuinfo") as file:
+        first_core = itertools.takewhile(str.strip, file)
+        facts = [line for line in first_core if line.partition(":")[0].strip() in _FACTS_OF_CPU]
+    return "".join(facts).encode()
+
+
+def _hash_devices(original: Callable[..., None], digest: Any, devices: Any, *more: Any) -> None:
+    if devices.flat[0].client in _clients and _kind_of_cpu():
+        digest.update(_kind_of_cpu())
+    else:
+        original(digest, devices, *more)
+
+
+def _write(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    given = inspect.signature(original).bind(*args, **kwargs).arguments
+    key, seconds, client = given["cache_key"], given["compile_time_secs"], given["backend"]
+    file = internals.file_in_cache(internals.cache_of(client), key) if client in _clients else None
+    if file is None or internals.distributed_state().process_id == 0:
+        return original(*args, **kwargs)
+    if seconds < internals.least_seconds_for_cache() or given.get("host_callbacks"):
+        return None
+    # Process 0 ignores claims, so one that a killed job has left keeps no common program out.
+    claim = file.with_name(f"{key}.claim")
+    try:
+        claim.touch(exist_ok=False)
+        try:
+            if not file.exists():
+                internals.put_in_cache(
+                    key, given["module_name"], given["executable"], client, seconds
+                )
+        finally:
+            claim.unlink(missing_ok=True)
+    except (FileExistsError, PermissionError):
+        pass  # Another rank writes it, or nobody can.
+    except (OSError, jax.errors.JaxRuntimeError) as error:
+        warnings.warn(f"cannot add {file} to the compilation cache: {error}", stacklevel=1)
+
+
+def _put_whole(original: Callable[..., None], cache: Any, key: str, value: bytes) -> None:
+    """Other ranks may look for the entry while it is being written."""
+    file, draft_key = internals.file_in_cache(cache, key), f"draft-{uuid.uuid4().hex}"
+    draft = internals.file_in_cache(cache, draft_key)
+    if file is None or draft is None or file.exists():
+        return original(cache, key, value)
+    try:
+        original(cache, draft_key, value)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
