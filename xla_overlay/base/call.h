@@ -66,7 +66,8 @@ struct Blocks {
 
 inline constexpr int kNobody = -1;
 
-// Only an all-reduce may have `send == recv`; no other buffers may overlap.
+// An all-reduce may have `send == recv`, and a reduce-scatter its own block of `send` as `recv`. No
+// other buffers may overlap.
 struct Call : Signature {
   const std::byte* send = nullptr;
   std::byte* recv = nullptr;
@@ -90,6 +91,8 @@ inline std::size_t BlocksGiven(Kind kind, std::size_t members) {
 inline std::size_t BlocksTaken(Kind kind, std::size_t members) {
   return kind == Kind::kAllToAll || kind == Kind::kAllGather ? members : 1;
 }
+// No member has anything to give, so none needs to wait. See python/jaxmpi/_jax/hlo/placeholder.py.
+inline bool IsPlaceholder(const Call& call) { return call.type == Type::kBool && call.bytes == 0; }
 inline bool Reduces(Kind kind) { return kind == Kind::kAllReduce || kind == Kind::kReduceScatter; }
 
 }  // namespace jaxmpi

@@ -33,11 +33,15 @@ struct ProgramFacts {
   std::uint64_t digest = 0, family = 0;
   bool from_main_thread = true;
   int local_devices = 1;
+  bool overlaps = false;                 // Whether its large all-reduces go on while it computes.
   std::vector<std::string> collectives;  // In their order, each in the user's terms.
   std::uint64_t narrowed = 0;            // A digest of which of them a rewrite has made bfloat16.
   std::uint64_t combined = 0;            // A digest of which of them are one operation.
   // Digests of what tells the collectives apart: each one first as a set, and then in their order.
   std::vector<std::pair<std::uint64_t, std::uint64_t>> clues;
+  // The lengths of the all-reduces of which each member reads only its own block, with the number
+  // of members.
+  std::map<std::size_t, int> scattered;
 };
 
 struct Family {

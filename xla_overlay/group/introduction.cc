@@ -13,7 +13,15 @@ namespace {
 using Words = std::vector<std::uint64_t>;
 using Perform = std::function<void(const Call&)>;
 
-enum Word : std::uint8_t { kDigest, kNarrowed, kCombined, kCount, kCollectives, kFirstClue };
+enum Word : std::uint8_t {
+  kDigest,
+  kNarrowed,
+  kCombined,
+  kCount,
+  kCollectives,
+  kScattered,
+  kFirstClue
+};
 
 constexpr std::size_t kMostCollectivesCompared = 4096;
 
@@ -77,7 +85,10 @@ Difference FindOther(const Activity& activity, const std::string& text, const Pe
 Differences Introduce(const Activity& activity, const Perform& perform) {
   Program& program = *activity.run.program;
   const ProgramFacts& facts = program.facts;
-  Words words{facts.digest, facts.narrowed, facts.combined, facts.collectives.size(), 0};
+  Words words{facts.digest, facts.narrowed, facts.combined, facts.collectives.size(), 0, 0};
+  for (const auto& [length, members] : facts.scattered) {
+    words[kScattered] = Hash(Join(length, " ", members), words[kScattered]);
+  }
   for (const std::string& call : facts.collectives) {
     words[kCollectives] = Hash(call, words[kCollectives]);
   }
@@ -94,7 +105,7 @@ Differences Introduce(const Activity& activity, const Perform& perform) {
           "each. Trace the same code on every rank: pass what differs as an argument, and choose "
           "by `lax.cond` which rank prints");
   }
-  return {!same[kNarrowed], !same[kCombined]};
+  return {!same[kNarrowed], !same[kCombined], !same[kScattered]};
 }
 
 }  // namespace jaxmpi

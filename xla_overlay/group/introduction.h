@@ -13,8 +13,9 @@ namespace jaxmpi {
 
 // How the members' programs differ, although their calls pair up.
 struct Differences {
-  bool narrowed = false;  // Which arrays travel as bfloat16.
-  bool combined = false;  // Which arrays XLA has put into one all-reduce.
+  bool narrowed = false;   // Which arrays travel as bfloat16.
+  bool combined = false;   // Which arrays XLA has put into one all-reduce.
+  bool scattered = false;  // Of which all-reduces a member reads only its own block.
 };
 
 // Throws unless the calls pair up.

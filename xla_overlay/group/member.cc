@@ -1,6 +1,7 @@
 #include "xla_overlay/group/member.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/group/fusion.h"
@@ -98,17 +99,39 @@ void Member::Perform(const Call& call, const Run& run, double deadline_seconds) 
   if (unmet_allocation != 0) unmet_allocation = 0;
 }
 
+// A reduce-scatter moves half the bytes. The rest of the result stays as it was.
+Call Member::OnlyWhatIsRead(const Call& all_reduce, const ProgramFacts& facts) const {
+  if (facts.scattered.empty() || all_reduce.fused != 0) return all_reduce;
+  const auto found = facts.scattered.find(all_reduce.bytes / Width(all_reduce.type));
+  if (found == facts.scattered.end() || found->second != size()) return all_reduce;
+  Call scatter = all_reduce;
+  scatter.kind = Kind::kReduceScatter;
+  scatter.bytes /= size();
+  scatter.recv += index() * scatter.bytes;
+  return scatter;
+}
+
 void Member::PerformTogether(const std::vector<Call>& arrays, const Run& run) {
+  if (std::any_of(arrays.begin(), arrays.end(), IsPlaceholder)) {
+    std::vector<Call> real;
+    std::remove_copy_if(arrays.begin(), arrays.end(), std::back_inserter(real), IsPlaceholder);
+    if (!real.empty()) PerformTogether(real, run);
+    return;
+  }
   const Tuning& tuning = around_.tuning;
   const Differences differences = DifferencesIn(run, arrays.front());
+  const bool may_scatter = run.program && !differences.scattered && !differences.narrowed;
+  const auto perform = [&](const Call& call) {
+    Perform(may_scatter ? OnlyWhatIsRead(call, run.program->facts) : call, run);
+  };
   // Members whose programs differ so would fill their buckets differently.
   if (arrays.size() == 1 || !tuning.fusion || differences.narrowed || differences.combined) {
-    for (const Call& array : arrays) Perform(array, run);
+    for (const Call& array : arrays) perform(array);
     return;
   }
   const std::size_t largest = layout_.node_count() == 1 ? tuning.most_bytes_fused_on_node
                                                         : tuning.most_bytes_fused_between_nodes;
-  PerformFused(arrays, largest, tuning.bucket_bytes, [&](const Call& call) { Perform(call, run); });
+  PerformFused(arrays, largest, tuning.bucket_bytes, perform);
 }
 
 void Member::Exchange(const Call& call, const Run& run) {

@@ -37,6 +37,7 @@ class Member {
 
   int index() const { return layout_.me; }
   int size() const { return static_cast<int>(layout_.size()); }
+  bool spans_nodes() const { return layout_.node_count() > 1; }
 
   void Perform(const Call& call, const Run& run = {}, double deadline_seconds = 0);
   // The arrays of one all-reduce.
@@ -64,6 +65,7 @@ class Member {
   Lane& LaneAt(int number);
   void Check(const Call& call) const;
   Differences DifferencesIn(const Run& run, const Call& call);
+  Call OnlyWhatIsRead(const Call& all_reduce, const ProgramFacts& facts) const;
   void PerformInLane(const Call& call, const Task& task);
 
   const Surroundings around_;

@@ -65,6 +65,12 @@ std::vector<Knob> Table() {
       Trick("share_cache", ReadByPython, "All ranks read and write one compilation cache."),
       Trick("fold_transposes", ReadByPython,
             "A matrix product that is then transposed is computed in that order."),
+      Trick("repeat_all_reduce", ReadByPython,
+            "An all-reduce that has run before skips XLA's search for its group."),
+      Trick("scatter_sums", ReadByPython,
+            "An all-reduce of which each device reads only its block becomes a reduce-scatter."),
+      Trick("overlap", ReadByPython,
+            "Between nodes, large all-reduces go on while the program computes."),
       Trick("credentials", ReadByPython,
             "The coordinator admits only those who have the job's credentials."),
 
@@ -147,6 +153,9 @@ std::vector<Knob> Table() {
             "The same in a group that spans nodes."),
       Bytes("bucket_bytes", 4 * kMiB, 0, kGiB, Field<&Tuning::bucket_bytes>,
             "The most that fused arrays take together."),
+      // Handing it to a thread takes some tens of microseconds.
+      Bytes("overlap_bytes", kMiB, 1, 1024 * kGiB, Field<&Tuning::overlap_bytes>,
+            "The smallest all-reduce that is overlapped."),
       // From here a huge page is sure to fit. NumPy draws the same line.
       Bytes("large_buffer_bytes", 4 * kMiB, 64 * kKiB, kGiB, Field<&Tuning::large_buffer_bytes>,
             "The smallest buffer that gets huge pages and is kept."),

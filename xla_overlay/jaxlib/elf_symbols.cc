@@ -106,7 +106,7 @@ bool Matches(std::string_view pattern, std::string_view name) {
 }
 
 std::vector<Symbol> FindSymbols(std::string_view image,
-                                const std::vector<std::string_view>& patterns) {
+                                const std::vector<std::string_view>& patterns, std::size_t needed) {
   const Tables tables = FindTables(image);
   const Prefilter prefilter(patterns);
   std::vector<std::optional<Symbol>> found(patterns.size());
@@ -128,15 +128,17 @@ std::vector<Symbol> FindSymbols(std::string_view image,
   }
   std::vector<Symbol> symbols;
   for (std::size_t which = 0; which < patterns.size(); ++which) {
-    if (!found[which]) Throw("it has no symbol like ", patterns[which]);
-    symbols.push_back(*found[which]);
+    if (!found[which] && which < needed) Throw("it has no symbol like ", patterns[which]);
+    symbols.push_back(found[which].value_or(Symbol{}));
   }
   return symbols;
 }
 
 std::vector<Symbol> FindSymbolsInFile(const std::string& path,
-                                      const std::vector<std::string_view>& patterns) {
-  return ReadFile(path, [&](std::string_view image) { return FindSymbols(image, patterns); });
+                                      const std::vector<std::string_view>& patterns,
+                                      std::size_t needed) {
+  return ReadFile(path,
+                  [&](std::string_view image) { return FindSymbols(image, patterns, needed); });
 }
 
 bool HasLocalSymbols(const std::string& path) {

@@ -20,11 +20,14 @@ struct Symbol {
 bool Matches(std::string_view pattern, std::string_view name);
 
 // The defined function or object that each pattern matches. Throws if the image is malformed, or
-// unless each pattern matches at exactly one address.
+// unless each pattern matches at exactly one address. Those after the first `needed` may match
+// nothing, and then have the address zero.
 std::vector<Symbol> FindSymbols(std::string_view image,
-                                const std::vector<std::string_view>& patterns);
+                                const std::vector<std::string_view>& patterns,
+                                std::size_t needed = SIZE_MAX);
 std::vector<Symbol> FindSymbolsInFile(const std::string& path,
-                                      const std::vector<std::string_view>& patterns);
+                                      const std::vector<std::string_view>& patterns,
+                                      std::size_t needed = SIZE_MAX);
 
 // Whether a jaxlib keeps the symbols that it does not export. This reads only the file's headers.
 bool HasLocalSymbols(const std::string& path);

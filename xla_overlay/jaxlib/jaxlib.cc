@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/jaxlib/all_reduce.h"
 #include "xla_overlay/jaxlib/allocator.h"
 #include "xla_overlay/jaxlib/heartbeat.h"
 #include "xla_overlay/jaxlib/image.h"
@@ -25,7 +26,13 @@ void** FindSlot(const Image& image, const Symbol& table, const Symbol& method, v
   return std::find_if(first, last, holds_method);
 }
 
+template <typename Function>
+Function LocateIfFound(const Image& image, const Symbol& symbol) {
+  return symbol.address == 0 ? nullptr : image.Locate<Function>(symbol);
+}
+
 void* AnyWrapperFor(xla::SymbolIndex method) {
+  if (method == xla::kAllReduceThunk) return ThunkWrapper();
   if (method < xla::kExecute) return WrapperFor(method);
   return method == xla::kSchedule ? PoolWrapper() : LaunchWrapperFor(method);
 }
@@ -40,13 +47,14 @@ void Restart(const std::string& path, const Symbol& init, const Symbol& started)
 }  // namespace
 
 Jaxlib::Jaxlib(const std::string& path)
-    : Jaxlib(path,
-             FindSymbolsInFile(path, {std::begin(xla::kPatterns), std::end(xla::kPatterns)})) {}
+    : Jaxlib(path, FindSymbolsInFile(path, {std::begin(xla::kPatterns), std::end(xla::kPatterns)},
+                                     xla::kBuffersOfThunk)) {}
 
 Jaxlib::Jaxlib(std::string path, std::vector<Symbol> symbols)
     : path_(std::move(path)), symbols_(std::move(symbols)) {
   for (int index = 0; index < xla::kSymbolCount; ++index) {
     const Symbol& symbol = symbols_.at(index);
+    if (index >= xla::kBuffersOfThunk && symbol.address == 0) continue;
     const bool is_table = index >= xla::kCollectivesTable && index <= xla::kPoolTable;
     const bool is_flag = index == xla::kTrampolineStarted;
     if (symbol.is_function == (is_table || is_flag) || (is_flag && symbol.size != 1) ||
@@ -72,7 +80,7 @@ void StartTrampolineOf(const std::string& path) {
 void Jaxlib::Attach() const {
   const Image image(path_);
   std::vector<Patch> patches;
-  for (int index = xla::kCreateCommunicators; index < xla::kSymbolCount; ++index) {
+  for (int index = xla::kCreateCommunicators; index <= xla::kSchedule; ++index) {
     const auto method = static_cast<xla::SymbolIndex>(index);
     void* const wrapper = AnyWrapperFor(method);
     patches.push_back(
@@ -87,8 +95,12 @@ void Jaxlib::Attach() const {
   const xla::Release release = xla::ReleaseOf(symbols_);
   SetOriginals({image.Locate<xla::CliqueDevices>(symbols_[xla::kCliqueDevices]),
                 image.Locate<xla::CreateCommunicators>(symbols_[xla::kCreateCommunicators]),
-                image.Locate<xla::AllReduce>(symbols_[xla::kAllReduce]),
-                image.Locate<xla::RunThunk>(symbols_[xla::kAllReduceThunk]), release});
+                image.Locate<xla::AllReduce>(symbols_[xla::kAllReduce]), release});
+  SetThunkOriginals({image.Locate<xla::RunThunk>(symbols_[xla::kAllReduceThunk]),
+                     LocateIfFound<xla::BuffersOfThunk>(image, symbols_[xla::kBuffersOfThunk]),
+                     LocateIfFound<xla::MakePending>(image, symbols_[xla::kMakePending]),
+                     LocateIfFound<xla::Forward>(image, symbols_[xla::kForward]),
+                     LocateIfFound<xla::ReleaseEvent>(image, symbols_[xla::kRelease])});
   SetLaunchOriginals(image.Locate<xla::Execute>(symbols_[xla::kExecute]),
                      image.Locate<xla::CodeSize>(symbols_[xla::kCodeSize]));
   SetPoolOriginals({image.Locate<xla::Schedule>(symbols_[xla::kSchedule]),

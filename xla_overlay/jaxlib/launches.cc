@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/jaxlib/all_reduce.h"
 #include "xla_overlay/jaxlib/pools.h"
 #include "xla_overlay/jaxlib/provider.h"
 
@@ -71,6 +72,7 @@ void* LaunchWrapperFor(xla::SymbolIndex method) {
 Registration::Registration(Program& program, const std::function<void()>& ask_code_size,
                            std::vector<int> meeting)
     : program_(program), meeting_(std::move(meeting)) {
+  ForgetThunks();
   last_asked_for_size = nullptr;
   ask_code_size();
   executable_ = last_asked_for_size;

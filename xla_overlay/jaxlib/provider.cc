@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/process/background.h"
 
 namespace jaxmpi::provider {
 namespace {
@@ -28,6 +29,7 @@ std::atomic<bool> loaded{false};
 std::atomic<bool> patched_jaxlib{false};
 thread_local const std::vector<Device>* expected_group = nullptr;
 thread_local const Request* expected_request = nullptr;
+thread_local AllReduce* open_all_reduce = nullptr;
 thread_local std::string last_refusal;
 
 // XLA starts a permute's receive and sends one by one, and then waits for each.
@@ -38,14 +40,11 @@ struct OpenPermute {
 };
 thread_local OpenPermute open_permute;
 
-// The arrays of one all-reduce, which XLA hands over one by one.
-struct OpenAllReduce {
-  bool is_open = false;
-  Member* member = nullptr;
-  Run run;
-  std::vector<Call> arrays;
-};
-thread_local OpenAllReduce open_all_reduce;
+// Its threads may outlive static objects.
+Background& TheBackground() {
+  static auto* const background = new Background;
+  return *background;
+}
 
 Member& MemberOf(Handle comm) { return *reinterpret_cast<Member*>(comm); }
 
@@ -198,13 +197,28 @@ bool Loaded() { return loaded; }
 void ExpectGroup(const std::vector<Device>* devices) { expected_group = devices; }
 void ExpectRequest(const Request* request) { expected_request = request; }
 
-Together::Together() { open_all_reduce.is_open = true; }
+void CollectInto(AllReduce* call) { open_all_reduce = call; }
 
-Together::~Together() {
-  OpenAllReduce& open = open_all_reduce;
-  open.is_open = false;
-  if (!open.arrays.empty()) OrEndJob([&] { open.member->PerformTogether(open.arrays, open.run); });
-  open.arrays.clear();
+void Perform(const AllReduce& call) {
+  TheBackground().Await(call.launch_id);
+  OrEndJob([&] { call.member->PerformTogether(call.arrays, call.run); });
+}
+
+// A small one behind a large one would otherwise hold up the computing.
+bool ShouldOverlap(const AllReduce& call) {
+  if (!call.run.program->facts.overlaps || !call.member->spans_nodes()) return false;
+  const auto is_large = [](const Call& array) {
+    return array.bytes >= job->tuning().overlap_bytes;
+  };
+  return std::any_of(call.arrays.begin(), call.arrays.end(), is_large) ||
+         TheBackground().IsBusyWith(call.launch_id);
+}
+
+void Start(const AllReduce& call, std::function<void()> announce) {
+  const auto perform = [call] {
+    OrEndJob([&] { call.member->PerformTogether(call.arrays, call.run); });
+  };
+  OrEndJob([&] { TheBackground().Start(call.launch_id, {perform, std::move(announce)}); });
 }
 
 #pragma GCC visibility push(default)
@@ -286,14 +300,16 @@ int MPIABI_Allreduce(const void* send, void* recv, int count, Handle type, Handl
   const Request* request = std::exchange(expected_request, nullptr);
   if (request == nullptr) return RunPlain(Kind::kAllReduce, send, recv, count, type, op, comm);
   if (!request->refusal.empty()) return Refuse(request->refusal);
-  if (request->empty) return kSuccess;
   Member& member = MemberOf(comm);
   const Run run = job->catalogue().Find(request->launch_id);
-  if (OpenAllReduce& open = open_all_reduce; open.is_open) {
-    open.member = &member;
-    open.run = run;
-    return OrEndJob([&] { open.arrays.push_back(request->call); });
+  if (AllReduce* open = open_all_reduce) {
+    open->member = &member;
+    open->launch_id = request->launch_id;
+    open->run = run;
+    return OrEndJob([&] { open->arrays.push_back(request->call); });
   }
+  if (IsPlaceholder(request->call)) return kSuccess;
+  TheBackground().Await(request->launch_id);
   if (request->joined)
     return OrEndJob([&] { member.Perform(CutIntoBlocks(request->call, member), run); });
   if (request->blocks != 0 && request->blocks != static_cast<std::size_t>(member.size())) {

@@ -5,6 +5,7 @@
 // Without attach, the provider serves what the MPI calls alone express.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -38,17 +39,23 @@ struct Request {
   std::int32_t launch_id = 0;
   std::size_t blocks = 0;  // How many the caller's buffers have; zero if it does not matter.
   bool joined = false;     // An all-to-all whose `send`, `recv` and `bytes` are of all blocks.
-  bool empty = false;      // No member has anything to give, so none needs to wait.
   std::string refusal;     // If not empty, the call fails with this text.
 };
 void ExpectRequest(const Request* request);
 
-// While it lives, this thread's all-reduces are only noted. Its end performs them.
-struct Together {
-  Together();
-  ~Together();
-  Together(const Together&) = delete;
-  Together& operator=(const Together&) = delete;
+// One all-reduce of a program, whose arrays XLA hands over one by one.
+struct AllReduce {
+  Member* member = nullptr;
+  std::int32_t launch_id = 0;
+  Run run;
+  std::vector<Call> arrays;
 };
+// Until this is called with null, this thread's all-reduces are only noted there.
+void CollectInto(AllReduce* call);
+void Perform(const AllReduce& call);
+
+// Whether it is worth a thread of its own, on which `Start` performs it and then calls `announce`.
+bool ShouldOverlap(const AllReduce& call);
+void Start(const AllReduce& call, std::function<void()> announce);
 
 }  // namespace jaxmpi::provider

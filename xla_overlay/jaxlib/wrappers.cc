@@ -30,7 +30,6 @@ Request RequestFor(Kind kind, int type, std::size_t count, const Buffer& send, c
   // The buffer's size also serves types that are unknown here, or packed several to a byte.
   call.bytes = kind == Kind::kReduceScatter ? recv.bytes : send.bytes;
   if (call.type == Type::kBool) {  // See python/jaxmpi/_jax/hlo/placeholder.py.
-    request.empty = count == 0;
     if (Reduces(kind) && call.bytes == 2 * count) call.type = Type::kBfloat16;
     if (Reduces(kind) && call.bytes == 4 * count) call.type = Type::kFloat32;
   }
@@ -59,12 +58,6 @@ Result AllReduce(void* self, Buffer send, Buffer recv, int type, std::size_t cou
                  const void* executor) {
   Request request = RequestFor(Kind::kAllReduce, type, count, send, recv, op);
   return Submit(self, request, executor);
-}
-
-// XLA learns that the arrays are done only from what this returns.
-Result AllReduceThunk(void* self, const void* parameters) {
-  const provider::Together arrays;
-  return originals.all_reduce_thunk(self, parameters);
 }
 
 Result ReduceScatter(void* self, Buffer send, Buffer recv, int type, std::size_t count, int op,
@@ -130,7 +123,6 @@ void* WrapperFor(xla::SymbolIndex method) {
     case xla::kAllGather: return reinterpret_cast<void*>(AllGather);
     case xla::kAllToAll: return reinterpret_cast<void*>(AllToAll);
     case xla::kPermute: return reinterpret_cast<void*>(Permute);
-    case xla::kAllReduceThunk: return reinterpret_cast<void*>(AllReduceThunk);
     default: return nullptr;
   }
 }

@@ -9,7 +9,6 @@ struct Originals {
   xla::CliqueDevices clique_devices = nullptr;
   xla::CreateCommunicators create_communicators = nullptr;
   xla::AllReduce all_reduce = nullptr;
-  xla::RunThunk all_reduce_thunk = nullptr;
   xla::Release release;
 };
 

@@ -1,6 +1,7 @@
 // All that jaxmpi knows of jaxlib's insides: its symbols, and the layout of what they take.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -34,6 +35,10 @@ enum SymbolIndex : std::uint8_t {
   kExecute,
   kCodeSize,
   kSchedule,
+  kBuffersOfThunk,  // From here on, a jaxlib may lack them, and is then a little slower.
+  kMakePending,
+  kForward,
+  kRelease,
   kSymbolCount,
 };
 
@@ -71,6 +76,10 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "NS0_14ExecuteOptionsE*8optionalINS0_18RCReferenceWrapperINS0_10DeviceListEEE*E",
     "_ZNK3xla4ifrt20PjRtLoadedExecutable26SizeOfGeneratedCodeInBytesEv",
     "_ZN5Eigen15ThreadPoolTemplIN3tsl*16EigenEnvironmentEE16ScheduleWithHintE*8functionIFvvE*Eii",
+    "_ZN3xla3cpu15CollectiveThunk17GetOpDeviceMemoryERKNS0_5Thunk13ExecuteParamsE",
+    "_ZN3tsl22MakeIndirectAsyncValueEv",
+    "_ZN3tsl18IndirectAsyncValue9ForwardToENS_11RCReferenceINS_10AsyncValueEEE",
+    "_ZN3tsl11RCReferenceINS_10AsyncValueEED2Ev",
 };
 
 // What differs between releases. It is read from their symbols, so it holds for any build.
@@ -84,7 +93,7 @@ inline Release ReleaseOf(const std::vector<Symbol>& symbols) {
           Matches("*NSt3__1*", symbols[kMakePool].name)};
 }
 
-// The virtual table of a method from kCreateCommunicators on.
+// The virtual table of a method from kCreateCommunicators to kSchedule.
 constexpr SymbolIndex TableOf(SymbolIndex method) {
   if (method == kCreateCommunicators) return kCollectivesTable;
   if (method == kAllReduceThunk) return kAllReduceThunkTable;
@@ -129,6 +138,48 @@ struct Buffers {  // absl::InlinedVector<DeviceAddressBase, 4>
     const Buffer* allocated;
     Buffer inlined[4];
   };
+};
+
+// A StatusOr<CollectiveThunk::OpDeviceMemory>.
+struct ThunkBuffers {
+  ThunkBuffers(const ThunkBuffers&) = delete;
+  ThunkBuffers& operator=(const ThunkBuffers&) = delete;
+  ~ThunkBuffers() {
+    if (!ok()) return;
+    for (const Buffers* list : {&sends, &recvs}) {
+      if (list->data() != list->inlined) ::operator delete(const_cast<Buffer*>(list->data()));
+    }
+  }
+  bool ok() const { return status == 1; }
+
+  std::uintptr_t status;
+  Buffers sends, recvs;
+};
+
+struct AsyncValue {  // Its start.
+  std::atomic<std::uint32_t> references;
+};
+
+// A counted reference to an AsyncValue. It must be handed to XLA, or released.
+struct Event {
+  explicit Event(AsyncValue* value) : value(value) {}
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  ~Event() {}  // NOLINT(modernize-use-equals-default): as for Result.
+  AsyncValue* value;
+};
+
+inline Event Share(AsyncValue* value) {
+  value->references.fetch_add(1, std::memory_order_relaxed);
+  return Event(value);
+}
+
+struct ThunkParameters {  // The start of Thunk::ExecuteParams.
+  struct Collective {
+    std::int64_t run_id, local_device;
+  };
+  const void* others[5];
+  const Collective* collective;
 };
 
 template <typename T>
@@ -235,7 +286,11 @@ using CreateCommunicators = Result (*)(void* self, const void* clique_key, const
 using AllReduce = Result (*)(void* self, Buffer send, Buffer recv, int type, std::size_t count,
                              int op, const void* executor);
 // One all-reduce of a program, which calls the above for each of its arrays.
-using RunThunk = Result (*)(void* self, const void* parameters);
+using RunThunk = Event (*)(void* self, const ThunkParameters& parameters);
+using BuffersOfThunk = ThunkBuffers (*)(void* self, const ThunkParameters& parameters);
+using MakePending = Event (*)();
+using Forward = void (*)(AsyncValue* pending, Event* outcome);
+using ReleaseEvent = void (*)(Event* self);
 // Arguments that are not trivial are passed by address.
 using Execute = Result (*)(void* self, Span<void> arguments, ExecuteOptions* options,
                            void* devices);

@@ -5,11 +5,13 @@
 #include <pybind11/stl.h>
 #include <unistd.h>
 
+#include <map>
 #include <string>
 #include <tuple>
 #include <vector>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/jaxlib/all_reduce.h"
 #include "xla_overlay/jaxlib/allocator.h"
 #include "xla_overlay/jaxlib/jaxlib.h"
 #include "xla_overlay/jaxlib/launches.h"
@@ -66,12 +68,13 @@ Job* StartAlone(const Tuning& tuning) {
 }
 
 Program& AddProgram(Job& job, const std::string& name, std::uint64_t digest, std::uint64_t family,
-                    bool from_main_thread, int local_devices,
+                    bool from_main_thread, int local_devices, bool overlaps,
                     const std::vector<std::string>& collectives, std::uint64_t narrowed,
                     std::uint64_t combined,
-                    const std::vector<std::pair<std::uint64_t, std::uint64_t>>& clues) {
-  return job.catalogue().Add({name, digest, family, from_main_thread, local_devices, collectives,
-                              narrowed, combined, clues});
+                    const std::vector<std::pair<std::uint64_t, std::uint64_t>>& clues,
+                    const std::map<std::size_t, int>& scattered) {
+  return job.catalogue().Add({name, digest, family, from_main_thread, local_devices, overlaps,
+                              collectives, narrowed, combined, clues, scattered});
 }
 
 py::list ListKnobs() {
@@ -200,6 +203,7 @@ PYBIND11_MODULE(_native, module) {
                             [] { return PyGILState_GetThisThreadState() != nullptr; });
   });
   module.def("set_ids_per_process", attach::SetIdsPerProcess);
+  module.def("allow_repeats", attach::AllowRepeats);
   module.def("uses_larger_pool", attach::UsesLargerPool);
 
   py::class_<Tuning>(module, "Tuning")
@@ -229,8 +233,8 @@ PYBIND11_MODULE(_native, module) {
            "report_seconds"_a, "inquiry_seconds"_a)
       .def_static("alone", StartAlone)
       .def("add_program", AddProgram, py::return_value_policy::reference, py::kw_only(), "name"_a,
-           "digest"_a, "family"_a, "from_main_thread"_a, "local_devices"_a, "collectives"_a,
-           "narrowed"_a, "combined"_a, "clues"_a)
+           "digest"_a, "family"_a, "from_main_thread"_a, "local_devices"_a, "overlaps"_a,
+           "collectives"_a, "narrowed"_a, "combined"_a, "clues"_a, "scattered"_a)
       .def("introductions", &Job::Introductions)
       .def("census_bell", [](Job& job) { return job.inquiries()->census_bell(); })
       .def("take_census",

@@ -14,7 +14,7 @@ from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi import search
 from jaxmpi._jax import cache, choice, compile, digests, internals, programs, releases, trampoline
-from jaxmpi._runtime import agreement
+from jaxmpi._runtime import agreement, tuning
 from jaxmpi._runtime.job import Job
 
 
@@ -73,8 +73,8 @@ def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
                 "official jaxlib, or start one process for each device."
             )
         job.native.set_device_count(client.device_count())
-        folds = settings.rewrite() and job.knobs["fold_transposes"] == "on"
-        programs.Follower(job.native, attached=job.attached, folds=folds).follow(client)
+        tricks = _tricks(job, client)
+        programs.Follower(job.native, attached=job.attached, tricks=tricks).follow(client)
         if job.knobs["share_cache"] == "on":
             cache.share_for(client)
         if job.knobs["device_put_digests"] == "on":
@@ -83,8 +83,34 @@ def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
             if ids := [device.id for device in client.devices() if device.process_index == 1]:
                 _native.set_ids_per_process(min(ids))
             _native.allow_larger_pool(_threads(job))
-            compile.rewrite_for(client)
+            if _may_repeat(job):
+                _native.allow_repeats()
+            compile.rewrite_for(client, tricks.overlap_bytes)
     return client
+
+
+def _may_repeat(job: Job) -> bool:
+    is_tested = releases.TESTED.include(jaxlib.version.__version__)
+    return job.attached and is_tested and job.knobs["repeat_all_reduce"] == "on"
+
+
+def _tricks(job: Job, client: Any) -> programs.Tricks:
+    """All ranks get the same, as their settings and releases are."""
+
+    def is_on(knob: str) -> bool:
+        return settings.rewrite() and job.knobs[knob] == "on"
+
+    is_tested = releases.TESTED.include(jaxlib.version.__version__)
+    # A run's calls share one queue, in which several devices would wait for each other.
+    has_one_device = client.device_count() == internals.distributed_state().num_processes
+    can_overlap = (
+        job.spans_nodes and has_one_device and _may_repeat(job) and not compile.objection()
+    )
+    return programs.Tricks(
+        folds_transposes=is_on("fold_transposes"),
+        scatters_sums=is_on("scatter_sums") and job.attached and is_tested,
+        overlap_bytes=tuning.value("overlap_bytes") if is_on("overlap") and can_overlap else None,
+    )
 
 
 def _threads(job: Job) -> int:

@@ -187,13 +187,13 @@ def without_cache_writes() -> Any:
 
 
 @contextlib.contextmanager
-def without_pass(compile_options: Any, name: str) -> Iterator[None]:
+def without_passes(compile_options: Any, names: Sequence[str]) -> Iterator[None]:
     debug = compile_options.executable_build_options.debug_options
     if debug.xla_enable_hlo_passes_only:  # XLA aborts if it has both lists.
         yield
         return
     before = debug.xla_disable_hlo_passes
-    debug.xla_disable_hlo_passes = f"{before},{name}".lstrip(",")
+    debug.xla_disable_hlo_passes = ",".join(filter(None, [before, *names]))
     try:
         yield
     finally:
@@ -274,6 +274,7 @@ class Compiled(NamedTuple):
     devices: list[Any]
     local_devices: int
     text: str
+    serialize: Callable[[], bytes]
     fingerprint: bytes
     keep_alive: Callable[[object], None]
     ask_code_size: Callable[[], object]
@@ -313,10 +314,12 @@ def _types(arrays: Sequence[Any]) -> list[str]:
 
 
 def _describe(executable: Any, source: str | None, **facts: Any) -> Compiled:
+    module = executable.hlo_modules()[0]
     return Compiled(
         defined_at=(source or "").partition(" at ")[2],
         local_devices=len(executable.local_devices()),
-        text=executable.hlo_modules()[0].to_string(),
+        text=module.to_string(),
+        serialize=module.as_serialized_hlo_module_proto,
         fingerprint=executable.fingerprint,
         keep_alive=executable.keep_alive,
         ask_code_size=executable.size_of_generated_code_in_bytes,

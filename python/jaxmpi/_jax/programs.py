@@ -13,11 +13,13 @@ import threading
 import traceback
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+
+import jax
 
 from jaxmpi import _native
 from jaxmpi._jax import changes, choice, internals, reduced, transposes
-from jaxmpi._jax.hlo import outline
+from jaxmpi._jax.hlo import outline, overlap, slices
 from jaxmpi._jax.hlo.outline import Collective
 
 _SOURCE = "jaxmpi source digest"  # Stored in serialized executables.
@@ -39,13 +41,25 @@ _building: contextvars.ContextVar[tuple[bytes | None, Any]] = contextvars.Contex
 )
 
 
+class Tricks(NamedTuple):
+    folds_transposes: bool = False
+    scatters_sums: bool = False
+    overlap_bytes: int | None = None
+
+
 class Follower:
     """Of one client's programs. XLA itself keeps those within one process in order."""
 
     def __init__(
-        self, job: _native.Job, *, attached: bool, within_process: bool = False, folds: bool = False
+        self,
+        job: _native.Job,
+        *,
+        attached: bool,
+        within_process: bool = False,
+        tricks: Tricks | None = None,
     ) -> None:
-        self._job, self._within_process, self.folds = job, within_process, folds
+        self._job, self._within_process = job, within_process
+        self.tricks = tricks or Tricks()
         self._reduced = None if attached else reduced.Mode()
 
     def follow(self, client: Any) -> None:
@@ -61,7 +75,12 @@ class Follower:
         if not collectives and not source.endswith(_HAS_COLLECTIVES):
             return
         facts = _facts(compiled, source, collectives)
-        program = self._job.add_program(**facts)
+        large = self.tricks.overlap_bytes
+        program = self._job.add_program(
+            **facts,
+            overlaps=bool(large and overlap.pays(collectives, large)),
+            scattered=self._scattered(compiled, collectives),
+        )
         if self._reduced:
             self._reduced.check(facts["name"], collectives, compiled.devices)
             internals.around_each_run(loaded, functools.partial(self._reduced.run, program))
@@ -71,6 +90,17 @@ class Follower:
         processes = dict.fromkeys(each.process_index for each in compiled.devices)
         meeting = [] if collectives else list(processes)
         compiled.keep_alive(_native.Registration(program, compiled.ask_code_size, meeting))
+
+    def _scattered(
+        self, compiled: internals.Compiled, collectives: list[Collective]
+    ) -> dict[int, int]:
+        lengths = self.tricks.scatters_sums and slices.candidates(compiled.text, collectives)
+        if not lengths:
+            return {}
+        try:
+            return slices.scattered(compiled.serialize(), lengths, len(compiled.devices))
+        except jax.errors.JaxRuntimeError:  # Its constants are too large to be serialized.
+            return {}
 
 
 @functools.cache
@@ -94,7 +124,7 @@ def _build(original: Callable[..., Any], module: Any, client: Any, devices: Any)
     code = internals.bytes_without_locations(module)
     has_collectives = any(name in code for name in _COLLECTIVES_IN_SOURCE)
     digest = hashlib.sha256(code).digest() + _HAS_COLLECTIVES * has_collectives
-    if follower.folds and b"\0dot_general\0" in code:
+    if follower.tricks.folds_transposes and b"\0dot_general\0" in code:
         module = transposes.fold(module)
     context = contextvars.copy_context()
     context.run(_building.set, (digest, devices))

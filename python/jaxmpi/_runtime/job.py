@@ -37,6 +37,7 @@ class Job:
             )
         ranks = sorted(range(world.size), key=ids.__getitem__)
         self.coordinator_rank = ranks[0]
+        self.spans_nodes = len(set(nodes)) > 1
 
         leaders = None
         if native_tuning.may_use_library(len(set(nodes))) and all(concurrent):

@@ -77,6 +77,10 @@ def in_effect() -> dict[str, str]:
     return {name: knob.show(changed.get(name, knob.default)) for name, knob in KNOBS.items()}
 
 
+def value(name: str) -> int:
+    return changes().get(name, KNOBS[name].default)
+
+
 def for_native() -> _native.Tuning:
     return _native.Tuning(changes())
 

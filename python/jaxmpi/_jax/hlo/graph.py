@@ -15,7 +15,7 @@ _COMPUTATIONS, _ENTRY_ID, _ALIASES = 3, 6, 8
 _ALIAS_ENTRIES = 1
 _INSTRUCTIONS, _SIGNATURE, _COMPUTATION_ID, _ROOT_ID = 2, 4, 5, 6
 _PARAMETER_SHAPES, _RESULT_SHAPE = 1, 2
-_LITERAL_SHAPE = 1
+_LITERAL_SHAPE, _LITERAL_INTEGERS = 1, (4, 5, 6, 7)
 # HloInstructionProto.
 _NAME, _OPCODE, _SHAPE, _METADATA, _LITERAL, _PARAMETER_NUMBER = 1, 2, 3, 7, 8, 9
 _FUSION_KIND, _TUPLE_INDEX, _DIMENSIONS, _CHANNEL_ID = 11, 13, 14, 26
@@ -63,6 +63,12 @@ class Instruction:
     @axes.setter
     def axes(self, axes: list[int]) -> None:
         self._message.set(_DIMENSIONS, axes)
+
+    @property
+    def integers(self) -> list[int]:
+        """Of a constant of 32 or 64 bits. A negative one comes out as 2**64 more."""
+        literal = self._message.message(_LITERAL)
+        return [number for field in _LITERAL_INTEGERS for number in literal.numbers(field)]
 
     def set_channel(self, channel: int) -> None:
         self._message.set(_CHANNEL_ID, [channel])

@@ -1,0 +1,117 @@
+"""Finds the all-reduces of which each device reads only its own block.
+
+XLA sums the gradient of a sharded weight whole, and then slices it. The program stays as it is: the
+native code runs a reduce-scatter instead, if all ranks have found the same.
+"""
+
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxmpi._jax.hlo import groups
+from jaxmpi._jax.hlo.graph import Instruction, Module
+from jaxmpi._jax.hlo.outline import Collective
+
+Values = NDArray[np.int64]  # A row for each device, and in it the elements of an array.
+
+_LEAST_ELEMENTS = 1 << 14  # A shorter sum is over before the bytes count.
+_WIDE_INTEGERS = (4, 5, 8, 9)  # XLA's S32, S64, U32 and U64.
+_ARITHMETIC = {"add": operator.add, "multiply": operator.mul, "subtract": operator.sub}
+_LIMIT = 1 << 31  # From zero up to here, all those types agree.
+
+
+def candidates(text: str, collectives: Sequence[Collective]) -> dict[int, str]:
+    """Lengths whose all-reduces all have the same groups, with those groups."""
+    found: dict[int, set[str]] = {}
+    for each in collectives if " partition-id(" in text else ():
+        if each.kind == "all-reduce" and each.elements >= _LEAST_ELEMENTS:
+            found.setdefault(each.elements, set()).add(each.groups)
+    return {length: texts.pop() for length, texts in found.items() if len(texts) == 1}
+
+
+def scattered(serialized: bytes, lengths: dict[int, str], devices: int) -> dict[int, int]:
+    """The native code knows a call by its length, so all of that length must qualify."""
+    results: dict[int, list[Instruction | None]] = {}
+    for reduction in Module(serialized).find(["all-reduce"]):
+        for part, shape in enumerate(reduction.shape.parts or [reduction.shape]):
+            results.setdefault(shape.count, []).extend(_holders(reduction, part))
+    found = {}
+    for length, text in lengths.items():
+        members = groups.members(text, devices)
+        size, place = len(members[0]), {each: i for row in members for i, each in enumerate(row)}
+        if {len(row) for row in members} != {size} or len(place) != devices:
+            continue
+        blocks = np.array([place[device] for device in range(devices)])
+        holders = results.get(length, [None])
+        if all(each and _reads_only(each, blocks, size) for each in holders):
+            found[length] = size
+    return found
+
+
+def _holders(reduction: Instruction, part: int) -> Sequence[Instruction | None]:
+    """The instructions that stand for that result. None for a use of the whole tuple."""
+    if not reduction.shape.parts:
+        return [reduction]
+    if reduction.is_root or any(user.opcode != "get-tuple-element" for user in reduction.users):
+        return [None]
+    return [user for user in reduction.users if user.tuple_index == part]
+
+
+def _reads_only(array: Instruction, blocks: Values, count: int) -> bool:
+    """Whether each device reads only that one of so many blocks."""
+    shape = array.shape
+    if array.is_root or not shape.plain or shape.dimensions[shape.order[0]] % count:
+        return False
+    axis = shape.order[0]
+    rows = shape.dimensions[axis] // count
+    for user in array.users:
+        if body := user.fused:
+            inner = [body.parameters[each] for each in user.positions_of(array)]
+            fits = all(_reads_only(each, blocks, count) for each in inner)
+        elif user.opcode == "convert" and user.shape.order == shape.order:
+            fits = _reads_only(user, blocks, count)
+        elif user.opcode == "dynamic-slice" and user.shape.dimensions[axis] == rows:
+            starts = _evaluate(user.operands[1 + axis], len(blocks))
+            fits = starts is not None and np.array_equal(starts[:, 0], blocks * rows)
+        else:
+            fits = False
+        if not fits:
+            return False
+    return True
+
+
+def _evaluate(instruction: Instruction, devices: int) -> Values | None:
+    """None unless it is a small whole number, or a list of them, made from the device's number."""
+    shape = instruction.shape
+    if shape.type not in _WIDE_INTEGERS or len(shape.order) > 1:
+        return None
+    if inner := instruction.argument or (instruction.fused and instruction.fused.root):
+        return _evaluate(inner, devices)
+    if instruction.opcode == "partition-id":
+        return np.arange(devices)[:, None]
+    if instruction.opcode == "constant":
+        numbers = instruction.integers
+        is_small = len(numbers) == shape.count and max(numbers, default=_LIMIT) < _LIMIT
+        return np.broadcast_to(numbers, (devices, shape.count)) if is_small else None
+    values = _apply(instruction, devices)
+    return values if values is not None and 0 <= values.min() <= values.max() < _LIMIT else None
+
+
+def _apply(instruction: Instruction, devices: int) -> Values | None:
+    opcode, operands = instruction.opcode, []
+    if opcode not in (*_ARITHMETIC, "bitcast", "convert", "copy", "dynamic-slice", "reshape"):
+        return None
+    for operand in instruction.operands:
+        if (values := _evaluate(operand, devices)) is None:
+            return None
+        operands.append(values)
+    if opcode in _ARITHMETIC:
+        return np.asarray(_ARITHMETIC[opcode](*operands))
+    if opcode != "dynamic-slice":
+        return operands[0] if operands[0].shape[1] == instruction.shape.count else None
+    if len(operands) != 2 or instruction.shape.count != 1:
+        return None
+    table, index = operands
+    return np.take_along_axis(table, np.minimum(index, table.shape[1] - 1), axis=1)
