@@ -71,12 +71,13 @@ class Job:
         family: int,
         from_main_thread: bool,
         local_devices: int,
-        overlaps: bool,
         collectives: Sequence[str],
         narrowed: int,
         combined: int,
         clues: Sequence[tuple[int, int]],
         scattered: dict[int, int],
+        early_all_reduce: str,
+        early_products: Sequence[tuple[str, int]],
     ) -> Program: ...
     def introductions(self) -> int: ...
     def census_bell(self) -> int: ...

@@ -92,6 +92,7 @@ inline std::size_t BlocksTaken(Kind kind, std::size_t members) {
   return kind == Kind::kAllToAll || kind == Kind::kAllGather ? members : 1;
 }
 // No member has anything to give, so none needs to wait. See python/jaxmpi/_jax/hlo/placeholder.py.
+inline Call Placeholder() { return {{Kind::kAllReduce, Type::kBool}}; }
 inline bool IsPlaceholder(const Call& call) { return call.type == Type::kBool && call.bytes == 0; }
 inline bool Reduces(Kind kind) { return kind == Kind::kAllReduce || kind == Kind::kReduceScatter; }
 

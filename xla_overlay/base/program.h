@@ -33,7 +33,6 @@ struct ProgramFacts {
   std::uint64_t digest = 0, family = 0;
   bool from_main_thread = true;
   int local_devices = 1;
-  bool overlaps = false;                 // Whether its large all-reduces go on while it computes.
   std::vector<std::string> collectives;  // In their order, each in the user's terms.
   std::uint64_t narrowed = 0;            // A digest of which of them a rewrite has made bfloat16.
   std::uint64_t combined = 0;            // A digest of which of them are one operation.
@@ -42,6 +41,10 @@ struct ProgramFacts {
   // The lengths of the all-reduces of which each member reads only its own block, with the number
   // of members.
   std::map<std::size_t, int> scattered;
+  // XLA's name for an all-reduce that can start early. Then, in the order of their sending, its
+  // names for the products that make the arrays, with each array's place.
+  std::string early_all_reduce;
+  std::vector<std::pair<std::string, std::size_t>> early_products;
 };
 
 struct Family {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include "xla_overlay/base/error.h"
@@ -50,7 +51,11 @@ void Activity::Disagree(int member, const Signature& theirs) const {
 Seconds Backoff::Next(Seconds longest) {
   const Seconds waited = elapsed();
   if (waited < polling_) {
-    sched_yield();
+    if (shares_core_with_computing != nullptr && *shares_core_with_computing) {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    } else {
+      sched_yield();
+    }
     return Seconds::zero();
   }
   return std::min(waited / 16, longest);  // Oversleeping then adds a sixteenth at most.

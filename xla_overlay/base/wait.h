@@ -1,6 +1,7 @@
 // One long wait for other ranks: when to stop polling, when to report, and when to give up.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <functional>
 #include <optional>
@@ -102,6 +103,10 @@ struct Activity : Task {
     int member = kNobody;
   } missed{};
 };
+
+// While this is true, the thread's waits take short naps in place of yielding. The scheduler would
+// keep a thread that yields behind the computing for milliseconds.
+inline thread_local const std::atomic<bool>* shares_core_with_computing = nullptr;
 
 // Yields the core for a while, and then asks for ever longer sleeps.
 class Backoff {

@@ -20,6 +20,7 @@ enum Word : std::uint8_t {
   kCount,
   kCollectives,
   kScattered,
+  kEarly,
   kFirstClue
 };
 
@@ -85,7 +86,10 @@ Difference FindOther(const Activity& activity, const std::string& text, const Pe
 Differences Introduce(const Activity& activity, const Perform& perform) {
   Program& program = *activity.run.program;
   const ProgramFacts& facts = program.facts;
-  Words words{facts.digest, facts.narrowed, facts.combined, facts.collectives.size(), 0, 0};
+  Words words{facts.digest, facts.narrowed, facts.combined, facts.collectives.size(), 0, 0, 0};
+  for (const auto& product : facts.early_products) {
+    words[kEarly] = Hash(Join(product.second), words[kEarly]);
+  }
   for (const auto& [length, members] : facts.scattered) {
     words[kScattered] = Hash(Join(length, " ", members), words[kScattered]);
   }
@@ -105,7 +109,7 @@ Differences Introduce(const Activity& activity, const Perform& perform) {
           "each. Trace the same code on every rank: pass what differs as an argument, and choose "
           "by `lax.cond` which rank prints");
   }
-  return {!same[kNarrowed], !same[kCombined], !same[kScattered]};
+  return {!same[kNarrowed], !same[kCombined], !same[kScattered], !same[kEarly]};
 }
 
 }  // namespace jaxmpi

@@ -16,6 +16,7 @@ struct Differences {
   bool narrowed = false;   // Which arrays travel as bfloat16.
   bool combined = false;   // Which arrays XLA has put into one all-reduce.
   bool scattered = false;  // Of which all-reduces a member reads only its own block.
+  bool early = false;      // Which arrays are sent early, and in which order.
 };
 
 // Throws unless the calls pair up.

@@ -43,8 +43,8 @@ class Member {
   // The arrays of one all-reduce.
   void PerformTogether(const std::vector<Call>& arrays, const Run& run);
 
-  // Introduces the program, if it is new to the group, ahead of its first call.
-  void Meet(const Run& run) { DifferencesIn(run, {}); }
+  // Introduces the program, if it is new to the group, ahead of that call.
+  Differences Meet(const Run& run, const Call& call = {}) { return DifferencesIn(run, call); }
 
   // A permute, all over MPI, in which members that neither send nor receive take no part.
   void Exchange(const Call& call, const Run& run);

@@ -70,7 +70,7 @@ std::vector<Knob> Table() {
       Trick("scatter_sums", ReadByPython,
             "An all-reduce of which each device reads only its block becomes a reduce-scatter."),
       Trick("overlap", ReadByPython,
-            "Between nodes, large all-reduces go on while the program computes."),
+            "Between nodes, early gradients travel while later ones are computed."),
       Trick("credentials", ReadByPython,
             "The coordinator admits only those who have the job's credentials."),
 
@@ -154,8 +154,8 @@ std::vector<Knob> Table() {
       Bytes("bucket_bytes", 4 * kMiB, 0, kGiB, Field<&Tuning::bucket_bytes>,
             "The most that fused arrays take together."),
       // Handing it to a thread takes some tens of microseconds.
-      Bytes("overlap_bytes", kMiB, 1, 1024 * kGiB, Field<&Tuning::overlap_bytes>,
-            "The smallest all-reduce that is overlapped."),
+      Bytes("overlap_bytes", kMiB, 1, 1024 * kGiB, ReadByPython,
+            "The smallest gradient that is sent early."),
       // From here a huge page is sure to fit. NumPy draws the same line.
       Bytes("large_buffer_bytes", 4 * kMiB, 64 * kKiB, kGiB, Field<&Tuning::large_buffer_bytes>,
             "The smallest buffer that gets huge pages and is kept."),

@@ -25,7 +25,6 @@ struct Tuning {
   std::size_t vectors{};  // In kVectorSets.
   bool huge_pages{};
   std::size_t large_buffer_bytes{}, spare_bytes{};
-  std::size_t overlap_bytes{};
   int extra_threads{};
 };
 

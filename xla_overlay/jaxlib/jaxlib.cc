@@ -4,12 +4,12 @@
 #include <utility>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/jaxlib/all_reduce.h"
 #include "xla_overlay/jaxlib/allocator.h"
 #include "xla_overlay/jaxlib/heartbeat.h"
 #include "xla_overlay/jaxlib/image.h"
 #include "xla_overlay/jaxlib/launches.h"
 #include "xla_overlay/jaxlib/pools.h"
+#include "xla_overlay/jaxlib/thunks.h"
 #include "xla_overlay/jaxlib/wrappers.h"
 
 namespace jaxmpi::attach {
@@ -32,7 +32,7 @@ Function LocateIfFound(const Image& image, const Symbol& symbol) {
 }
 
 void* AnyWrapperFor(xla::SymbolIndex method) {
-  if (method == xla::kAllReduceThunk) return ThunkWrapper();
+  if (method == xla::kAllReduceThunk) return AllReduceWrapper();
   if (method < xla::kExecute) return WrapperFor(method);
   return method == xla::kSchedule ? PoolWrapper() : LaunchWrapperFor(method);
 }
@@ -55,7 +55,9 @@ Jaxlib::Jaxlib(std::string path, std::vector<Symbol> symbols)
   for (int index = 0; index < xla::kSymbolCount; ++index) {
     const Symbol& symbol = symbols_.at(index);
     if (index >= xla::kBuffersOfThunk && symbol.address == 0) continue;
-    const bool is_table = index >= xla::kCollectivesTable && index <= xla::kPoolTable;
+    const bool is_table = index >= xla::kFirstProduct
+                              ? (index - xla::kFirstProduct) % 2 == 0
+                              : index >= xla::kCollectivesTable && index <= xla::kPoolTable;
     const bool is_flag = index == xla::kTrampolineStarted;
     if (symbol.is_function == (is_table || is_flag) || (is_flag && symbol.size != 1) ||
         (is_table && symbol.address % sizeof(void*) != 0)) {
@@ -92,15 +94,23 @@ void Jaxlib::Attach() const {
     patches.insert(patches.end(), {allocate, free});
   if (void** write = image.ImportOf(xla::kWrite))
     patches.push_back({write, reinterpret_cast<void*>(WriteLog)});
+  ThunkOriginals thunks;
+  thunks.all_reduce = image.Locate<xla::RunThunk>(symbols_[xla::kAllReduceThunk]);
+  thunks.buffers = LocateIfFound<xla::BuffersOfThunk>(image, symbols_[xla::kBuffersOfThunk]);
+  thunks.release_event = LocateIfFound<xla::ReleaseEvent>(image, symbols_[xla::kRelease]);
+  for (int kind = 0; kind < xla::kKindsOfProduct; ++kind) {
+    const Symbol& table = symbols_[xla::kFirstProduct + 2 * kind];
+    const Symbol& method = symbols_[xla::kFirstProduct + 2 * kind + 1];
+    if (table.address == 0 || method.address == 0 || !thunks.release_event) continue;
+    thunks.products[kind] = image.Locate<xla::RunThunk>(method);
+    patches.push_back({FindSlot(image, table, method, ProductWrapper(kind)), ProductWrapper(kind)});
+  }
   const xla::Release release = xla::ReleaseOf(symbols_);
   SetOriginals({image.Locate<xla::CliqueDevices>(symbols_[xla::kCliqueDevices]),
                 image.Locate<xla::CreateCommunicators>(symbols_[xla::kCreateCommunicators]),
                 image.Locate<xla::AllReduce>(symbols_[xla::kAllReduce]), release});
-  SetThunkOriginals({image.Locate<xla::RunThunk>(symbols_[xla::kAllReduceThunk]),
-                     LocateIfFound<xla::BuffersOfThunk>(image, symbols_[xla::kBuffersOfThunk]),
-                     LocateIfFound<xla::MakePending>(image, symbols_[xla::kMakePending]),
-                     LocateIfFound<xla::Forward>(image, symbols_[xla::kForward]),
-                     LocateIfFound<xla::ReleaseEvent>(image, symbols_[xla::kRelease])});
+  thunks.release = release;
+  SetThunkOriginals(thunks);
   SetLaunchOriginals(image.Locate<xla::Execute>(symbols_[xla::kExecute]),
                      image.Locate<xla::CodeSize>(symbols_[xla::kCodeSize]));
   SetPoolOriginals({image.Locate<xla::Schedule>(symbols_[xla::kSchedule]),

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/jaxlib/all_reduce.h"
 #include "xla_overlay/jaxlib/pools.h"
 #include "xla_overlay/jaxlib/provider.h"
+#include "xla_overlay/jaxlib/thunks.h"
 
 namespace jaxmpi::attach {
 namespace {

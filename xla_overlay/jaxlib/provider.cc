@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/process/background.h"
 
 namespace jaxmpi::provider {
 namespace {
@@ -40,12 +39,6 @@ struct OpenPermute {
 };
 thread_local OpenPermute open_permute;
 
-// Its threads may outlive static objects.
-Background& TheBackground() {
-  static auto* const background = new Background;
-  return *background;
-}
-
 Member& MemberOf(Handle comm) { return *reinterpret_cast<Member*>(comm); }
 
 Run AnnouncedRun() { return job->catalogue().Find(announced_launch); }
@@ -55,19 +48,10 @@ int Refuse(std::string why) {
   return kRefused;
 }
 
-// The other members are in the middle of this collective and its result may never be awaited, so
-// an error that went back to XLA could hang the job, or go unseen.
 template <typename Work>
-int OrEndJob(const Work& work) {
-  try {
-    work();
-    return kSuccess;
-  } catch (const std::bad_alloc&) {
-    job->End(1, Join("jaxmpi: rank ", job->roster().rank(),
-                     " ran out of memory in a collective. Give the job more"));
-  } catch (const std::exception& error) {
-    job->End(1, Join("jaxmpi: rank ", job->roster().rank(), " ends the job: ", error.what()));
-  }
+int Succeed(const Work& work) {
+  OrEndJob(work);
+  return kSuccess;
 }
 
 Member& FirstDevicesOf(const std::vector<int>& processes) {
@@ -123,7 +107,7 @@ void CheckCount(int count) {
 
 int RunPlain(Kind kind, const void* send, void* recv, int count, Handle type, Handle op,
              Handle comm) {
-  return OrEndJob([&] {
+  return Succeed([&] {
     CheckCount(count);
     Call call;
     call.kind = kind;
@@ -150,7 +134,7 @@ int AddToPermute(Handle comm, int bytes) {
   open_permute.member = &MemberOf(comm);
   open_permute.call.kind = Kind::kPermute;
   open_permute.call.bytes = bytes;
-  return OrEndJob([&] { CheckCount(bytes); });
+  return Succeed([&] { CheckCount(bytes); });
 }
 
 int FinishPermute() {
@@ -158,7 +142,7 @@ int FinishPermute() {
   if (permute.member == nullptr) return kSuccess;
   permute.call.targets = permute.targets.data();
   permute.call.target_count = permute.targets.size();
-  return OrEndJob([&] { permute.member->Exchange(permute.call, AnnouncedRun()); });
+  return Succeed([&] { permute.member->Exchange(permute.call, AnnouncedRun()); });
 }
 
 int Answer(int* out, int value) {
@@ -199,26 +183,11 @@ void ExpectRequest(const Request* request) { expected_request = request; }
 
 void CollectInto(AllReduce* call) { open_all_reduce = call; }
 
-void Perform(const AllReduce& call) {
-  TheBackground().Await(call.launch_id);
-  OrEndJob([&] { call.member->PerformTogether(call.arrays, call.run); });
-}
-
-// A small one behind a large one would otherwise hold up the computing.
-bool ShouldOverlap(const AllReduce& call) {
-  if (!call.run.program->facts.overlaps || !call.member->spans_nodes()) return false;
-  const auto is_large = [](const Call& array) {
-    return array.bytes >= job->tuning().overlap_bytes;
-  };
-  return std::any_of(call.arrays.begin(), call.arrays.end(), is_large) ||
-         TheBackground().IsBusyWith(call.launch_id);
-}
-
-void Start(const AllReduce& call, std::function<void()> announce) {
-  const auto perform = [call] {
-    OrEndJob([&] { call.member->PerformTogether(call.arrays, call.run); });
-  };
-  OrEndJob([&] { TheBackground().Start(call.launch_id, {perform, std::move(announce)}); });
+void EndJob(const std::exception& cause) {
+  const bool lacks_memory = dynamic_cast<const std::bad_alloc*>(&cause) != nullptr;
+  const std::string what = lacks_memory ? " ran out of memory in a collective. Give the job more"
+                                        : Join(" ends the job: ", cause.what());
+  job->End(1, Join("jaxmpi: rank ", job->roster().rank(), what));
 }
 
 #pragma GCC visibility push(default)
@@ -276,7 +245,7 @@ int MPIABI_Error_string(int, char* text, int* length) {
 }
 
 int MPIABI_Comm_split(Handle, int colour, int key, Handle* comm) {
-  return OrEndJob([&] {
+  return Succeed([&] {
     Member& member =
         expected_group != nullptr ? job->Join(*expected_group, key) : SplitWorld(colour, key);
     *comm = reinterpret_cast<Handle>(&member);
@@ -304,19 +273,17 @@ int MPIABI_Allreduce(const void* send, void* recv, int count, Handle type, Handl
   const Run run = job->catalogue().Find(request->launch_id);
   if (AllReduce* open = open_all_reduce) {
     open->member = &member;
-    open->launch_id = request->launch_id;
     open->run = run;
-    return OrEndJob([&] { open->arrays.push_back(request->call); });
+    return Succeed([&] { open->arrays.push_back(request->call); });
   }
   if (IsPlaceholder(request->call)) return kSuccess;
-  TheBackground().Await(request->launch_id);
   if (request->joined)
-    return OrEndJob([&] { member.Perform(CutIntoBlocks(request->call, member), run); });
+    return Succeed([&] { member.Perform(CutIntoBlocks(request->call, member), run); });
   if (request->blocks != 0 && request->blocks != static_cast<std::size_t>(member.size())) {
     return Refuse(Join(Describe(request->call), " has ", request->blocks, " blocks for ",
                        member.size(), " devices"));
   }
-  return OrEndJob([&] { member.Perform(request->call, run); });
+  return Succeed([&] { member.Perform(request->call, run); });
 }
 
 int MPIABI_Reduce_scatter(const void* send, void* recv, const int* counts, Handle type, Handle op,

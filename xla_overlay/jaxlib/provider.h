@@ -5,7 +5,7 @@
 // Without attach, the provider serves what the MPI calls alone express.
 #pragma once
 
-#include <functional>
+#include <exception>
 #include <string>
 #include <vector>
 
@@ -30,6 +30,8 @@ bool ServesPatchedJaxlib();
 // Whether a trampoline has loaded this provider.
 bool Loaded();
 
+[[noreturn]] void EndJob(const std::exception& cause);
+
 // The devices of the group that this thread's next MPI_Comm_split forms.
 void ExpectGroup(const std::vector<Device>* devices);
 
@@ -46,16 +48,21 @@ void ExpectRequest(const Request* request);
 // One all-reduce of a program, whose arrays XLA hands over one by one.
 struct AllReduce {
   Member* member = nullptr;
-  std::int32_t launch_id = 0;
   Run run;
   std::vector<Call> arrays;
 };
 // Until this is called with null, this thread's all-reduces are only noted there.
 void CollectInto(AllReduce* call);
-void Perform(const AllReduce& call);
 
-// Whether it is worth a thread of its own, on which `Start` performs it and then calls `announce`.
-bool ShouldOverlap(const AllReduce& call);
-void Start(const AllReduce& call, std::function<void()> announce);
+// The other members are in the middle of a collective whose result may never be awaited, so an
+// error that went back to XLA could hang the job, or go unseen.
+template <typename Work>
+void OrEndJob(const Work& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    EndJob(error);
+  }
+}
 
 }  // namespace jaxmpi::provider

@@ -12,6 +12,8 @@
 
 namespace jaxmpi::attach::xla {
 
+inline constexpr int kKindsOfProduct = 3;
+
 enum SymbolIndex : std::uint8_t {
   kTrampolineInit,
   kTrampolineStarted,
@@ -36,10 +38,9 @@ enum SymbolIndex : std::uint8_t {
   kCodeSize,
   kSchedule,
   kBuffersOfThunk,  // From here on, a jaxlib may lack them, and is then a little slower.
-  kMakePending,
-  kForward,
   kRelease,
-  kSymbolCount,
+  kFirstProduct,  // A virtual table, and its method, for each kind.
+  kSymbolCount = kFirstProduct + 2 * kKindsOfProduct,
 };
 
 // Whole signatures, so that a changed parameter is noticed. The stars cover only what differs
@@ -77,9 +78,13 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "_ZNK3xla4ifrt20PjRtLoadedExecutable26SizeOfGeneratedCodeInBytesEv",
     "_ZN5Eigen15ThreadPoolTemplIN3tsl*16EigenEnvironmentEE16ScheduleWithHintE*8functionIFvvE*Eii",
     "_ZN3xla3cpu15CollectiveThunk17GetOpDeviceMemoryERKNS0_5Thunk13ExecuteParamsE",
-    "_ZN3tsl22MakeIndirectAsyncValueEv",
-    "_ZN3tsl18IndirectAsyncValue9ForwardToENS_11RCReferenceINS_10AsyncValueEEE",
     "_ZN3tsl11RCReferenceINS_10AsyncValueEED2Ev",
+    "_ZTVN3xla3cpu14YnnFusionThunkE",
+    "_ZN3xla3cpu14YnnFusionThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
+    "_ZTVN3xla3cpu8DotThunkE",
+    "_ZN3xla3cpu8DotThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
+    "_ZTVN3xla3cpu16ConvolutionThunkE",
+    "_ZN3xla3cpu16ConvolutionThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
 };
 
 // What differs between releases. It is read from their symbols, so it holds for any build.
@@ -151,13 +156,20 @@ struct ThunkBuffers {
     }
   }
   bool ok() const { return status == 1; }
+  bool has(std::size_t arrays) const {
+    return ok() && sends.size() == arrays && recvs.size() == arrays;
+  }
 
   std::uintptr_t status;
   Buffers sends, recvs;
 };
 
 struct AsyncValue {  // Its start.
+  bool is_over() const { return (waiters_and_state & 2) != 0; }
+  bool has_failed() const { return (waiters_and_state & 3) == 3; }
+
   std::atomic<std::uint32_t> references;
+  std::atomic<std::uintptr_t> waiters_and_state;
 };
 
 // A counted reference to an AsyncValue. It must be handed to XLA, or released.
@@ -252,6 +264,12 @@ class String {
   };
 };
 
+struct Thunk {  // Its start.
+  const void* table;
+  int kind;
+  String name;
+};
+
 struct EigenPool {  // The start of an Eigen::ThreadPoolTempl.
   const void* table;
   const void* env;
@@ -286,10 +304,8 @@ using CreateCommunicators = Result (*)(void* self, const void* clique_key, const
 using AllReduce = Result (*)(void* self, Buffer send, Buffer recv, int type, std::size_t count,
                              int op, const void* executor);
 // One all-reduce of a program, which calls the above for each of its arrays.
-using RunThunk = Event (*)(void* self, const ThunkParameters& parameters);
-using BuffersOfThunk = ThunkBuffers (*)(void* self, const ThunkParameters& parameters);
-using MakePending = Event (*)();
-using Forward = void (*)(AsyncValue* pending, Event* outcome);
+using RunThunk = Event (*)(Thunk* self, const ThunkParameters& parameters);
+using BuffersOfThunk = ThunkBuffers (*)(Thunk* self, const ThunkParameters& parameters);
 using ReleaseEvent = void (*)(Event* self);
 // Arguments that are not trivial are passed by address.
 using Execute = Result (*)(void* self, Span<void> arguments, ExecuteOptions* options,

@@ -11,12 +11,12 @@
 #include <vector>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/jaxlib/all_reduce.h"
 #include "xla_overlay/jaxlib/allocator.h"
 #include "xla_overlay/jaxlib/jaxlib.h"
 #include "xla_overlay/jaxlib/launches.h"
 #include "xla_overlay/jaxlib/pools.h"
 #include "xla_overlay/jaxlib/provider.h"
+#include "xla_overlay/jaxlib/thunks.h"
 #include "xla_overlay/jaxlib/wrappers.h"
 #include "xla_overlay/process/watchdog.h"
 
@@ -68,13 +68,16 @@ Job* StartAlone(const Tuning& tuning) {
 }
 
 Program& AddProgram(Job& job, const std::string& name, std::uint64_t digest, std::uint64_t family,
-                    bool from_main_thread, int local_devices, bool overlaps,
+                    bool from_main_thread, int local_devices,
                     const std::vector<std::string>& collectives, std::uint64_t narrowed,
                     std::uint64_t combined,
                     const std::vector<std::pair<std::uint64_t, std::uint64_t>>& clues,
-                    const std::map<std::size_t, int>& scattered) {
-  return job.catalogue().Add({name, digest, family, from_main_thread, local_devices, overlaps,
-                              collectives, narrowed, combined, clues, scattered});
+                    const std::map<std::size_t, int>& scattered,
+                    const std::string& early_all_reduce,
+                    const std::vector<std::pair<std::string, std::size_t>>& early_products) {
+  return job.catalogue().Add({name, digest, family, from_main_thread, local_devices, collectives,
+                              narrowed, combined, clues, scattered, early_all_reduce,
+                              early_products});
 }
 
 py::list ListKnobs() {
@@ -233,8 +236,9 @@ PYBIND11_MODULE(_native, module) {
            "report_seconds"_a, "inquiry_seconds"_a)
       .def_static("alone", StartAlone)
       .def("add_program", AddProgram, py::return_value_policy::reference, py::kw_only(), "name"_a,
-           "digest"_a, "family"_a, "from_main_thread"_a, "local_devices"_a, "overlaps"_a,
-           "collectives"_a, "narrowed"_a, "combined"_a, "clues"_a, "scattered"_a)
+           "digest"_a, "family"_a, "from_main_thread"_a, "local_devices"_a, "collectives"_a,
+           "narrowed"_a, "combined"_a, "clues"_a, "scattered"_a, "early_all_reduce"_a,
+           "early_products"_a)
       .def("introductions", &Job::Introductions)
       .def("census_bell", [](Job& job) { return job.inquiries()->census_bell(); })
       .def("take_census",

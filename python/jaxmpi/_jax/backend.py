@@ -73,7 +73,7 @@ def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
                 "official jaxlib, or start one process for each device."
             )
         job.native.set_device_count(client.device_count())
-        tricks = _tricks(job, client)
+        tricks = _tricks(job)
         programs.Follower(job.native, attached=job.attached, tricks=tricks).follow(client)
         if job.knobs["share_cache"] == "on":
             cache.share_for(client)
@@ -85,7 +85,7 @@ def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
             _native.allow_larger_pool(_threads(job))
             if _may_repeat(job):
                 _native.allow_repeats()
-            compile.rewrite_for(client, tricks.overlap_bytes)
+            compile.rewrite_for(client)
     return client
 
 
@@ -94,18 +94,15 @@ def _may_repeat(job: Job) -> bool:
     return job.attached and is_tested and job.knobs["repeat_all_reduce"] == "on"
 
 
-def _tricks(job: Job, client: Any) -> programs.Tricks:
+def _tricks(job: Job) -> programs.Tricks:
     """All ranks get the same, as their settings and releases are."""
 
     def is_on(knob: str) -> bool:
         return settings.rewrite() and job.knobs[knob] == "on"
 
     is_tested = releases.TESTED.include(jaxlib.version.__version__)
-    # A run's calls share one queue, in which several devices would wait for each other.
-    has_one_device = client.device_count() == internals.distributed_state().num_processes
-    can_overlap = (
-        job.spans_nodes and has_one_device and _may_repeat(job) and not compile.objection()
-    )
+    has_hooks = releases.OVERLAP.include(jaxlib.version.__version__)
+    can_overlap = job.spans_nodes and has_hooks and _may_repeat(job)
     return programs.Tricks(
         folds_transposes=is_on("fold_transposes"),
         scatters_sums=is_on("scatter_sums") and job.attached and is_tested,

@@ -12,16 +12,12 @@ import jaxlib.version
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._jax import changes, hlo, internals, releases
-from jaxmpi._jax.hlo import all_to_all, overlap
+from jaxmpi._jax.hlo import all_to_all
 
 _NAME = "jaxmpi"
 _KEEPS_DONATIONS = releases.REWRITES_WITH_DONATIONS.include(jaxlib.version.__version__)
 _REMEDY = "jaxmpi was rewriting this program. If JAXMPI_REWRITE=0 helps, please report the bug."
 _TOO_LARGE = "Failed to serialize HLO module"  # What XLA says from 2 GiB.
-_ASKS_TO_SWITCH = {
-    all_to_all.NOT_IN_BLOCKS: all_to_all.SPLITTING_PASS,
-    overlap.BETTER_APART: overlap.MERGING_PASS,
-}
 
 _clients: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
@@ -34,7 +30,6 @@ class _Pass:
         self._is_added = False
         self._compiling = self._wanted = 0
         self.runs = self.edits = 0
-        self.overlap_bytes: int | None = None
         self.raised: BaseException | None = None
 
     @contextlib.contextmanager
@@ -56,11 +51,9 @@ class _Pass:
 
     def _run(self, program: bytes) -> bytes | None:
         try:
-            rewritten = None
-            if self._wanted:
-                rewritten = hlo.rewrite(
-                    program, keeps_donations=_KEEPS_DONATIONS, overlap_bytes=self.overlap_bytes
-                )
+            rewritten = (
+                hlo.rewrite(program, keeps_donations=_KEEPS_DONATIONS) if self._wanted else None
+            )
         except BaseException as error:
             self.raised = error  # XLA keeps only its text, even of a KeyboardInterrupt.
             raise
@@ -84,11 +77,10 @@ def objection() -> str | None:
     return name and f"this JAX lacks {name}"
 
 
-def rewrite_for(client: Any, overlap_bytes: int | None) -> None:
+def rewrite_for(client: Any) -> None:
     if why := objection():
         return settings.explain(f"programs are not rewritten: {why}")
     _clients.add(client)
-    _pass.overlap_bytes = overlap_bytes
     _install()
 
 
@@ -100,8 +92,7 @@ def _install() -> None:
 
 def _cache_key(original: Callable[[], str], client: Any) -> str:
     """Other backends cannot run what was rewritten, and may share the cache."""
-    apart = f"-overlap{_pass.overlap_bytes}" * bool(_pass.overlap_bytes)
-    return original() + f"-{_NAME}{hlo.VERSION}{apart}" * (client in _clients)
+    return original() + f"-{_NAME}{hlo.VERSION}" * (client in _clients)
 
 
 def _compile(original: Callable[[], Any], client: Any, devices: Sized, options: Any) -> Any:
@@ -117,7 +108,7 @@ def _compile_rewritten(original: Callable[[], Any], options: Any) -> Any:
     edits = _pass.edits
     try:
         with _pass.compiling(wanted=True):
-            return _with_chosen_passes(original, options)
+            return _with_whole_all_to_alls(original, options) or original()
     except jax.errors.JaxRuntimeError as error:
         if _TOO_LARGE in str(error):
             return settings.explain("a program is not rewritten: its constants are too large")
@@ -129,21 +120,15 @@ def _compile_rewritten(original: Callable[[], Any], options: Any) -> Any:
         raise
 
 
-def _with_chosen_passes(original: Callable[[], Any], options: Any) -> Any:
-    """Our pass stops XLA, before it makes any machine code, to have one of XLA's turned on or off."""
-    off, asks = {all_to_all.SPLITTING_PASS}, dict(_ASKS_TO_SWITCH)
-    while True:
-        runs = _pass.runs
-        try:
-            with internals.without_passes(options, sorted(off)):
-                executable = original()
-        except jax.errors.JaxRuntimeError as error:
-            asked = next((text for text in _ASKS_TO_SWITCH if text in str(error)), None)
-            if asked is None:
-                raise
-            _pass.raised = None
-            if asked not in asks:  # The user's flags have a say in XLA's passes.
-                return None
-            off ^= {asks.pop(asked)}
-        else:
-            return executable if _pass.runs != runs else None  # Only ours checks the all-to-alls.
+def _with_whole_all_to_alls(original: Callable[[], Any], options: Any) -> Any:
+    """None unless our pass has checked them all."""
+    runs = _pass.runs
+    try:
+        with internals.without_pass(options, all_to_all.SPLITTING_PASS):
+            executable = original()
+    except jax.errors.JaxRuntimeError as error:
+        if all_to_all.NOT_IN_BLOCKS not in str(error):
+            raise
+        _pass.raised = None
+        return None
+    return executable if _pass.runs != runs else None

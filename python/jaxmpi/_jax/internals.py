@@ -187,13 +187,13 @@ def without_cache_writes() -> Any:
 
 
 @contextlib.contextmanager
-def without_passes(compile_options: Any, names: Sequence[str]) -> Iterator[None]:
+def without_pass(compile_options: Any, name: str) -> Iterator[None]:
     debug = compile_options.executable_build_options.debug_options
     if debug.xla_enable_hlo_passes_only:  # XLA aborts if it has both lists.
         yield
         return
     before = debug.xla_disable_hlo_passes
-    debug.xla_disable_hlo_passes = ",".join(filter(None, [before, *names]))
+    debug.xla_disable_hlo_passes = f"{before},{name}".lstrip(",")
     try:
         yield
     finally:

@@ -74,13 +74,10 @@ class Follower:
         collectives = outline.read(compiled.text)
         if not collectives and not source.endswith(_HAS_COLLECTIVES):
             return
-        facts = _facts(compiled, source, collectives)
         large = self.tricks.overlap_bytes
-        program = self._job.add_program(
-            **facts,
-            overlaps=bool(large and overlap.pays(collectives, large)),
-            scattered=self._scattered(compiled, collectives),
-        )
+        early = overlap.plan(compiled.text, collectives, large) if large else overlap.Plan()
+        facts = _facts(compiled, source, collectives, early, self._scattered(compiled, collectives))
+        program = self._job.add_program(**facts)
         if self._reduced:
             self._reduced.check(facts["name"], collectives, compiled.devices)
             internals.around_each_run(loaded, functools.partial(self._reduced.run, program))
@@ -166,7 +163,11 @@ def _digest(*parts: object) -> int:
 
 
 def _facts(
-    compiled: internals.Compiled, source: bytes, collectives: list[Collective]
+    compiled: internals.Compiled,
+    source: bytes,
+    collectives: list[Collective],
+    early: overlap.Plan,
+    scattered: dict[int, int],
 ) -> dict[str, Any]:
     thread = threading.current_thread()
     function, line = compiled.function, compiled.defined_at.rpartition(":")[2]
@@ -179,7 +180,7 @@ def _facts(
     types = (compiled.takes, compiled.splits, compiled.gives)
     return {
         "name": _name(compiled),
-        "digest": _digest(identity, devices, source, calls, narrowed, clues[-1]),
+        "digest": _digest(identity, devices, source, calls, narrowed, clues[-1], early, scattered),
         "family": _digest(function, line, devices, types, thread.name),
         "from_main_thread": thread is threading.main_thread(),
         "local_devices": compiled.local_devices,
@@ -187,6 +188,9 @@ def _facts(
         "narrowed": narrowed,
         "combined": _digest([each.follows for each in collectives]),
         "clues": [(_digest(sorted(each)), _digest(each)) for each in clues],
+        "scattered": scattered,
+        "early_all_reduce": early.all_reduce,
+        "early_products": early.products,
     }
 
 

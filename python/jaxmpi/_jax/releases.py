@@ -45,6 +45,8 @@ OWN_PMAP = Releases(last="0.9.2")
 REWRITES = Releases("0.10.2", TESTED.last)
 # XLA keeps a program's donations when it takes the program back from such a pass.
 REWRITES_WITH_DONATIONS = Releases(first="0.11.0")
+# The native code can tell when a product is done, and so send a gradient early.
+OVERLAP = Releases("0.10.2", TESTED.last)
 # The coordinator can ask its clients for a certificate.
 CREDENTIALS = Releases(first="0.11.2")
 

@@ -45,6 +45,22 @@ def read(text: str) -> list[Collective]:
     return _Reader(text).collectives
 
 
+class Step(NamedTuple):
+    name: str
+    shape: str
+    opcode: str
+    operands: list[str]
+    attributes: str
+
+
+def steps_of_entry(text: str) -> list[Step]:
+    body = next(body for is_entry, _, body in _COMPUTATION.findall(text) if is_entry)
+    return [
+        Step(name, shape, opcode, _NAME.findall(inside), attributes)
+        for _, name, shape, opcode, inside, attributes in _INSTRUCTION.findall(body)
+    ]
+
+
 def _digest(text: str) -> int:
     return zlib.crc32(text.encode())
 

@@ -1,42 +1,73 @@
-"""Between nodes, early gradients can travel while later ones are computed.
+"""Finds the gradients that can travel while later ones are computed.
 
-XLA merges a program's all-reduces into one, which starts when the last gradient is there. Such a
-program is compiled again without that pass, and the native code runs its all-reduces in a thread.
+XLA merges a program's all-reduces into one, which starts when the last gradient is there. The
+program stays as it is: the native code sums a large array, in its own buffer, as soon as the
+product that makes it is done.
 """
 
+import collections
+import math
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from jaxmpi._bootstrap.errors import Error
-from jaxmpi._jax.hlo.graph import Instruction
-from jaxmpi._jax.hlo.outline import Collective
+from jaxmpi._jax.hlo import outline
+from jaxmpi._jax.hlo.graph import COLLECTIVES
+from jaxmpi._jax.hlo.outline import Collective, Step
 
-MERGING_PASS = "cpu-all-reduce-combiner"
-BETTER_APART = "an all-reduce merges arrays that could travel sooner"
-
-# Lengths count as float32, since each rank's rewrite decides whether bfloat16 travels as that.
-_WIDTH = 4
-# A small array that is no longer fused costs as much time as this share of a large one.
-_SMALL_IN_LARGE = 16
+_LONGEST_NAME = 22  # That the native code can read.
+_CALLERS = ("call", "conditional", "while")
 
 
-def check(collectives: Sequence[Instruction], large_bytes: int) -> None:
-    merged = [each for each in collectives if each.opcode == "all-reduce" and each.shape.parts]
-    sizes = {each: [part.count * _WIDTH for part in each.shape.parts] for each in merged}
-    large = {each: [size for size in sizes[each] if size >= large_bytes] for each in merged}
-    gaining = [each for each in merged if len(large[each]) > 1]
-    # Those in another computation may be in a loop, and be paid for any number of times.
-    if {each.parent for each in gaining} != {each.parent for each in merged}:
-        return
-    small = sum(len(sizes[each]) - len(large[each]) for each in merged)
-    if small * large_bytes < _SMALL_IN_LARGE * sum(sum(large[each]) for each in gaining):
-        raise Error(f"{BETTER_APART}.")
+class Plan(NamedTuple):
+    all_reduce: str = ""
+    # In the order in which they are computed: the operation, and the place of its array.
+    products: Sequence[tuple[str, int]] = ()
 
 
-def pays(collectives: Sequence[Collective], large_bytes: int) -> bool:
-    """Whether a compiled program has several large all-reduces."""
-    large = [
-        each
-        for each in collectives
-        if each.kind == "all-reduce" and not each.follows and each.elements * _WIDTH >= large_bytes
-    ]
-    return len(large) > 1
+def plan(text: str, collectives: Sequence[Collective], least_bytes: int) -> Plan:
+    # A callback that fails ends the run, and frees buffers that might still be travelling.
+    if not any(each.follows for each in collectives) or " custom-call(" in text:
+        return Plan()
+    steps = outline.steps_of_entry(text)
+    is_nested = sum(text.count(f" {kind}(") for kind in COLLECTIVES) > sum(
+        step.opcode in COLLECTIVES for step in steps
+    )
+    uses = collections.Counter(name for step in steps for name in step.operands)
+    best, previous = Plan(), None
+    for place, step in enumerate(steps):
+        if step.opcode == "all-reduce" and len(step.name) <= _LONGEST_NAME:
+            free = _after(previous, steps[:place])
+            products = [
+                (each.name, step.operands.index(each.name))
+                for each in free
+                if each.name in step.operands
+                and uses[each.name] == 1
+                and _is_large_product(each, least_bytes)
+            ]
+            if len(products) > max(1, len(best.products)):
+                best = Plan(step.name, products)
+        if step.opcode in COLLECTIVES or (is_nested and step.opcode in _CALLERS):
+            previous = step.name
+    return best
+
+
+def _after(collective: str | None, steps: Sequence[Step]) -> list[Step]:
+    """Those that are sure to come after it. All ranks must make their calls in one order."""
+    if collective is None:
+        return list(steps)
+    names = {collective}
+    for step in steps:
+        if not names.isdisjoint(step.operands):
+            names.add(step.name)
+    return [step for step in steps if step.name in names]
+
+
+def _is_large_product(step: Step, least_bytes: int) -> bool:
+    is_product = step.opcode in ("convolution", "dot") or (
+        step.opcode == "fusion" and '"__ynn_fusion"' in step.attributes
+    )
+    array = re.match(r"[a-z]+(\d+)\[(.*?)\]", step.shape)
+    if not (is_product and array) or len(step.name) > _LONGEST_NAME:
+        return False
+    return math.prod(outline.numbers(array[2])) * int(array[1]) // 8 >= least_bytes

@@ -1,25 +1,28 @@
-// Takes the place of XLA's all-reduce operation, which it calls a thunk.
+// Takes the place of XLA's all-reduce and of its matrix products. XLA calls an operation a thunk.
 //
-// The first time, XLA's own code runs, and hands the provider each array. That code finds the
+// The first time, XLA's own all-reduce runs, and hands the provider each array. That code finds the
 // group anew at every call, which takes longer than a small all-reduce. So later calls repeat the
-// first with new addresses. A large one may then go on while XLA computes.
+// first with new addresses. They can then also start early, with the arrays that are there.
 #pragma once
+
+#include <array>
 
 #include "xla_overlay/jaxlib/xla_abi.h"
 
 namespace jaxmpi::attach {
 
 struct ThunkOriginals {
-  xla::RunThunk run = nullptr;
+  xla::Release release;
+  xla::RunThunk all_reduce = nullptr;
   // Any of these may be null.
   xla::BuffersOfThunk buffers = nullptr;
-  xla::MakePending make_pending = nullptr;
-  xla::Forward forward = nullptr;
-  xla::ReleaseEvent release = nullptr;
+  xla::ReleaseEvent release_event = nullptr;
+  std::array<xla::RunThunk, xla::kKindsOfProduct> products{};
 };
 
 void SetThunkOriginals(const ThunkOriginals& found);
-void* ThunkWrapper();
+void* AllReduceWrapper();
+void* ProductWrapper(int kind);
 
 // Only for a release whose layouts have been tested.
 void AllowRepeats();
