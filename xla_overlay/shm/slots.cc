@@ -116,6 +116,11 @@ std::byte* Slots::Next(std::size_t bytes) {
   return SlotOf(me_, step_ + 1);
 }
 
+std::byte* Slots::NextBesideFlag() {
+  Next(0);
+  return HeaderOf(me_, step_ + 1).few_bytes;
+}
+
 void Slots::Raise(Flag& flag) {
   flag.store(step_);  // Sequentially consistent, or a sleeper could be missed.
   if (sleepers() != 0) Futex(flag, FUTEX_WAKE, INT_MAX);

@@ -45,6 +45,9 @@ class Slots {
 
   // This member's slot for the next step, of which it will fill `bytes`.
   std::byte* Next(std::size_t bytes);
+  // The same for a few bytes, which then travel in one cache line with the flag.
+  static constexpr std::size_t kBytesBesideFlag = 16;
+  std::byte* NextBesideFlag();
   // Only `reader`, or else kEveryone or kNobody, is awaited before the slot is used again.
   void Post(std::int32_t note = 0, int reader = kEveryone);
 
@@ -62,6 +65,7 @@ class Slots {
   void AwaitReader(int peer, std::uint32_t steps_ago);
 
   const std::byte* Slot(int peer) const { return SlotOf(peer, step_); }
+  const std::byte* BesideFlag(int peer) const { return HeaderOf(peer, step_).few_bytes; }
   std::int32_t Note(int peer) const { return HeaderOf(peer, step_).note; }
 
  private:
@@ -73,7 +77,9 @@ class Slots {
     Flag passed;  // The step, once the member's whole subtree has posted it.
     std::int32_t note;
     Signature signature;
+    alignas(kBytesBesideFlag) std::byte few_bytes[kBytesBesideFlag];
   };
+  static_assert(sizeof(Header) == kCacheLine);
 
   Header& HeaderOf(int peer, std::uint32_t step) const {
     const std::size_t index = static_cast<std::size_t>(peer) * kSlots + step % kSlots;

@@ -37,11 +37,14 @@ void Staged::AllReduce(const Call& call) {
 
 // Everyone reduces everything: the fewest steps.
 void Staged::AllReduceWhole(const Call& call, Reducer reduce) {
+  const bool is_tiny = call.bytes <= Slots::kBytesBesideFlag;
   ForEachChunk(call.bytes, chunk_bytes_, [&](std::size_t at, std::size_t bytes) {
-    Copy(slots_.Next(bytes), call.send + at, bytes);
+    Copy(is_tiny ? slots_.NextBesideFlag() : slots_.Next(bytes), call.send + at, bytes);
     slots_.Post();
     slots_.AwaitAll();
-    for (int peer = 0; peer < size_; ++peer) peers_.inputs[peer] = slots_.Slot(peer);
+    for (int peer = 0; peer < size_; ++peer) {
+      peers_.inputs[peer] = is_tiny ? slots_.BesideFlag(peer) : slots_.Slot(peer);
+    }
     peers_.inputs[me_] = call.send + at;
     reduce(call.recv + at, peers_.inputs.data(), size_, bytes);
   });
