@@ -88,7 +88,7 @@ Differences Introduce(const Activity& activity, const Perform& perform) {
   const ProgramFacts& facts = program.facts;
   Words words{facts.digest, facts.narrowed, facts.combined, facts.collectives.size(), 0, 0, 0};
   for (const auto& product : facts.early_products) {
-    words[kEarly] = Hash(Join(product.second), words[kEarly]);
+    words[kEarly] = Hash(Join(facts.early_all_reduce, " ", product.second), words[kEarly]);
   }
   for (const auto& [length, members] : facts.scattered) {
     words[kScattered] = Hash(Join(length, " ", members), words[kScattered]);

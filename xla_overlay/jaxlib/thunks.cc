@@ -22,6 +22,7 @@ using Parameters = xla::ThunkParameters;
 
 ThunkOriginals originals;
 std::atomic<bool> may_repeat{false};
+std::atomic<std::size_t> arrays_sent_early{0};
 std::atomic<xla::AsyncValue*> finished{nullptr};  // What the first all-reduce of all returned.
 
 struct FirstCall {
@@ -140,6 +141,7 @@ void PerformAsPlanned(const Thunk* thunk, const Parameters& parameters, AllReduc
   lock.unlock();
   const EarlyArrays early = taken ? std::move(taken.mapped()) : EarlyArrays{};
   const std::size_t sent = early.head_start ? early.head_start->Finish() : 0;
+  arrays_sent_early += sent;
 
   const Differences differences = call.member->Meet(call.run, call.arrays.front());
   if (call.member->spans_nodes() && !differences.early && !differences.combined &&
@@ -176,7 +178,7 @@ xla::Event RunAllReduce(Thunk* self, const Parameters& parameters) {
       if (call.member == nullptr) return;
       Remember(self, parameters, call, outcome);
     }
-    const ProgramFacts* facts = run.program ? &run.program->facts : nullptr;
+    const ProgramFacts* facts = call.run.program ? &call.run.program->facts : nullptr;
     if (facts && !facts->early_products.empty() &&
         self->name.Is(facts->early_all_reduce, originals.release)) {
       return PerformAsPlanned(self, parameters, call);
@@ -209,6 +211,8 @@ void* ProductWrapper(int kind) {
 }
 
 void AllowRepeats() { may_repeat = originals.buffers != nullptr; }
+
+std::size_t ArraysSentEarly() { return arrays_sent_early; }
 
 void ForgetThunks() {
   const std::lock_guard<std::mutex> lock(TheMemory().mutex);

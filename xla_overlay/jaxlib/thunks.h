@@ -27,6 +27,8 @@ void* ProductWrapper(int kind);
 // Only for a release whose layouts have been tested.
 void AllowRepeats();
 
+std::size_t ArraysSentEarly();
+
 // Call before a new executable runs: its thunks may lie where others did.
 void ForgetThunks();
 

@@ -29,7 +29,7 @@ Request RequestFor(Kind kind, int type, std::size_t count, const Buffer& send, c
   call.recv = recv.data;
   // The buffer's size also serves types that are unknown here, or packed several to a byte.
   call.bytes = kind == Kind::kReduceScatter ? recv.bytes : send.bytes;
-  if (call.type == Type::kBool) {  // See python/jaxmpi/_jax/hlo/placeholder.py.
+  if (call.type == Type::kBool && count != 0) {  // See python/jaxmpi/_jax/hlo/placeholder.py.
     if (Reduces(kind) && call.bytes == 2 * count) call.type = Type::kBfloat16;
     if (Reduces(kind) && call.bytes == 4 * count) call.type = Type::kFloat32;
   }

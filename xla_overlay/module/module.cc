@@ -207,6 +207,7 @@ PYBIND11_MODULE(_native, module) {
   });
   module.def("set_ids_per_process", attach::SetIdsPerProcess);
   module.def("allow_repeats", attach::AllowRepeats);
+  module.def("arrays_sent_early", attach::ArraysSentEarly);
   module.def("uses_larger_pool", attach::UsesLargerPool);
 
   py::class_<Tuning>(module, "Tuning")

@@ -34,10 +34,17 @@ def plan(text: str, collectives: Sequence[Collective], least_bytes: int) -> Plan
         step.opcode in COLLECTIVES for step in steps
     )
     uses = collections.Counter(name for step in steps for name in step.operands)
-    best, previous = Plan(), None
+    best, previous = Plan(), list[str]()
     for place, step in enumerate(steps):
-        if step.opcode == "all-reduce" and len(step.name) <= _LONGEST_NAME:
-            free = _after(previous, steps[:place])
+        if (
+            step.opcode == "all-reduce"
+            and len(step.operands) > 1
+            and len(step.name) <= _LONGEST_NAME
+        ):
+            free = steps[:place]
+            for name in previous:
+                later = _needing(name, steps)
+                free = [each for each in free if each.name in later]
             products = [
                 (each.name, step.operands.index(each.name))
                 for each in free
@@ -47,20 +54,20 @@ def plan(text: str, collectives: Sequence[Collective], least_bytes: int) -> Plan
             ]
             if len(products) > max(1, len(best.products)):
                 best = Plan(step.name, products)
-        if step.opcode in COLLECTIVES or (is_nested and step.opcode in _CALLERS):
-            previous = step.name
+        # All ranks must make their calls in one order, so these must be over when a product runs.
+        if step.opcode in COLLECTIVES:
+            previous = [step.name]
+        elif is_nested and step.opcode in _CALLERS:
+            previous.append(step.name)
     return best
 
 
-def _after(collective: str | None, steps: Sequence[Step]) -> list[Step]:
-    """Those that are sure to come after it. All ranks must make their calls in one order."""
-    if collective is None:
-        return list(steps)
-    names = {collective}
+def _needing(name: str, steps: Sequence[Step]) -> set[str]:
+    names = {name}
     for step in steps:
         if not names.isdisjoint(step.operands):
             names.add(step.name)
-    return [step for step in steps if step.name in names]
+    return names
 
 
 def _is_large_product(step: Step, least_bytes: int) -> bool:

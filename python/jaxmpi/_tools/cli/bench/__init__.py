@@ -2,7 +2,8 @@
 
 The peers take turns within one job, and every result is checked against NumPy. Alone, it starts
 its own ranks; under a launcher (`srun jaxmpi bench`) it uses that job. Bare MPI needs mpi4py, and
---plot needs matplotlib. The peer float32 is jaxmpi on as many bytes of that type.
+--plot needs matplotlib. With --programs it times whole programs, beside gloo and beside the same
+work with no communication. The peer float32 is jaxmpi on as many bytes of that type.
 """
 
 import argparse
@@ -13,6 +14,16 @@ from jaxmpi._bootstrap.errors import Error
 from jaxmpi._tools.cli import arguments
 
 COLLECTIVES = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all", "permute")
+PROGRAMS = (
+    "stencil",
+    "solver",
+    "fft",
+    "training",
+    "sharded_weights",
+    "cholesky",
+    "many_leaves",
+    "python_loop",
+)
 PEERS = ("gloo", "mpi", "mpi4jax", "copy", "float32")
 TYPES = ("float32", "bfloat16", "float16", "float64", "int32")
 
@@ -34,6 +45,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     parser.add_argument("-n", type=arguments.count, default=2, help="ranks to start (default: 2)")
     add_names("--operations", (*COLLECTIVES, "train"), (*COLLECTIVES, "train"), "+")
+    parser.add_argument(
+        "--programs",
+        nargs="*",
+        type=arguments.name,
+        choices=PROGRAMS,
+        metavar="NAME",
+        help=f"time these in place of the operations, or all of {', '.join(PROGRAMS)}",
+    )
     add_names("--types", TYPES, TYPES[:2], "+")
     add_names("--peers", PEERS, PEERS, "*")
     parser.add_argument(
@@ -61,6 +80,8 @@ def _run(options: argparse.Namespace) -> int:
         raise Error(f"cannot draw {options.plot}. End its name with .svg, .png or .pdf.")
     if options.plot and not importlib.util.find_spec("matplotlib"):
         raise Error("--plot needs matplotlib. Run `pip install matplotlib`.")
+    if options.programs == []:
+        options.programs = PROGRAMS
     if launchers.detect():
         from jaxmpi._tools.cli.bench import measure
 

@@ -19,7 +19,7 @@ from jaxmpi._jax import internals
 from jaxmpi._jax.info import info
 from jaxmpi._runtime import tuning
 from jaxmpi._runtime.rank import this_rank
-from jaxmpi._tools.cli.bench import cases, peers, results
+from jaxmpi._tools.cli.bench import cases, peers, programs, results
 from jaxmpi._tools.cli.bench.cases import Case, Run
 
 _ROUND_SECONDS = 0.1
@@ -36,7 +36,9 @@ def run(options: argparse.Namespace) -> None:
     if info()["backend"] != "mpi" or this_rank.job is None or ranks < 2:
         raise Error("the benchmark needs two or more ranks on jaxmpi. See `jaxmpi doctor`.")
     with _without_stdout():
-        rows = list(_rows(options, rank, ranks))
+        rows = list(
+            _program_rows(options, rank) if options.programs else _rows(options, rank, ranks)
+        )
     if rank != 0:
         return
     setup = {"ranks": ranks, "jax": jax.__version__, "kernels": tuning.kernels()}
@@ -44,9 +46,10 @@ def run(options: argparse.Namespace) -> None:
         "library": info()["library_version"],
         "shared_memory": this_rank.job.node.shared_memory,
     }
-    print(results.table(setup, rows))
+    print((results.program_table if options.programs else results.table)(setup, rows))
     if options.json:
-        options.json.write_text(json.dumps({"setup": setup, "results": rows}, indent=1) + "\n")
+        found = {"results": [], "programs": rows} if options.programs else {"results": rows}
+        options.json.write_text(json.dumps({"setup": setup, **found}, indent=1) + "\n")
     if options.plot:
         results.plot(rows, options.plot)
 
@@ -91,6 +94,22 @@ def _rows(options: argparse.Namespace, rank: int, ranks: int) -> Iterator[result
         }
 
 
+def _program_rows(options: argparse.Namespace, rank: int) -> Iterator[results.Row]:
+    backends = peers.available({"gloo"} & set(options.peers))[1]
+    backends["alone"] = jax.local_devices()
+    for number, name in enumerate(options.programs, 1):
+        if rank == 0:
+            print(f"[{number}/{len(options.programs)}] {name}", file=sys.stderr, flush=True)
+        runs = {}
+        for peer, devices in backends.items():
+            runs[peer], is_right = programs.prepare(name, devices)
+            if not is_right:
+                raise Error(f"{peer} gave a wrong step of {name}. Please report this bug.")
+        traffic = _traffic_of_one_call(runs["jaxmpi"])
+        seconds = _time_in_turns(runs, options.rounds, least_repeats=2)
+        yield {"operation": name, "type": "float32", "seconds": seconds, "traffic": traffic}
+
+
 def _checked(name: str, way: peers.Peer, case: Case) -> Run | None:
     prepared = way(case)
     if prepared is None:
@@ -122,7 +141,9 @@ def _traffic_of_one_call(run: Run) -> dict[str, dict[str, int]]:
     }
 
 
-def _time_in_turns(runs: dict[str, Run], rounds: int) -> dict[str, list[float]]:
+def _time_in_turns(
+    runs: dict[str, Run], rounds: int, least_repeats: int = _LEAST_REPEATS
+) -> dict[str, list[float]]:
     """Taking turns lets a change in the machine's state affect all peers alike."""
 
     def seconds(run: Run, repeats: int) -> float:
@@ -134,8 +155,8 @@ def _time_in_turns(runs: dict[str, Run], rounds: int) -> dict[str, list[float]]:
     repeats = {}
     for name, run in runs.items():
         seconds(run, 2)
-        fits = int(_ROUND_SECONDS / seconds(run, _LEAST_REPEATS))
-        repeats[name] = max(_LEAST_REPEATS, min(_MOST_REPEATS, fits))
+        fits = int(_ROUND_SECONDS / seconds(run, least_repeats))
+        repeats[name] = max(least_repeats, min(_MOST_REPEATS, fits))
     turns = [
         {name: seconds(run, repeats[name]) for name, run in runs.items()} for _ in range(rounds)
     ]

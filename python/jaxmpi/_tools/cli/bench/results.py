@@ -36,16 +36,33 @@ def table(setup: dict[str, Any], rows: list[Row]) -> str:
         rate = "-" if row["operation"] == "train" else f"{row['bytes'] / seconds / 1e9:.2f}"
         figures = [f"{seconds * 1e6:.1f}", rate, *(_ratio(row, peer) for peer in peers)]
         cells.append([row["operation"], row["type"], size_text(row["bytes"]), *figures])
+    legend = "vs: how many times as fast jaxmpi is; the median of the rounds, and their range"
+    return _laid_out(setup, cells, 2, legend)
+
+
+def program_table(setup: dict[str, Any], rows: list[Row]) -> str:
+    peers = _peers(rows)[1:]
+    cells = [["program", "ms", *(f"vs {peer}" for peer in peers)]]
+    for row in rows:
+        milliseconds = f"{statistics.median(row['seconds']['jaxmpi']) * 1e3:.3f}"
+        cells.append([row["operation"], milliseconds, *(_ratio(row, peer) for peer in peers)])
+    legend = (
+        "vs: how many times as fast a step is with jaxmpi; the median of the rounds, and their "
+        "range\nalone: the same work for each rank with no communication, so 1 is the limit"
+    )
+    return _laid_out(setup, cells, 1, legend)
+
+
+def _laid_out(setup: dict[str, Any], cells: list[list[str]], labels: int, legend: str) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = [
         "  ".join(
-            cell.ljust(width) if column < 2 else cell.rjust(width)
+            cell.ljust(width) if column < labels else cell.rjust(width)
             for column, (cell, width) in enumerate(zip(line, widths, strict=True))
         )
         for line in cells
     ]
     heading = ", ".join(f"{name}: {value}" for name, value in setup.items())
-    legend = "vs: how many times as fast jaxmpi is; the median of the rounds, and their range"
     return "\n".join([heading, *lines, legend])
 
 
@@ -59,15 +76,16 @@ def plot(rows: list[Row], path: Path) -> None:
     for number, panel in enumerate(panels, 1):
         axes = figure.add_subplot(lines, columns, number, title=", ".join(panel))
         own = [row for row in rows if (row["operation"], row["type"]) == panel]
+        is_step = panel[0] == "train" or "bytes" not in own[0]
         for colour, peer in enumerate(_peers(rows)):
             timed = [row for row in own if peer in row["seconds"]]
             times = [statistics.median(row["seconds"][peer]) * 1e6 for row in timed]
-            if times and panel[0] == "train":
+            if times and is_step:
                 axes.bar(peer, times[0], color=f"C{colour}")
             elif times:
                 axes.loglog([row["bytes"] for row in timed], times, f"C{colour}o-", label=peer)
         axes.set_ylabel("microseconds")
-        if panel[0] != "train":
+        if not is_step:
             sizes = [row["bytes"] for row in own]
             axes.set_xticks(sizes, list(map(size_text, sizes)), fontsize=7)
             axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)

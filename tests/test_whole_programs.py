@@ -1,0 +1,148 @@
+"""What makes a whole step fast: thread pools, the cache, and the work around an all-reduce."""
+
+import json
+import os
+
+import pytest
+
+import jobs
+from jaxmpi._jax import releases
+from jaxmpi._jax.hlo import outline, overlap
+from jaxmpi._tools.cli import bench
+from jobs import MPI_ONLY, job, slow
+
+SLICES = ["sliced_sums_move_less", "other_slices_get_the_whole_sum"]
+EARLY = {"JAXMPI_TUNE": "overlap_bytes=64K"}
+
+
+@pytest.mark.per_jax
+@pytest.mark.parametrize(("devices", "env"), [(1, {}), slow(2, MPI_ONLY)])
+def test_the_tricks_save_work_and_keep_values(devices, env):
+    checks = ["gradients_are_not_transposed", "any_transposed_product_keeps_its_values", *SLICES]
+    checks += ["freed_programs_leave_nothing_behind"]
+    job(["whole_programs.py", devices, *checks], env=env).succeeded(2)
+
+
+@pytest.mark.slow
+def test_weights_sharded_in_any_way():
+    job(["whole_programs.py", 2, "sharded_weights_on_a_grid"], 3).succeeded(3)
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+@jobs.needs(releases.OVERLAP)
+@pytest.mark.parametrize(("devices", "places"), [(1, [0, 1]), (2, [0, 0, 1])])
+def test_gradients_travel_early_between_nodes(cluster, devices, places):
+    checks = ["gradients_travel_early", "one_rank_cannot_send_early", *SLICES]
+    command = jobs.python(["whole_programs.py", devices, *checks])
+    cluster.run(command, places, EARLY).succeeded(len(places))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("knob", "check"),
+    [
+        ("fold_transposes", "gradients_are_not_transposed"),
+        ("scatter_sums", "sliced_sums_move_less"),
+        ("overlap", "gradients_travel_early"),
+        ("repeat_all_reduce", "gradients_travel_early"),
+    ],
+)
+def test_each_trick_can_be_turned_off(knob, check):
+    env = {"JAXMPI_TUNE": f"overlap_bytes=64K,{knob}=off", **MPI_ONLY}
+    result = job(["whole_programs.py", 1, check], env=env)
+    result.failed(f"in {check}\n    assert ")
+
+
+def program_with(*steps):
+    lines = [
+        "%x = f32[8,8] parameter(0)",
+        *steps,
+        "%a = f32[8,8] dot(%y, %x)",
+        "%b = f32[8,8] dot(%x, %y)",
+        "ROOT %sum = (f32[8,8], f32[8,8]) all-reduce(%b, %a)",
+    ]
+    return "ENTRY %main () -> f32[] {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+
+@pytest.mark.parametrize(
+    ("steps", "early"),
+    [
+        (["%y = f32[8,8] negate(%x)"], True),
+        (["%y = f32[8,8] all-gather(%x)"], True),
+        (["%z = f32[8,8] all-gather(%x)", "%y = f32[8,8] negate(%x)"], False),
+        (["%y = f32[8,8] custom-call(%x)"], False),
+    ],
+)
+def test_only_products_after_all_earlier_collectives_are_sent_early(steps, early):
+    text = program_with(*steps)
+    planned = overlap.plan(text, outline.read(text), 256)
+    assert list(planned.products) == [("a", 1), ("b", 0)] * early
+
+
+@pytest.mark.parametrize(
+    ("env", "own", "want"),
+    [
+        ({}, "", None),
+        slow({"OPENBLAS_NUM_THREADS": "2"}, "", [2, 2]),
+        slow({"OMP_NUM_THREADS": "2"}, "", [2, 2]),
+        slow({}, "threadpoolctl.threadpool_limits(3)", [1, 3]),
+        slow({"JAXMPI_TUNE": "share_thread_pools=off"}, "", [2, 2]),
+    ],
+)
+def test_blas_gets_its_share_of_the_cores_unless_the_user_has_chosen(env, own, want):
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if len(cores) < 2:
+        jobs.missing("a second core")
+    code = f"""
+        import threadpoolctl  # NumPy's BLAS is loaded by now, and SciPy's is not.
+        {own}
+        jax.distributed.initialize()
+        jax.numpy.linalg.cholesky(np.eye(4))
+        report(threads=sorted(each["num_threads"] for each in threadpoolctl.threadpool_info()))
+    """
+    unset = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"])
+    command = ["taskset", "-c", "{},{}".format(*cores), *jobs.mpi().launch(2), *jobs.python(code)]
+    for report in jobs.run(command, unset | env).succeeded(2):
+        assert report["threads"] == (want or [1, 1])
+
+
+CACHED = """
+    jax.config.update("jax_num_cpu_devices", 2)
+    events = []
+    jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
+    jax.distributed.initialize()
+    check_sum()
+    for devices in [jax.local_devices()[::-1]] + [jax.devices()[2:]] * (RANK > 0):
+        x = rows(3, count=len(devices))
+        total = mapped(lambda v: lax.psum(v, "i") + lax.axis_index("i"), x, devices)
+        check(total, x.sum(0) + np.arange(len(devices), dtype=np.float32)[:, None])
+    for device in jax.local_devices():
+        doubled = jax.jit(lambda v: v * (RANK + 2))(jax.device_put(np.float32(3), device))
+        assert (doubled, doubled.devices()) == (3 * (RANK + 2), {device})
+    kinds = [event.rpartition("/")[2] for event in events]
+    report(compiled=kinds.count("compile_requests_use_cache") - kinds.count("cache_hits"))
+"""
+
+
+@pytest.mark.per_jax
+def test_no_rank_compiles_what_an_earlier_job_has_cached(tmp_path):
+    env = jobs.caching_in(tmp_path) | {"JAX_RAISE_PERSISTENT_CACHE_ERRORS": "1"}
+    first, second = (job(CACHED, 3, env).succeeded(3) for _ in range(2))
+    assert all(report["compiled"] > 0 for report in first)
+    assert [report["compiled"] for report in second] == [0, 0, 0]
+    assert all(path.name.startswith("jit_") for path in tmp_path.iterdir())
+    assert all(path.name.endswith("-cache") for path in tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_bench_times_whole_programs(tmp_path):
+    files = ["--json", tmp_path / "out.json", "--plot", tmp_path / "out.png"]
+    result = jobs.jaxmpi("bench", "--programs", "--rounds", "1", *files, timeout=300)
+    assert result.status == 0, result
+    rows = json.loads((tmp_path / "out.json").read_text())["programs"]
+    assert tuple(row["operation"] for row in rows) == bench.PROGRAMS
+    for row in rows:
+        assert list(row["seconds"]) == ["jaxmpi", "gloo", "alone"]
+        assert row["traffic"]["shared_memory"]["calls"] > 0
+        assert f"\n{row['operation']} " in result.out
