@@ -1,6 +1,7 @@
 """What makes a whole step fast: thread pools, the cache, and the work around an all-reduce."""
 
 import json
+import operator
 import os
 
 import pytest
@@ -25,7 +26,13 @@ def test_the_tricks_save_work_and_keep_values(devices, env):
 
 @pytest.mark.slow
 def test_weights_sharded_in_any_way():
-    job(["whole_programs.py", 2, "sharded_weights_on_a_grid"], 3).succeeded(3)
+    def moved(scatters):
+        env = {"JAXMPI_TUNE": f"scatter_sums={scatters}", **MPI_ONLY}
+        result = job(["whole_programs.py", 2, "sharded_weights_on_a_grid"], 3, env)
+        return result.succeeded(3)[0]["sharded_weights_on_a_grid"]
+
+    # Every fourth has its rows split along the axis that is summed over.
+    assert all(map(operator.lt, moved("on")[::4], moved("off")[::4]))
 
 
 @pytest.mark.slow

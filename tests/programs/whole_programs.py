@@ -99,13 +99,13 @@ def other_slices_get_the_whole_sum():
     both = sliced(lambda s, i, v: block_of(s, i, n) + lax.psum(2 * v, "i")[:1])
     check(both, total + 2 * total[0])
     # Only one rank's version of the program reads it all.
-    extra = (lambda s: s.max()) if RANK == 0 else (lambda s: total.max())
-    check(sliced(lambda s, i, _: block_of(s, i, n) + extra(s)), total + total.max())
+    extra = (lambda s: s.min()) if RANK == 0 else (lambda s: total.min())
+    check(sliced(lambda s, i, _: block_of(s, i, n) + extra(s)), total + total.min())
 
 
 def sharded_weights_on_a_grid():
     devices = np.array(jax.devices()).reshape(2, -1)
-    x, w = small(4 * devices.size, 120), small(120, 600)
+    x, w, counts = small(4 * devices.size, 120), small(120, 600), []
     for grid, axes in itertools.product((devices, devices.T), ("ab", "ba")):
         mesh = Mesh(grid, ("a", "b"))
         for spec in (P(axes[0]), P(tuple(axes)), P(None, axes[0]), P(*axes)):
@@ -113,7 +113,10 @@ def sharded_weights_on_a_grid():
                 lambda w, x: w - jax.grad(lambda w: ((x @ w) ** 2).sum())(w),
                 out_shardings=NamedSharding(mesh, spec),
             )
-            check(descend(place(w, mesh, *spec), place(x, mesh, axes[0])), w - 2 * x.T @ (x @ w))
+            arguments = place(w, mesh, *spec), place(x, mesh, axes[0])
+            check(descend(*arguments), w - 2 * x.T @ (x @ w))
+            counts.append(moved(descend, *arguments))
+    return counts
 
 
 def freed_programs_leave_nothing_behind():
@@ -128,9 +131,9 @@ def freed_programs_leave_nothing_behind():
         jax.clear_caches()
 
 
-def _train(prints=False):
+def _train(width, prints=False):
     """The layers have one shape, so that only the values can show a mix-up."""
-    mesh, width = line(), 128
+    mesh = line()
     weights = [small(width, width) * (random.random((width, width)) < 0.05) for _ in range(4)]
 
     @jax.jit
@@ -159,18 +162,16 @@ def _train(prints=False):
 
 
 def gradients_travel_early():
-    _train()
+    _train(128)
     assert _native.arrays_sent_early() >= 4 * jax.local_device_count()
 
 
 def one_rank_cannot_send_early():
     before = _native.arrays_sent_early()
-    _train(prints=RANK == 1)
+    _train(136, prints=RANK == 1)
     assert _native.arrays_sent_early() == before
 
 
 jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
 jax.distributed.initialize()
-for name in sys.argv[2:]:
-    globals()[name]()
-report()
+report(**{name: globals()[name]() for name in sys.argv[2:]})

@@ -227,6 +227,11 @@ _row(
 )
 _row(
     "mpi",
+    "xla::cpu::YnnFusionThunk xla::cpu::DotThunk xla::cpu::ConvolutionThunk",
+    "One method of each tells jaxmpi that a gradient is computed, which a thread may then send.",
+)
+_row(
+    "mpi",
     "xla::ifrt::PjRtLoadedExecutable",
     "Two more are redirected, so that each run of a program carries an id that all ranks share.",
 )

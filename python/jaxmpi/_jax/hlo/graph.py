@@ -18,7 +18,7 @@ _PARAMETER_SHAPES, _RESULT_SHAPE = 1, 2
 _LITERAL_SHAPE, _LITERAL_INTEGERS = 1, (4, 5, 6, 7)
 # HloInstructionProto.
 _NAME, _OPCODE, _SHAPE, _METADATA, _LITERAL, _PARAMETER_NUMBER = 1, 2, 3, 7, 8, 9
-_FUSION_KIND, _TUPLE_INDEX, _DIMENSIONS, _CHANNEL_ID = 11, 13, 14, 26
+_FUSION_KIND, _TUPLE_INDEX, _DIMENSIONS, _CHANNEL_ID, _COMPARISON = 11, 13, 14, 26, 63
 _ID, _OPERAND_IDS, _CONTROL_IDS, _CALLED_IDS, _ORIGINAL_VALUE = 35, 36, 37, 38, 88
 
 
@@ -69,6 +69,10 @@ class Instruction:
         """Of a constant of 32 or 64 bits. A negative one comes out as 2**64 more."""
         literal = self._message.message(_LITERAL)
         return [number for field in _LITERAL_INTEGERS for number in literal.numbers(field)]
+
+    @property
+    def comparison(self) -> str:
+        return self._message.text(_COMPARISON)
 
     def set_channel(self, channel: int) -> None:
         self._message.set(_CHANNEL_ID, [channel])

@@ -18,7 +18,18 @@ Values = NDArray[np.int64]  # A row for each device, and in it the elements of a
 
 _LEAST_ELEMENTS = 1 << 14  # A shorter sum is over before the bytes count.
 _WIDE_INTEGERS = (4, 5, 8, 9)  # XLA's S32, S64, U32 and U64.
-_ARITHMETIC = {"add": operator.add, "multiply": operator.mul, "subtract": operator.sub}
+_ARITHMETIC = {
+    "add": operator.add,
+    "multiply": operator.mul,
+    "subtract": operator.sub,
+    "and": operator.and_,
+    "divide": operator.floordiv,
+    "remainder": operator.mod,
+    "shift-right-logical": operator.rshift,
+}
+_COMPARISONS = {"LT": operator.lt, "LE": operator.le, "GT": operator.gt, "GE": operator.ge}
+_MOVES = ("bitcast", "convert", "copy", "reshape")
+_DEEPEST = 20  # XLA's own formulas for an offset are shorter.
 _LIMIT = 1 << 31  # From zero up to here, all those types agree.
 
 
@@ -82,34 +93,44 @@ def _reads_only(array: Instruction, blocks: Values, count: int) -> bool:
     return True
 
 
-def _evaluate(instruction: Instruction, devices: int) -> Values | None:
+def _evaluate(instruction: Instruction, devices: int, depth: int = 0) -> Values | None:
     """None unless it is a small whole number, or a list of them, made from the device's number."""
     shape = instruction.shape
-    if shape.type not in _WIDE_INTEGERS or len(shape.order) > 1:
+    is_whole = shape.type in _WIDE_INTEGERS or instruction.opcode == "compare"
+    if not is_whole or len(shape.order) > 1 or depth > _DEEPEST:
         return None
     if inner := instruction.argument or (instruction.fused and instruction.fused.root):
-        return _evaluate(inner, devices)
+        return _evaluate(inner, devices, depth)
     if instruction.opcode == "partition-id":
         return np.arange(devices)[:, None]
     if instruction.opcode == "constant":
         numbers = instruction.integers
         is_small = len(numbers) == shape.count and max(numbers, default=_LIMIT) < _LIMIT
         return np.broadcast_to(numbers, (devices, shape.count)) if is_small else None
-    values = _apply(instruction, devices)
+    values = _apply(instruction, devices, depth)
     return values if values is not None and 0 <= values.min() <= values.max() < _LIMIT else None
 
 
-def _apply(instruction: Instruction, devices: int) -> Values | None:
+def _apply(instruction: Instruction, devices: int, depth: int) -> Values | None:
     opcode, operands = instruction.opcode, []
-    if opcode not in (*_ARITHMETIC, "bitcast", "convert", "copy", "dynamic-slice", "reshape"):
+    if opcode not in (*_ARITHMETIC, *_MOVES, "clamp", "compare", "dynamic-slice", "select"):
         return None
     for operand in instruction.operands:
-        if (values := _evaluate(operand, devices)) is None:
+        if (values := _evaluate(operand, devices, depth + 1)) is None:
             return None
         operands.append(values)
+    if opcode in ("divide", "remainder") and not operands[1].all():
+        return None
     if opcode in _ARITHMETIC:
         return np.asarray(_ARITHMETIC[opcode](*operands))
-    if opcode != "dynamic-slice":
+    if opcode == "compare":  # JAX counts a negative index from the end.
+        compare = _COMPARISONS.get(instruction.comparison)
+        return np.asarray(compare(*operands), np.int64) if compare else None
+    if opcode == "clamp":
+        return np.asarray(np.minimum(np.maximum(operands[0], operands[1]), operands[2]))
+    if opcode == "select":
+        return np.where(operands[0], operands[1], operands[2])
+    if opcode in _MOVES:
         return operands[0] if operands[0].shape[1] == instruction.shape.count else None
     if len(operands) != 2 or instruction.shape.count != 1:
         return None
