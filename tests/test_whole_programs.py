@@ -105,7 +105,7 @@ def test_blas_gets_its_share_of_the_cores_unless_the_user_has_chosen(env, own, w
         import threadpoolctl  # NumPy's BLAS is loaded by now, and SciPy's is not.
         {own}
         jax.distributed.initialize()
-        jax.numpy.linalg.cholesky(np.eye(4))
+        import scipy.linalg
         report(threads=sorted(each["num_threads"] for each in threadpoolctl.threadpool_info()))
     """
     unset = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"])

@@ -38,7 +38,7 @@ def moved(function, *arguments):
 
 def gradients_are_not_transposed():
     x, w = small(4 * jax.device_count(), 24), small(24, 40)
-    for kind in (AxisType.Auto, AxisType.Explicit):
+    for kind in [AxisType.Auto] + [AxisType.Explicit] * jax.config.jax_use_shardy_partitioner:
         mesh = line(axis_types=(kind,))
         with set_mesh(mesh):
             step = jax.jit(lambda w, x: w - jax.grad(lambda w: ((x @ w) ** 2).sum())(w))

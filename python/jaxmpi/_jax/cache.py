@@ -4,6 +4,7 @@ JAX's key on a CPU depends on the process, and only process 0 writes. Here the k
 kind of CPU alone, and an entry is written by the first rank that has it.
 """
 
+import contextvars
 import functools
 import inspect
 import itertools
@@ -30,6 +31,7 @@ _FACTS_OF_CPU = (
 )
 
 _clients: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_is_shared = contextvars.ContextVar("is_shared", default=False)  # The key that is being made.
 
 
 def share_for(client: Any) -> None:
@@ -51,7 +53,9 @@ def _key(original: Callable[..., str], options: Any, client: Any) -> str:
     """A loaded program runs on the devices that its caller names, not on those of its writer."""
     if client not in _clients:
         return original()
-    return original(compile_options=internals.without_device_ids(options))
+    context = contextvars.copy_context()
+    context.run(_is_shared.set, True)
+    return context.run(original, compile_options=internals.without_device_ids(options))
 
 
 @functools.cache
@@ -62,11 +66,11 @@ def _kind_of_cpu() -> bytes:
     return "".join(facts).encode()
 
 
-def _hash_devices(original: Callable[..., None], digest: Any, devices: Any, *more: Any) -> None:
-    if devices.flat[0].client in _clients and _kind_of_cpu():
+def _hash_devices(original: Callable[..., None], digest: Any, *args: Any, **kwargs: Any) -> None:
+    if _is_shared.get() and _kind_of_cpu():
         digest.update(_kind_of_cpu())
     else:
-        original(digest, devices, *more)
+        original(digest, *args, **kwargs)
 
 
 def _write(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
