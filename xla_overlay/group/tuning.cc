@@ -67,6 +67,8 @@ std::vector<Knob> Table() {
             "A matrix product that is then transposed is computed in that order."),
       Trick("repeat_all_reduce", ReadByPython,
             "An all-reduce that has run before skips XLA's search for its group."),
+      Trick("one_thread", ReadByPython,
+            "A rank with one core computes a program on the thread that runs it."),
       Trick("scatter_sums", ReadByPython,
             "An all-reduce of which each device reads only its block becomes a reduce-scatter."),
       Trick("overlap", ReadByPython,

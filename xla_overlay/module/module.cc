@@ -208,6 +208,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("set_ids_per_process", attach::SetIdsPerProcess);
   module.def("allow_repeats", attach::AllowRepeats);
   module.def("arrays_sent_early", attach::ArraysSentEarly);
+  module.def("run_tasks_on_the_spot", attach::RunTasksOnTheSpot);
   module.def("uses_larger_pool", attach::UsesLargerPool);
 
   py::class_<Tuning>(module, "Tuning")

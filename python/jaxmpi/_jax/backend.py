@@ -76,22 +76,28 @@ def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
         tricks = _tricks(job)
         programs.Follower(job.native, attached=job.attached, tricks=tricks).follow(client)
         if job.knobs["share_cache"] == "on":
-            cache.share_for(client)
+            cache.share_for(client, job)
         if job.knobs["device_put_digests"] == "on":
             digests.install()
         if job.attached:
             if ids := [device.id for device in client.devices() if device.process_index == 1]:
                 _native.set_ids_per_process(min(ids))
             _native.allow_larger_pool(_threads(job))
+            if _knows_layouts(job) and job.knobs["one_thread"] == "on" and _threads(job) == 1:
+                _native.run_tasks_on_the_spot()
             if _may_repeat(job):
                 _native.allow_repeats()
             compile.rewrite_for(client)
     return client
 
 
+def _knows_layouts(job: Job) -> bool:
+    """The trial of a newer jaxlib does not reach the structures that some tricks read."""
+    return job.attached and releases.TESTED.include(jaxlib.version.__version__)
+
+
 def _may_repeat(job: Job) -> bool:
-    is_tested = releases.TESTED.include(jaxlib.version.__version__)
-    return job.attached and is_tested and job.knobs["repeat_all_reduce"] == "on"
+    return _knows_layouts(job) and job.knobs["repeat_all_reduce"] == "on"
 
 
 def _tricks(job: Job) -> programs.Tricks:
@@ -100,12 +106,11 @@ def _tricks(job: Job) -> programs.Tricks:
     def is_on(knob: str) -> bool:
         return settings.rewrite() and job.knobs[knob] == "on"
 
-    is_tested = releases.TESTED.include(jaxlib.version.__version__)
     has_hooks = releases.OVERLAP.include(jaxlib.version.__version__)
     can_overlap = job.spans_nodes and has_hooks and _may_repeat(job)
     return programs.Tricks(
         folds_transposes=is_on("fold_transposes"),
-        scatters_sums=is_on("scatter_sums") and job.attached and is_tested,
+        scatters_sums=is_on("scatter_sums") and _knows_layouts(job),
         overlap_bytes=tuning.value("overlap_bytes") if is_on("overlap") and can_overlap else None,
     )
 

@@ -1,7 +1,7 @@
 """Lets JAX's compilation cache serve every rank.
 
-JAX's key on a CPU depends on the process, and only process 0 writes. Here the key depends on the
-kind of CPU alone, and an entry is written by the first rank that has it.
+JAX's key on a CPU depends on the process, and only process 0 writes. Here every rank with the
+same kind of CPU takes process 0's key, and an entry is written by the first rank that has it.
 """
 
 import contextvars
@@ -18,6 +18,7 @@ import jax
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._jax import changes, internals
+from jaxmpi._runtime.job import Job
 
 # What a compiler goes by, as x86-64 and aarch64 call it.
 _FACTS_OF_CPU = (
@@ -30,45 +31,50 @@ _FACTS_OF_CPU = (
     "Features",
 )
 
-_clients: "weakref.WeakSet[Any]" = weakref.WeakSet()
-_is_shared = contextvars.ContextVar("is_shared", default=False)  # The key that is being made.
+# For each client, what stands for its devices in a key.
+_clients: "weakref.WeakKeyDictionary[Any, bytes]" = weakref.WeakKeyDictionary()
+_for_devices: contextvars.ContextVar[bytes | None] = contextvars.ContextVar("devices", default=None)
 
 
-def share_for(client: Any) -> None:
+def share_for(client: Any, job: Job) -> None:
+    """All ranks call this together."""
     if name := internals.missing_for_cache():
         return settings.explain(f"the compilation cache is not shared: this JAX lacks {name}")
-    _clients.add(client)
+    kind, own = _kind_of_cpu(), internals.devices_in_cache_key(client).hex()
+    first_kind, first = job.session.world.broadcast_json([kind, own], job.coordinator_rank)
+    _clients[client] = bytes.fromhex(first if kind and kind == first_kind else own)
     _install()
 
 
 @functools.cache
 def _install() -> None:
-    changes.CACHE_KEY.wrap_call(_key, "compile_options", "backend")
+    changes.CACHE_KEY.wrap_call(_key, "compile_options", "devices", "backend")
     changes.CACHE_KEY_OF_DEVICES.wrap(_hash_devices)
     changes.CACHE_WRITE.wrap(_write)
     changes.CACHE_PUT.wrap(_put_whole)
 
 
-def _key(original: Callable[..., str], options: Any, client: Any) -> str:
+def _key(original: Callable[..., str], options: Any, devices: Any, client: Any) -> str:
     """A loaded program runs on the devices that its caller names, not on those of its writer."""
     if client not in _clients:
         return original()
     context = contextvars.copy_context()
-    context.run(_is_shared.set, True)
-    return context.run(original, compile_options=internals.without_device_ids(options))
+    context.run(_for_devices.set, _clients[client])
+    return context.run(
+        original, compile_options=internals.as_on_process_zero(options, devices, client)
+    )
 
 
-@functools.cache
-def _kind_of_cpu() -> bytes:
+def _kind_of_cpu() -> str:
     with open("/proc/cpuinfo") as file:
         first_core = itertools.takewhile(str.strip, file)
         facts = [line for line in first_core if line.partition(":")[0].strip() in _FACTS_OF_CPU]
-    return "".join(facts).encode()
+    return "".join(facts)
 
 
 def _hash_devices(original: Callable[..., None], digest: Any, *args: Any, **kwargs: Any) -> None:
-    if _is_shared.get() and _kind_of_cpu():
-        digest.update(_kind_of_cpu())
+    if shared := _for_devices.get():
+        digest.update(shared)
     else:
         original(digest, *args, **kwargs)
 

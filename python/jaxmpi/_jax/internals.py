@@ -9,6 +9,7 @@ import io
 import math
 import operator
 import re
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
@@ -81,7 +82,7 @@ _NAMES_FOR_PMAP = {
 }
 
 _NAMES_FOR_CACHE = {
-    "jax._src.cache_key": ("get(compile_options, backend)", "_hash_accelerator_config"),
+    "jax._src.cache_key": ("get(compile_options, devices, backend)", "_hash_accelerator_config"),
     "jax._src.compilation_cache": ("_get_cache", "put_executable_and_time"),
     "jax._src.compiler": (
         "_cache_write(cache_key, compile_time_secs, module_name, backend, executable)",
@@ -135,13 +136,23 @@ def missing_for_cache() -> str | None:
     return _first_missing(_NAMES_FOR_CACHE)
 
 
-def without_device_ids(compile_options: Any) -> Any:
+def as_on_process_zero(compile_options: Any, devices: Any, client: Any) -> Any:
+    """A program for this process alone gets the devices in the same places of process 0."""
+    assigned, devices = compile_options.device_assignment, list(getattr(devices, "flat", devices))
+    local = {device: place for place, device in enumerate(client.local_devices())}
+    if not assigned or not all(each in local for each in devices):
+        return compile_options
+    places = np.reshape([local[each] for each in devices], (assigned.replica_count(), -1))
     options = copy.deepcopy(compile_options)
-    if devices := options.device_assignment:
-        shape = devices.replica_count(), devices.computation_count()
-        places = np.arange(math.prod(shape)).reshape(shape)
-        options.device_assignment = _module("lib").xla_client.DeviceAssignment.create(places)
+    options.device_assignment = _module("lib").xla_client.DeviceAssignment.create(places)
     return options
+
+
+def devices_in_cache_key(client: Any) -> bytes:
+    parts: list[bytes] = []
+    digest = types.SimpleNamespace(update=parts.append)
+    _module("cache_key")._hash_accelerator_config(digest, np.array(client.local_devices()))
+    return b"".join(parts)
 
 
 def cache_of(client: Any) -> Any:
