@@ -153,3 +153,13 @@ def test_bench_times_whole_programs(tmp_path):
         assert list(row["seconds"]) == ["jaxmpi", "gloo", "alone"]
         assert row["traffic"]["shared_memory"]["calls"] > 0
         assert f"\n{row['operation']} " in result.out
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_what_process_zero_cached_under_its_own_keys_serves_all(tmp_path):
+    env = jobs.caching_in(tmp_path)
+    job(jobs.SUM, env=env | {"JAXMPI_TUNE": "share_cache=off"}).succeeded(2)
+    entries = set(tmp_path.iterdir())
+    job(jobs.SUM, env=env).succeeded(2)
+    assert set(tmp_path.iterdir()) == entries != set()

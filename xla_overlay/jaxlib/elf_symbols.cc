@@ -105,12 +105,18 @@ bool Matches(std::string_view pattern, std::string_view name) {
   return name.size() >= pattern.size() && name.substr(name.size() - pattern.size()) == pattern;
 }
 
-std::vector<Symbol> FindSymbols(std::string_view image,
-                                const std::vector<std::string_view>& patterns, std::size_t needed) {
+namespace {
+
+std::vector<Symbol> Scan(std::string_view image, const std::vector<std::string_view>& patterns,
+                         std::size_t needed, bool is_mapped) {
+  constexpr std::size_t kSymbolsResident = 1 << 15;
   const Tables tables = FindTables(image);
   const Prefilter prefilter(patterns);
   std::vector<std::optional<Symbol>> found(patterns.size());
   for (std::size_t index = 0; index < tables.symbols.size() / sizeof(Elf64_Sym); ++index) {
+    // jaxlib's names are over 100 MiB, which would count as this process's memory.
+    if (is_mapped && index % kSymbolsResident == 0)
+      madvise(const_cast<char*>(image.data()), image.size(), MADV_DONTNEED);
     const auto entry = ReadAt<Elf64_Sym>(tables.symbols, index);
     const int type = ELF64_ST_TYPE(entry.st_info);
     if (entry.st_shndx == SHN_UNDEF || (type != STT_FUNC && type != STT_OBJECT)) continue;
@@ -134,11 +140,19 @@ std::vector<Symbol> FindSymbols(std::string_view image,
   return symbols;
 }
 
+}  // namespace
+
+std::vector<Symbol> FindSymbols(std::string_view image,
+                                const std::vector<std::string_view>& patterns) {
+  return Scan(image, patterns, patterns.size(), /*is_mapped=*/false);
+}
+
 std::vector<Symbol> FindSymbolsInFile(const std::string& path,
                                       const std::vector<std::string_view>& patterns,
                                       std::size_t needed) {
-  return ReadFile(path,
-                  [&](std::string_view image) { return FindSymbols(image, patterns, needed); });
+  return ReadFile(path, [&](std::string_view image) {
+    return Scan(image, patterns, needed, /*is_mapped=*/true);
+  });
 }
 
 bool HasLocalSymbols(const std::string& path) {

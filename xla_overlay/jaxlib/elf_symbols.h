@@ -20,11 +20,10 @@ struct Symbol {
 bool Matches(std::string_view pattern, std::string_view name);
 
 // The defined function or object that each pattern matches. Throws if the image is malformed, or
-// unless each pattern matches at exactly one address. Those after the first `needed` may match
-// nothing, and then have the address zero.
+// unless each pattern matches at exactly one address.
 std::vector<Symbol> FindSymbols(std::string_view image,
-                                const std::vector<std::string_view>& patterns,
-                                std::size_t needed = SIZE_MAX);
+                                const std::vector<std::string_view>& patterns);
+// The patterns after the first `needed` may match nothing, and then get the address zero.
 std::vector<Symbol> FindSymbolsInFile(const std::string& path,
                                       const std::vector<std::string_view>& patterns,
                                       std::size_t needed = SIZE_MAX);

@@ -1,11 +1,33 @@
 #include "xla_overlay/process/head_start.h"
 
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdint>
 #include <utility>
 
 #include "xla_overlay/base/wait.h"
 #include "xla_overlay/kernels/copy.h"
 
 namespace jaxmpi {
+namespace {
+
+// From Linux 6.12, a thread that asks for short turns gets the core as soon as it wakes.
+void AskForShortTurns() {
+  struct {  // The kernel's sched_attr.
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t runtime_ns, deadline_ns, period_ns;
+  } own{};
+  if (syscall(SYS_sched_getattr, 0, &own, sizeof own, 0) != 0 || own.policy != SCHED_OTHER) return;
+  own.runtime_ns = 300'000;
+  syscall(SYS_sched_setattr, 0, &own, 0);
+}
+
+}  // namespace
 
 HeadStart::HeadStart(std::size_t turns, Perform perform)
     : perform_(std::move(perform)), turns_(turns), thread_(&HeadStart::Work, this) {}
@@ -17,6 +39,7 @@ void HeadStart::Offer(std::size_t turn, const Call& array, std::function<bool()>
 }
 
 void HeadStart::Work() {
+  AskForShortTurns();
   shares_core_with_computing = &computing_;
   std::unique_lock<std::mutex> lock(mutex_);
   for (const Offered& turn : turns_) {
