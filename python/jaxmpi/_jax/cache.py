@@ -40,7 +40,10 @@ def share_for(client: Any, job: Job) -> None:
     """All ranks call this together."""
     if name := internals.missing_for_cache():
         return settings.explain(f"the compilation cache is not shared: this JAX lacks {name}")
-    kind, own = _kind_of_cpu(), internals.devices_in_cache_key(client).hex()
+    try:
+        kind, own = _kind_of_cpu(), internals.devices_in_cache_key(client).hex()
+    except (AttributeError, TypeError) as error:  # A newer JAX may take other arguments there.
+        return settings.explain(f"the compilation cache is not shared: {error}")
     first_kind, first = job.session.world.broadcast_json([kind, own], job.coordinator_rank)
     _clients[client] = bytes.fromhex(first if kind and kind == first_kind else own)
     _install()

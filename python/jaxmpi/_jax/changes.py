@@ -180,6 +180,12 @@ _row(
     "are already loaded get that number too.",
     "ranks that share cores",
 )
+_row(
+    "mpi",
+    "KMP_DUPLICATE_LIB_OK",
+    "threadpoolctl, which finds those libraries, sets it unless you have.",
+    "ranks that share cores",
+)
 _row("mpi", "MPI4PY_LIBMPI", "Unless you have set it, it makes mpi4py load the same library.")
 _row(
     "mpi",
