@@ -9,6 +9,7 @@ import io
 import math
 import operator
 import re
+import traceback
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -30,6 +31,7 @@ HAS_PLUGIN_CLIENT = releases.PLUGIN_CLIENT.include(jax.__version__)
 HAS_OWN_PMAP = releases.OWN_PMAP.include(jax.__version__)
 
 _NAMES = {
+    "jax._src.api_util": ("fun_sourceinfo",),
     "jax._src.clusters": ("ClusterEnv.auto_detect_unset_distributed_params",),
     "jax._src.config": (
         "cpu_collectives_implementation._add_hooks",
@@ -338,12 +340,28 @@ def _describe(executable: Any, source: str | None, **facts: Any) -> Compiled:
     )
 
 
+def _source_of_pmap(source: str | None) -> str | None:
+    """A pmap that goes through jax.jit is named after JAX's wrapper, whose caller knows better."""
+    if not re.search(r"jax/_src/(pmap|linear_util)\.py:", source or ""):
+        return None
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_globals.get("__name__") == "jax._src.pmap" and "infer_params" in frame.f_locals:
+            known = inspect.getclosurevars(frame.f_locals["infer_params"]).nonlocals
+            function = known.get("fun") or getattr(known.get("wrapped_fun"), "f", None)
+            return function and str(_module("api_util").fun_sourceinfo(function))
+    return None
+
+
 def describe(unloaded: Any, devices: Any) -> Compiled:
     arguments = unloaded.all_args_info
+    source = arguments and arguments.debug_info.func_src_info
+    pmap = _source_of_pmap(source)
     return _describe(
         unloaded.xla_executable,
-        arguments and arguments.debug_info.func_src_info,
-        function=re.sub(r"^\w+\((.*)\)$", r"\1", unloaded.name),
+        pmap or source,
+        function=pmap.partition(" at ")[0]
+        if pmap
+        else re.sub(r"^\w+\((.*)\)$", r"\1", unloaded.name),
         takes=_types(arguments.in_avals if arguments else unloaded.input_avals),
         gives=_types(unloaded.output_avals),
         splits=[
