@@ -347,7 +347,9 @@ def _source_of_pmap(source: str | None) -> str | None:
     for frame, _ in traceback.walk_stack(None):
         if frame.f_globals.get("__name__") == "jax._src.pmap" and "infer_params" in frame.f_locals:
             known = inspect.getclosurevars(frame.f_locals["infer_params"]).nonlocals
-            function = known.get("fun") or getattr(known.get("wrapped_fun"), "f", None)
+            function = (
+                known.get("f") or known.get("fun") or getattr(known.get("wrapped_fun"), "f", None)
+            )
             return function and str(_module("api_util").fun_sourceinfo(function))
     return None
 
