@@ -47,18 +47,17 @@ def test_gradients_travel_early_between_nodes(cluster, devices, places):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("knob", "check"),
+    ("knob", "check", "assertion"),
     [
-        ("fold_transposes", "gradients_are_not_transposed"),
-        ("scatter_sums", "sliced_sums_move_less"),
-        ("overlap", "gradients_travel_early"),
-        ("repeat_all_reduce", "gradients_travel_early"),
+        ("fold_transposes", "gradients_are_not_transposed", '" transpose(" not in'),
+        ("scatter_sums", "sliced_sums_move_less", "moved(own, given) =="),
+        ("overlap", "gradients_travel_early", "_native.arrays_sent_early() >="),
+        ("repeat_all_reduce", "gradients_travel_early", "_native.arrays_sent_early() >="),
     ],
 )
-def test_each_trick_can_be_turned_off(knob, check):
+def test_each_trick_can_be_turned_off(knob, check, assertion):
     env = {"JAXMPI_TUNE": f"overlap_bytes=64K,{knob}=off", **MPI_ONLY}
-    result = job(["whole_programs.py", 1, check], env=env)
-    result.failed(f"in {check}\n    assert ")
+    job(["whole_programs.py", 1, check], env=env).failed(f"assert {assertion}")
 
 
 def program_with(*steps):
