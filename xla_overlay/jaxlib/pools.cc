@@ -26,7 +26,9 @@ void** LargerPool() {
 bool MustMove(const void* pool) {
   const xla::String& name = static_cast<const xla::EigenPool*>(pool)->name;
   if (name.Is(xla::kComputingPool, originals.release)) return uses_larger_pool;
-  if (!name.Is(xla::kRunningPool, originals.release)) return false;
+  if (!name.Is(xla::kRunningPool, originals.release) &&
+      !name.Is(xla::kOlderRunningPool, originals.release))
+    return false;
   NoteCaller();
   return uses_larger_pool;
 }

@@ -286,7 +286,8 @@ struct EigenPool {  // The start of an Eigen::ThreadPoolTempl.
   String name;
 };
 inline constexpr std::string_view kComputingPool = "tf_XLAEigen";
-inline constexpr std::string_view kRunningPool = "tf_XLAPjRtCpuClient";  // It also compiles.
+inline constexpr std::string_view kRunningPool = "tf_XLAExecute";
+inline constexpr std::string_view kOlderRunningPool = "tf_XLAPjRtCpuClient";  // It also compiles.
 
 inline constexpr int kU8 = 6;
 inline constexpr int kSum = 0;  // ReductionKind counts as Op does.
