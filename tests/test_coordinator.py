@@ -41,6 +41,7 @@ def start(cluster, launcher, tmp_path, env=()):
         command = ["unshare", "--uts", "sh", "-c", rename, "sh", *command]
     if launcher == "srun":
         command = srun.in_disguise(command, 3)
+        env["JAXMPI_LIBRARY"] = jobs.mpi().library  # Python's own MPI may be another.
         env["OVERRIDES"] = "SLURM_STEP_NODELIST=" + ",".join(cluster.hosts[:2])
     running = cluster.start(command, [0, 0, 1], env)
     return running, re.search(r"ready at (\S+)", running.await_output("ready at", 3))[1]
