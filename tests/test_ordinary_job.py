@@ -96,8 +96,9 @@ def test_xla_gets_its_share_of_the_cores_and_keeps_the_binding(reports):
 
 
 def test_shared_memory_is_private_and_nameless(reports):
+    modes = [0o400] * 2 * jobs.has(releases.CREDENTIALS) + [0o600]  # The key and its certificate.
     for report in reports:
-        assert report["files"] == [["/memfd:jaxmpi (deleted)", 0o600]]
+        assert sorted(report["files"]) == [["/memfd:jaxmpi (deleted)", mode] for mode in modes]
 
 
 def test_xlas_large_buffers_ask_for_huge_pages(reports):
