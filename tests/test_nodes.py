@@ -70,7 +70,8 @@ def test_one_rank_of_a_node_looks_for_the_coordinator_and_tries_again(cluster):
         report(tried=bool(tries))
     """
     reports = cluster.run(python(code), [0, 0, 1, 1]).succeeded(4)
-    assert [report["tried"] for report in reports] == [True, False, True, False]
+    # The coordinator's own node need not look.
+    assert [report["tried"] for report in reports] == [False, False, True, False]
 
 
 @pytest.mark.slow
