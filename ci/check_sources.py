@@ -13,6 +13,7 @@ from pathlib import Path
 
 from compile_xla import Compiler, run
 
+from jaxmpi._tools.cli.arguments import path
 from jaxmpi._tools.packaging import series, source, source_build
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -36,10 +37,10 @@ def patch_trees(jax: Path, xla: Path, work: Path) -> Path:
 
 def resolve_configs(jax: Path, command: str, empty: Path) -> None:
     """In a workspace that has only JAX's settings, less the flags that repositories define."""
-    for path in (*jax.glob(".*bazelrc"), *jax.glob("*.cfg"), *jax.glob("build/rocm/*.bazelrc")):
-        target = empty / path.relative_to(jax)
+    for file in (*jax.glob(".*bazelrc"), *jax.glob("*.cfg"), *jax.glob("build/rocm/*.bazelrc")):
+        target = empty / file.relative_to(jax)
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(re.sub(r"--(no)?(@|//)\S+", "--announce_rc", path.read_text()))
+        target.write_text(re.sub(r"--(no)?(@|//)\S+", "--announce_rc", file.read_text()))
     (empty / "WORKSPACE").touch()
     startup = re.findall(r"--bazelrc=\S+", command)
     run("bazel", "--batch", *startup, "build", "--nobuild", "--noenable_bzlmod", cwd=empty)
@@ -63,7 +64,7 @@ def check_fetching(upstream: Path, original: Path, work: Path) -> None:
     shutil.copytree(upstream / "jax/third_party/xla", folder / "third_party/xla")
     module = (upstream / "jax/MODULE.bazel").read_text()
     (override,) = re.findall(r'(?s)archive_override\(\s*module_name = "xla",.*?\n\)', module)
-    theirs = "".join(path.read_text() for path in (folder / "third_party/xla").glob("*.patch"))
+    theirs = "".join(file.read_text() for file in (folder / "third_party/xla").glob("*.patch"))
     (work / "MODULE.bazel").write_text('module(name = "xla")\n')
     (work / "BUILD").touch()
     with tarfile.open(work / "xla.tar", "w") as archive:
@@ -101,9 +102,6 @@ def check_cpp(xla: Path, options: argparse.Namespace, work: Path) -> None:
 
 
 def main() -> None:
-    def path(text: str) -> Path:
-        return Path(text).expanduser().resolve()
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jax", type=path)
     parser.add_argument("xla", type=path)

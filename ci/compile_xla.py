@@ -60,14 +60,14 @@ class Compiler:
             (tree / name).write_text(re.sub(r"@\w+@", lambda key: values[key[0]], template))
         return tree
 
-    def _generate_protos(self, sources: list[Path]) -> list[Path]:
+    def _generate_protos(self, sources: list[Path]) -> None:
         """Those that the sources include, and those that these import."""
         done: set[str] = set()
         while True:
             listed = run(COMPILER, "-std=c++17", "-M", "-MG", *self.includes, *sources)
             wanted = set(re.findall(r"(?<!\S)(xla/\S+)\.pb\.h", listed)) - done
             if not wanted:
-                return [self.work / f"{name}.pb.cc" for name in sorted(done)]
+                return
             protos = [f"{name}.proto" for name in wanted]
             folders = [f"-I{self.xla}", f"-I{self.headers}/include"]
             run(self.headers / "bin/protoc", *folders, f"--cpp_out={self.work}", *protos)

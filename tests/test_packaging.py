@@ -96,7 +96,7 @@ def passes(test, env):
 @pytest.mark.slow
 def test_export_is_accepted_by_git_am(sdist, exported):
     env = git_am(sdist, exported["jax"])
-    assert set(states(jaxmpi("patches", "check", "--jax", sdist))) == {"already"}
+    assert states(jaxmpi("patches", "check", "--jax", sdist)) == ["already"] * 8
     in_build = re.findall(
         r'"(clusters/mpi_jobs/.*)"', (sdist / "jax" / "_src" / "BUILD").read_text()
     )
@@ -112,7 +112,7 @@ def test_the_export_begins_with_the_detectors_alone(exported):
     assert "class MpiClusterTest" in first
     assert len(re.findall(r"(?m)^\+", first)) < 300
     assert "ROCm" in exported["jax"][2].read_text()
-    assert len(exported["xla"]) == len(series.load("xla"))
+    assert len(exported["xla"]) == len(series.load("xla")) == 9
     jaxmpi("patches", "export", exported["jax"][0].parent).failed("not an empty folder")
 
 
@@ -156,6 +156,7 @@ def test_a_dry_run_prints_the_source_build(version, tmp_path):
     rocm = plan(tmp_path, "--jax-version", version, "--rocm-path", "/opt/my rocm").out
     assert rocm.count(build) == 2
     words = shlex.split(rocm, comments=True)
+    assert "--rocm_path=/opt/my rocm" in words
     assert "--bazel_startup_options=--bazelrc=build/rocm/rocm.bazelrc" in words
     assert "--bazel_options=--repo_env=ROCM_PATH='/opt/my rocm'" in words
     assert not list(tmp_path.iterdir())

@@ -64,8 +64,7 @@ void Member::PerformInLane(const Call& call, const Task& task) {
   }
 }
 
-// Introduces the program if it is new to the group.
-Differences Member::DifferencesIn(const Run& run, const Call& call) {
+Differences Member::Meet(const Run& run, const Call& call) {
   if (run.program == nullptr) return {};
   const Acquaintance* last = last_met_.load(std::memory_order_acquire);
   if (last != nullptr && last->program == run.program) return last->differences;
@@ -89,7 +88,7 @@ Differences Member::DifferencesIn(const Run& run, const Call& call) {
 
 void Member::Perform(const Call& call, const Run& run, double deadline_seconds) {
   Check(call);
-  if (DifferencesIn(run, call).narrowed && call.type == Type::kBfloat16) {
+  if (Meet(run, call).narrowed && call.type == Type::kBfloat16) {
     const Widened wide(call, size());
     PerformInLane(wide.call(), {wide.call(), run, deadline_seconds, call, run.ticket.run});
     wide.Deliver();
@@ -119,7 +118,7 @@ void Member::PerformTogether(const std::vector<Call>& arrays, const Run& run) {
     return;
   }
   const Tuning& tuning = around_.tuning;
-  const Differences differences = DifferencesIn(run, arrays.front());
+  const Differences differences = Meet(run, arrays.front());
   const bool may_scatter = run.program && !differences.scattered && !differences.narrowed;
   const auto perform = [&](const Call& call) {
     Perform(may_scatter ? OnlyWhatIsRead(call, run.program->facts) : call, run);

@@ -44,7 +44,7 @@ class Member {
   void PerformTogether(const std::vector<Call>& arrays, const Run& run);
 
   // Introduces the program, if it is new to the group, ahead of that call.
-  Differences Meet(const Run& run, const Call& call = {}) { return DifferencesIn(run, call); }
+  Differences Meet(const Run& run, const Call& call = {});
 
   // A permute, all over MPI, in which members that neither send nor receive take no part.
   void Exchange(const Call& call, const Run& run);
@@ -64,7 +64,6 @@ class Member {
   Activity ActivityOf(const Task& task) const;
   Lane& LaneAt(int number);
   void Check(const Call& call) const;
-  Differences DifferencesIn(const Run& run, const Call& call);
   Call OnlyWhatIsRead(const Call& all_reduce, const ProgramFacts& facts) const;
   void PerformInLane(const Call& call, const Task& task);
 

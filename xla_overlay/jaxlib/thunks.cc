@@ -153,8 +153,8 @@ void PerformAsPlanned(const Thunk* thunk, const Parameters& parameters, AllReduc
     }
     lock.lock();
     const auto first = memory.first_calls.find({DeviceOf(parameters), thunk});
-    for (const Thunk* product : early.products) {
-      if (first != memory.first_calls.end())
+    if (first != memory.first_calls.end()) {
+      for (const Thunk* product : early.products)
         memory.first_calls[{DeviceOf(parameters), product}] = first->second;
     }
     lock.unlock();

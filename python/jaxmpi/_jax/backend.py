@@ -58,13 +58,14 @@ def _objection_if_untested(job: Job) -> str | None:
 
 
 def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
+    threads = _threads(job)
     with contextlib.ExitStack() as stack:
         if on_mpi:
             search.check_unchanged(job.session.library)
             trampoline.start()
             # A patched jaxlib starts the trampoline itself, while the client is being made.
             stack.enter_context(trampoline.naming_provider())
-        stack.enter_context(settings.temporarily(PJRT_NPROC=str(_threads(job))))
+        stack.enter_context(settings.temporarily(PJRT_NPROC=str(threads)))
         client = original()
     if on_mpi:
         if not job.attached and client.device_count() > internals.distributed_state().num_processes:
@@ -82,8 +83,8 @@ def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
         if job.attached:
             if ids := [device.id for device in client.devices() if device.process_index == 1]:
                 _native.set_ids_per_process(min(ids))
-            _native.allow_larger_pool(_threads(job))
-            if _knows_layouts(job) and job.knobs["one_thread"] == "on" and _threads(job) == 1:
+            _native.allow_larger_pool(threads)
+            if _knows_layouts(job) and job.knobs["one_thread"] == "on" and threads == 1:
                 _native.run_tasks_on_the_spot()
             if _may_repeat(job):
                 _native.allow_repeats()
