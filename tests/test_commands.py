@@ -166,3 +166,34 @@ def test_bench_times_every_peer(tmp_path):
         assert f"\n{row['operation']} " in result.out
     assert "[6/6]" in result.err
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_run_gives_one_rank_the_terminal_and_keeps_logs_and_a_profile(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "from common import *\n"
+        "jax.distributed.initialize()\n"
+        "print('out', RANK); print('err', RANK, file=sys.stderr)\n"
+        "breakpoint()\n"
+        "check_sum()\n"
+    )
+    options = ["--terminal", "1", "--logs", tmp_path / "logs", "--profile", tmp_path / "profile"]
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"p 'rank', RANK, os.isatty(0)\ncontinue\n")
+    command = [sys.executable, "-m", "jaxmpi", "run", "-n", "3", *options, script]
+    result = jobs.run(["sh", "-c", f'exec "$@" < {os.ttyname(terminal)}', "-", *command])
+    os.close(keyboard)
+    os.close(terminal)
+    assert result.status == 0, result
+    assert re.search(r"\(Pdb\) .*\('rank', 1, True\)", result.out, re.DOTALL), result
+    assert sorted((tmp_path / "logs" / "rank-2.log").read_text().splitlines()) == ["err 2", "out 2"]
+    assert "profile of 3 ranks" in (tmp_path / "logs" / "rank-0.log").read_text()
+    assert json.loads((tmp_path / "profile" / "profile.json").read_text())["complete"]
+
+
+@pytest.mark.parametrize(
+    ("option", "phrase"),
+    [("--terminal=2", "there is no rank 2"), ("--logs=/dev/null/x", "cannot write logs")],
+)
+def test_run_refuses_what_it_cannot_do(option, phrase):
+    jobs.jaxmpi("run", "-n", "2", option, "-m", "this").failed(phrase)

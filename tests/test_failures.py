@@ -193,7 +193,9 @@ def test_a_slow_rank_is_reported_once_for_the_job_and_awaited_asleep(env):
     result = job(code, 3, env)
     assert result.succeeded(3)[1]["busy"] < 1.5  # A rank that spins takes all 6 s.
     assert re.fullmatch(
-        r"jaxmpi: rank [12] has waited .* all-reduce \(sum\) .* rank 0 .*\n", result.err
+        r"jaxmpi: rank [12] has waited .* all-reduce \(sum\) .* rank 0 .*\n"
+        r"  rank 0 is at `<module>`, <string>:\d+\n  ranks 1\u20132 wait in all-reduce of .*\n",
+        result.err,
     )
 
 

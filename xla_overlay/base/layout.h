@@ -14,7 +14,7 @@ namespace jaxmpi {
 using Domains = std::array<int, 3>;
 
 struct Process {
-  int rank = 0;  // In the job's MPI communicator; it need not be the process's index.
+  int rank = 0;  // The launcher's, for messages to the user. MPI addresses it by its index.
   int node = 0;  // Processes of one node share an arena.
   int pid = 0;
   Domains domains{};

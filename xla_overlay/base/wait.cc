@@ -63,6 +63,12 @@ Seconds Backoff::Next(Seconds longest) {
 
 Wait::~Wait() {
   if (inquiry_) activity_.attendance.CloseInquiry(*inquiry_);
+  if (is_asleep_) activity_.attendance.WakeUp(*this);
+}
+
+bool Wait::Wins(Ballot& ballot) {
+  if (!ballot.is_won.has_value()) activity_.attendance.Vote(ballot);
+  return ballot.is_won.value_or(false);
 }
 
 void Wait::ReviewLeaver(int member) {
@@ -106,6 +112,7 @@ std::string Wait::Report(int awaited, const Absent& absent) const {
 void Wait::Review(int awaited, const Absent& absent) {
   const WaitLimits& limits = activity_.limits;
   Attendance& attendance = activity_.attendance;
+  if (!std::exchange(is_asleep_, true)) attendance.FallAsleep(*this);
   if (activity_.layout.node_count() > 1) attendance.MoveMessages();
 
   const Seconds waited = elapsed();
@@ -116,19 +123,20 @@ void Wait::Review(int awaited, const Absent& absent) {
   const Finding finding = Inquire(awaited);
   if (finding.hopeless && !attendance.ScriptHandlesInterrupt(waited)) Throw(finding.text);
   const std::string cause = finding.text.empty() ? "" : ". It seems that " + finding.text;
-  if (limits.timeout_seconds > 0 && waited.count() > limits.timeout_seconds) {
-    Throw(Report(awaited, absent), "; that is past JAXMPI_TIMEOUT", cause);
+  if (const Seconds over = waited - Seconds(limits.timeout_seconds);
+      limits.timeout_seconds > 0 && over.count() > 0) {
+    if (!Wins(timeout_) && over < kTimeToEnd) return;
+    const std::string report = Report(awaited, absent);
+    Throw(report, "; that is past JAXMPI_TIMEOUT", cause, attendance.Survey());
   }
   if (activity_.deadline_seconds > 0 && waited.count() > activity_.deadline_seconds) {
     Throw(Report(awaited, absent), cause);
   }
-  if (reported_ || waited.count() < limits.report_seconds) return;
-  const std::optional<bool> should_report = attendance.ShouldReport(ballot_);
-  reported_ = should_report.has_value();
-  if (should_report == true) {
-    PrintLine(Join("jaxmpi: rank ", activity_.roster.rank(), " has ", Report(awaited, absent),
-                   " (still waiting; JAXMPI_TIMEOUT sets a limit)", cause));
-  }
+  if (reported_ || waited.count() < limits.report_seconds || !Wins(long_wait_)) return;
+  reported_ = true;
+  const std::string report = Report(awaited, absent);
+  PrintLine(Join("jaxmpi: rank ", activity_.roster.rank(), " has ", report,
+                 " (still waiting; JAXMPI_TIMEOUT sets a limit)", cause, attendance.Survey()));
 }
 
 void PrintLine(const std::string& text) {

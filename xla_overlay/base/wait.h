@@ -36,6 +36,7 @@ struct WaitLimits {
 };
 
 struct Activity;
+class Wait;
 
 // What a long wait has found out about its cause.
 struct Finding {
@@ -43,10 +44,17 @@ struct Finding {
   bool hopeless = false;
 };
 
+// When a job says what its ranks are doing.
+enum class Occasion : std::uint8_t { kLongWait, kTimeout };
+inline constexpr int kOccasionCount = 2;
+
 // One wait's bid to be the one that is reported.
 struct Ballot {
-  std::optional<Seconds> opened;
-  std::vector<std::int64_t> questions;
+  Occasion occasion;
+  Seconds period;  // The job has one report of the occasion within this time.
+  std::optional<bool> is_won{};
+  std::optional<Seconds> opened{};
+  std::vector<std::int64_t> questions{};
 };
 
 // What a waiting device can learn of the other processes, whichever transport reaches them.
@@ -60,9 +68,13 @@ class Attendance {
   // Whether a script on this node is busy with a Ctrl-C, and must not be ended meanwhile.
   virtual bool ScriptHandlesInterrupt(Seconds waited) = 0;
 
-  // Whether this wait is the one of the whole job that is to be reported. Nothing while that is
-  // being settled. `ballot` starts empty, and is passed again.
-  virtual std::optional<bool> ShouldReport(Ballot& ballot) = 0;
+  // Takes the ballot a step further, without waiting.
+  virtual void Vote(Ballot& ballot) = 0;
+  // What all ranks are doing, on further lines. It may take seconds.
+  virtual std::string Survey() = 0;
+  // Between these two, a survey shows the wait.
+  virtual void FallAsleep(const Wait& wait) = 0;
+  virtual void WakeUp(const Wait& wait) = 0;
 
   // Between these two, others who ask are told that the activity waits for that member.
   virtual std::uint64_t OpenInquiry(const Activity& activity, int member) = 0;
@@ -81,6 +93,7 @@ struct Task {
   // The script's own call and run. They differ from those above during an introduction.
   Signature asked;
   std::uint64_t asked_in_run = 0;
+  Seconds* waiting = nullptr;  // For a profile: time spent on members that are not there is added.
 };
 
 // The collective that a member is in.
@@ -128,7 +141,10 @@ class Wait : public Backoff {
   enum class For : std::uint8_t { kArrival, kTransfer };
 
   Wait(Activity& activity, Seconds polling, For reason = For::kArrival)
-      : Backoff(polling), activity_(activity), reason_(reason) {}
+      : Backoff(polling),
+        activity_(activity),
+        reason_(reason),
+        long_wait_{Occasion::kLongWait, Seconds(activity.limits.report_seconds)} {}
   ~Wait();
   Wait(const Wait&) = delete;
   Wait& operator=(const Wait&) = delete;
@@ -138,20 +154,42 @@ class Wait : public Backoff {
   using Absent = std::function<std::vector<int>()>;
   void Review(int awaited, const Absent& absent = {});
 
+  const Activity& activity() const { return activity_; }
+
  private:
+  // From a timeout until the rank that reports it has ended the job.
+  static constexpr Seconds kTimeToEnd{10};
+
+  bool Wins(Ballot& ballot);
   void ReviewLeaver(int member);
   Finding Inquire(int awaited);
   std::string Report(int awaited, const Absent& absent) const;
 
   Activity& activity_;
   const For reason_;
-  bool reported_ = false, recalled_ = false, offered_interrupt_ = false;
+  bool is_asleep_ = false, reported_ = false, recalled_ = false, offered_interrupt_ = false;
   std::optional<Seconds> noticed_leaving_;
   std::optional<std::uint64_t> inquiry_;
-  Ballot ballot_;
+  Ballot long_wait_, timeout_{Occasion::kTimeout, kTimeToEnd};
 };
 
 inline Seconds Now() { return std::chrono::steady_clock::now().time_since_epoch(); }
+
+// Adds its lifetime to a total, unless that is null.
+class Stopwatch {
+ public:
+  explicit Stopwatch(Seconds* total) : total_(total) {
+    if (total_ != nullptr) *total_ -= Now();
+  }
+  ~Stopwatch() {
+    if (total_ != nullptr) *total_ += Now();
+  }
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+
+ private:
+  Seconds* total_;
+};
 
 // "rank 1", or "ranks 1, 4".
 std::string ListRanks(const std::set<int>& ranks);

@@ -33,20 +33,26 @@ Lane::Lane(const Activity& activity, Node& node, Network* network, Mailbox* mail
 }
 
 template <typename Work>
-void Lane::Perform(const Task& task, const Work& work) {
+void Lane::Perform(const Task& task, bool counts, const Work& work) {
   static_cast<Task&>(activity_) = task;
   const Totals shared_before = shared_traffic_.totals();
   const Totals mpi_before = mpi_traffic_.totals();
   slots_.BeginCall();
   work();
   slots_.EndCall();
-  // The counters are of the script's own calls.
-  shared_traffic_.EndCall(shared_before, /*counts=*/!task.run.is_introduction());
-  mpi_traffic_.EndCall(mpi_before, /*counts=*/!task.run.is_introduction());
+  shared_traffic_.EndCall(shared_before, counts);
+  mpi_traffic_.EndCall(mpi_before, counts);
 }
 
+// The counters are of the script's own calls.
 void Lane::Run(const Call& call, const Task& task) {
-  Perform(task, [&] { Dispatch(call); });
+  Perform(task, /*counts=*/!task.run.is_introduction(), [&] { Dispatch(call); });
+}
+
+void Lane::AwaitMembers(const Task& task) {
+  std::byte any{};
+  const Call call{{Kind::kAllReduce, Type::kUint8, Op::kMax, sizeof any}, &any, &any};
+  Perform(task, /*counts=*/false, [&] { Dispatch(call); });
 }
 
 void Lane::Dispatch(const Call& call) {
@@ -81,7 +87,7 @@ void Lane::Permute(const Call& call) {
 }
 
 void Lane::Exchange(const Call& call, const Task& task) {
-  Perform(task, [&] {
+  Perform(task, /*counts=*/true, [&] {
     for (std::size_t i = 0; i < call.target_count; ++i) {
       link_->Send(static_cast<int>(call.targets[i]), call.send, call.bytes);
     }

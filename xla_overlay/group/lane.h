@@ -19,6 +19,8 @@ class Lane {
   bool met_all() const { return slots_.met_all(); }  // On this node, in the latest call.
 
   void Run(const Call& call, const Task& task);
+  // Until all members have come to the task. It counts as no traffic.
+  void AwaitMembers(const Task& task);
   // A permute, all over MPI, in which members that neither send nor receive take no part.
   void Exchange(const Call& call, const Task& task);
 
@@ -27,7 +29,7 @@ class Lane {
 
  private:
   template <typename Work>
-  void Perform(const Task& task, const Work& work);
+  void Perform(const Task& task, bool counts, const Work& work);
   void Dispatch(const Call& call);
   void Permute(const Call& call);
   int size() const { return static_cast<int>(layout_.size()); }

@@ -8,6 +8,17 @@
 #include "xla_overlay/group/widened.h"
 
 namespace jaxmpi {
+namespace {
+
+// In a long call, waits for a late member look like waits for the next chunk. So for a profile
+// the members first meet, which costs little beside moving this much.
+constexpr std::size_t kLeastBytesToMeetFirst = 1 << 18;
+
+std::size_t LargerBuffer(const Call& call, std::size_t members) {
+  return call.bytes * std::max(BlocksGiven(call.kind, members), BlocksTaken(call.kind, members));
+}
+
+}  // namespace
 
 Member::Member(const Surroundings& around, const std::vector<Device>& devices, int index)
     : around_(around),
@@ -25,7 +36,7 @@ Lane& Member::LaneAt(int number) {
   if (made_[number]) return *made_[number];
   const std::lock_guard<std::mutex> lock(mutex_);
   Network* const network = around_.network;
-  if (network != nullptr && !mailbox_) mailbox_.emplace(around_.roster, layout_, *network);
+  if (network != nullptr && !mailbox_) mailbox_.emplace(layout_, *network);
   made_[number] =
       std::make_unique<Lane>(ActivityOf({}), around_.node, network, mailbox_ ? &*mailbox_ : nullptr,
                              number, number == 0 ? Lanes::SharedBytes(layout_) : 0);
@@ -48,16 +59,40 @@ void Member::Check(const Call& call) const {
   }
 }
 
-void Member::PerformInLane(const Call& call, const Task& task) {
+template <typename Work>
+void Member::Recording(const Call& call, Task& task, const Work& work) {
+  const bool looks_on =
+      call.kind == Kind::kPermute && call.source == kNobody && call.target_count == 0;
+  if (around_.recorder == nullptr || looks_on) return work();
+  Seconds waiting{};
+  task.waiting = &waiting;
+  const Seconds start = Now();
+  work();
+  task.waiting = nullptr;
+  const bool is_call = !task.run.is_introduction();
+  const Recorder::Event event{start.count(), (Now() - start).count(), waiting.count(),
+                              is_call ? LargerBuffer(call, size()) : 0, 0};
+  around_.recorder->Add(Site::Of(task, layout_), event, is_call,
+                        shares_core_with_computing != nullptr && *shares_core_with_computing);
+}
+
+void Member::PerformInLane(const Call& call, Task task) {
   try {
-    int number = lanes_.Try(task.run);
-    if (number == Lanes::kNone) {
-      Activity activity = ActivityOf(task);
-      number = lanes_.Enter(activity);
-    }
-    Lane& lane = LaneAt(number);
-    lane.Run(call, task);
-    lanes_.Leave(number, lane.met_all());
+    Recording(call, task, [&] {
+      int number = lanes_.Try(task.run);
+      if (number == Lanes::kNone) {
+        Activity activity = ActivityOf(task);
+        number = lanes_.Enter(activity);
+      }
+      Lane& lane = LaneAt(number);
+      if (task.waiting != nullptr && call.kind != Kind::kPermute &&
+          LargerBuffer(call, size()) >= kLeastBytesToMeetFirst) {
+        lane.AwaitMembers(task);
+        task.waiting = nullptr;
+      }
+      lane.Run(call, task);
+      lanes_.Leave(number, lane.met_all());
+    });
   } catch (...) {
     broken_ = true;
     throw;
@@ -136,7 +171,8 @@ void Member::PerformTogether(const std::vector<Call>& arrays, const Run& run) {
 void Member::Exchange(const Call& call, const Run& run) {
   const std::lock_guard<std::mutex> lock(exchanging_);
   Check(call);
-  LaneAt(kExchangeLane).Exchange(call, {call, run, 0, call, run.ticket.run});
+  Task task{call, run, 0, call, run.ticket.run};
+  Recording(call, task, [&] { LaneAt(kExchangeLane).Exchange(call, task); });
 }
 
 Totals Member::Sum(const Traffic& (Lane::*traffic)() const) {

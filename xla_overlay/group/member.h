@@ -14,6 +14,7 @@
 #include <optional>
 #include <vector>
 
+#include "xla_overlay/base/recorder.h"
 #include "xla_overlay/group/introduction.h"
 #include "xla_overlay/group/lane.h"
 #include "xla_overlay/group/tuning.h"
@@ -28,7 +29,8 @@ struct Surroundings {
   const WaitLimits& limits;
   Attendance& attendance;
   Node& node;
-  Network* network;  // May be null in a job of one node.
+  Network* network;              // May be null in a job of one node.
+  Recorder* recorder = nullptr;  // All processes have one, or none.
 };
 
 class Member {
@@ -65,7 +67,9 @@ class Member {
   Lane& LaneAt(int number);
   void Check(const Call& call) const;
   Call OnlyWhatIsRead(const Call& all_reduce, const ProgramFacts& facts) const;
-  void PerformInLane(const Call& call, const Task& task);
+  void PerformInLane(const Call& call, Task task);
+  template <typename Work>
+  void Recording(const Call& call, Task& task, const Work& work);
 
   const Surroundings around_;
   const Layout layout_;

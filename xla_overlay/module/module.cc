@@ -41,7 +41,7 @@ Job* StartJob(const Tuning& tuning,
               int arena_file, const std::string& library, const mpi::Abi& abi, mpi::Handle comm,
               std::optional<mpi::Handle> leaders_comm, bool shared_memory, bool single_copy,
               std::size_t core_cache_bytes, std::size_t shared_cache_bytes, double timeout_seconds,
-              double report_seconds, double inquiry_seconds) {
+              double report_seconds, double inquiry_seconds, std::size_t most_events) {
   Settings settings;
   settings.tuning = tuning;
   for (const auto& [rank, node, pid, domains] : processes)
@@ -54,6 +54,7 @@ Job* StartJob(const Tuning& tuning,
   settings.leaders_comm = leaders_comm;
   settings.shared_memory = shared_memory;
   settings.node = {single_copy, core_cache_bytes, shared_cache_bytes};
+  settings.most_events = most_events;
   settings.limits = {timeout_seconds, report_seconds, inquiry_seconds};
   return new Job(settings);
 }
@@ -114,6 +115,30 @@ void ServeXla(Job& job, std::size_t ranks_on_node) {
 
 py::dict Report(const Totals& totals) {
   return py::dict("calls"_a = totals.calls, "bytes"_a = totals.bytes, "steps"_a = totals.steps);
+}
+
+py::tuple RowOf(const Site& site) {
+  return py::make_tuple(site.program != nullptr ? site.program->facts.name : "", Name(site.kind),
+                        site.group, site.device);
+}
+
+py::list ListSleepers(Job& job) {
+  py::list rows;
+  for (const auto& [site, since] : job.Sleepers())
+    rows.append(py::make_tuple(RowOf(site), since.count()));
+  return rows;
+}
+
+py::tuple CopyRecords(Job& job) {
+  const Recorder::Records records = job.recorder()->Copy();
+  py::list rows;
+  for (const Recorder::Sums& sums : records.sums) {
+    rows.append(py::make_tuple(RowOf(sums.site), sums.calls, sums.bytes, sums.seconds, sums.waiting,
+                               sums.overlapped, sums.overlapped_waiting));
+  }
+  const py::bytes events(reinterpret_cast<const char*>(records.events.data()),
+                         records.events.size() * sizeof(Recorder::Event));
+  return py::make_tuple(rows, events, records.dropped);
 }
 
 // One collective on two flat byte buffers, without JAX.
@@ -231,11 +256,23 @@ PYBIND11_MODULE(_native, module) {
       .def("start_trampoline", &attach::Jaxlib::StartTrampoline)
       .def("attach", &attach::Jaxlib::Attach);
 
+  // None of these lets go of the GIL: Python may end the clerk's thread when it next takes it.
+  py::class_<Errands>(module, "Errands")
+      .def("bell", &Errands::bell)
+      .def("offer", &Errands::Offer)
+      .def("take", &Errands::Take)
+      .def("answer", &Errands::Answer);
+
+  py::class_<Courier>(module, "Courier")
+      .def("open", &Courier::Open, "keeps_watch"_a)
+      .def("post", &Courier::Post)
+      .def("take", &Courier::Take);
+
   py::class_<Job, std::unique_ptr<Job, py::nodelete>>(module, "Job")
       .def(py::init(&StartJob), py::kw_only(), "tuning"_a, "processes"_a, "process"_a,
            "arena_file"_a, "library"_a, "abi"_a, "comm"_a, "leaders_comm"_a, "shared_memory"_a,
            "single_copy"_a, "core_cache_bytes"_a, "shared_cache_bytes"_a, "timeout_seconds"_a,
-           "report_seconds"_a, "inquiry_seconds"_a)
+           "report_seconds"_a, "inquiry_seconds"_a, "most_events"_a)
       .def_static("alone", StartAlone)
       .def("add_program", AddProgram, py::return_value_policy::reference, py::kw_only(), "name"_a,
            "digest"_a, "family"_a, "from_main_thread"_a, "local_devices"_a, "collectives"_a,
@@ -247,6 +284,11 @@ PYBIND11_MODULE(_native, module) {
            [](Job& job, std::vector<int> active_threads, bool computing) {
              job.inquiries()->TakeCensus(std::move(active_threads), computing);
            })
+      .def("errands", &Job::errands, py::return_value_policy::reference)
+      .def("courier", &Job::courier, py::return_value_policy::reference)
+      .def("sleepers", ListSleepers)
+      .def("records", CopyRecords)
+      .def("prepare_to_fail", &Job::PrepareToFail, ReleaseGil())
       .def("serve_xla", ServeXla)
       .def("set_device_count", &Job::SetDeviceCount)
       .def("run", RunWithoutJax, "group"_a, "index"_a, "kind"_a, "type"_a, "op"_a, "send"_a,

@@ -10,6 +10,7 @@ static_assert(sizeof(Handle) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 
 Library::Constants::Constants(const Abi& abi)
     : world(abi.at("world")),
+      self(abi.at("self")),
       byte(abi.at("byte")),
       sum(abi.at("sum")),
       numbers{static_cast<Handle>(abi.at("int32")), static_cast<Handle>(abi.at("int64")),
@@ -66,6 +67,23 @@ void Library::Start(bool want_concurrent) {
 }
 
 void Library::Finalize() { Call(finalize_); }
+
+// MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
+void Library::BeforeFinalize(std::function<void()>& action) {
+  using Copy = int (*)(Handle, int, void*, void*, void*, int*);
+  using Delete = int (*)(Handle, int, void*, void*);
+  Function<Copy, Delete, int*, void*> create_key{"MPI_Comm_create_keyval"};
+  Function<Handle, int, void*> set_attribute{"MPI_Comm_set_attr"};
+  Resolve(create_key, set_attribute);
+  const Copy never = [](Handle, int, void*, void*, void*, int* copied) { return *copied = 0; };
+  const Delete call = [](Handle, int, void* value, void*) {
+    (*static_cast<std::function<void()>*>(value))();
+    return 0;
+  };
+  int key = 0;
+  Call(create_key, never, call, &key, nullptr);
+  Call(set_attribute, constants_.self, key, &action);
+}
 
 // Takes no turn: the thread that has it may be the one that is stuck.
 void Library::Abort(int status) const { abort_.address(constants_.world, status); }

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
@@ -28,6 +29,8 @@ class Library {
   // Starts MPI unless it runs already, and learns the thread level.
   void Start(bool want_concurrent = true);
   void Finalize();
+  // Has `action` called at the start of MPI_Finalize, whoever calls that. It must live until then.
+  void BeforeFinalize(std::function<void()>& action);
   void Abort(int status) const;
 
   bool concurrent() const { return concurrent_; }
@@ -49,7 +52,7 @@ class Library {
   struct Constants {
     explicit Constants(const Abi& abi);
 
-    Handle world, byte, sum, numbers[4], in_place, status_ignore;
+    Handle world, self, byte, sum, numbers[4], in_place, status_ignore;
     int any_source, source_in_status, tag_limit_key, thread_serialized, thread_multiple;
   };
 

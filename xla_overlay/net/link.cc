@@ -26,6 +26,7 @@ void Link::TakeArrivals(Seconds waited) {
 
 template <typename Done>
 void Link::PollUntil(int member, Wait::For reason, const Done& done) {
+  const Stopwatch stopwatch(reason == Wait::For::kArrival ? activity_.waiting : nullptr);
   const Patience& patience = network_.tuning.patience;
   const auto poll = [&](int turns, Seconds waited) {
     for (int turn = 0; turn < turns; ++turn) {

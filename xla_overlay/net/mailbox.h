@@ -33,8 +33,7 @@ struct Transfer {
 
 class Mailbox {
  public:
-  Mailbox(const Roster& roster, const Layout& layout, Network& network)
-      : roster_(roster), layout_(layout), network_(network) {}
+  Mailbox(const Layout& layout, Network& network) : layout_(layout), network_(network) {}
 
   struct Sent {
     mpi::Handle letter;
@@ -83,13 +82,12 @@ class Mailbox {
     const NetworkTuning& tuning = network_.tuning;
     return IsEnclosed(bytes) ? bytes : std::min(tuning.head_bytes, tuning.most_bytes_enclosed);
   }
-  int RankOf(int member) const { return roster_.processes[layout_.ProcessOf(member)].rank; }
+  int RankOf(int member) const { return layout_.ProcessOf(member); }
   void PostInbox(int member, Channels& channels);
   bool HasLetter(int member, Channels& channels);
   std::optional<mpi::Handle> Unpack(int member, Channels& channels, std::byte* to,
                                     std::size_t bytes);
 
-  const Roster& roster_;
   const Layout& layout_;
   Network& network_;
   Lock lock_;  // Held only across MPI calls that return at once.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <sstream>
 #include <utility>
 
 #include "xla_overlay/base/error.h"
@@ -17,9 +18,12 @@ PostOffice::PostOffice(mpi::Library& library, mpi::Handle comm, int rank)
 void PostOffice::Send(int rank, Subject subject, std::int64_t value, GroupKey channel,
                       const std::string& text) {
   const Message message{channel, subject, rank_, value, text.size()};
-  Outgoing& sent = outgoing_.emplace_back();
-  sent.channel = channel;
-  sent.bytes.assign(reinterpret_cast<const char*>(&message), sizeof message).append(text);
+  SendBytes(rank, channel,
+            std::string(reinterpret_cast<const char*>(&message), sizeof message) + text);
+}
+
+void PostOffice::SendBytes(int rank, GroupKey channel, std::string bytes) {
+  Outgoing& sent = outgoing_.emplace_back(Outgoing{channel, std::move(bytes)});
   sent.request = library_.SendConfirmed(sent.bytes.data(), static_cast<int>(sent.bytes.size()),
                                         rank, kControlTag, comm_);
 }
@@ -96,9 +100,17 @@ std::optional<std::int64_t> PostOffice::Ask(int rank, const std::string& questio
   return SendQuestion(rank, Subject::kAsk, question);
 }
 
-std::int64_t PostOffice::AskToReport(int rank, std::chrono::milliseconds period) {
+std::int64_t PostOffice::AskToReport(int rank, const Ballot& ballot) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  return SendQuestion(rank, Subject::kAskToReport, std::to_string(period.count()));
+  return SendQuestion(rank, Subject::kAskToReport,
+                      Join(static_cast<int>(ballot.occasion), " ", ballot.period.count()));
+}
+
+// MPI keeps the two messages in order.
+void PostOffice::Post(int rank, std::string letter) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  Send(rank, Subject::kLetter, static_cast<std::int64_t>(letter.size()));
+  SendBytes(rank, {}, std::move(letter));
 }
 
 std::optional<std::string> PostOffice::TakeAnswer(std::int64_t asked) {
@@ -125,9 +137,19 @@ void PostOffice::Handle(const Message& message, const std::string& text) {
       Send(message.sender, Subject::kAnswer, message.value, {}, responder_(text));
       break;
     case Subject::kAskToReport: {
-      const bool is_due = Now() >= next_report_;
-      if (is_due) next_report_ = Now() + std::chrono::milliseconds(std::stoll(text));
+      std::size_t occasion = 0;
+      double period = 0;
+      std::istringstream(text) >> occasion >> period;
+      const bool is_due = Now() >= next_report_.at(occasion);
+      if (is_due) next_report_[occasion] = Now() + Seconds(period);
       Send(message.sender, Subject::kAnswer, message.value, {}, is_due ? "yes" : "");
+      break;
+    }
+    case Subject::kLetter: {
+      Incoming& in =
+          incoming_.emplace_back(Incoming{message.sender, std::string(message.value, '\0')});
+      in.request = library_.Receive(in.letter.data(), static_cast<int>(message.value), in.rank,
+                                    kControlTag, comm_);
       break;
     }
     case Subject::kAnswer:
@@ -147,7 +169,12 @@ bool PostOffice::Poll() {
     Handle(message, {incoming + sizeof message, message.text_bytes});
   }
   outgoing_.remove_if([this](Outgoing& sent) { return library_.Test(sent.request); });
-  return outgoing_.empty();
+  incoming_.remove_if([this](Incoming& in) {
+    const bool is_here = library_.Test(in.request);
+    if (is_here) reader_(in.rank, std::move(in.letter));
+    return is_here;
+  });
+  return outgoing_.empty() && incoming_.empty();
 }
 
 }  // namespace jaxmpi

@@ -4,7 +4,7 @@
 // announces it here, so only a channel's two ends take part and no two channels ever match.
 #pragma once
 
-#include <chrono>
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <list>
@@ -44,11 +44,16 @@ class PostOffice {
   std::optional<std::string> TakeAnswer(std::int64_t asked);
   void Forget(std::int64_t asked);
 
-  // Asks for leave to report a long wait. A rank grants it once in `period`. The answer is taken as
-  // above, and is not empty if it is yes.
-  std::int64_t AskToReport(int rank, std::chrono::milliseconds period);
+  // Asks for leave to report a long wait. A rank grants it once in the ballot's period. The answer
+  // is taken as above, and is not empty if it is yes.
+  std::int64_t AskToReport(int rank, const Ballot& ballot);
 
-  // Handles what has arrived. True once every message sent has been received.
+  // A letter may be long. The reader gets it on a thread that polls.
+  using Reader = std::function<void(int rank, std::string letter)>;
+  void DeliverTo(Reader reader) { reader_ = std::move(reader); }
+  void Post(int rank, std::string letter);
+
+  // Handles what has arrived. True once no message is known to be on its way.
   bool Poll();
 
  private:
@@ -59,18 +64,24 @@ class PostOffice {
     kRecall,
     kAsk,
     kAskToReport,
-    kAnswer
+    kAnswer,
+    kLetter
   };
   struct Message {
     GroupKey channel;
     Subject subject = Subject::kChannel;
     std::int32_t sender = 0;
-    std::int64_t value = 0;      // A tag, a count of farewells, or the number of a question.
+    std::int64_t value = 0;      // A tag, a count of farewells, a question's number or a length.
     std::size_t text_bytes = 0;  // They follow.
   };
   struct Outgoing {
     GroupKey channel;
     std::string bytes;
+    mpi::Handle request = 0;
+  };
+  struct Incoming {
+    int rank;
+    std::string letter;
     mpi::Handle request = 0;
   };
   struct Peer {
@@ -84,6 +95,7 @@ class PostOffice {
 
   void Send(int rank, Subject subject, std::int64_t value, GroupKey channel = {},
             const std::string& text = "");
+  void SendBytes(int rank, GroupKey channel, std::string bytes);
   std::int64_t SendQuestion(int rank, Subject subject, const std::string& text);
   void Handle(const Message& message, const std::string& text);
   void Answer(int rank, Peer& peer);
@@ -95,13 +107,15 @@ class PostOffice {
 
   std::mutex mutex_;  // Held only across MPI calls that return at once.
   std::list<Outgoing> outgoing_;
+  std::list<Incoming> incoming_;
   std::map<GroupKey, int> channels_;
   std::map<int, Peer> peers_;
   std::int64_t farewells_ = 0;
   bool recalled_ = false;
   Responder responder_;
+  Reader reader_;
   std::int64_t last_asked_ = 0;
-  Seconds next_report_{};
+  std::array<Seconds, kOccasionCount> next_report_{};
   std::map<std::int64_t, std::optional<std::string>> answers_;
 };
 

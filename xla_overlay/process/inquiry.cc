@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <utility>
 
 #include "xla_overlay/base/error.h"
 
@@ -129,13 +130,13 @@ std::string Inquiries::Answer(const std::string& text) {
   return answer;
 }
 
-std::string Inquiries::Silence(const Trail& trail) const {
+std::string Inquiries::Silence(const Trail& trail, bool has_answered) const {
   const Process& silent = roster_.processes[trail.waits[trail.next].awaited.process];
-  if (silent.node == roster_.processes[roster_.process].node) {
-    if (IsStopped(silent.pid))
-      return Join("rank ", silent.rank, " is stopped, by a signal or a debugger");
+  const bool is_on_node = silent.node == roster_.processes[roster_.process].node;
+  if (is_on_node && IsStopped(silent.pid))
+    return Join("rank ", silent.rank, " is stopped, by a signal or a debugger");
+  if (is_on_node || has_answered)
     return Join("rank ", silent.rank, " is busy outside the collectives");
-  }
   return Join("rank ", silent.rank,
               " is silent: it is busy outside the collectives, stopped, or cut off");
 }
@@ -146,18 +147,18 @@ bool Inquiries::Follow(Inquiry& inquiry, Trail& trail) {
     const Blocked asker = trail.waits[trail.next];
     if (!trail.asked) {
       trail.asked_at = Now();
-      trail.asked = post_office_.Ask(roster_.processes[asker.awaited.process].rank,
-                                     Pack(Question{asker.awaited, asker.ticket}));
+      trail.asked =
+          post_office_.Ask(asker.awaited.process, Pack(Question{asker.awaited, asker.ticket}));
     }
     const auto answer = trail.asked ? post_office_.TakeAnswer(*trail.asked) : std::string();
     if (!answer) {
       if (trail.cause.empty() && Now() - trail.asked_at > kSilence)
-        inquiry.finding = {Silence(trail)};
+        inquiry.finding = {Silence(trail, /*has_answered=*/false)};
       return false;
     }
-    trail.asked.reset();
+    const bool has_answered = std::exchange(trail.asked, std::nullopt).has_value();
     if (answer->empty() || trail.waits.size() > kLongestTrail) {
-      if (trail.cause.empty() && answer->empty()) trail.cause = Silence(trail);
+      if (trail.cause.empty() && answer->empty()) trail.cause = Silence(trail, has_answered);
       trail.has_way_out = true;
       return true;
     }

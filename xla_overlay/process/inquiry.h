@@ -68,7 +68,7 @@ class Inquiries {
   void RequestCensus();
   bool Follow(Inquiry& inquiry, Trail& trail);
   void Conclude(Inquiry& inquiry, const Trail& trail);
-  std::string Silence(const Trail& trail) const;
+  std::string Silence(const Trail& trail, bool has_answered) const;
 
   const Roster& roster_;
   const Seconds patience_;

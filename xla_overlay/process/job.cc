@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <exception>
 #include <thread>
 
 #include "xla_overlay/base/error.h"
@@ -21,16 +22,22 @@ constexpr Seconds kScriptHasResumed{3};
 constexpr std::size_t kArbiters = 8;
 constexpr Seconds kBallotLasts{1};
 
+Job::Sleeper SleeperOf(const Wait& wait) {
+  return {Site::Of(wait.activity(), wait.activity().layout), Now() - wait.elapsed()};
+}
+
 }  // namespace
 
 Job::Job(const Settings& settings)
     : settings_(settings),
       node_{settings.node, settings.tuning.node, {settings.arena_file, roster().processes.size()}} {
   UseKernels(kVectorSets[tuning().vectors]);
+  if (settings.most_events != 0) recorder_ = std::make_unique<Recorder>(settings.most_events);
   if (!settings.library) return;
   network_ = std::make_unique<Network>(*settings.library, settings.comm, settings.leaders_comm,
-                                       roster().rank(), settings.tuning.network);
+                                       roster().process, settings.tuning.network);
   inquiries_ = std::make_unique<Inquiries>(roster(), limits(), catalogue_, network_->post_office);
+  courier_ = std::make_unique<Courier>(*network_, errands_.bell());
 }
 
 void Job::SetDeviceCount(std::size_t count) {
@@ -44,12 +51,12 @@ bool Job::IsOnNode(int process) const {
 }
 
 bool Job::HasLeft(int process) {
-  if (!IsOnNode(process)) return network_->post_office.HasLeft(roster().processes[process].rank);
+  if (!IsOnNode(process)) return network_->post_office.HasLeft(process);
   return arena().record(process).farewells > own_record().farewells;
 }
 
 void Job::Recall(int process) {
-  if (!IsOnNode(process)) return network_->post_office.Recall(roster().processes[process].rank);
+  if (!IsOnNode(process)) return network_->post_office.Recall(process);
   arena().record(process).recalled = true;
 }
 
@@ -70,32 +77,60 @@ bool Job::ScriptHandlesInterrupt(Seconds waited) {
   return false;
 }
 
-// One wait of each node asks a few ranks, spread over the job. Only those that wait themselves can
-// answer, and the first of them decides.
-std::optional<bool> Job::ShouldReport(Ballot& ballot) {
-  const Seconds period(limits().report_seconds);
-  if (!network_ || network_->library.finalized())
-    return ballot.opened || arena().ClaimReport(period);
+// The first processes of a few nodes, spread over the job. Their couriers keep watch.
+std::vector<int> Job::Arbiters() const {
+  std::vector<int> firsts;
+  std::set<int> nodes;
+  for (int process = 0; process < static_cast<int>(roster().processes.size()); ++process) {
+    if (nodes.insert(roster().processes[process].node).second) firsts.push_back(process);
+  }
+  std::vector<int> arbiters;
+  for (std::size_t at = 0; at < firsts.size(); at += DivideUp(firsts.size(), kArbiters))
+    arbiters.push_back(firsts[at]);
+  return arbiters;
+}
+
+// One wait of each node asks the arbiters, and the first of them that answers decides.
+void Job::Vote(Ballot& ballot) {
+  const bool is_first_on_node = ballot.opened || arena().ClaimReport(ballot);
+  if (!is_first_on_node || !network_ || network_->library.finalized() ||
+      (!ballot.opened && Arbiters().size() == 1)) {
+    ballot.is_won = is_first_on_node;
+    return;
+  }
+  PostOffice& post_office = network_->post_office;
   if (!ballot.opened) {
-    if (!arena().ClaimReport(period)) return false;
     ballot.opened = Now();
-    const std::size_t count = roster().processes.size();
-    // An odd stride, so that they are not all the first of their nodes, who often write files.
-    const std::size_t stride = DivideUp(count, kArbiters) | 1;
-    for (std::size_t arbiter = 0; arbiter < count; arbiter += stride) {
-      ballot.questions.push_back(network_->post_office.AskToReport(
-          roster().processes[arbiter].rank,
-          std::chrono::duration_cast<std::chrono::milliseconds>(period)));
-    }
+    for (const int arbiter : Arbiters())
+      ballot.questions.push_back(post_office.AskToReport(arbiter, ballot));
   }
-  network_->post_office.Poll();
-  if (Now() - *ballot.opened < kBallotLasts) return std::nullopt;
-  std::optional<std::string> verdict;
+  post_office.Poll();
+  std::optional<std::string> verdict = post_office.TakeAnswer(ballot.questions.front());
+  if (!verdict && Now() - *ballot.opened < kBallotLasts) return;
   for (const std::int64_t question : ballot.questions) {
-    if (!verdict) verdict = network_->post_office.TakeAnswer(question);
-    network_->post_office.Forget(question);
+    if (!verdict) verdict = post_office.TakeAnswer(question);
+    post_office.Forget(question);
   }
-  return verdict != "";
+  ballot.is_won = verdict != "";
+}
+
+void Job::FallAsleep(const Wait& wait) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  asleep_.insert(&wait);
+}
+
+void Job::WakeUp(const Wait& wait) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  asleep_.erase(&wait);
+  // The job is about to end, and its profile is to show this wait too.
+  if (std::uncaught_exceptions() > 0) failed_.push_back(SleeperOf(wait));
+}
+
+std::vector<Job::Sleeper> Job::Sleepers() {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  std::vector<Sleeper> sleepers = failed_;
+  for (const Wait* wait : asleep_) sleepers.push_back(SleeperOf(*wait));
+  return sleepers;
 }
 
 std::uint64_t Job::OpenInquiry(const Activity& activity, int member) {
@@ -125,7 +160,7 @@ Member& Job::Join(const std::vector<Device>& devices, int index) {
     Throw("this process has reached the limit of ", kMostMembers,
           " groups of devices; reuse meshes");
   }
-  const Surroundings around{roster(), tuning(), limits(), *this, node_, network_.get()};
+  const Surroundings around{roster(), tuning(), limits(), *this, node_, network_.get(), recorder()};
   return *members_.emplace(key, std::make_unique<Member>(around, devices, index)).first->second;
 }
 
@@ -155,6 +190,7 @@ bool Job::AdvanceFarewell() {
   if (!barrier_ || !network_->library.Test(*barrier_)) return false;
   barrier_.reset();
   --barriers_left_;
+  courier_->Close();
   return true;
 }
 
@@ -182,10 +218,15 @@ bool Job::Farewell(std::uint32_t number, bool unless_awaited) {
   return true;
 }
 
+void Job::PrepareToFail() {
+  std::call_once(prepared_to_fail_, [this] { errands_.Run("failure"); });
+}
+
 void Job::End(int status, const std::string& cause) {
   const bool is_first = arena().ClaimFailure(status);
   status = arena().failure_status();
   if (is_first && !cause.empty()) PrintLine(cause);
+  PrepareToFail();
   std::signal(SIGALRM, SIG_DFL);
   alarm(kAbortSeconds);  // In case flushing or MPI is stuck.
   std::fflush(nullptr);

@@ -7,10 +7,13 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "xla_overlay/group/member.h"
+#include "xla_overlay/process/courier.h"
+#include "xla_overlay/process/errands.h"
 #include "xla_overlay/process/inquiry.h"
 
 namespace jaxmpi {
@@ -21,10 +24,11 @@ struct Settings {
   WaitLimits limits;
   NodeFacts node;
   int arena_file = -1;
-  bool shared_memory = true;  // If not, each process is a node of its own.
+  bool shared_memory = true;    // If not, each process is a node of its own.
+  std::size_t most_events = 0;  // Of a profile. Zero for none.
 
   std::shared_ptr<mpi::Library> library;  // May be null in a job of one node.
-  mpi::Handle comm = 0;
+  mpi::Handle comm = 0;                   // Its ranks are the processes' indices.
   std::optional<mpi::Handle> leaders_comm;
 };
 
@@ -41,6 +45,12 @@ class Job final : private Attendance {
   const Arena& arena() const { return node_.arena; }
   Catalogue& catalogue() { return catalogue_; }
   Inquiries* inquiries() const { return inquiries_.get(); }  // Null without an MPI library.
+  Courier* courier() const { return courier_.get(); }        // The same.
+  Recorder* recorder() const { return recorder_.get(); }     // Null without a profile.
+  Errands& errands() { return errands_; }
+  // The calls in which devices sleep now, each with the time since when.
+  using Sleeper = std::pair<Site, Seconds>;
+  std::vector<Sleeper> Sleepers();
   void SetDeviceCount(std::size_t count);
 
   // Talks to nobody, and returns the same member for the same arguments.
@@ -63,6 +73,8 @@ class Job final : private Attendance {
   void NoteScriptEnded() { own_record().script_ended = true; }
   bool script_ended() const { return own_record().script_ended; }
 
+  // Lets a profile be written. The other ranks are ended soon after.
+  void PrepareToFail();
   // Ends every process of the job. The first failure on the node gives the status, and prints its
   // `cause`, unless that is empty.
   [[noreturn]] void End(int status, const std::string& cause);
@@ -73,20 +85,30 @@ class Job final : private Attendance {
   bool HasLeft(int process) override;
   void Recall(int process) override;
   bool ScriptHandlesInterrupt(Seconds waited) override;
-  std::optional<bool> ShouldReport(Ballot& ballot) override;
+  void Vote(Ballot& ballot) override;
+  std::string Survey() override { return errands_.Run("survey"); }
+  void FallAsleep(const Wait& wait) override;
+  void WakeUp(const Wait& wait) override;
   std::uint64_t OpenInquiry(const Activity& activity, int member) override;
   void CloseInquiry(std::uint64_t inquiry) override;
   Finding Inquire(std::uint64_t inquiry) override;
   bool IsOnNode(int process) const;
   Arena::ProcessRecord& own_record() const { return arena().record(roster().process); }
   bool AdvanceFarewell();
+  std::vector<int> Arbiters() const;
 
   const Settings settings_;
   Node node_;
   std::unique_ptr<Network> network_;
   Catalogue catalogue_;
   std::unique_ptr<Inquiries> inquiries_;
+  Errands errands_;
+  std::unique_ptr<Courier> courier_;
+  std::unique_ptr<Recorder> recorder_;
+  std::once_flag prepared_to_fail_;
   std::mutex mutex_;
+  std::set<const Wait*> asleep_;
+  std::vector<Sleeper> failed_;
   std::map<GroupKey, std::unique_ptr<Member>> members_;
   std::atomic<Seconds> interrupted_at_{};
   int barriers_left_ = 0;  // Of the latest farewell.

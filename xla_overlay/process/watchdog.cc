@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/base/thread.h"
 
 namespace jaxmpi {
 namespace {
@@ -95,17 +96,6 @@ void OnInterrupt(int number, siginfo_t* info, void* context) {
     if (watched_job->script_ended()) return;
   }
   if (!Forward(hooks[number].previous, number, info, context)) Die(number);
-}
-
-// Signals are for the threads that the script knows of.
-template <typename Work>
-void StartThread(const Work& work) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::thread(work).detach();
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 int NextOnNode(const Roster& roster) {

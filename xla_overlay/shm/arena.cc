@@ -33,7 +33,7 @@ struct alignas(Arena::ProcessRecord) Arena::Header {
   };
   std::atomic<std::uint64_t> allocated;
   std::atomic<int> failure_status;
-  std::atomic<Seconds> next_report;
+  std::atomic<Seconds> next_report[kOccasionCount];
   Entry table[kGroupsOnNode];
 };
 
@@ -74,9 +74,10 @@ bool Arena::ClaimFailure(int status) const {
 
 int Arena::failure_status() const { return header().failure_status; }
 
-bool Arena::ClaimReport(Seconds period) const {
-  Seconds next = header().next_report;
-  return Now() >= next && header().next_report.compare_exchange_strong(next, Now() + period);
+bool Arena::ClaimReport(const Ballot& ballot) const {
+  std::atomic<Seconds>& due = header().next_report[static_cast<int>(ballot.occasion)];
+  Seconds next = due;
+  return Now() >= next && due.compare_exchange_strong(next, Now() + ballot.period);
 }
 
 Region Arena::Map(std::size_t offset, std::size_t bytes) const {

@@ -54,8 +54,8 @@ class Arena {
   // True for the first caller on the node, whose cause is the one worth printing.
   bool ClaimFailure(int status) const;
   int failure_status() const;  // That caller's.
-  // True unless a caller on the node has had true within that time.
-  bool ClaimReport(Seconds period) const;
+  // True unless a caller on the node has had true within the ballot's period.
+  bool ClaimReport(const Ballot& ballot) const;
 
  private:
   struct Header;

@@ -18,6 +18,7 @@ Lanes::Lanes(const Layout& layout, const NodeTuning& tuning, std::byte* shared)
       own_(progress_[layout.LocalIndex(layout.me)]) {}
 
 int Lanes::Enter(Activity& activity) {
+  const Stopwatch stopwatch(activity.waiting);
   for (int spin = 0; spin < patience_.spins; ++spin) {
     if (const int lane = Try(activity.run); lane != kNone) return lane;
     Pause();

@@ -73,6 +73,8 @@ std::vector<int> Slots::Absent() const {
 
 template <typename Done>
 void Slots::WaitUntil(int peer, Flag& wakes, const Done& done) {
+  if (done()) return;
+  const Stopwatch stopwatch(activity_.waiting);
   const Patience& patience = node_.tuning.patience;
   for (int spin = 0; spin < patience.spins; ++spin) {
     if (done()) return;

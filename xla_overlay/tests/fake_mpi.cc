@@ -104,9 +104,9 @@ int Unused() { Throw("the simulator lacks an MPI function"); }
 std::unique_ptr<mpi::Library> Start(std::size_t count) {
   ranks.assign(count, {});
   mpi::Abi abi{{"any_source", -1}};
-  for (const char* name :
-       {"world", "byte", "sum", "int32", "int64", "float32", "float64", "in_place", "status_ignore",
-        "source_in_status", "tag_limit_key", "thread_serialized", "thread_multiple"}) {
+  for (const char* name : {"world", "self", "byte", "sum", "int32", "int64", "float32", "float64",
+                           "in_place", "status_ignore", "source_in_status", "tag_limit_key",
+                           "thread_serialized", "thread_multiple"}) {
     abi[name] = 0;
   }
   auto library = std::make_unique<mpi::Library>("", abi);  // The empty path is this program.

@@ -42,7 +42,10 @@ struct Simulator::Rank final : Attendance {
   bool HasLeft(int) override { return false; }
   void Recall(int) override {}
   bool ScriptHandlesInterrupt(Seconds) override { return false; }
-  std::optional<bool> ShouldReport(Ballot&) override { return false; }
+  void Vote(Ballot& ballot) override { ballot.is_won = true; }
+  std::string Survey() override { return ""; }
+  void FallAsleep(const Wait&) override {}
+  void WakeUp(const Wait&) override {}
   std::uint64_t OpenInquiry(const Activity&, int) override { return 0; }
   void CloseInquiry(std::uint64_t) override {}
   Finding Inquire(std::uint64_t) override { return {}; }

@@ -11,7 +11,7 @@ from .errors import Error
 ON = ("1", "true", "yes", "on")
 OFF = ("0", "false", "no", "off")
 _PREFIX = "JAXMPI_"
-_NAMES = ("DISABLE", "LIBRARY", "REWRITE", "SHARED_MEMORY", "TIMEOUT", "TUNE", "VERBOSE")
+_NAMES = ("DISABLE", "LIBRARY", "PROFILE", "REWRITE", "SHARED_MEMORY", "TIMEOUT", "TUNE", "VERBOSE")
 _NAMES_FOR_BUILDS = ("JAX_DIR", "JAX_VERSION", "XLA_DIR")
 
 
@@ -55,6 +55,18 @@ def timeout() -> float | None:
     )
 
 
+def profile() -> str | None:
+    """The folder, as an absolute path."""
+    value = text("JAXMPI_PROFILE")
+    if not value or value.lower() in OFF:
+        return None
+    if value.lower() in ON or os.path.expanduser(value).startswith("~"):
+        raise Error(
+            f"JAXMPI_PROFILE={value!r} must name a folder for the profile, such as ./profile."
+        )
+    return os.path.abspath(os.path.expanduser(value))
+
+
 def library() -> tuple[str, str] | None:
     """The variable in which the user named an MPI library, and the path."""
     for name in ("JAXMPI_LIBRARY", "MPITRAMPOLINE_LIB"):
@@ -68,7 +80,7 @@ def collectives_variable() -> str | None:
 
 
 def check_all() -> None:
-    for read in (disabled, shared_memory, rewrite, verbose, timeout):
+    for read in (disabled, shared_memory, rewrite, verbose, timeout, profile):
         read()
 
 

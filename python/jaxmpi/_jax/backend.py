@@ -24,6 +24,7 @@ def must_match() -> dict[str, str]:
         "jax's version": jax.__version__,
         "jaxlib's version": jaxlib.version.__version__,
         "JAXMPI_REWRITE": str(int(settings.rewrite())),
+        "JAXMPI_PROFILE": "set" if settings.profile() else "unset",
     }
 
 

@@ -142,8 +142,24 @@ _row(
 _row(
     "initialize",
     "os.register_at_fork",
-    "A forked child closes the connections by which the ranks notice each other's failure.",
-    "`srun`",
+    "A forked child closes the rank's own sockets.",
+)
+EXPORT_TRACE = _row(
+    "initialize",
+    "jaxlib._profiler.export_to_xprof",
+    "The files of `jax.profiler.trace` get the rank into their names, where ranks share a node.",
+    f"jax from {releases.PROFILE_DATA.first}",
+)
+STOP_TRACE = _row(
+    "initialize",
+    "jaxlib._profiler.ProfilerSession.stop_and_export",
+    "It names them in the same way.",
+    f"a jax before {releases.PROFILE_DATA.first}",
+)
+WRITE_FOR_PERFETTO = _row(
+    "initialize",
+    "jax._src.profiler._write_perfetto_trace_file",
+    "It does so for the file of `create_perfetto_trace`.",
 )
 _row(
     "initialize",
@@ -185,6 +201,17 @@ _row(
     "KMP_DUPLICATE_LIB_OK",
     "threadpoolctl, which finds those libraries, sets it unless you have.",
     "ranks that share cores",
+)
+_row(
+    "mpi",
+    "sys.setswitchinterval",
+    "It is lowered for a moment while the rank asks the others on its node what they are doing.",
+)
+_row(
+    "mpi",
+    "MPI_COMM_SELF",
+    "An attribute stops the thread that answers other nodes, should you call `MPI_Finalize`.",
+    "several nodes",
 )
 _row("mpi", "MPI4PY_LIBMPI", "Unless you have set it, it makes mpi4py load the same library.")
 _row(

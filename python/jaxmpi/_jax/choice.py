@@ -8,6 +8,7 @@ import jax
 
 from jaxmpi._bootstrap import launchers, settings
 from jaxmpi._jax import internals
+from jaxmpi._runtime import places
 
 _updated_by_user = False
 first_use: str | None = None  # The script's line that made a client outside any JAX job.
@@ -47,11 +48,6 @@ def own_folders() -> tuple[str, ...]:
 
 def note_first_use() -> None:
     global first_use
-    if not launchers.detect():
-        return
-    ours = own_folders()
-    frames = [frame for frame in traceback.extract_stack() if not frame.filename.startswith(ours)]
-    installed = ("site-packages", "<frozen", os.path.dirname(os.__file__))
-    scripts = [frame for frame in frames if not any(mark in frame.filename for mark in installed)]
-    for frame in (scripts or frames)[-1:]:
-        first_use = f"{frame.filename}:{frame.lineno} (`{frame.line}`)"
+    if launchers.detect() and (frame := places.in_script(sys._getframe())):
+        (line,) = traceback.extract_stack(frame, 1)
+        first_use = f"{line.filename}:{line.lineno} (`{line.line}`)"

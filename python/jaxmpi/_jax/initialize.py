@@ -12,7 +12,7 @@ from jaxmpi._bootstrap import coordinator, launchers, settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.gpus.options import VENDORS, normalise_setting
 from jaxmpi._bootstrap.launchers.launcher import Launcher
-from jaxmpi._jax import changes, internals
+from jaxmpi._jax import changes, internals, traces
 from jaxmpi._jax.connection import Arguments, NewConnection, use_address
 from jaxmpi._runtime.rank import Phase, this_rank
 
@@ -40,10 +40,13 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
         if not _complete(arguments) and (why := launchers.why_not_a_rank()):
             raise Error(why)
         settings.explain("no launcher started this process")
+        _warn_of_no_profile(internals.collectives() != "mpi", "no launcher started this process")
         return original(*args, **kwargs)
     if internals.distributed_state().client is not None:
         return original(*args, **kwargs)  # JAX says that once is enough.
     settings.explain(f"started by {launcher.title}")
+    if launcher.size != 1 and launcher.local_size != 1:
+        traces.keep_apart(launcher.rank)
     _read_whole_numbers(arguments)
     method = arguments["cluster_detection_method"]
     if method is not None and method not in _OUR_METHODS:
@@ -54,6 +57,11 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
     if arguments["num_processes"] == 1 and launcher.size != 1:
         return original(**_as_a_job_of_its_own(arguments, launcher))
     this_rank.start(NewConnection(original, arguments, launcher), launcher)
+
+
+def _warn_of_no_profile(is_due: bool, reason: str) -> None:
+    if is_due and settings.profile():
+        settings.say(f"no profile is taken, as {reason}")
 
 
 def _complete(arguments: Arguments) -> bool:
@@ -71,6 +79,7 @@ def _read_whole_numbers(arguments: Arguments) -> None:
 def _as_a_job_of_its_own(arguments: Arguments, launcher: Launcher) -> Arguments:
     """No other rank will wait for this one, so its failure is its own."""
     settings.explain("each rank is a JAX job of its own")
+    _warn_of_no_profile(launcher.rank == 0, "each rank is a JAX job of its own")
     arguments["process_id"] = arguments["process_id"] or 0
     if arguments["coordinator_address"] is None:
         use_address(arguments, coordinator.on_loopback())

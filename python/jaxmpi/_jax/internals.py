@@ -29,6 +29,7 @@ _BARRIER_MILLISECONDS = 300_000
 DEVICES = "device_list" if releases.DEVICE_LIST.include(jax.__version__) else "device_assignment"
 HAS_PLUGIN_CLIENT = releases.PLUGIN_CLIENT.include(jax.__version__)
 HAS_OWN_PMAP = releases.OWN_PMAP.include(jax.__version__)
+EXPORTS_PROFILE_DATA = releases.PROFILE_DATA.include(jax.__version__)
 
 _NAMES = {
     "jax._src.api_util": ("fun_sourceinfo",),
@@ -105,6 +106,14 @@ _NAMES_FOR_REWRITES = {
         "clear_hlo_module_transformation(platforms)",
     ),
 }
+_NAMES_FOR_TRACES = {
+    "jax._src.profiler": (
+        "_profiler.export_to_xprof"
+        if EXPORTS_PROFILE_DATA
+        else "_profiler.ProfilerSession.stop_and_export",
+        "_write_perfetto_trace_file(log_dir)",
+    )
+}
 _NAMES_FOR_BENCHMARK = {"jax._src.lib": ("_jax.make_gloo_tcp_collectives",)}
 
 
@@ -132,6 +141,10 @@ def missing() -> str | None:
 
 def missing_for_rewrites() -> str | None:
     return _first_missing(_NAMES_FOR_REWRITES)
+
+
+def missing_for_traces() -> str | None:
+    return _first_missing(_NAMES_FOR_TRACES)
 
 
 def missing_for_cache() -> str | None:

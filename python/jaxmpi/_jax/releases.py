@@ -47,6 +47,8 @@ REWRITES = Releases("0.10.2", TESTED.last)
 REWRITES_WITH_DONATIONS = Releases(first="0.11.0")
 # The native code can tell when a product is done, and so send a gradient early.
 OVERLAP = Releases("0.10.2", TESTED.last)
+# The profiler hands a trace to Python, which then has it written.
+PROFILE_DATA = Releases(first="0.12.0")
 # The coordinator can ask its clients for a certificate.
 CREDENTIALS = Releases(first="0.11.2")
 

@@ -24,6 +24,9 @@ _WAITS = {
 _HOUSEKEEPERS = {
     *(f"multiprocessing.pool._handle_{name}" for name in ("workers", "tasks", "results")),
     "tqdm._monitor.run",
+    f"{__name__}._answer",
+    "jaxmpi._runtime.clerk._work",
+    "jaxmpi._runtime.desk._serve",
 }
 
 
@@ -52,11 +55,11 @@ def _active_threads() -> list[int]:
     return [
         known.get(ident) or _UNKNOWN_THREAD
         for ident, frame in sys._current_frames().items()
-        if ident != threading.get_ident() and not _is_idle(frame)
+        if not is_idle(frame)
     ]
 
 
-def _is_idle(frame: FrameType) -> bool:
+def is_idle(frame: FrameType) -> bool:
     """Whether it sleeps until another thread wakes it, or is known never to use JAX."""
     top, *callers = (
         f"{each.f_globals.get('__name__')}.{each.f_code.co_name}"

@@ -15,10 +15,14 @@ def allowed() -> int:
     return sum(1 << core for core in os.sched_getaffinity(0))
 
 
+def share(mine: int, everyones: Sequence[int]) -> float:
+    """A launcher's binding, divided among the ranks that share it."""
+    return mine.bit_count() / max(1, sum(1 for theirs in everyones if theirs & mine))
+
+
 def fair_share(mine: int, everyones: Sequence[int]) -> int:
-    """How many threads to start: a launcher's binding, divided among the ranks that share it."""
-    sharers = sum(1 for theirs in everyones if theirs & mine)
-    return max(1, mine.bit_count() // max(1, sharers))
+    """How many threads to start."""
+    return max(1, int(share(mine, everyones)))
 
 
 def _mask(path: Path) -> int:

@@ -2,16 +2,24 @@
 
 import os
 import struct
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Session
-from jaxmpi._runtime import census, cores, thread_pools, tuning
+from jaxmpi._runtime import census, cores, survey, thread_pools, tuning, words
+from jaxmpi._runtime.clerk import Clerk
 from jaxmpi._runtime.node import meet
+
+if TYPE_CHECKING:
+    from jaxmpi._runtime.profile.profiler import Profiler
 
 REPORT_SECONDS = 60.0
 INQUIRY_SECONDS = 1.0
+_LONGEST_COMMAND = 80
 _RECORD = struct.Struct("qii?3i")
 
 
@@ -20,9 +28,11 @@ class Job:
         world = session.world
         self.session, self.process_id = session, process_id
         self.knobs, native_tuning = tuning.in_effect(), tuning.for_native()
-        self.node = node = meet(session, self.knobs["direct_reads"])
+        self.node = node = meet(session, process_id, self.knobs["direct_reads"])
         self.serves_xla = False
         self.attached = False
+        self.profiler: Profiler | None = None
+        self._profile_folder = settings.profile()
 
         is_concurrent = session.library.thread_level() == "MULTIPLE"
         domains = cores.domains(cores.allowed())
@@ -36,6 +46,8 @@ class Job:
                 f"different one from 0 to {world.size - 1}, or leave it out."
             )
         ranks = sorted(range(world.size), key=ids.__getitem__)
+        self._ranks = ranks
+        self._in_order = world if list(ids) == sorted(ids) else world.split(0, process_id)
         self.coordinator_rank = ranks[0]
         self.spans_nodes = len(set(nodes)) > 1
 
@@ -50,7 +62,7 @@ class Job:
             arena_file=node.arena,
             library=session.library.path,
             abi=session.library.constants,
-            comm=world.handle,
+            comm=self._in_order.handle,
             leaders_comm=leaders,
             shared_memory=node.shared_memory,
             single_copy=node.single_copy,
@@ -59,12 +71,59 @@ class Job:
             timeout_seconds=settings.timeout() or 0.0,
             report_seconds=REPORT_SECONDS,
             inquiry_seconds=INQUIRY_SECONDS,
+            most_events=self._events_to_keep(),
         )
         os.close(node.arena)
         if self.knobs["share_thread_pools"] == "on":
             thread_pools.limit(node.threads)
 
+        by_process = [nodes[rank] for rank in ranks]
+        self._clerk = Clerk(
+            self.native, process_id, by_process, node.desks, may_use_mpi=all(concurrent)
+        )
+        self._clerk.facts["doing"] = lambda: survey.doing(self.native) or survey.FINISHED
+        self._clerk.tasks.update(survey=self._survey, status=self._status)
+        self._clerk.start()
+
+    def _events_to_keep(self) -> int:
+        if not self._profile_folder:
+            return 0
+        from jaxmpi._runtime.profile import part
+
+        return part.most_events(len(self._ranks))
+
+    def resume(self) -> None:
+        """At the start, and if the script connects again after shutdown()."""
+        self._clerk.resume()
+        if self.profiler:
+            self.profiler.is_over, self.profiler.ended_at = False, None
+
     def serve_xla(self) -> None:
         self.native.serve_xla(self.session.node.size)
         census.start(self.native)
         self.serves_xla = True
+        if self._profile_folder:
+            from jaxmpi._runtime.profile.profiler import Profiler
+
+            self.profiler = Profiler(
+                Path(self._profile_folder),
+                self.native,
+                self._clerk,
+                self._in_order,
+                self._ranks,
+                self.node.cores,
+            )
+            self._clerk.resume()
+
+    def _survey(self) -> str:
+        heard = self._clerk.collect("doing", range(len(self._ranks)))
+        return survey.report(
+            {rank: heard.get(at, survey.SILENT) for at, rank in enumerate(self._ranks)}
+        )
+
+    def _status(self) -> str:
+        command, count = (
+            words.one_line(" ".join(sys.orig_argv))[:_LONGEST_COMMAND],
+            len(self._ranks),
+        )
+        return f"{count} rank{'s' * (count > 1)} of `{command}`:{self._survey()}"

@@ -5,13 +5,12 @@ import ctypes
 import dataclasses
 import os
 import socket
-import struct
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import beacon, settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Comm, Session
-from jaxmpi._runtime import cores, quota
+from jaxmpi._runtime import cores, desk, quota
 
 _HANDOVER_SECONDS = 60
 
@@ -25,9 +24,11 @@ class Node:
     core_cache_bytes: int
     shared_cache_bytes: int
     threads: int
+    cores: float
+    desks: dict[int, str]  # By process, of those that share `arena`.
 
 
-def meet(session: Session, direct_reads: str) -> Node:
+def meet(session: Session, process: int, direct_reads: str) -> Node:
     comm, rank = session.node, session.world.rank
     token = os.urandom(16).hex()
     probe = ctypes.create_string_buffer(token.encode())
@@ -36,6 +37,8 @@ def meet(session: Session, direct_reads: str) -> Node:
             "rank": rank,
             "pid": os.getpid(),
             "token": token,
+            "process": process,
+            "desk": os.urandom(8).hex(),
             "address": ctypes.addressof(probe),
             "cores": hex(cores.allowed()),
             "quotas": quota.limits(),
@@ -43,14 +46,15 @@ def meet(session: Session, direct_reads: str) -> Node:
             "shares": settings.shared_memory(),
         }
     )
-    threads = cores.fair_share(cores.allowed(), [int(peer["cores"], 16) for peer in peers])
+    bindings = [int(peer["cores"], 16) for peer in peers]
+    threads = cores.fair_share(cores.allowed(), bindings)
     quotas = [peer["quotas"] for peer in peers]
     threads = quota.fair_share(threads, quotas[comm.rank], quotas)
     core_cache, shared_cache = peers[0]["caches"]
 
     arena = None
     shares = all(peer["shares"] for peer in peers)
-    single_copy = False
+    single_copy, sharers = False, [peers[comm.rank]]
     if shares:
         peer = peers[(comm.rank + 1) % comm.size]
         # A site may forbid the very attempt.
@@ -67,6 +71,8 @@ def meet(session: Session, direct_reads: str) -> Node:
                 "each other's memory. Take that knob out."
             )
         left_out = [peer["rank"] for peer, (has, _) in zip(peers, results, strict=True) if not has]
+        if arena is not None:
+            sharers = [peer for peer in peers if peer["rank"] not in left_out]
         if left_out and comm.rank == 0:
             settings.say(
                 f"ranks {left_out} cannot share memory with rank {rank} on the same node (are "
@@ -75,9 +81,18 @@ def meet(session: Session, direct_reads: str) -> Node:
     settings.explain(
         f"shared memory: {arena is not None}, single copy: {single_copy}, threads: {threads}"
     )
-    if arena is None:
-        return Node(rank, _native.create_arena(), False, False, core_cache, shared_cache, threads)
-    return Node(peers[0]["rank"], arena, True, single_copy, core_cache, shared_cache, threads)
+    job = peers[0]["desk"]
+    return Node(
+        id=sharers[0]["rank"],
+        arena=_native.create_arena() if arena is None else arena,
+        shared_memory=arena is not None,
+        single_copy=single_copy and arena is not None,
+        core_cache_bytes=core_cache,
+        shared_cache_bytes=shared_cache,
+        threads=threads,
+        cores=cores.share(cores.allowed(), bindings),
+        desks={p["process"]: desk.name_of(job, p["process"], p["desk"]) for p in sharers},
+    )
 
 
 def _hand_over_arena(comm: Comm, name: str, serving: contextlib.ExitStack) -> int | None:
@@ -86,7 +101,7 @@ def _hand_over_arena(comm: Comm, name: str, serving: contextlib.ExitStack) -> in
         arena = _native.create_arena()
 
         def give(connection: socket.socket) -> None:
-            if _peer_user(connection) == os.geteuid():
+            if desk.is_own_user(connection):
                 socket.send_fds(connection, [b"."], [arena])
 
         listener = socket.socket(socket.AF_UNIX)
@@ -102,9 +117,3 @@ def _hand_over_arena(comm: Comm, name: str, serving: contextlib.ExitStack) -> in
             return next(iter(socket.recv_fds(connection, 1, 1)[1]), None)
     except OSError:
         return None
-
-
-def _peer_user(connection: socket.socket) -> int:
-    credentials = struct.Struct("iII")
-    raw = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, credentials.size)
-    return int(credentials.unpack(raw)[1])

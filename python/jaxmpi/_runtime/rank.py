@@ -111,6 +111,8 @@ class Rank:
             job.native.share_termination()
         if job and verdict.collectives == "mpi":
             jax.use_mpi(job)
+        elif settings.profile() and jax.process_id == 0:
+            settings.say(f"no profile is taken, as the collectives are not MPI's: {verdict.reason}")
 
     def _take_charge(self, launcher: Launcher | None) -> None:
         self._launcher, self._pid = launcher, os.getpid()
@@ -177,6 +179,7 @@ class Rank:
                 f"this rank joined as process {self.job.process_id} before, and cannot become "
                 f"{process_id}. Pass the same process_id each time."
             )
+        self.job.resume()
         return self.job
 
     @contextlib.contextmanager
@@ -228,12 +231,19 @@ class Rank:
                 return jax.disconnect()
             if job and job.serves_xla and not self._failure:
                 jax.drain()
+            profiler = job.profiler if job else None
+            if job and profiler:
+                profiler.ended_at = profiler.ended_at or time.monotonic()
+                if job.session.library.finalized():
+                    profiler.finish_without_mpi()
             if not self._leaving_is_noticed():
                 jax.disconnect()  # Its barrier has a limit, and the farewell has none.
             if job and not job.session.library.finalized():
                 if not job.native.farewell(self._farewells + 1, unless_awaited):
                     return
                 self._farewells += 1
+                if profiler:
+                    profiler.finish()
             self._must_part = False
             jax.disconnect()
             if job:
@@ -322,6 +332,8 @@ class Rank:
 
     def _abort(self, status: int) -> NoReturn:
         output.flush_streams()
+        if self.job:
+            self.job.native.prepare_to_fail()
         launcher = self._launcher if self._must_ask_launcher() else None
         if self._lifeline:
             self._lifeline.leave(status)

@@ -8,6 +8,7 @@ THREAD_LEVELS = ("single", "funneled", "serialized", "multiple")
 # MPICH, Open MPI, and the MPI 5 standard. A string names a symbol whose address is the handle.
 _CONSTANTS: dict[str, tuple[int, int | str, int]] = {
     "world": (0x44000000, "ompi_mpi_comm_world", 0x101),
+    "self": (0x44000001, "ompi_mpi_comm_self", 0x102),
     "byte": (0x4C00010D, "ompi_mpi_byte", 0x247),
     "int32": (0x4C000439, "ompi_mpi_int32_t", 0x250),
     "int64": (0x4C00083A, "ompi_mpi_int64_t", 0x258),

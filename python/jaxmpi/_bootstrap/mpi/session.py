@@ -1,6 +1,7 @@
 """The running MPI, and the few exchanges that starting a job needs. Whoever started it ends it."""
 
 import ctypes
+import itertools
 import json
 import os
 import time
@@ -53,6 +54,23 @@ class Comm:
         self._library.call("MPI_Allgather", mine, size, byte, buffer, size, byte, self._handle)
         everyones = buffer.raw
         return [everyones[at : at + size] for at in range(0, len(everyones), size)]
+
+    def gather_at(self, mine: bytes, root: int) -> list[bytes]:
+        """The root gets every rank's bytes, of any length. The others get none."""
+        sizes = list(map(int.from_bytes, self.gather(len(mine).to_bytes(4))))
+        sizes *= self.rank == root
+        starts = list(itertools.accumulate(sizes, initial=0))
+        buffer, ints, byte = (
+            ctypes.create_string_buffer(starts[-1]),
+            ctypes.c_int * len(starts),
+            self._byte,
+        )
+        layout = ints(*sizes), ints(*starts)
+        self._library.call(
+            "MPI_Gatherv", mine, len(mine), byte, buffer, *layout, byte, root, self._handle
+        )
+        everyones = buffer.raw
+        return [everyones[start:end] for start, end in itertools.pairwise(starts)]
 
     def gather_json(self, mine: object) -> list[Any]:
         text = json.dumps(mine).encode()

@@ -9,7 +9,7 @@ from importlib import metadata
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._tools.cli import bench, doctor, patches, run, wheels
+from jaxmpi._tools.cli import bench, doctor, patches, run, status, wheels
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -22,13 +22,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--version", action="version", version=f"jaxmpi {metadata.version('jaxmpi')}"
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (doctor, run, bench, wheels, patches):
+    for module in (doctor, run, status, bench, wheels, patches):
         name, description = module.__name__.rpartition(".")[2], module.__doc__ or ""
         summary = description.partition("\n")[0]
         module.configure(commands.add_parser(name, help=summary, description=description))
     arguments = parser.parse_args(argv)
     try:
-        status: int = arguments.handler(arguments)
+        return int(arguments.handler(arguments))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again.
         return 128 + signal.SIGPIPE
@@ -37,4 +37,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    return status

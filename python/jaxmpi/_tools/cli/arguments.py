@@ -14,6 +14,12 @@ def count(text: str) -> int:
     return int(text)
 
 
+def index(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+    return int(text)
+
+
 def size(text: str) -> int:
     found = re.fullmatch(r"(\d+) *([kmg]?)(?:i?b)?", text.strip().lower())
     if not found or not int(found[1]):

@@ -9,18 +9,37 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._tools.cli import arguments
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s -n N [--devices D] [--tag] (script.py | -m module) [ARGS ...]"
+    parser.usage = "%(prog)s -n N [OPTIONS] (script.py | -m module) [ARGS ...]"
     parser.add_argument("-n", type=arguments.count, required=True, help="processes to start")
     parser.add_argument(
         "--devices", type=arguments.count, metavar="D", help="CPU devices in each (default: 1)"
     )
     parser.add_argument("--tag", action="store_true", help="put the rank before each line")
+    parser.add_argument(
+        "--logs",
+        type=arguments.path,
+        metavar="DIR",
+        help="also write rank N's output to DIR/rank-N.log",
+    )
+    parser.add_argument(
+        "--profile",
+        type=arguments.path,
+        metavar="DIR",
+        help="take a profile, as JAXMPI_PROFILE does",
+    )
+    parser.add_argument(
+        "--terminal",
+        type=arguments.index,
+        metavar="RANK",
+        help="give this rank the terminal, so that breakpoint() stops there, and only there",
+    )
     parser.add_argument("-m", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument(
         "command", nargs=argparse.REMAINDER, help="the script or module, and its own arguments"
@@ -34,18 +53,55 @@ def _run(options: argparse.Namespace) -> int:
         raise Error("nothing to run. Name a script, or a module after -m.")
     if not options.m and not os.path.exists(command[0]):
         raise Error(f"there is no script {command[0]}. Check the path, or use -m for a module.")
-    return run_ranks(options.n, options.devices, ["-m"] * options.m + command, tag=options.tag)
+    if options.terminal is not None and options.terminal >= options.n:
+        raise Error(f"there is no rank {options.terminal}. Give --terminal one below {options.n}.")
+    if options.profile:
+        os.environ["JAXMPI_PROFILE"] = str(options.profile)
+    return run_ranks(
+        options.n,
+        options.devices,
+        ["-m"] * options.m + command,
+        tag=options.tag,
+        logs=options.logs,
+        terminal=options.terminal,
+    )
 
 
-def run_ranks(ranks: int, devices: int | None, command: Sequence[str], *, tag: bool = False) -> int:
+def run_ranks(
+    ranks: int,
+    devices: int | None,
+    command: Sequence[str],
+    *,
+    tag: bool = False,
+    logs: Path | None = None,
+    terminal: int | None = None,
+) -> int:
     from jaxmpi._tools.local.job import LocalJob
 
+    files = _empty_logs(logs, ranks) if logs else []
+
     def show(rank: int | None, stream: int, line: bytes) -> None:
+        if files and rank is not None:
+            with files[rank].open("ab") as file:  # Not kept open, as ranks may be many.
+                file.write(line)
         target = (sys.stdout if stream == 1 else sys.stderr).buffer
         target.write(f"[{rank}] ".encode() + line if tag and rank is not None else line)
         target.flush()
 
-    with LocalJob(ranks, devices, command, show, stdin=True) as job:
+    with LocalJob(ranks, devices, command, show, stdin=terminal is None, terminal=terminal) as job:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda number, _: job.signal_ranks(number))
         return job.wait()
+
+
+def _empty_logs(folder: Path, ranks: int) -> list[Path]:
+    files = [folder / f"rank-{rank}.log" for rank in range(ranks)]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in files:
+            file.write_bytes(b"")
+    except OSError as error:
+        raise Error(
+            f"cannot write logs in {folder} ({error.strerror}). Give --logs another folder."
+        ) from None
+    return files

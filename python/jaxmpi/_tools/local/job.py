@@ -6,6 +6,7 @@ import os
 import re
 import selectors
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,9 +14,10 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from jaxmpi._bootstrap import launchers
+from jaxmpi._bootstrap import beacon, launchers
 from jaxmpi._bootstrap.mpi import search
 from jaxmpi._bootstrap.mpi.library import Library
+from jaxmpi._runtime import desk
 from jaxmpi._tools.local import mpiexec
 
 # Takes the rank (None for the launcher itself), the stream (1 or 2) and the line with its end.
@@ -27,7 +29,10 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r(?=[^\n]))")  # Progress bars end lin
 
 
 class LocalJob:
-    """Use it in a `with`, whose end also ends the job. `arguments` are Python's."""
+    """Use it in a `with`, whose end also ends the job. `arguments` are Python's.
+
+    The rank `terminal` gets this process's own three streams, so its output passes the sink by.
+    """
 
     def __init__(
         self,
@@ -37,6 +42,7 @@ class LocalJob:
         sink: Sink,
         *,
         stdin: bool,
+        terminal: int | None = None,
         mpi: tuple[Library, mpiexec.Mpiexec] | None = None,
     ) -> None:
         library = mpi[0] if mpi else search.find(None)
@@ -56,6 +62,8 @@ class LocalJob:
         for rank in range(ranks):
             for stream in (1, 2):
                 self._open_pipe(rank, stream)
+        if terminal is not None:
+            self._offer_terminal(terminal)
         own_output = self._open_pipe(None, 2)
         shim = [sys.executable, "-I", "-S", str(Path(__file__).with_name("rank.py"))]
         with open(own_output, "wb") as output:
@@ -115,6 +123,17 @@ class LocalJob:
         except subprocess.TimeoutExpired:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
+
+    def _offer_terminal(self, rank: int) -> None:
+        listener, name = socket.socket(socket.AF_UNIX), f"jaxmpi-terminal-{os.urandom(8).hex()}"
+        listener.bind(f"\0{name}")
+
+        def give(connection: socket.socket) -> None:
+            if desk.is_own_user(connection):
+                socket.send_fds(connection, [b"."], [0, 1, 2])
+
+        self._cleanup.enter_context(beacon.serving(listener, give))
+        (self._folder / "terminal").write_text(f"{rank} {name}")
 
     def _open_pipe(self, rank: int | None, stream: int) -> Path:
         path = self._folder / f"{rank}.{stream}"

@@ -7,13 +7,29 @@ import json
 import os
 import resource
 import signal
+import socket
 import sys
+from pathlib import Path
+
+
+def _share_terminal(rank: str, owner: str, address: str) -> None:
+    if rank != owner:
+        os.environ["PYTHONBREAKPOINT"] = "0"  # Nobody could type there.
+        return
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(f"\0{address}")
+        for stream, descriptor in enumerate(socket.recv_fds(connection, 1, 3)[1]):
+            os.dup2(descriptor, stream)
+            os.close(descriptor)
+
 
 if __name__ == "__main__":
     folder = sys.argv[1]
     rank = os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]
     for stream in (1, 2):
         os.dup2(os.open(os.path.join(folder, f"{rank}.{stream}"), os.O_WRONLY), stream)
+    if (terminal := Path(folder, "terminal")).exists():
+        _share_terminal(rank, *terminal.read_text().split())
     with open(os.path.join(folder, "command")) as file:
         command = json.load(file)
     child = os.fork()

@@ -1,0 +1,20 @@
+"""Tells the script's own lines from those of the libraries that it calls."""
+
+import os
+import traceback
+from types import FrameType
+
+_INSTALLED = ("site-packages", "dist-packages", "<frozen", os.path.dirname(os.__file__))
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def in_script(innermost: FrameType) -> FrameType | None:
+    """The nearest frame that is the script's, or failing that an installed application's."""
+    frames = [frame for frame, _ in traceback.walk_stack(innermost)]
+    foreign = [frame for frame in frames if package_of(frame) not in ("jax", "jaxmpi")]
+    own = [f for f in foreign if not any(mark in f.f_code.co_filename for mark in _INSTALLED)]
+    installed = [frame for frame in foreign if "-packages" in frame.f_code.co_filename]
+    return next(iter(own or installed), None)

@@ -1,0 +1,1 @@
+"""JAXMPI_PROFILE: where the time of each rank goes."""

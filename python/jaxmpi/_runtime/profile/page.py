@@ -1,0 +1,79 @@
+"""A profile as one page of text."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxmpi._runtime import words
+from jaxmpi._runtime.profile.summary import Summary, title
+
+_MOST_RANKS, _MOST_COLLECTIVES = 16, 8
+_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+_SHARES = ("computing", "waiting", "moving")
+
+
+def render(summary: Summary, folder: Path) -> str:
+    count = len({*(row["rank"] for row in summary["ranks"]), *summary["dropped"]["ranks"]})
+    until = "" if summary["complete"] else ", until the job failed"
+    lines = [
+        f"profile of {count} rank{'s' * (count > 1)} over {summary['seconds']:.2f} s{until}",
+        "",
+        *_ranks(summary),
+        "",
+        *_collectives(summary["collectives"]),
+        "",
+        *(f"Hint: {hint}" for hint in summary["hints"]),
+        *_dropped(summary["dropped"]),
+        f"Files: profile.json and trace.json in {words.one_line(str(folder))}",
+    ]
+    return "\n".join(lines)
+
+
+def _ranks(summary: Summary) -> Iterator[str]:
+    ranks, slowest = summary["ranks"], summary["slowest_rank"]
+    rows = [(str(row["rank"]), row) for row in ranks]
+    if len(ranks) > _MOST_RANKS:
+        columns = {share: sorted(row[share] for row in ranks) for share in _SHARES}
+        places = {"least": 0, "median": len(ranks) // 2, "most": -1}
+        rows = [
+            *((name, {s: columns[s][at] for s in _SHARES}) for name, at in places.items()),
+            *((label, row) for label, row in rows if row["rank"] == slowest),
+        ]
+    yield "    rank  computing  waiting  moving data"
+    for label, row in rows:
+        yield f"{label:>8}  {row['computing']:9.1%}  {row['waiting']:7.1%}  {row['moving']:11.1%}"
+    if slowest is not None:
+        yield f"Slowest: rank {slowest}, for which the others waited most."
+
+
+def _collectives(rows: list[dict[str, Any]]) -> Iterator[str]:
+    if not rows:
+        yield "No collective ran."
+        return
+    yield " seconds  waiting      calls      bytes    bandwidth  collective"
+    for row in rows[:_MOST_COLLECTIVES]:
+        details = f" ({words.one_line(row['details'])})" * bool(row["details"])
+        yield (
+            f"{row['seconds']:8.3f} {row['waiting_seconds']:8.3f} {row['calls']:10,} "
+            f"{_size(row['bytes']):>10} {_size(row['bytes_per_second']):>10}/s  "
+            f"{title(row)}{details}"
+        )
+    if rows[_MOST_COLLECTIVES:]:
+        yield f"and {len(rows) - _MOST_COLLECTIVES} more in profile.json"
+
+
+def _size(count: float) -> str:
+    power = min(len(_UNITS) - 1, max(0, int(count).bit_length() - 1) // 10)
+    return f"{count / 1024**power:.{min(power, 1)}f} {_UNITS[power]}"
+
+
+def _dropped(dropped: dict[str, Any]) -> Iterator[str]:
+    if calls := dropped["calls_in_trace"]:
+        yield (
+            f"Dropped from the trace: {calls:,} calls between each rank's first and latest ones. "
+            "The figures above count them."
+        )
+    if dropped["cheap_collectives"]:
+        yield "Dropped: the names of the cheapest collectives. The ranks' shares count them."
+    if dropped["ranks"]:
+        yield f"Dropped: the latest calls of {words.ranks(dropped['ranks'])}, for lack of an answer."
