@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from importlib import metadata

@@ -93,8 +93,9 @@ def test_a_million_calls_take_bounded_memory_and_files(tmp_path):
         loop(spread(np.ones((2, 1), "i4"))).block_until_ready()
         before = peak()
         loop(spread(np.full((2, 1), 10**6, "i4"))).block_until_ready()
-        jax.distributed.shutdown()
-        report(grown=peak() - before)
+        backend = jax.config.jax_cpu_collectives_implementation
+        jax.distributed.shutdown()  # The files are written here.
+        report(backend=backend, grown=peak() - before)
     """
     result = job(code, env={"JAXMPI_PROFILE": tmp_path})
     assert all(report["grown"] < 64 << 10 for report in result.succeeded(2))

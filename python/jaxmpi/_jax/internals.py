@@ -376,7 +376,7 @@ def describe(unloaded: Any, devices: Any) -> Compiled:
         pmap or source,
         function=pmap.partition(" at ")[0]
         if pmap
-        else re.sub(r"^\w+\((.*)\)$", r"\1", unloaded.name),
+        else re.sub(r"(?s)^\w+\((.*)\)$", r"\1", unloaded.name),
         takes=_types(arguments.in_avals if arguments else unloaded.input_avals),
         gives=_types(unloaded.output_avals),
         splits=[

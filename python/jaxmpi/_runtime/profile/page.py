@@ -76,4 +76,4 @@ def _dropped(dropped: dict[str, Any]) -> Iterator[str]:
     if dropped["cheap_collectives"]:
         yield "Dropped: the names of the cheapest collectives. The ranks' shares count them."
     if dropped["ranks"]:
-        yield f"Dropped: the latest calls of {words.ranks(dropped['ranks'])}, for lack of an answer."
+        yield f"Dropped: the latest calls of {words.ranks(dropped['ranks'])}, as no answer came."
