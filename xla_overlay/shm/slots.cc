@@ -15,6 +15,8 @@ namespace jaxmpi {
 namespace {
 
 constexpr std::size_t kPage = 4096;
+// A flag takes about this long to get here, and reading the clock would delay a small collective.
+constexpr int kUntimedSpins = 32;
 
 void Futex(std::atomic<std::uint32_t>& word, int operation, std::uint32_t value,
            const timespec* timeout = nullptr) {
@@ -73,13 +75,15 @@ std::vector<int> Slots::Absent() const {
 
 template <typename Done>
 void Slots::WaitUntil(int peer, Flag& wakes, const Done& done) {
-  if (done()) return;
-  const Stopwatch stopwatch(activity_.waiting);
+  const auto spin = [&](int turns) {
+    for (; turns > 0 && !done(); --turns) Pause();
+    return turns > 0;
+  };
   const Patience& patience = node_.tuning.patience;
-  for (int spin = 0; spin < patience.spins; ++spin) {
-    if (done()) return;
-    Pause();
-  }
+  const int untimed = std::min(patience.spins, kUntimedSpins);
+  if (spin(untimed) || done()) return;
+  const Stopwatch stopwatch(activity_.waiting);
+  if (spin(patience.spins - untimed)) return;
   Wait wait(activity_, patience.polling);
   while (!done()) {
     const Seconds pause = wait.Next(patience.longest_sleep);
