@@ -8,9 +8,10 @@ import sys
 import _jaxmpi_hook  # noqa: F401  (jaxmpi.pth is not read from a folder on PYTHONPATH)
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.gpus.visible import visible_gpus
+from jaxmpi._jax.communicator import initialize
 from jaxmpi._jax.info import info
 
-__all__ = ["Error", "info", "visible_gpus"]
+__all__ = ["Error", "info", "initialize", "visible_gpus"]
 
 if hasattr(sys.modules.get("jax"), "distributed"):
     from jaxmpi._jax import autoload as _autoload

@@ -16,8 +16,8 @@ constexpr TypeFacts kTypes[kTypeCount] = {
     {"uint64", 8},  {"float16", 2},   {"bfloat16", 2},    {"float32", 4},
     {"float64", 8}, {"complex64", 8}, {"complex128", 16}, {"bytes", 1},
 };
-constexpr const char* kKinds[kKindCount] = {"all-reduce", "reduce-scatter", "all-gather",
-                                            "all-to-all", "permute"};
+constexpr const char* kKinds[] = {"all-reduce", "reduce-scatter", "all-gather",
+                                  "all-to-all", "permute",        "ragged all-to-all"};
 constexpr const char* kOps[kOpCount] = {"sum", "product", "min", "max"};
 
 }  // namespace

@@ -8,7 +8,14 @@
 
 namespace jaxmpi {
 
-enum class Kind : std::uint8_t { kAllReduce, kReduceScatter, kAllGather, kAllToAll, kPermute };
+enum class Kind : std::uint8_t {
+  kAllReduce,
+  kReduceScatter,
+  kAllGather,
+  kAllToAll,
+  kPermute,
+  kRagged
+};
 enum class Op : std::uint8_t { kSum, kProduct, kMin, kMax };
 enum class Type : std::uint8_t {
   kBool,
@@ -28,7 +35,7 @@ enum class Type : std::uint8_t {
   kComplex128,
   kBytes,  // Can be moved but not reduced.
 };
-inline constexpr int kKindCount = 5;
+inline constexpr int kKindCount = 5;  // Without kRagged, which only group/ragged.h makes.
 inline constexpr int kOpCount = 4;
 inline constexpr int kTypeCount = 16;
 

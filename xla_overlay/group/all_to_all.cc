@@ -31,12 +31,6 @@ void AllToAllBetweenNodes::Run(const Call& call) {
   Packed(call, algorithm == NetworkAllToAll::kBruck);
 }
 
-// All members take their steps in one order, so the oldest step of the group can always finish.
-void AllToAllBetweenNodes::EndStepWithinWindow() {
-  link_.EndStep();
-  if (link_.steps_in_flight() == tuning_.window) link_.FinishOldestStep();
-}
-
 void AllToAllBetweenNodes::MoveOnNode(const Call& call) {
   if (peers_.size > 1) return on_node_.Run(call);
   const Copier output = peers_.node.OwnBlockCopier(call.bytes, 2 * call.bytes * layout_.size());
@@ -53,7 +47,7 @@ void AllToAllBetweenNodes::Pairwise(const Call& call) {
     const int target = layout_.by_position[(position + distance) % size];
     if (!layout_.IsLocal(source)) link_.Receive(source, call.recvs[source], call.bytes);
     if (!layout_.IsLocal(target)) link_.Send(target, call.sends[target], call.bytes);
-    EndStepWithinWindow();
+    link_.EndStepWithinWindow();
   }
   link_.Finish();
 }
@@ -103,7 +97,7 @@ void AllToAllBetweenNodes::SendParcels(const Parcels& parcels) {
                   in.size);
     link_.Send(carrier(target), parcels.outgoing + ParcelStart(target, block) + out.offset,
                out.size);
-    EndStepWithinWindow();
+    link_.EndStepWithinWindow();
   }
   link_.Finish();
 }

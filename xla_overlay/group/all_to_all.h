@@ -34,7 +34,6 @@ class AllToAllBetweenNodes {
   void Packed(const Call& call, bool in_log_steps);
   void SendParcels(const Parcels& parcels);
   void RelayParcels(const Parcels& parcels);
-  void EndStepWithinWindow();
 
   int NodeAt(int distance) const { return ((node_ + distance) % nodes_ + nodes_) % nodes_; }
   std::size_t ParcelBytes(int source, int target, std::size_t block_bytes) const {

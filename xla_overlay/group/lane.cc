@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "xla_overlay/group/ragged.h"
+
 namespace jaxmpi {
 namespace {
 
@@ -57,6 +59,10 @@ void Lane::AwaitMembers(const Task& task) {
 
 void Lane::Dispatch(const Call& call) {
   if (call.kind == Kind::kPermute) return Permute(call);
+  if (call.kind == Kind::kRagged) {
+    return ExchangePieces(call, peers_, link_ ? &*link_ : nullptr,
+                          [this](const Call& all_to_all) { Dispatch(all_to_all); });
+  }
   if (call.kind == Kind::kAllToAll) {
     if (size() == 1) return Copy(call.recvs[0], call.sends[0], call.bytes);
     return all_to_all_ ? all_to_all_->Run(call) : on_node_.Run(call);

@@ -5,6 +5,7 @@
 
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/group/fusion.h"
+#include "xla_overlay/group/ragged.h"
 #include "xla_overlay/group/widened.h"
 
 namespace jaxmpi {
@@ -122,6 +123,7 @@ Differences Member::Meet(const Run& run, const Call& call) {
 }
 
 void Member::Perform(const Call& call, const Run& run, double deadline_seconds) {
+  if (IsCarrier(call)) return Perform(RaggedCallOf(call, size()), run, deadline_seconds);
   Check(call);
   if (Meet(run, call).narrowed && call.type == Type::kBfloat16) {
     const Widened wide(call, size());
@@ -135,7 +137,7 @@ void Member::Perform(const Call& call, const Run& run, double deadline_seconds) 
 
 // A reduce-scatter moves half the bytes. The rest of the result stays as it was.
 Call Member::OnlyWhatIsRead(const Call& all_reduce, const ProgramFacts& facts) const {
-  if (facts.scattered.empty() || all_reduce.fused != 0) return all_reduce;
+  if (facts.scattered.empty() || all_reduce.fused != 0 || IsCarrier(all_reduce)) return all_reduce;
   const auto found = facts.scattered.find(all_reduce.bytes / Width(all_reduce.type));
   if (found == facts.scattered.end() || found->second != size()) return all_reduce;
   Call scatter = all_reduce;
@@ -153,7 +155,8 @@ void Member::PerformTogether(const std::vector<Call>& arrays, const Run& run) {
     return;
   }
   const Tuning& tuning = around_.tuning;
-  const Differences differences = Meet(run, arrays.front());
+  const Call& first = arrays.front();
+  const Differences differences = Meet(run, IsCarrier(first) ? RaggedCallOf(first, size()) : first);
   const bool may_scatter = run.program && !differences.scattered && !differences.narrowed;
   const auto perform = [&](const Call& call) {
     Perform(may_scatter ? OnlyWhatIsRead(call, run.program->facts) : call, run);

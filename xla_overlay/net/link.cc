@@ -82,6 +82,11 @@ void Link::EndStep() {
   if (unused_.empty()) unused_.emplace_back();
 }
 
+void Link::EndStepWithinWindow() {
+  EndStep();
+  if (in_flight_.size() == network_.tuning.window) FinishOldestStep();
+}
+
 void Link::FinishOldestStep() {
   Step& step = in_flight_.front();
   for (const Incoming& in : step.incoming) {

@@ -25,7 +25,8 @@ class Link {
 
   // Makes one step of what was sent and received since the last, if anything.
   void EndStep();
-  std::size_t steps_in_flight() const { return in_flight_.size(); }
+  // If all members take their steps in one order, the oldest step of the group can always finish.
+  void EndStepWithinWindow();
   void FinishOldestStep();
   // Ends the step, and finishes all.
   void Finish();

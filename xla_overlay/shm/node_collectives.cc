@@ -13,7 +13,8 @@ void RunIn(Way& way, const Call& call) {
     case Kind::kReduceScatter: return way.ReduceScatter(call);
     case Kind::kAllGather: return way.AllGather(call);
     case Kind::kAllToAll: return way.AllToAll(call);
-    case Kind::kPermute: return;
+    case Kind::kPermute:
+    case Kind::kRagged: return;
   }
 }
 

@@ -13,7 +13,17 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi import search
-from jaxmpi._jax import cache, choice, compile, digests, internals, programs, releases, trampoline
+from jaxmpi._jax import (
+    cache,
+    choice,
+    compile,
+    digests,
+    internals,
+    operations,
+    programs,
+    releases,
+    trampoline,
+)
 from jaxmpi._runtime import agreement, tuning
 from jaxmpi._runtime.job import Job
 
@@ -77,6 +87,7 @@ def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
         job.native.set_device_count(client.device_count())
         tricks = _tricks(job)
         programs.Follower(job.native, attached=job.attached, tricks=tricks).follow(client)
+        operations.add_for(client)
         if job.knobs["share_cache"] == "on":
             cache.share_for(client, job)
         if job.knobs["device_put_digests"] == "on":

@@ -304,6 +304,18 @@ ASSERT_EQUAL = _row(
     "jax.experimental.multihost_utils.assert_equal",
     "When `device_put` calls it, it compares digests of the ranks' arrays, not whole copies.",
 )
+DEVICE_PUT = _row(
+    "client",
+    "jax._src.dispatch._device_put_sharding_impl",
+    "It moves an array to the devices of other processes, unless you have given JAX a "
+    "`jax_cross_host_transfer_socket_address`.",
+    f"jax from {releases.TRANSFERS.first}",
+)
+_row(
+    "client",
+    "jax.lax.pbroadcast jax.lax.ragged_all_to_all",
+    "Each gets a rule by which JAX compiles it for CPU devices.",
+)
 BUILD_PROGRAM = _row(
     "client",
     "jax._src.interpreters.pxla.UnloadedMeshExecutable.from_hlo",

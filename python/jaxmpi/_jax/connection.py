@@ -75,6 +75,7 @@ class Connection:
         self.process_id: int | None = state.process_id
         self.processes: int | None = state.num_processes
         self.timeout: float = _USUAL_TIMEOUT
+        self.communicator: int | None = None
         self._disconnect = _own_shutdown()
 
     def facts(self) -> policy.Facts:
@@ -83,6 +84,9 @@ class Connection:
     def must_match(self, on_mpi: bool) -> dict[str, str]:
         chosen = {"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "mpi" if on_mpi else str(choice.chosen())}
         return chosen | (backend.must_match() if on_mpi else {})
+
+    def check_part_of(self, ranks: int) -> None:
+        pass
 
     def connect(self, job: Job | None) -> None:
         pass
@@ -119,9 +123,14 @@ class NewConnection(Connection):
     """One that initialize() is to make, from its arguments and what the launcher says."""
 
     def __init__(
-        self, initialize: Callable[..., None], arguments: Arguments, launcher: Launcher
+        self,
+        initialize: Callable[..., None],
+        arguments: Arguments,
+        launcher: Launcher,
+        communicator: int | None = None,
     ) -> None:
         super().__init__()
+        self.communicator = communicator
         self._initialize, self._arguments, self._launcher = initialize, arguments, launcher
         self.process_id, self.processes = arguments["process_id"], arguments["num_processes"]
         self.timeout = arguments["initialization_timeout"]
@@ -136,6 +145,8 @@ class NewConnection(Connection):
         if self._arguments["cluster_detection_method"] == "mpi4py":
             _start_mpi4py(self._launcher)
         launcher, chosen = self._launcher, choice.chosen()
+        if self.communicator is not None:
+            return policy.Facts(launcher="mpi", choice=chosen)
         knows_address = self._arguments["coordinator_address"] or launcher.hosts
         knows_coordinator = bool(knows_address and (self.processes or launcher.size))
         # Finding out loads the library, which nothing else may need.
@@ -149,6 +160,17 @@ class NewConnection(Connection):
             must_start_early=is_cray or "cray" in launcher.offers,
             objection=found if isinstance(found, str) else None,
         )
+
+    def check_part_of(self, ranks: int) -> None:
+        """Its members can find each other only through what the script has passed."""
+        assert self.processes is not None
+        process = self._launcher.rank if self.process_id is None else self.process_id
+        if not self._arguments["coordinator_address"] or not 0 <= process < self.processes:
+            raise Error(
+                f"JAX's job has {self.processes} processes, but MPI has {ranks}. Such a job needs "
+                f"a coordinator_address of its own, and a process_id from 0 to {self.processes - 1}"
+                " on each rank. Pass both, or use jaxmpi.initialize(comm)."
+            )
 
     def connect(self, job: Job | None) -> None:
         arguments, launcher = self._arguments, self._launcher
@@ -251,7 +273,10 @@ def use_address(arguments: Arguments, agreed: coordinator.Agreed) -> None:
 def library_or_objection(launcher: Launcher, processes: int | None = None) -> Library | str:
     """Under a batch launcher: what this rank would start, or why it would rather not."""
     if processes not in (None, launcher.size):
-        return f"JAX's job has {processes} processes, but {launcher.title} started {launcher.size}"
+        return (
+            f"JAX's job has {processes} processes, but {launcher.title} started {launcher.size}. "
+            "If all of those start MPI, set JAX_CPU_COLLECTIVES_IMPLEMENTATION=mpi"
+        )
     if discover.usable(jax.config, internals.registered_backends()) or glob.glob("/dev/accel?"):
         return policy.ON_ACCELERATORS
     if not launcher.offers:

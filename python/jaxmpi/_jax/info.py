@@ -23,8 +23,8 @@ def info() -> dict[str, Any]:
         "library": job.session.library.path if job else None,
         "library_version": job.session.library.version if job else None,
         "launcher": launcher.name if launcher else None,
-        "rank": job.session.world.rank if job else rank,
-        "size": job.session.world.size if job else size,
+        "rank": job.session.everyone.rank if job else rank,
+        "size": job.session.everyone.size if job else size,
         "attached": bool(job and job.attached),
         "traffic": {
             path: {unit: counted[path][unit] if job else 0 for unit in ("calls", "bytes")}

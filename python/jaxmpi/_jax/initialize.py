@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from jaxmpi._bootstrap import coordinator, launchers, settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.gpus.options import VENDORS, normalise_setting
 from jaxmpi._bootstrap.launchers.launcher import Launcher
-from jaxmpi._jax import changes, internals, traces
+from jaxmpi._jax import changes, choice, internals, traces
 from jaxmpi._jax.connection import Arguments, NewConnection, use_address
 from jaxmpi._runtime.rank import Phase, this_rank
 
@@ -20,14 +21,19 @@ _PLACE = ("coordinator_address", "num_processes", "process_id")
 # The first two are the names that _bootstrap/envs.py has in a patched JAX.
 _OUR_METHODS = ("mpich", "pmix", "mpi4py")
 
+# The MPI handle of the job's processes, while jaxmpi.initialize() is under way.
+given_communicator: ContextVar[int | None] = ContextVar("communicator", default=None)
+
 
 def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    communicator = given_communicator.get()
     bound = inspect.signature(original).bind(*args, **kwargs)
     bound.apply_defaults()
     arguments = dict(bound.arguments)
-    arguments["coordinator_address"] = (
-        arguments["coordinator_address"] or os.environ.get("JAX_COORDINATOR_ADDRESS") or None
-    )
+    if communicator is None:  # Else the variable would name one address for several jobs.
+        arguments["coordinator_address"] = (
+            arguments["coordinator_address"] or os.environ.get("JAX_COORDINATOR_ADDRESS") or None
+        )
     launcher = launchers.detect()
     if not (launcher.rank if launcher else arguments["process_id"]):
         for warning in settings.misspellings():
@@ -36,7 +42,7 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
     if this_rank.phase is Phase.FINISHING:
         this_rank.part()  # A shutdown() that was put off.
 
-    if launcher is None:
+    if launcher is None and communicator is None:
         if not _complete(arguments) and (why := launchers.why_not_a_rank()):
             raise Error(why)
         settings.explain("no launcher started this process")
@@ -44,6 +50,8 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
         return original(*args, **kwargs)
     if internals.distributed_state().client is not None:
         return original(*args, **kwargs)  # JAX says that once is enough.
+    if launcher is None:
+        return this_rank.start(NewConnection(original, arguments, Launcher({}), communicator), None)
     settings.explain(f"started by {launcher.title}")
     if launcher.size != 1 and launcher.local_size != 1:
         traces.keep_apart(launcher.rank)
@@ -54,9 +62,13 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
             internals.detect_with(method, arguments)
         if not _complete(arguments):
             return original(**arguments)  # JAX names what is missing.
-    if arguments["num_processes"] == 1 and launcher.size != 1:
-        return original(**_as_a_job_of_its_own(arguments, launcher))
-    this_rank.start(NewConnection(original, arguments, launcher), launcher)
+    if arguments["num_processes"] == 1 and launcher.size != 1 and communicator is None:
+        arguments["process_id"] = arguments["process_id"] or 0
+        if arguments["coordinator_address"] is None:
+            use_address(arguments, coordinator.on_loopback())
+        if choice.chosen() != "mpi":
+            return original(**_as_a_job_of_its_own(arguments, launcher))
+    this_rank.start(NewConnection(original, arguments, launcher, communicator), launcher)
 
 
 def _warn_of_no_profile(is_due: bool, reason: str) -> None:
@@ -80,9 +92,6 @@ def _as_a_job_of_its_own(arguments: Arguments, launcher: Launcher) -> Arguments:
     """No other rank will wait for this one, so its failure is its own."""
     settings.explain("each rank is a JAX job of its own")
     _warn_of_no_profile(launcher.rank == 0, "each rank is a JAX job of its own")
-    arguments["process_id"] = arguments["process_id"] or 0
-    if arguments["coordinator_address"] is None:
-        use_address(arguments, coordinator.on_loopback())
     picks_gpus = arguments["cluster_detection_method"] != "deactivate"
     is_chosen = arguments["local_device_ids"] is not None or settings.text("JAX_LOCAL_DEVICE_IDS")
     if picks_gpus and not is_chosen:

@@ -11,7 +11,7 @@ import operator
 import re
 import traceback
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -30,6 +30,11 @@ DEVICES = "device_list" if releases.DEVICE_LIST.include(jax.__version__) else "d
 HAS_PLUGIN_CLIENT = releases.PLUGIN_CLIENT.include(jax.__version__)
 HAS_OWN_PMAP = releases.OWN_PMAP.include(jax.__version__)
 EXPORTS_PROFILE_DATA = releases.PROFILE_DATA.include(jax.__version__)
+_ALL_REDUCE = (
+    "_all_reduce_lowering"
+    if releases.ALL_REDUCE_RULE.include(jax.__version__)
+    else "_allreduce_lowering"
+)
 
 _NAMES = {
     "jax._src.api_util": ("fun_sourceinfo",),
@@ -114,6 +119,22 @@ _NAMES_FOR_TRACES = {
         "_write_perfetto_trace_file(log_dir)",
     )
 }
+_NAMES_FOR_COLLECTIVES = {
+    "jax._src.core": ("Primitive",),
+    "jax._src.interpreters.mlir": (
+        "LoweringParameters(for_export)",
+        "lower_fun(multiple_results)",
+        "register_lowering(platform)",
+    ),
+    "jax._src.lax.parallel": (
+        "_ragged_all_to_all_lowering(axis_name, axis_index_groups)",
+        f"{_ALL_REDUCE}(prim, pos_fn, ctx, axes, axis_index_groups)",
+    ),
+}
+_NAMES_FOR_TRANSFERS = {
+    "jax._src.array": ("ArrayImpl",),
+    "jax._src.dispatch": ("_device_put_sharding_impl(x, aval, device, copy)",),
+}
 _NAMES_FOR_BENCHMARK = {"jax._src.lib": ("_jax.make_gloo_tcp_collectives",)}
 
 
@@ -149,6 +170,53 @@ def missing_for_traces() -> str | None:
 
 def missing_for_cache() -> str | None:
     return _first_missing(_NAMES_FOR_CACHE)
+
+
+def missing_for_collectives() -> str | None:
+    return _first_missing(_NAMES_FOR_COLLECTIVES)
+
+
+def missing_for_transfers() -> str | None:
+    return _first_missing(_NAMES_FOR_TRANSFERS)
+
+
+def rule_of(function: Callable[..., Any]) -> Any:
+    """A rule that lowers a primitive as this function of JAX arrays."""
+    return _module("interpreters.mlir").lower_fun(function, multiple_results=False)
+
+
+def lower_on_cpu(collective: str, rule: Callable[..., Any]) -> None:
+    """Unless this JAX lacks the primitive."""
+    if primitive := getattr(_module("lax.parallel"), collective, None):
+        _module("interpreters.mlir").register_lowering(primitive, rule, platform="cpu")
+
+
+def is_lowered_for(context: Any, clients: Container[Any]) -> bool:
+    module = context.module_context
+    return not module.lowering_parameters.for_export and (module.backend or cpu_client()) in clients
+
+
+def lower_ragged_as_jax_does(context: Any, *arrays: Any, **parameters: Any) -> Any:
+    return _module("lax.parallel")._ragged_all_to_all_lowering(context, *arrays, **parameters)
+
+
+def product_over(array: jax.Array, axes: Any, groups: Any) -> Any:
+    """The all-reduce that JAX has no function for."""
+    return _product().bind(array, axes=tuple(axes), axis_index_groups=groups)
+
+
+@functools.cache
+def _product() -> Any:
+    primitive, times = _module("core").Primitive("pprod"), types.SimpleNamespace(bind=jax.lax.mul)
+    primitive.def_abstract_eval(lambda array, **_: array)
+    rule = functools.partial(getattr(_module("lax.parallel"), _ALL_REDUCE), times, None)
+    _module("interpreters.mlir").register_lowering(primitive, rule)
+    return primitive
+
+
+def weakly_typed(array: Any, shards: list[Any]) -> Any:
+    kind = array.aval.update(weak_type=True)
+    return _module("array").ArrayImpl(kind, array.sharding, shards, committed=True)
 
 
 def as_on_process_zero(compile_options: Any, devices: Any, client: Any) -> Any:

@@ -26,6 +26,8 @@ TESTED = Releases(SUPPORTED.first, "0.12.2")
 DEVICE_LIST = Releases(first="0.7.0")
 # initialize() takes `heartbeat_timeout_seconds`.
 HEARTBEAT_TIMEOUT = Releases(first="0.7.0")
+# An array, and a program, may be wholly on other processes.
+TRANSFERS = Releases(first="0.7.0")
 # XLA merges a program's all-reduces into one operation, whose arrays can then travel together.
 COMBINER = Releases(first="0.7.2")
 # device_put refuses a differing array on process 0 too.
@@ -49,6 +51,8 @@ REWRITES_WITH_DONATIONS = Releases(first="0.11.0")
 OVERLAP = Releases("0.10.2", TESTED.last)
 # The profiler hands a trace to Python, which then has it written.
 PROFILE_DATA = Releases(first="0.12.0")
+# The rule that lowers an all-reduce has another name.
+ALL_REDUCE_RULE = Releases(first="0.11.1")
 # The coordinator can ask its clients for a certificate.
 CREDENTIALS = Releases(first="0.11.2")
 

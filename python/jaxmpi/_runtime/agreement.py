@@ -12,10 +12,11 @@ def check(world: Comm, facts: dict[str, str]) -> None:
     other = next((rank for rank, digest in enumerate(digests) if digest != digests[0]), None)
     if other is None:
         return
-    first, second = (world.broadcast_json(facts, rank) for rank in (0, other))
+    own = [world.launcher_rank, facts]
+    (one, first), (other, second) = (world.broadcast_json(own, rank) for rank in (0, other))
     name = next(name for name in first | second if first.get(name) != second.get(name))
     raise Error(
-        f"{name} must be the same on every rank, but is {first.get(name)} on rank 0 and "
+        f"{name} must be the same on every rank, but is {first.get(name)} on rank {one} and "
         f"{second.get(name)} on rank {other}. Give all ranks the same environment; under Open MPI, "
         "`mpiexec -x NAME` passes a variable to the other nodes."
     )

@@ -11,8 +11,8 @@ _USUAL_CORE_CACHE = 512 * _KIB
 _USUAL_SHARED_CACHE = 2048 * _KIB
 
 
-def allowed() -> int:
-    return sum(1 << core for core in os.sched_getaffinity(0))
+def allowed(pid: int = 0) -> int:
+    return sum(1 << core for core in os.sched_getaffinity(pid))
 
 
 def share(mine: int, everyones: Sequence[int]) -> float:

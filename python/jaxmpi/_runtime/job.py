@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 REPORT_SECONDS = 60.0
 INQUIRY_SECONDS = 1.0
 _LONGEST_COMMAND = 80
-_RECORD = struct.Struct("qii?3i")
+_RECORD = struct.Struct("qiii?3i")
 
 
 class Job:
@@ -36,9 +36,9 @@ class Job:
 
         is_concurrent = session.library.thread_level() == "MULTIPLE"
         domains = cores.domains(cores.allowed())
-        mine = _RECORD.pack(process_id, node.id, os.getpid(), is_concurrent, *domains)
-        records = list(map(_RECORD.unpack, world.gather(mine)))
-        ids, nodes, pids, concurrent, *_ = zip(*records, strict=True)
+        mine = (process_id, world.launcher_rank, node.id, os.getpid(), is_concurrent, *domains)
+        records = list(map(_RECORD.unpack, world.gather(_RECORD.pack(*mine))))
+        ids, names, nodes, pids, concurrent, *_ = zip(*records, strict=True)
         if sorted(ids) != list(range(world.size)):
             absent = min(set(range(world.size)) - set(ids))
             raise Error(
@@ -46,7 +46,7 @@ class Job:
                 f"different one from 0 to {world.size - 1}, or leave it out."
             )
         ranks = sorted(range(world.size), key=ids.__getitem__)
-        self._ranks = ranks
+        self._ranks = [names[rank] for rank in ranks]  # The launcher's, for each process.
         self._in_order = world if list(ids) == sorted(ids) else world.split(0, process_id)
         self.coordinator_rank = ranks[0]
         self.spans_nodes = len(set(nodes)) > 1
@@ -57,7 +57,7 @@ class Job:
             leaders = world.split(leads, process_id).handle
         self.native = _native.Job(
             tuning=native_tuning,
-            processes=[(rank, nodes[rank], pids[rank], records[rank][-3:]) for rank in ranks],
+            processes=[(names[at], nodes[at], pids[at], records[at][-3:]) for at in ranks],
             process=process_id,
             arena_file=node.arena,
             library=session.library.path,
@@ -99,14 +99,15 @@ class Job:
             self.profiler.is_over, self.profiler.ended_at = False, None
 
     def serve_xla(self) -> None:
-        self.native.serve_xla(self.session.node.size)
+        self.native.serve_xla(self.node.ranks)
         census.start(self.native)
         self.serves_xla = True
         if self._profile_folder:
             from jaxmpi._runtime.profile.profiler import Profiler
 
+            own = "" if self.session.is_whole() else f"job-of-rank-{self._ranks[0]}"
             self.profiler = Profiler(
-                Path(self._profile_folder),
+                Path(self._profile_folder, own),
                 self.native,
                 self._clerk,
                 self._in_order,

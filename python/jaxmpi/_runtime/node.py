@@ -10,7 +10,7 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import beacon, settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Comm, Session
-from jaxmpi._runtime import cores, desk, quota
+from jaxmpi._runtime import cores, desk, quota, siblings
 
 _HANDOVER_SECONDS = 60
 
@@ -23,13 +23,16 @@ class Node:
     single_copy: bool
     core_cache_bytes: int
     shared_cache_bytes: int
+    ranks: int  # Of all of the launcher's jobs.
     threads: int
     cores: float
     desks: dict[int, str]  # By process, of those that share `arena`.
 
 
 def meet(session: Session, process: int, direct_reads: str) -> Node:
-    comm, rank = session.node, session.world.rank
+    comm, rank = session.node, session.world.launcher_rank
+    counts_others = comm.rank == 0 and not session.is_whole()
+    launched = siblings.bindings(session.launcher) if counts_others else []
     token = os.urandom(16).hex()
     probe = ctypes.create_string_buffer(token.encode())
     peers = comm.gather_json(
@@ -41,14 +44,18 @@ def meet(session: Session, process: int, direct_reads: str) -> Node:
             "desk": os.urandom(8).hex(),
             "address": ctypes.addressof(probe),
             "cores": hex(cores.allowed()),
+            "launched": list(map(hex, launched)),
             "quotas": quota.limits(),
-            "caches": cores.caches(comm.size) if comm.rank == 0 else None,
+            "caches": cores.caches(max(comm.size, len(launched))) if comm.rank == 0 else None,
             "shares": settings.shared_memory(),
         }
     )
-    bindings = [int(peer["cores"], 16) for peer in peers]
+    # Other jobs of the launcher use these cores too.
+    masks = max([peer["cores"] for peer in peers], peers[0]["launched"], key=len)
+    bindings = [int(mask, 16) for mask in masks]
     threads = cores.fair_share(cores.allowed(), bindings)
     quotas = [peer["quotas"] for peer in peers]
+    quotas += quotas[:1] * (len(bindings) - len(peers))
     threads = quota.fair_share(threads, quotas[comm.rank], quotas)
     core_cache, shared_cache = peers[0]["caches"]
 
@@ -89,6 +96,7 @@ def meet(session: Session, process: int, direct_reads: str) -> Node:
         single_copy=single_copy and arena is not None,
         core_cache_bytes=core_cache,
         shared_cache_bytes=shared_cache,
+        ranks=len(bindings),
         threads=threads,
         cores=cores.share(cores.allowed(), bindings),
         desks={p["process"]: desk.name_of(job, p["process"], p["desk"]) for p in sharers},

@@ -17,7 +17,16 @@ from jaxmpi._bootstrap import launchers, settings, uncaught
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.mpi import search, session
-from jaxmpi._runtime import agreement, exit_status, interrupts, output, policy, siblings, tuning
+from jaxmpi._runtime import (
+    agreement,
+    exit_status,
+    interrupts,
+    members,
+    output,
+    policy,
+    siblings,
+    tuning,
+)
 from jaxmpi._runtime.exit_status import Failure
 from jaxmpi._runtime.job import Job
 from jaxmpi._runtime.lifeline import Lifeline, Store
@@ -39,9 +48,11 @@ class Jax(Protocol):
     process_id: int | None
     processes: int | None
     timeout: float
+    communicator: int | None  # The handle of one that the script has given.
 
     def facts(self) -> policy.Facts: ...
     def must_match(self, on_mpi: bool) -> dict[str, str]: ...
+    def check_part_of(self, ranks: int) -> None: ...
     def connect(self, job: Job | None) -> None: ...
     def vote(self, objection: str | None) -> str | None: ...
     def reconnect(self, job: Job) -> None: ...
@@ -86,11 +97,12 @@ class Rank:
         settings.check_all()
         tuning.for_native()
         connects = not jax.is_connected()
-        with self._watching_siblings() if connects else contextlib.nullcontext():
+        with self._watching_siblings(connects and not self._is_part()):
             with self._deadline(all_are_here=not connects):
                 facts = jax.facts()
                 verdict = policy.decide(facts)
-                job = self._start_mpi(verdict) if verdict.starts_mpi else None
+                with self._watching_siblings(verdict.starts_mpi and self._is_part()):
+                    job = self._start_mpi(verdict) if verdict.starts_mpi else None
             if connects:
                 _native.remember_termination()  # JAX is about to take SIGTERM.
                 jax.connect(job)
@@ -100,10 +112,11 @@ class Rank:
         if verdict.collectives == "vote":
             objection = jax.vote(facts.objection)
             verdict = policy.decide(dataclasses.replace(facts, objection=objection, voted=True))
-            if verdict.starts_mpi:
-                with self._deadline(all_are_here=True):
-                    job = self._start_mpi(verdict)
-                jax.reconnect(job)
+        if verdict.starts_mpi and not job:
+            with self._deadline(all_are_here=True):
+                job = self._start_mpi(verdict)
+            assert job
+            jax.reconnect(job)
         settings.explain(f"collectives: {verdict.collectives}, as {verdict.reason}")
         if verdict.is_news and jax.process_id == 0 and jax.processes != 1:
             settings.say(f"using gloo, not MPI: {verdict.reason}")
@@ -145,29 +158,39 @@ class Rank:
         time.sleep(_COORDINATOR_SECONDS * (self._jax.process_id == 0))
         _exit(status or 1)
 
-    def _watching_siblings(self) -> contextlib.AbstractContextManager[None]:
-        launcher, processes = self._launcher, self._jax.processes
-        if launcher and processes in (None, launcher.size or processes):
-            return siblings.watching(launcher, self._fail_at_once)
+    def _is_part(self) -> bool:
+        """Whether JAX's job is not the launcher's."""
+        size = self._launcher.size if self._launcher else None
+        return self._jax.processes not in (None, size or self._jax.processes)
+
+    def _watching_siblings(self, are_awaited: bool) -> contextlib.AbstractContextManager[None]:
+        def fail(failure: Failure) -> None:
+            cause = f"{failure.cause} {members.NEEDS_ALL * self._is_part()}".strip()
+            self._fail_at_once(Failure(failure.status, cause))
+
+        if self._launcher and are_awaited:
+            return siblings.watching(self._launcher, fail)
         return contextlib.nullcontext()
 
-    def _start_mpi(self, verdict: policy.Verdict) -> Job:
+    def _start_mpi(self, verdict: policy.Verdict) -> Job | None:
+        """None for a part of the launcher's ranks, until JAX has connected them."""
         if self._session is None:
             self._session = session.Session(search.find(self._launcher), self._launcher)
         mpi = self._session
         search.check_unchanged(mpi.library)
         if self.job is None:
-            if self._launcher:
+            if self._launcher and not mpi.is_running():
                 siblings.pause_if_job_is_ending(self._launcher)
-            mpi.start()
+            mpi.start_library()
+            if not self._join(mpi):
+                return None
+        elif self._jax.processes not in (None, mpi.world.size):
+            raise Error(
+                f"this rank joined a job of {mpi.world.size} processes before, and cannot join one "
+                f"of {self._jax.processes}. Call initialize() for one job only."
+            )
         knobs = {f"{name} in JAXMPI_TUNE": value for name, value in tuning.in_effect().items()}
         agreement.check(mpi.world, self._jax.must_match(verdict.collectives == "mpi") | knobs)
-        if self._jax.processes not in (None, mpi.world.size):
-            raise Error(
-                f"JAX's job has {self._jax.processes} processes, but MPI ({mpi.library.path}) has "
-                f"{mpi.world.size}. Start exactly those processes with one mpiexec, or set "
-                "JAX_CPU_COLLECTIVES_IMPLEMENTATION=gloo."
-            )
         process_id = mpi.world.rank if self._jax.process_id is None else self._jax.process_id
         if self.job is None:
             self.job = Job(mpi, process_id)
@@ -181,6 +204,25 @@ class Rank:
             )
         self.job.resume()
         return self.job
+
+    def _join(self, mpi: session.Session) -> bool:
+        jax, size = self._jax, mpi.everyone.size
+        if jax.communicator is not None:
+            mpi.join(session.Comm(mpi.library, mpi.library.abi.handle_type(jax.communicator)))
+        elif jax.processes is None or jax.processes == size:
+            mpi.join(mpi.everyone)
+        elif jax.processes > size:
+            raise Error(
+                f"JAX's job has {jax.processes} processes, but MPI ({mpi.library.path}) has "
+                f"{size}. Start all of those processes with one mpiexec, or {members.GLOO}."
+            )
+        elif jax.is_connected():
+            assert jax.process_id is not None
+            mpi.join(members.find(jax.store(), jax.process_id, jax.processes, mpi.everyone.rank))
+        else:
+            jax.check_part_of(size)
+            return False
+        return True
 
     @contextlib.contextmanager
     def _deadline(self, *, all_are_here: bool) -> Iterator[None]:
@@ -197,6 +239,8 @@ class Rank:
             " Check that the MPI library fits the launcher and the network (`jaxmpi doctor`), or "
             f"set JAX_CPU_COLLECTIVES_IMPLEMENTATION=gloo. {launcher.remedy if launcher else ''}"
         )
+        if self._is_part() and self._jax.communicator is None:
+            cause = f"waited {seconds} s for MPI to start. {members.NEEDS_ALL}"
         timer = _later(seconds, lambda: self._fail_at_once(Failure(1, cause.strip())))
         try:
             yield
@@ -316,7 +360,7 @@ class Rank:
         output.flush_streams()
         number = self._launcher.rank if self._launcher else 0
         if self.job:
-            number = self.job.session.world.rank
+            number = self.job.session.everyone.rank
             if not self.job.native.claim_failure(failure.status):
                 return  # One line for the node is enough.
         settings.say(f"rank {number} failed, ending the job: {failure.cause}")

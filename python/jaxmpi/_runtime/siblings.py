@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 
 from jaxmpi._bootstrap.launchers import ancestry
 from jaxmpi._bootstrap.launchers.launcher import Launcher
+from jaxmpi._runtime import cores
 from jaxmpi._runtime.exit_status import Failure
 
 _LOOK_SECONDS = 0.25
@@ -47,6 +48,15 @@ def pause_if_job_is_ending(launcher: Launcher) -> None:
             if list(ancestry.children(parent.pid).values()).count(None) >= expected:
                 return
             time.sleep(_LOOK_SECONDS)
+
+
+def bindings(launcher: Launcher | None) -> list[int]:
+    """The cores of each rank that the launcher has on this node, as far as /proc shows them."""
+    found, parent = [], launcher.parent() if launcher else None
+    for pid in ancestry.children(parent.pid) if parent else ():
+        with contextlib.suppress(OSError):
+            found.append(cores.allowed(pid))
+    return found
 
 
 def mark_as_ended(launcher: Launcher) -> None:

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-_USAGE = "jax_hosts(processes, devices=1)"
+_USAGE = "jax_hosts(processes, devices=1, initialize=True)"
 _TIMEOUT = "jax_hosts_timeout"
 
 
@@ -31,11 +31,13 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 def _run(item: pytest.Item, marker: pytest.Mark) -> None:
     from jaxmpi._tools.local import pytest_driver
 
-    def shape(processes: int, devices: int = 1) -> tuple[int, int]:
-        return processes, devices
+    def shape(
+        processes: int, devices: int = 1, *, initialize: bool = True
+    ) -> tuple[int, int, bool]:
+        return processes, devices, initialize
 
     try:
-        processes, devices = shape(*marker.args, **marker.kwargs)
+        processes, devices, initialize = shape(*marker.args, **marker.kwargs)
         valid = all(type(count) is int and count > 0 for count in (processes, devices))
     except TypeError:
         valid = False
@@ -44,4 +46,4 @@ def _run(item: pytest.Item, marker: pytest.Mark) -> None:
     timeout = str(item.config.getini(_TIMEOUT)).strip()
     if not timeout.replace(".", "", 1).isdecimal() or not float(timeout):
         pytest.fail(f"{_TIMEOUT}={timeout!r} is no positive number of seconds", pytrace=False)
-    pytest_driver.run(item, processes, devices, float(timeout))
+    pytest_driver.run(item, processes, devices, float(timeout), initialize=bool(initialize))

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from .. import settings
@@ -15,6 +16,7 @@ from .library import Library
 
 # Launchers drop the output that they have not yet read when told to abort.
 _OUTPUT_SECONDS = 0.25
+_GROUP_TAG = 19021  # Any will do that a thread of the script does not use for the same call.
 
 
 class Comm:
@@ -24,6 +26,8 @@ class Comm:
         self.handle: int = handle.value & (2**64 - 1)
         self.rank = library.ask("MPI_Comm_rank", handle)
         self.size = library.ask("MPI_Comm_size", handle)
+        # The number by which the user knows this process.
+        self.launcher_rank = library.ask("MPI_Comm_rank", library.handle("world"))
 
     def _derive(self, function: str, *arguments: object) -> "Comm":
         handle = self._library.abi.handle_type()
@@ -40,6 +44,17 @@ class Comm:
     def split_by_node(self) -> "Comm":
         shared, info = self._library.constants["type_shared"], self._library.handle("info_null")
         return self._derive("MPI_Comm_split_type", shared, self.rank, info)
+
+    def among(self, ranks: Sequence[int]) -> "Comm":
+        """Only these ranks call it."""
+        call, (whole, part) = self._library.call, (self._library.abi.handle_type() for _ in "12")
+        call("MPI_Comm_group", self._handle, ctypes.byref(whole))
+        members = (ctypes.c_int * len(ranks))(*ranks)
+        call("MPI_Group_incl", whole, len(ranks), members, ctypes.byref(part))
+        made = self._derive("MPI_Comm_create_group", part, _GROUP_TAG)
+        for group in (whole, part):
+            call("MPI_Group_free", ctypes.byref(group))
+        return made
 
     def free(self) -> None:
         self._library.call("MPI_Comm_free", ctypes.byref(self._handle))
@@ -89,43 +104,62 @@ class Comm:
 class Session:
     """Its owner calls `start`, and at last `finalize` or `abort`, even if `start` has failed."""
 
-    world: Comm
+    everyone: Comm  # MPI_COMM_WORLD, on which other jobs make calls of their own.
+    world: Comm  # The ranks of this JAX job.
     node: Comm
 
     def __init__(self, library: Library, launcher: Launcher | None) -> None:
-        self.library, self._launcher = library, launcher
+        self.library, self.launcher = library, launcher
         self._started_by: int | None = None  # A process id, unless other code started MPI.
         settings.explain(f"MPI library: {library}, {library.origin}")
 
     def start(self) -> None:
+        """For a job of all ranks."""
+        self.start_library()
+        self.join(self.everyone)
+
+    def start_library(self) -> None:
         library = self.library
         with signals.preserved():
             if not library.initialized():
-                library.initialize(self._launcher)
+                library.initialize(self.launcher)
                 self._started_by = os.getpid()
                 # An mpi4py that is imported later would otherwise look for an MPI of its own.
                 os.environ.setdefault("MPI4PY_LIBMPI", library.path)
-            check_usable(library)
-            everyone = Comm(library, library.handle("world"))
-            if self._launcher:
-                _check_place(everyone, library, self._launcher)
-            self.world = everyone.duplicate()  # Our messages never match the script's own.
+        check_usable(library)
+        everyone = Comm(library, library.handle("world"))
+        if self.launcher:
+            _check_place(everyone, library, self.launcher)
+        self.everyone = everyone
+
+    def join(self, members: Comm | Sequence[int]) -> None:
+        """Gives the job a communicator of its own, so that no message matches the script's."""
+        with signals.preserved():
+            if isinstance(members, Comm):
+                self.world = members.duplicate()
+            else:
+                self.world = self.everyone.among(members)
             self.node = self.world.split_by_node()
             self.node.barrier()
-        vendors.unlink_shared_memory()
+        if self.is_whole():
+            vendors.unlink_shared_memory()
+
+    def is_whole(self) -> bool:
+        return self.world.size == self.everyone.size
 
     def finalize(self) -> None:
         if self._started_by == os.getpid() and not self.library.finalized():
             self.library.call("MPI_Finalize")
 
     def is_running(self) -> bool:
-        return hasattr(self, "world") or self._started_by is not None
+        return hasattr(self, "everyone") or self._started_by is not None
 
 
 def abort(session: Session | None, launcher: Launcher | None, status: int) -> None:
     """Asks for the whole job to be ended. Returns if there is nobody to ask."""
     time.sleep(_OUTPUT_SECONDS)
     if session and session.is_running() and not session.library.finalized():
+        vendors.unlink_shared_memory()
         world = session.library.handle("world")
         if launcher is None or session.library.ask("MPI_Comm_size", world) > 1:
             session.library.call("MPI_Abort", world, status)

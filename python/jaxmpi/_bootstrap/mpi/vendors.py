@@ -201,7 +201,7 @@ def make_forks_safe() -> None:
 
 
 def unlink_shared_memory() -> None:
-    """Call once all ranks of the node have started MPI.
+    """Call once all ranks of the node have started MPI, or when the job is being ended.
 
     MPICH 5 removes these files only in MPI_Finalize, so a job that fails would leave them behind.
     """

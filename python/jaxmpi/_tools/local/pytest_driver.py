@@ -16,7 +16,9 @@ from jaxmpi._tools.local.job import LocalJob
 _GRACE_SECONDS = 4
 
 
-def run(item: pytest.Item, processes: int, devices: int, timeout: float) -> None:
+def run(
+    item: pytest.Item, processes: int, devices: int, timeout: float, *, initialize: bool
+) -> None:
     output: dict[tuple[int | None, int], bytearray] = defaultdict(bytearray)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -27,6 +29,7 @@ def run(item: pytest.Item, processes: int, devices: int, timeout: float) -> None
             "nodeid": item.nodeid,
             "devices": devices,
             "timeout": timeout,
+            "initialize": initialize,
         }
         (folder / "request").write_text(json.dumps(request))
         try:

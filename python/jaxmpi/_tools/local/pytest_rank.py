@@ -103,7 +103,8 @@ def main(folder: Path) -> None:
     age = time.time() - (folder / "request").stat().st_mtime
     faulthandler.dump_traceback_later(max(0.1, request["timeout"] - age - 1))
     os.chdir(request["directory"])
-    jax.distributed.initialize()
+    if request["initialize"]:
+        jax.distributed.initialize()
     rank = Rank(folder, request, int(os.environ.get("PMI_RANK") or os.environ["PMIX_RANK"]))
     own = ["--capture=no", "-o", f"cache_dir={folder / 'cache'}"]
     arguments = request["arguments"]

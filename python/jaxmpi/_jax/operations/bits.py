@@ -1,0 +1,39 @@
+"""Arrays of any type as unsigned integers, which every collective leaves as they are."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+def is_key(array: jax.Array) -> bool:
+    return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
+
+
+def _in_whole_bytes(dtype: Any) -> Any:
+    """A type that holds all of its values."""
+    if dtype == jnp.bool_:
+        return jnp.uint8
+    if jnp.issubdtype(dtype, jnp.integer):
+        return jnp.int8 if jnp.iinfo(dtype).bits < 8 else dtype
+    return jnp.float32 if jnp.finfo(dtype).bits < 8 else dtype
+
+
+def of(array: jax.Array) -> jax.Array:
+    """Keys and complex numbers get one more axis, at the end."""
+    if is_key(array):
+        return jax.random.key_data(array)
+    if jnp.iscomplexobj(array):
+        array = jnp.stack([array.real, array.imag], -1)
+    array = array.astype(_in_whole_bytes(array.dtype))
+    return lax.bitcast_convert_type(array, f"uint{8 * array.dtype.itemsize}")
+
+
+def restore(bits: jax.Array, like: jax.Array) -> Any:
+    if is_key(like):
+        return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(like))
+    if jnp.iscomplexobj(like):
+        parts = lax.bitcast_convert_type(bits, like.real.dtype)
+        return lax.complex(parts[..., 0], parts[..., 1])
+    return lax.bitcast_convert_type(bits, _in_whole_bytes(like.dtype)).astype(like.dtype)

@@ -1,0 +1,122 @@
+"""lax.ragged_all_to_all, as an all-reduce that xla_overlay/group/ragged.cc recognises.
+
+Only through a collective does XLA name the group, and keep the order of the calls. It is a product,
+as XLA simplifies sums, maxima and minima.
+"""
+
+import functools
+import math
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import PartitionSpec
+
+from jaxmpi._bootstrap.errors import Error
+from jaxmpi._jax import internals
+from jaxmpi._jax.operations import bits
+
+Array = np.ndarray[Any, Any]
+
+MARK = b"jaxmpi ragged 1\xff"
+
+_clients: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def install(client: Any) -> None:
+    _clients.add(client)
+    internals.lower_on_cpu("ragged_all_to_all_p", _lower)
+
+
+class NeedsMpi:
+    """Serialized with an executable, by this name. Another backend would multiply the pieces."""
+
+    def __reduce__(self) -> tuple[Callable[[], "NeedsMpi"], tuple[()]]:
+        return check_backend, ()
+
+
+def check_backend() -> NeedsMpi:
+    if not _clients:
+        raise Error(
+            "this executable has a ragged_all_to_all, which needs MPI. Load it in an MPI job."
+        )
+    return NeedsMpi()
+
+
+def _lower(context: Any, *arrays: Any, **parameters: Any) -> Any:
+    if not internals.is_lowered_for(context, _clients):
+        return internals.lower_ragged_as_jax_does(context, *arrays, **parameters)
+    with internals.using_x64(True):
+        return internals.rule_of(_exchange)(context, *arrays, **parameters)
+
+
+def _exchange(
+    operand: jax.Array,
+    output: jax.Array,
+    *tables: jax.Array,
+    axis_name: Any,
+    axis_index_groups: Any,
+) -> Any:
+    sizes = set(map(len, axis_index_groups)) if axis_index_groups else {lax.axis_size(axis_name)}
+    _check(operand, output, tables, sizes)
+    given, blank = bits.of(operand), bits.of(output)
+    numbers = jnp.stack([table.astype(jnp.int64) for table in tables])
+    if sizes == {1}:  # XLA would drop the all-reduce.
+        packed = lax.bitcast_convert_type(numbers, jnp.uint32)
+        return bits.restore(_within_one_device(given, blank, packed), output)
+
+    row_bytes = math.prod(blank.shape[1:]) * blank.dtype.itemsize
+    header = MARK + np.array([len(tables[0]), row_bytes, len(given), len(blank)], "u8").tobytes()
+    parts = np.frombuffer(header, blank.dtype), lax.bitcast_convert_type(numbers, blank.dtype)
+    carrier = _whole(jnp.concatenate([part.ravel() for part in (*parts, given, blank)]))
+    carrier = _whole(internals.product_over(carrier, axis_name, axis_index_groups))
+    return bits.restore(carrier[carrier.size - blank.size :].reshape(blank.shape), output)
+
+
+def _check(operand: jax.Array, output: jax.Array, tables: Any, sizes: set[int]) -> None:
+    rows = [f"{each.dtype}{list(each.shape[1:])}" for each in (operand, output)]
+    if rows[0] != rows[1] or not (operand.ndim and output.ndim):
+        raise Error(
+            f"ragged_all_to_all has an operand with rows of {rows[0]}, and an output with rows of "
+            f"{rows[1]}. Pass two arrays that differ only in their number of rows."
+        )
+    lengths = list(map(len, tables))
+    if len(sizes) > 1 or len(set(lengths)) > 1 or lengths[0] % min(sizes):
+        raise Error(
+            f"ragged_all_to_all has offsets and sizes of the lengths {lengths}, for groups of "
+            f"{sorted(sizes)} devices. All groups need one size, and all four a multiple of it."
+        )
+
+
+def _whole(carrier: jax.Array) -> Any:
+    """XLA must not split it along the axes that a shard_map leaves to the compiler."""
+    if not jax.sharding.get_abstract_mesh().auto_axes:
+        return carrier
+    return lax.with_sharding_constraint(carrier, PartitionSpec())
+
+
+def _within_one_device(operand: jax.Array, output: jax.Array, numbers: jax.Array) -> Any:
+    """A callback, so that bad offsets are an error. It may run where JAX has no 64-bit types."""
+    narrow = functools.partial(lax.bitcast_convert_type, new_dtype=jnp.uint8)
+    blank = narrow(output)
+    result = jax.ShapeDtypeStruct(blank.shape, blank.dtype)
+    copied = jax.pure_callback(_copy_pieces, result, narrow(operand), blank, numbers)
+    return lax.bitcast_convert_type(copied, output.dtype)
+
+
+def _copy_pieces(operand: Array, output: Array, numbers: Array) -> Array:
+    operand, output = np.asarray(operand), np.array(output)
+    for start, size, place, due in np.array(numbers).view(np.int64)[..., 0].T.tolist():
+        fits = 0 <= start <= len(operand) - size and 0 <= place <= len(output) - size
+        if size != due or size < 0 or (size and not fits):
+            raise Error(
+                f"ragged_all_to_all is out of bounds, or its sizes disagree: {size} rows go from "
+                f"row {start} of {len(operand)} to row {place} of {len(output)}, where {due} are "
+                "due. Correct the offsets and sizes."
+            )
+        output[place : place + size] = operand[start : start + size]
+    return output

@@ -1,0 +1,155 @@
+"""jax.device_put between the devices of different processes, as permutes among those devices.
+
+JAX's own way starts a server on every process, to which anyone can connect.
+"""
+
+import collections
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+
+from jaxmpi._jax import changes, internals
+from jaxmpi._jax.operations import bits
+
+_AXIS = "jaxmpi_transfer"
+_OWN_SERVER = "jax_cross_host_transfer_socket_address"
+
+_clients: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+class _Route(NamedTuple):
+    sharding: NamedSharding  # It calls a shard replicated, so that no axis has to be added.
+    move: Callable[[jax.Array], jax.Array]
+
+
+def install(client: Any) -> None:
+    _clients.add(client)
+    _wrap()
+
+
+@functools.cache
+def _wrap() -> None:
+    changes.DEVICE_PUT.wrap(_device_put)
+
+
+def _device_put(original: Callable[..., Any], x: Any, aval: Any, device: Any, copy: Any) -> Any:
+    if device is not None and isinstance(x, jax.Array) and x.committed:
+        target = device if isinstance(device, Sharding) else SingleDeviceSharding(device)
+        if _is_ours(x.sharding, target) and not jax.config.values.get(_OWN_SERVER):
+            return _transfer(x, target)
+    return original(x, aval, device, copy)
+
+
+def _is_ours(source: Sharding, target: Sharding) -> bool:
+    if source.is_fully_addressable and target.is_fully_addressable:
+        return False
+    ends = source.device_set, target.device_set
+    return ends[0] != ends[1] and all(next(iter(end)).client in _clients for end in ends)
+
+
+def _transfer(x: jax.Array, target: Sharding) -> Any:
+    if bits.is_key(x):
+        return bits.restore(_transfer(bits.of(x), target), x)
+    shards = {shard.device: shard.data for shard in x.addressable_shards}
+    if route := _route(x.sharding, target, x.shape):
+        shards = _follow(route, shards, target.shard_shape(x.shape), x.dtype)
+    else:
+        shards = _by_way_of_whole_copies(x, target)
+    own = [shards[device] for device in target.addressable_devices_indices_map(x.shape)]
+    result = jax.make_array_from_single_device_arrays(x.shape, target, own, dtype=x.dtype)
+    return internals.weakly_typed(result, own) if x.weak_type else result
+
+
+def _by_way_of_whole_copies(x: jax.Array, target: Sharding) -> dict[Any, Any]:
+    source = _whole_on_each(x.sharding)
+    shards = {shard.device: shard.data for shard in x.addressable_shards}
+    if shards and not x.is_fully_replicated:
+        with internals.using_mesh(source.mesh), jax.disable_jit(False):
+            whole = jax.jit(_gather_for_device_put, out_shardings=source)(x)
+        shards = {shard.device: shard.data for shard in whole.addressable_shards}
+    route = _route(source, _whole_on_each(target), x.shape)
+    assert route
+    shards = _follow(route, shards, x.shape, x.dtype)
+    parts = target.addressable_devices_indices_map(x.shape).items()
+    return {at: jax.device_put(np.array(np.asarray(shards[at])[part]), at) for at, part in parts}
+
+
+def _gather_for_device_put(x: jax.Array) -> jax.Array:
+    return x
+
+
+def _whole_on_each(sharding: Sharding) -> NamedSharding:
+    if isinstance(sharding, NamedSharding):
+        return NamedSharding(sharding.mesh, PartitionSpec())
+    return _replicated(sorted(sharding.device_set, key=lambda device: device.id))
+
+
+def _replicated(devices: Any) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), _AXIS), PartitionSpec())
+
+
+def _follow(route: _Route, shards: dict[Any, Any], shape: Any, dtype: Any) -> dict[Any, Any]:
+    own = [
+        shards[device] if device in shards else jax.device_put(np.zeros(shape, dtype), device)
+        for device in route.sharding.addressable_devices_indices_map(shape)
+    ]
+    if not own:
+        return {}
+    with internals.using_mesh(route.sharding.mesh), jax.disable_jit(False):
+        moved = route.move(jax.make_array_from_single_device_arrays(shape, route.sharding, own))
+    return {shard.device: shard.data for shard in moved.addressable_shards}
+
+
+@functools.lru_cache(maxsize=1024)
+def _route(source: Sharding, target: Sharding, shape: tuple[int, ...]) -> _Route | None:
+    """None unless the two cut the array into the same shards."""
+    if source.shard_shape(shape) != target.shard_shape(shape):
+        return None
+    devices = sorted(source.device_set | target.device_set, key=lambda device: device.id)
+    places = {device: place for place, device in enumerate(devices)}
+
+    def corners(sharding: Sharding) -> dict[int, tuple[int, ...]]:
+        parts = sharding.devices_indices_map(shape).items()
+        return {places[at]: tuple(cut.start or 0 for cut in part) for at, part in parts}
+
+    rounds = _rounds(corners(source), corners(target))
+    wanted = {places[device] for device in target.device_set}
+
+    def device_put(shard: jax.Array) -> jax.Array:
+        if len(rounds) == 1 and len(rounds[0]) == len(wanted):
+            return bits.restore(lax.ppermute(bits.of(shard), _AXIS, rounds[0]), shard)
+        held = bits.of(shard)
+        for pairs in rounds:
+            receives = np.isin(range(len(devices)), [to for _, to in pairs])
+            is_receiver = jax.numpy.asarray(receives)[lax.axis_index(_AXIS)]
+            held = lax.select(is_receiver, lax.ppermute(held, _AXIS, pairs), held)
+        return bits.restore(held, shard)
+
+    sharding, specs = _replicated(devices), PartitionSpec()
+    move = jax.shard_map(
+        device_put, mesh=sharding.mesh, in_specs=specs, out_specs=specs, check_vma=False
+    )
+    return _Route(sharding, jax.jit(move))
+
+
+def _rounds(held: dict[int, Any], wanted: dict[int, Any]) -> list[list[tuple[int, int]]]:
+    """Senders and receivers. Whoever has a shard passes it on, so its copies double each time.
+
+    A device holds one shard at a time. All that hold a wanted one send it in the first round, so
+    none is lost.
+    """
+    held, rounds = dict(held), []
+    while lacking := sorted(place for place in wanted if held.get(place) != wanted[place]):
+        holders = collections.defaultdict(list)
+        for place in sorted(held, reverse=True):
+            holders[held[place]].append(place)
+        pairs = [(holders[wanted[to]].pop(), to) for to in lacking if holders[wanted[to]]]
+        held |= {to: wanted[to] for _, to in pairs}
+        rounds.append(pairs)
+    return rounds
