@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from common import enable_x64, report
 from jax import lax
-from jax.sharding import Mesh, NamedSharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxmpi._jax import releases
+from jaxmpi._jax import internals, releases
 
 TYPES = ["float32", "bool", "bfloat16", "complex64", "int8", "float64", "int4", "uint16"]
 TYPES += ["float8_e4m3fn", "complex128", "int64", "float16"]
@@ -117,7 +117,7 @@ def ragged(random, type):
 def random_sharding(random, count):
     devices = random.permutation(jax.devices())[:count]
     if count == 1 and random.random() < 0.5:
-        return SingleDeviceSharding(devices[0])
+        return internals.on_one_device(devices[0])
     return NamedSharding(Mesh(devices, "s"), [P(), P("s"), P(None, "s")][random.integers(3)])
 
 

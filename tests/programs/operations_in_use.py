@@ -5,9 +5,10 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from common import RANK, check, jitted, mapped, report, rows, set_mesh, spread
 from jax import lax
-from jax.sharding import Mesh, NamedSharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxmpi
@@ -110,12 +111,8 @@ def mistakes_in_the_source():
         (lambda v: swap(v[0], v[0].astype("i4"))[None], "differ only in their number of rows"),
         (lambda v: lax.ragged_all_to_all(v, v, *tables, axis_name="i"), "a multiple of it"),
     ]:
-        try:
+        with pytest.raises(jaxmpi.Error, match=phrase):
             mapped(function, square())
-        except jaxmpi.Error as error:
-            assert phrase in str(error)
-        else:
-            raise AssertionError(phrase)
 
 
 def transfers():

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <fstream>
 #include <numeric>
 #include <random>
@@ -93,6 +94,57 @@ void TestProgramsThatRace(const Settings& settings) {
   CHECK(job.Farewell(1, /*unless_awaited=*/false), "it did not wait for all");
 }
 
+// Member i sends (i + 2 j) % 3 * kRows words to member j, unless `forged` replaces one number.
+void ExchangeRagged(Member& member, std::size_t forged_at = 0, std::int64_t forged = 0) {
+  constexpr std::int64_t kRows = 9001, kRoom = 2 * kRows;
+  const std::int64_t size = member.size(), me = member.index();
+  const auto rows = [](std::int64_t from, std::int64_t to) { return (from + 2 * to) % 3 * kRows; };
+  const std::int64_t operand = 6 + 4 * size, output = operand + size * kRoom;
+  std::vector<std::int64_t> words{0, 0, size, sizeof(std::int64_t), size * kRoom, size * kRoom};
+  std::memcpy(words.data(), "jaxmpi ragged 1\xff", 2 * sizeof words[0]);
+  words.resize(output + size * kRoom, -1);
+  std::iota(words.begin() + operand, words.begin() + output, me << 32);
+  std::vector<std::int64_t> expected(size * kRoom, -1);
+  for (std::int64_t peer = 0; peer < size; ++peer) {
+    const std::int64_t entries[] = {peer * kRoom, rows(me, peer), me * kRoom, rows(peer, me)};
+    for (int table = 0; table < 4; ++table) words[6 + table * size + peer] = entries[table];
+    const auto piece = expected.begin() + peer * kRoom;
+    std::iota(piece, piece + rows(peer, me), (peer << 32) + me * kRoom);
+  }
+  if (forged_at != 0) words[forged_at] = forged;
+  std::vector<std::int64_t> result(words.size());
+  member.Perform({{Kind::kAllReduce, Type::kUint64, Op::kProduct, words.size() * sizeof words[0]},
+                  reinterpret_cast<const std::byte*>(words.data()),
+                  reinterpret_cast<std::byte*>(result.data())});
+  CHECK(std::equal(expected.begin(), expected.end(), result.begin() + output), "on member ", me);
+}
+
+void TestRagged(const Settings& settings) {
+  Job job(settings);
+  std::vector<Device> devices(settings.roster.processes.size());
+  for (std::size_t i = 0; i < devices.size(); ++i) devices[i].process = static_cast<int>(i);
+  OnEach(devices.size(), [&](std::size_t index) {
+    for (int run = 0; run < 3; ++run) ExchangeRagged(job.Join(devices, static_cast<int>(index)));
+  });
+  CHECK(job.Farewell(1, /*unless_awaited=*/false), "it did not wait for all");
+}
+
+// Both members have the same fault, in the entry of a table that is for the other.
+void TestRaggedOutOfBounds() {
+  for (const std::int64_t bad : {INT64_MIN, std::int64_t{-1}, std::int64_t{36'004}, INT64_MAX}) {
+    for (int table = 0; table < 3; ++table) {
+      if (table == 1 && bad == 36'004) continue;  // That many rows fit from offset zero.
+      Job job(SettingsFor({0, 0}, nullptr));
+      OnEach(2, [&](std::size_t index) {
+        Member& member = job.Join({{0, 0}, {1, 0}}, static_cast<int>(index));
+        const std::string error =
+            ErrorOf([&] { ExchangeRagged(member, 7 + 2 * table - index, bad); });
+        CHECK(error.find("out of bounds") != std::string::npos, error);
+      });
+    }
+  }
+}
+
 // With this cache, a result of this size is streamed unless it replaces its input.
 void TestOnlyOneMemberWorksInPlace() {
   Job job(SettingsFor({0, 0}, nullptr));
@@ -168,6 +220,8 @@ int main() {
   TestChooserFollowsTheFasterWay();
   TestChooserForgivesSlowFirstCalls();
   TestErrors();
+  TestRagged(SettingsFor({0, 0, 0}, nullptr));
+  TestRaggedOutOfBounds();
   TestOnlyOneMemberWorksInPlace();
   TestProgramsThatRace(SettingsFor({0, 0, 0}, nullptr));
   TestRandomGroups(SettingsFor({0}, nullptr), 1);
@@ -180,6 +234,7 @@ int main() {
     TestRandomGroups(SettingsFor({0, 1, 0}, library), 7);
     TestRandomGroups(SettingsFor({0, 1, 2, 3, 4}, library), 9);
     TestProgramsThatRace(SettingsFor({0, 1, 0, 1, 2}, library));
+    TestRagged(SettingsFor({0, 1, 0, 1, 2}, library));
     library->Finalize();
   }
 }

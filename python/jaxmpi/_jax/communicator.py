@@ -24,9 +24,7 @@ def initialize(comm: Any, **kwargs: Any) -> None:
             "MPI.COMM_WORLD or the result of its Split(), and only on the ranks that are in it."
         )
     if not mpi.Is_initialized() or mpi.Is_finalized():
-        raise Error(
-            "MPI is not running. Call jaxmpi.initialize() between MPI_Init and MPI_Finalize."
-        )
+        raise Error("MPI is not running. Call jaxmpi.initialize() after MPI.Init_thread().")
     if name := next((name for name in _FROM_COMM if name in kwargs), None):
         raise Error(f"jaxmpi.initialize() takes the job from `comm`. Leave {name} out.")
 

@@ -269,6 +269,12 @@ def using_mesh(mesh: jax.sharding.Mesh) -> Any:
     return operator.attrgetter(name)(jax)(mesh)
 
 
+def on_one_device(device: Any) -> Any:
+    """The class is deprecated where the function exists."""
+    make = getattr(jax.sharding, "make_single_device_sharding", None)
+    return (make or jax.sharding.SingleDeviceSharding)(device)
+
+
 def using_x64(enabled: bool) -> Any:
     """A context for this thread alone."""
     module = "jax" if releases.ENABLE_X64.include(jax.__version__) else "jax.experimental"

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax import internals
@@ -41,9 +41,7 @@ class NeedsMpi:
 
 def check_backend() -> NeedsMpi:
     if not _clients:
-        raise Error(
-            "this executable has a ragged_all_to_all, which needs MPI. Load it in an MPI job."
-        )
+        raise Error("this executable has a ragged_all_to_all. Load it in a job over MPI.")
     return NeedsMpi()
 
 
@@ -94,9 +92,10 @@ def _check(operand: jax.Array, output: jax.Array, tables: Any, sizes: set[int]) 
 
 def _whole(carrier: jax.Array) -> Any:
     """XLA must not split it along the axes that a shard_map leaves to the compiler."""
-    if not jax.sharding.get_abstract_mesh().auto_axes:
+    mesh = jax.sharding.get_abstract_mesh()
+    if not mesh.auto_axes:
         return carrier
-    return lax.with_sharding_constraint(carrier, PartitionSpec())
+    return lax.with_sharding_constraint(carrier, NamedSharding(mesh, PartitionSpec()))
 
 
 def _within_one_device(operand: jax.Array, output: jax.Array, numbers: jax.Array) -> Any:

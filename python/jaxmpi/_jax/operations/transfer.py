@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import lax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 from jaxmpi._jax import changes, internals
 from jaxmpi._jax.operations import bits
@@ -40,7 +40,7 @@ def _wrap() -> None:
 
 def _device_put(original: Callable[..., Any], x: Any, aval: Any, device: Any, copy: Any) -> Any:
     if device is not None and isinstance(x, jax.Array) and x.committed:
-        target = device if isinstance(device, Sharding) else SingleDeviceSharding(device)
+        target = device if isinstance(device, Sharding) else internals.on_one_device(device)
         if _is_ours(x.sharding, target) and not jax.config.values.get(_OWN_SERVER):
             return _transfer(x, target)
     return original(x, aval, device, copy)
@@ -56,9 +56,10 @@ def _is_ours(source: Sharding, target: Sharding) -> bool:
 def _transfer(x: jax.Array, target: Sharding) -> Any:
     if bits.is_key(x):
         return bits.restore(_transfer(bits.of(x), target), x)
-    shards = {shard.device: shard.data for shard in x.addressable_shards}
-    if route := _route(x.sharding, target, x.shape):
-        shards = _follow(route, shards, target.shard_shape(x.shape), x.dtype)
+    # Then no rank awaits another, so each may have named devices of its own.
+    is_here = x.is_fully_replicated and _processes(target) <= _processes(x.sharding)
+    if not is_here and (route := _route(x.sharding, target, x.shape)):
+        shards = _follow(route, _shards(x), target.shard_shape(x.shape), x.dtype)
     else:
         shards = _by_way_of_whole_copies(x, target)
     own = [shards[device] for device in target.addressable_devices_indices_map(x.shape)]
@@ -66,18 +67,27 @@ def _transfer(x: jax.Array, target: Sharding) -> Any:
     return internals.weakly_typed(result, own) if x.weak_type else result
 
 
+def _processes(sharding: Sharding) -> set[int]:
+    return {device.process_index for device in sharding.device_set}
+
+
+def _shards(x: jax.Array) -> dict[Any, Any]:
+    return {shard.device: shard.data for shard in x.addressable_shards}
+
+
 def _by_way_of_whole_copies(x: jax.Array, target: Sharding) -> dict[Any, Any]:
-    source = _whole_on_each(x.sharding)
-    shards = {shard.device: shard.data for shard in x.addressable_shards}
-    if shards and not x.is_fully_replicated:
+    source, copies = _whole_on_each(x.sharding), _shards(x)
+    if copies and not x.is_fully_replicated:
         with internals.using_mesh(source.mesh), jax.disable_jit(False):
-            whole = jax.jit(_gather_for_device_put, out_shardings=source)(x)
-        shards = {shard.device: shard.data for shard in whole.addressable_shards}
-    route = _route(source, _whole_on_each(target), x.shape)
-    assert route
-    shards = _follow(route, shards, x.shape, x.dtype)
+            copies = _shards(jax.jit(_gather_for_device_put, out_shardings=source)(x))
+    if not _processes(target) <= _processes(source):
+        route = _route(source, _whole_on_each(target), x.shape)
+        assert route
+        moved = _follow(route, copies, x.shape, x.dtype)
+        copies = {device: moved[device] for device in target.addressable_devices}
+    whole = next(iter(copies.values()), None)
     parts = target.addressable_devices_indices_map(x.shape).items()
-    return {at: jax.device_put(np.array(np.asarray(shards[at])[part]), at) for at, part in parts}
+    return {at: jax.device_put(np.array(np.asarray(whole)[part]), at) for at, part in parts}
 
 
 def _gather_for_device_put(x: jax.Array) -> jax.Array:
@@ -102,8 +112,8 @@ def _follow(route: _Route, shards: dict[Any, Any], shape: Any, dtype: Any) -> di
     if not own:
         return {}
     with internals.using_mesh(route.sharding.mesh), jax.disable_jit(False):
-        moved = route.move(jax.make_array_from_single_device_arrays(shape, route.sharding, own))
-    return {shard.device: shard.data for shard in moved.addressable_shards}
+        given = jax.make_array_from_single_device_arrays(shape, route.sharding, own)
+        return _shards(route.move(given))
 
 
 @functools.lru_cache(maxsize=1024)

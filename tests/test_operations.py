@@ -1,0 +1,62 @@
+"""What code for accelerators uses: pbroadcast, ragged_all_to_all, and device_put between ranks."""
+
+import pytest
+
+import jobs
+from jobs import MPI_ONLY, job, python, slow
+
+TWO_DEVICES = {"JAX_NUM_CPU_DEVICES": 2}
+EXCHANGE = """
+    jax.distributed.initialize()
+    # Each device swaps one of its two rows with each.
+    count = jax.device_count()
+    tables = np.array([[range(count), [1] * count, [i] * count, [1] * count] for i in range(count)])
+    {change}
+    exchange = jitted(lambda v: lax.ragged_all_to_all(v[0][0], v[0][0], *v[1][0], axis_name="i"))
+    arguments = spread(rows(2)), spread(tables.astype("i4"))
+"""
+
+
+@pytest.mark.per_jax
+def test_random_cases_agree_with_numpy():
+    job(["operations.py", 0, 6], 3, TWO_DEVICES).succeeded(3)
+
+
+@pytest.mark.slow
+def test_random_cases_between_nodes(cluster):
+    result = cluster.run(python(["operations.py", 6, 14]), [0, 1, 0], TWO_DEVICES)
+    assert all(report["traffic"]["mpi"]["bytes"] for report in result.succeeded(3))
+
+
+@pytest.mark.per_jax
+@pytest.mark.parametrize("env", [{}, slow(MPI_ONLY)], ids=["shm", "mpi"])
+def test_they_work_with_the_rest_of_jax(env):
+    result = job(["operations_in_use.py"], 2, TWO_DEVICES | env)
+    result.succeeded(2)
+    assert "Warning" not in result.err
+
+
+@pytest.mark.parametrize(
+    ("ranks", "change", "phrase"),
+    [
+        (2, "tables[0, 2, 1] = 2", "on rank 0, output_offsets[1] is 2 and send_sizes[1] is 1"),
+        slow(2, "tables[1, 3, 0] = 0", "recv_sizes[0] is 0 here, but send_sizes[1] is 1 on rank 0"),
+        slow(1, "tables[0, 2, 0] = 2", "1 rows go from row 0 of 2 to row 2 of 2"),
+    ],
+)
+def test_a_piece_that_does_not_fit_is_an_error(ranks, change, phrase):
+    code = EXCHANGE.format(change=change) + "    exchange(arguments).block_until_ready(); report()"
+    result = job(code, ranks, timeout=30)
+    result.failed(phrase)
+    assert len(result.reports) < ranks
+
+
+@pytest.mark.slow
+def test_a_serialized_exchange_runs_over_mpi_and_nowhere_else(tmp_path):
+    start = EXCHANGE.format(change="import pickle, jax.experimental.serialize_executable as se")
+    start += f"    path = f'{tmp_path}/{{RANK}}'\n"
+    save = "    pickle.dump(se.serialize(exchange.lower(arguments).compile()), open(path, 'wb'))\n"
+    load = "    loaded = se.deserialize_and_load(*pickle.load(open(path, 'rb')))\n"
+    load += "    check(loaded(arguments), rows(2).T.ravel()); report()"
+    job(start + save + load).succeeded(2)
+    job(start + load, env=jobs.GLOO).failed("Load it in a job over MPI")
