@@ -35,7 +35,8 @@ def test_two_jobs_share_the_cores_and_keep_their_profiles_apart(under, tmp_path)
 def test_unequal_jobs_on_two_nodes_beside_mpi4py(cluster, way, under, tmp_path):
     addresses = [f"{cluster.hosts[1]}:{port}" for port in (23411, 23412)] * (way == "address")
     command = python(["several_jobs.py", tmp_path, *addresses])
-    reports = cluster.run(command, [0, 0, 0, 1, 1, 1], under=under).succeeded(6)
+    env = {"MPI4PY_LIBMPI": jobs.mpi(under).library}
+    reports = cluster.run(command, [0, 0, 0, 1, 1, 1], env, under).succeeded(6)
     between_nodes = [report["traffic"]["mpi"]["calls"] > 0 for report in reports]
     assert [between_nodes[rank] for rank in (0, 1, 2, 3, 5)] == [True, True, False, True, True]
 

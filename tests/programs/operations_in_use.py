@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxmpi
-from jaxmpi._jax import releases
+from jaxmpi._jax import internals, releases
 
 
 def swap(x, blank=None, size=1):
@@ -36,6 +36,11 @@ def gradients():
     last = jitted(lambda v: lax.pbroadcast(v[0], "i", len(x) - 1)[None])
     got = jax.jit(jax.grad(lambda v: last(v).sum()))(spread(x[0]))
     check(got, len(x) * np.eye(len(x), dtype="f4")[-1])
+
+
+def a_source_that_is_traced():
+    if releases.Releases(first="0.12.0").include(jax.__version__):
+        check(mapped(lambda v: lax.pbroadcast(v, "i", jnp.int32(1)), square()), square()[1])
 
 
 def beside_other_collectives():
@@ -89,7 +94,10 @@ def with_an_automatic_axis():
     )
     tables = np.array([[[0, 1], [1, 1], [i, i], [1, 1]] for i in range(2)], "i4")
     given = jax.device_put((x, tables), (sharding, NamedSharding(mesh, P("i"))))
-    check(jax.jit(exchange, out_shardings=sharding)(*given), x.swapaxes(0, 1))
+    if releases.LATE_CONSTRAINTS.include(jax.__version__):
+        check(jax.jit(exchange, out_shardings=sharding)(*given), x.swapaxes(0, 1))
+    else:
+        pytest.raises(jaxmpi.Error, jax.jit(exchange), *given).match("Leave axis_names out")
 
 
 def only_the_pieces_travel():
@@ -119,33 +127,36 @@ def transfers():
     if not releases.TRANSFERS.include(jax.__version__):
         return
     first, last = jax.devices()[0], jax.devices()[-1]
-    tree = jax.device_put(
-        {"weak": jnp.array(2.0), "key": jax.random.key(7)}, jax.local_devices()[0]
-    )
-    tree = jax.tree.map(lambda leaf: from_rank_0(leaf, first), tree)
+    start = internals.on_one_device(first)
+    tree = jax.jit(lambda: {"weak": 2.0, "key": jax.random.key(7)}, out_shardings=start)()
     with set_mesh(jax.make_mesh((jax.device_count(),), ("x",))):
         tree = jax.device_put(tree, last)
-    assert tree["weak"].devices() == tree["key"].sharding.device_set == {last}
+    assert tree["weak"].weak_type
+    assert tree["weak"].sharding.device_set == tree["key"].sharding.device_set == {last}
     if RANK == 1:
         assert float(tree["weak"]) == 2
         assert jax.random.key_data(tree["key"]).tolist() == [0, 7]
 
     stage = jax.jit(lambda v: (v**2).sum())
-    x = from_rank_0(jax.device_put(np.float32([1, 2]), jax.local_devices()[0]), first)
-    gradient = jax.grad(lambda v: stage(jax.device_put(v, SingleDeviceSharding(last))))(x)
-    assert gradient.devices() == {first}
+    x = jax.device_put(np.float32([1, 2]), start)
+    gradient = jax.grad(lambda v: stage(jax.device_put(v, internals.on_one_device(last))))(x)
+    assert gradient.sharding.device_set == {first}
     assert [shard.data.tolist() for shard in gradient.addressable_shards] == [[2, 4]] * (RANK == 0)
 
-
-def from_rank_0(local, device):
-    if jax.dtypes.issubdtype(local.dtype, jax.dtypes.prng_key):
-        return jax.random.wrap_key_data(from_rank_0(jax.random.key_data(local), device))
-    return jax.make_array_from_single_device_arrays(
-        local.shape, SingleDeviceSharding(device), [local] * (RANK == 0), dtype=local.dtype
-    )
+    # Each rank names another target.
+    one_each = NamedSharding(Mesh(np.array([first, last]), "i"), P())
+    own = NamedSharding(Mesh(np.array(jax.local_devices()), "i"), P("i"))
+    check(jax.device_put(jax.device_put(square(), one_each), own), square())
 
 
-CASES = [gradients, beside_other_collectives, keys, the_same_on_every_device, under_pmap]
+CASES = [
+    gradients,
+    a_source_that_is_traced,
+    beside_other_collectives,
+    keys,
+    the_same_on_every_device,
+    under_pmap,
+]
 CASES += [with_an_automatic_axis, only_the_pieces_travel, mistakes_in_the_source, transfers]
 
 if __name__ == "__main__":

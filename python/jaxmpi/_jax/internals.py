@@ -263,7 +263,7 @@ def set_cpu_factory(factory: Callable[..., Any]) -> None:
     _module("xla_bridge")._backend_factories["cpu"].factory = factory
 
 
-def using_mesh(mesh: jax.sharding.Mesh) -> Any:
+def using_mesh(mesh: Any) -> Any:
     """A context for this thread alone."""
     name = "set_mesh" if releases.SET_MESH.include(jax.__version__) else "sharding.use_mesh"
     return operator.attrgetter(name)(jax)(mesh)

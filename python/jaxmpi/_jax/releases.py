@@ -32,6 +32,8 @@ TRANSFERS = Releases(first="0.7.0")
 COMBINER = Releases(first="0.7.2")
 # device_put refuses a differing array on process 0 too.
 REFUSES_EVERYWHERE = Releases(first="0.8.0")
+# with_sharding_constraint works while a shard_map is being lowered.
+LATE_CONSTRAINTS = Releases(first="0.8.1")
 # XLA tells the kernel the names of its threads.
 NAMED_THREADS = Releases(first="0.8.1")
 # jax.set_mesh takes the place of jax.sharding.use_mesh.

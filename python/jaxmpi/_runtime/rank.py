@@ -16,7 +16,7 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import launchers, settings, uncaught
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.launchers.launcher import Launcher
-from jaxmpi._bootstrap.mpi import search, session
+from jaxmpi._bootstrap.mpi import search, session, vendors
 from jaxmpi._runtime import (
     agreement,
     exit_status,
@@ -376,6 +376,8 @@ class Rank:
 
     def _abort(self, status: int) -> NoReturn:
         output.flush_streams()
+        if self._session and self._is_part():
+            vendors.unlink_shared_memory()
         if self.job:
             self.job.native.prepare_to_fail()
         launcher = self._launcher if self._must_ask_launcher() else None

@@ -159,7 +159,6 @@ def abort(session: Session | None, launcher: Launcher | None, status: int) -> No
     """Asks for the whole job to be ended. Returns if there is nobody to ask."""
     time.sleep(_OUTPUT_SECONDS)
     if session and session.is_running() and not session.library.finalized():
-        vendors.unlink_shared_memory()
         world = session.library.handle("world")
         if launcher is None or session.library.ask("MPI_Comm_size", world) > 1:
             session.library.call("MPI_Abort", world, status)

@@ -8,7 +8,7 @@ from jax import lax
 
 
 def is_key(array: jax.Array) -> bool:
-    return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
+    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
 def _in_whole_bytes(dtype: Any) -> Any:
@@ -16,8 +16,8 @@ def _in_whole_bytes(dtype: Any) -> Any:
     if dtype == jnp.bool_:
         return jnp.uint8
     if jnp.issubdtype(dtype, jnp.integer):
-        return jnp.int8 if jnp.iinfo(dtype).bits < 8 else dtype
-    return jnp.float32 if jnp.finfo(dtype).bits < 8 else dtype
+        return jnp.int8 if jnp.iinfo(dtype).bits < 8 else dtype  # type: ignore[no-untyped-call]
+    return jnp.float32 if jnp.finfo(dtype).bits < 8 else dtype  # type: ignore[no-untyped-call]
 
 
 def of(array: jax.Array) -> jax.Array:

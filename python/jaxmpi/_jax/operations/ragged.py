@@ -17,7 +17,7 @@ from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._jax import internals
+from jaxmpi._jax import internals, releases
 from jaxmpi._jax.operations import bits
 
 Array = np.ndarray[Any, Any]
@@ -95,6 +95,11 @@ def _whole(carrier: jax.Array) -> Any:
     mesh = jax.sharding.get_abstract_mesh()
     if not mesh.auto_axes:
         return carrier
+    if not releases.LATE_CONSTRAINTS.include(jax.__version__):
+        raise Error(
+            f"before jax {releases.LATE_CONSTRAINTS.first}, ragged_all_to_all on CPUs needs a "
+            "shard_map over all axes of its mesh. Leave axis_names out, or upgrade jax."
+        )
     return lax.with_sharding_constraint(carrier, NamedSharding(mesh, PartitionSpec()))
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
@@ -49,7 +50,7 @@ def _device_put(original: Callable[..., Any], x: Any, aval: Any, device: Any, co
 def _is_ours(source: Sharding, target: Sharding) -> bool:
     if source.is_fully_addressable and target.is_fully_addressable:
         return False
-    ends = source.device_set, target.device_set
+    ends: tuple[Any, Any] = source.device_set, target.device_set
     return ends[0] != ends[1] and all(next(iter(end)).client in _clients for end in ends)
 
 
@@ -67,8 +68,12 @@ def _transfer(x: jax.Array, target: Sharding) -> Any:
     return internals.weakly_typed(result, own) if x.weak_type else result
 
 
+def _devices(*shardings: Any) -> list[Any]:
+    return sorted(set().union(*(each.device_set for each in shardings)), key=lambda each: each.id)
+
+
 def _processes(sharding: Sharding) -> set[int]:
-    return {device.process_index for device in sharding.device_set}
+    return {device.process_index for device in _devices(sharding)}
 
 
 def _shards(x: jax.Array) -> dict[Any, Any]:
@@ -97,7 +102,7 @@ def _gather_for_device_put(x: jax.Array) -> jax.Array:
 def _whole_on_each(sharding: Sharding) -> NamedSharding:
     if isinstance(sharding, NamedSharding):
         return NamedSharding(sharding.mesh, PartitionSpec())
-    return _replicated(sorted(sharding.device_set, key=lambda device: device.id))
+    return _replicated(_devices(sharding))
 
 
 def _replicated(devices: Any) -> NamedSharding:
@@ -121,7 +126,7 @@ def _route(source: Sharding, target: Sharding, shape: tuple[int, ...]) -> _Route
     """None unless the two cut the array into the same shards."""
     if source.shard_shape(shape) != target.shard_shape(shape):
         return None
-    devices = sorted(source.device_set | target.device_set, key=lambda device: device.id)
+    devices = _devices(source, target)
     places = {device: place for place, device in enumerate(devices)}
 
     def corners(sharding: Sharding) -> dict[int, tuple[int, ...]]:
@@ -131,13 +136,13 @@ def _route(source: Sharding, target: Sharding, shape: tuple[int, ...]) -> _Route
     rounds = _rounds(corners(source), corners(target))
     wanted = {places[device] for device in target.device_set}
 
-    def device_put(shard: jax.Array) -> jax.Array:
+    def device_put(shard: jax.Array) -> Any:
         if len(rounds) == 1 and len(rounds[0]) == len(wanted):
             return bits.restore(lax.ppermute(bits.of(shard), _AXIS, rounds[0]), shard)
         held = bits.of(shard)
         for pairs in rounds:
             receives = np.isin(range(len(devices)), [to for _, to in pairs])
-            is_receiver = jax.numpy.asarray(receives)[lax.axis_index(_AXIS)]
+            is_receiver = jnp.asarray(receives)[lax.axis_index(_AXIS)]
             held = lax.select(is_receiver, lax.ppermute(held, _AXIS, pairs), held)
         return bits.restore(held, shard)
 
