@@ -97,7 +97,8 @@ def with_an_automatic_axis():
     if releases.LATE_CONSTRAINTS.include(jax.__version__):
         check(jax.jit(exchange, out_shardings=sharding)(*given), x.swapaxes(0, 1))
     else:
-        pytest.raises(jaxmpi.Error, jax.jit(exchange), *given).match("Leave axis_names out")
+        with pytest.raises(jaxmpi.Error, match="Leave axis_names out"):
+            jax.jit(exchange)(*given)
 
 
 def only_the_pieces_travel():

@@ -27,7 +27,7 @@ DEVICE_LIST = Releases(first="0.7.0")
 # initialize() takes `heartbeat_timeout_seconds`.
 HEARTBEAT_TIMEOUT = Releases(first="0.7.0")
 # An array, and a program, may be wholly on other processes.
-TRANSFERS = Releases(first="0.7.0")
+TRANSFERS = Releases(first="0.7.1")
 # XLA merges a program's all-reduces into one operation, whose arrays can then travel together.
 COMBINER = Releases(first="0.7.2")
 # device_put refuses a differing array on process 0 too.
