@@ -82,10 +82,15 @@ def under_pmap():
     np.testing.assert_array_equal(got, np.broadcast_to(x.T[1], own.shape))
 
 
-def with_an_automatic_axis():
-    mesh = Mesh(np.reshape(jax.devices(), (2, -1)), ("i", "auto"))
+def with_an_explicit_axis():
+    if releases.LATE_CONSTRAINTS.include(jax.__version__):
+        with_an_automatic_axis(axis_types=(jax.sharding.AxisType.Explicit,) * 2)
+
+
+def with_an_automatic_axis(**types):
+    mesh = Mesh(np.reshape(jax.devices(), (2, -1)), ("i", "other"), **types)
     x = np.arange(64, dtype="f4").reshape(2, 2, 16)
-    sharding = NamedSharding(mesh, P("i", None, "auto"))
+    sharding = NamedSharding(mesh, P("i", None, "other"))
     specs = {"in_specs": P("i"), "out_specs": P("i"), "axis_names": {"i"}}
     exchange = jax.shard_map(
         lambda v, t: lax.ragged_all_to_all(v[0], v[0], *t[0], axis_name="i")[None],
@@ -158,6 +163,7 @@ CASES = [
     the_same_on_every_device,
     under_pmap,
 ]
+CASES += [with_an_explicit_axis]
 CASES += [with_an_automatic_axis, only_the_pieces_travel, mistakes_in_the_source, transfers]
 
 if __name__ == "__main__":

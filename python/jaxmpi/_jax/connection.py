@@ -186,7 +186,7 @@ class NewConnection(Connection):
                 internals.distributed_state().client,
                 self.process_id,
                 arguments["num_processes"],
-                job.session.node.rank if job else launcher.local_rank,
+                job.session.node.rank if job and job.session.is_whole() else launcher.local_rank,
                 arguments["initialization_timeout"],
             )
 
@@ -221,6 +221,7 @@ class NewConnection(Connection):
                     values = (certificate, key, certificate, credentials.NAME_PREFIX)
                     arguments.update(zip(_OWN_CREDENTIALS, values, strict=True))
                 if not is_given:
+                    port = port if job.session.is_whole() else None  # Jobs cannot share one.
                     ports = rendezvous.ports(launcher)[::-1] if launcher.batch else [0]
                     use_address(arguments, coordinator.agree(world, root, port, ports))
                 seconds = _GIVEN_ADDRESS_SECONDS if is_given else self.timeout

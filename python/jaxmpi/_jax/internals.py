@@ -123,6 +123,7 @@ _NAMES_FOR_COLLECTIVES = {
     "jax._src.core": ("Primitive",),
     "jax._src.interpreters.mlir": (
         "LoweringParameters(for_export)",
+        "ModuleContext.add_keepalive",
         "lower_fun(multiple_results)",
         "register_lowering(platform)",
     ),
@@ -194,6 +195,10 @@ def lower_on_cpu(collective: str, rule: Callable[..., Any]) -> None:
 def is_lowered_for(context: Any, clients: Container[Any]) -> bool:
     module = context.module_context
     return not module.lowering_parameters.for_export and (module.backend or cpu_client()) in clients
+
+
+def keep_with_executable(context: Any, note: object) -> None:
+    context.module_context.add_keepalive(note)
 
 
 def lower_ragged_as_jax_does(context: Any, *arrays: Any, **parameters: Any) -> Any:

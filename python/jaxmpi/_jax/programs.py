@@ -21,11 +21,9 @@ from jaxmpi import _native
 from jaxmpi._jax import changes, choice, internals, reduced, transposes
 from jaxmpi._jax.hlo import outline, overlap, slices
 from jaxmpi._jax.hlo.outline import Collective
-from jaxmpi._jax.operations import ragged
 
 _SOURCE = "jaxmpi source digest"  # Stored in serialized executables.
 _DEVICE_IDS = "jaxmpi device ids"  # The same, for a pmap, which keeps only its local devices.
-_GUARD = "jaxmpi backend"
 _HAS_COLLECTIVES = b" with collectives"
 _COLLECTIVES_IN_SOURCE = (
     b"\0all_gather\0",
@@ -122,8 +120,7 @@ def _build(original: Callable[..., Any], module: Any, client: Any, devices: Any)
         return original()
     code = internals.bytes_without_locations(module)
     has_collectives = any(name in code for name in _COLLECTIVES_IN_SOURCE)
-    digest = hashlib.sha256(code).digest() + ragged.MARK * (ragged.MARK in code)
-    digest += _HAS_COLLECTIVES * has_collectives
+    digest = hashlib.sha256(code).digest() + _HAS_COLLECTIVES * has_collectives
     if follower.tricks.folds_transposes and b"\0dot_general\0" in code:
         module = transposes.fold(module)
     context = contextvars.copy_context()
@@ -157,8 +154,6 @@ def _add(
     if follower := _follower_of(client, devices):
         compiled = describe(unloaded, devices)
         source = _building.get()[0] or compiled.fingerprint
-        if ragged.MARK in source:
-            internals.set_default_note(unloaded, _GUARD, ragged.NeedsMpi())
         follower.add(compiled, internals.set_default_note(unloaded, _SOURCE, source), loaded)
     return loaded
 

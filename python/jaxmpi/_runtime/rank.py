@@ -101,8 +101,7 @@ class Rank:
             with self._deadline(all_are_here=not connects):
                 facts = jax.facts()
                 verdict = policy.decide(facts)
-                with self._watching_siblings(verdict.starts_mpi and self._is_part()):
-                    job = self._start_mpi(verdict) if verdict.starts_mpi else None
+                job = self._start_mpi(verdict) if verdict.starts_mpi else None
             if connects:
                 _native.remember_termination()  # JAX is about to take SIGTERM.
                 jax.connect(job)
@@ -181,13 +180,14 @@ class Rank:
         if self.job is None:
             if self._launcher and not mpi.is_running():
                 siblings.pause_if_job_is_ending(self._launcher)
-            mpi.start_library()
+            with self._watching_siblings(self._is_part() and not mpi.library.initialized()):
+                mpi.start_library()
             if not self._join(mpi):
                 return None
-        elif self._jax.processes not in (None, mpi.world.size):
+        elif not self._jax.is_connected() and (self._is_part() or not mpi.is_whole()):
             raise Error(
-                f"this rank joined a job of {mpi.world.size} processes before, and cannot join one "
-                f"of {self._jax.processes}. Call initialize() for one job only."
+                "this rank has been in a JAX job before, and can connect again only in a job of "
+                "all the launcher's ranks. Call initialize() once, and run the next job by itself."
             )
         knobs = {f"{name} in JAXMPI_TUNE": value for name, value in tuning.in_effect().items()}
         agreement.check(mpi.world, self._jax.must_match(verdict.collectives == "mpi") | knobs)

@@ -22,7 +22,7 @@ from jaxmpi._jax.operations import bits
 
 Array = np.ndarray[Any, Any]
 
-MARK = b"jaxmpi ragged 1\xff"
+_MARK = b"jaxmpi ragged 1\xff"
 
 _clients: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
@@ -48,6 +48,7 @@ def check_backend() -> NeedsMpi:
 def _lower(context: Any, *arrays: Any, **parameters: Any) -> Any:
     if not internals.is_lowered_for(context, _clients):
         return internals.lower_ragged_as_jax_does(context, *arrays, **parameters)
+    internals.keep_with_executable(context, NeedsMpi())
     with internals.using_x64(True):
         return internals.rule_of(_exchange)(context, *arrays, **parameters)
 
@@ -61,14 +62,14 @@ def _exchange(
 ) -> Any:
     sizes = set(map(len, axis_index_groups)) if axis_index_groups else {lax.axis_size(axis_name)}
     _check(operand, output, tables, sizes)
-    given, blank = bits.of(operand), bits.of(output)
-    numbers = jnp.stack([table.astype(jnp.int64) for table in tables])
+    given, blank = _whole(bits.of(operand)), _whole(bits.of(output))
+    numbers = jnp.stack([_whole(table).astype(jnp.int64) for table in tables])
     if sizes == {1}:  # XLA would drop the all-reduce.
         packed = lax.bitcast_convert_type(numbers, jnp.uint32)
         return bits.restore(_within_one_device(given, blank, packed), output)
 
     row_bytes = math.prod(blank.shape[1:]) * blank.dtype.itemsize
-    header = MARK + np.array([len(tables[0]), row_bytes, len(given), len(blank)], "u8").tobytes()
+    header = _MARK + np.array([len(tables[0]), row_bytes, len(given), len(blank)], "u8").tobytes()
     parts = np.frombuffer(header, blank.dtype), lax.bitcast_convert_type(numbers, blank.dtype)
     carrier = _whole(jnp.concatenate([part.ravel() for part in (*parts, given, blank)]))
     carrier = _whole(internals.product_over(carrier, axis_name, axis_index_groups))
@@ -90,17 +91,21 @@ def _check(operand: jax.Array, output: jax.Array, tables: Any, sizes: set[int]) 
         )
 
 
-def _whole(carrier: jax.Array) -> Any:
-    """XLA must not split it along the axes that a shard_map leaves to the compiler."""
+def _whole(array: jax.Array) -> Any:
+    """It must not be split along the axes that a shard_map leaves out."""
     mesh = jax.sharding.get_abstract_mesh()
-    if not mesh.auto_axes:
-        return carrier
-    if not releases.LATE_CONSTRAINTS.include(jax.__version__):
-        raise Error(
-            f"before jax {releases.LATE_CONSTRAINTS.first}, ragged_all_to_all on CPUs needs a "
-            "shard_map over all axes of its mesh. Leave axis_names out, or upgrade jax."
-        )
-    return lax.with_sharding_constraint(carrier, NamedSharding(mesh, PartitionSpec()))
+    if mesh.explicit_axes or mesh.auto_axes:
+        if not releases.LATE_CONSTRAINTS.include(jax.__version__):
+            raise Error(
+                f"before jax {releases.LATE_CONSTRAINTS.first}, ragged_all_to_all on CPUs needs a "
+                "shard_map over all axes of its mesh. Leave axis_names out, or upgrade jax."
+            )
+        whole = NamedSharding(mesh, PartitionSpec())
+        if mesh.explicit_axes:
+            array = jax.sharding.reshard(array, whole)
+        if mesh.auto_axes:
+            array = lax.with_sharding_constraint(array, whole)
+    return array
 
 
 def _within_one_device(operand: jax.Array, output: jax.Array, numbers: jax.Array) -> Any:
