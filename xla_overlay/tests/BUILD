@@ -31,6 +31,7 @@ cc_binary(
         name = name,
         srcs = [name + ".cc"],
         data = ["//:python/jaxmpi/_bootstrap/mpi/abi.py"],
+        linkopts = ["-rdynamic"],  # A test's own MPI functions are found by their names.
         linkstatic = True,
         tags = ["exclusive"],  # Their threads wait for each other, and want the cores.
         deps = [

@@ -1,6 +1,7 @@
 // Random collectives with one thread for each device, so that sanitizers see both ends of every
 // exchange. All "processes" are this one, and those on other "nodes" are reached through a real
 // MPI.
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -26,6 +27,13 @@ Settings SettingsFor(const std::vector<int>& nodes, const std::shared_ptr<mpi::L
   settings.library = library;
   if (library) settings.comm = library->world();
   return settings;
+}
+
+thread_local int own_process = 0;
+
+Member& Become(Job& job, const std::vector<Device>& devices, std::size_t index) {
+  own_process = devices[index].process;
+  return job.Join(devices, static_cast<int>(index));
 }
 
 // Two groups run at once, and may share devices.
@@ -56,7 +64,7 @@ void TestRandomGroups(const Settings& settings, unsigned seed) {
         }
       }
       OnEach(devices.size(), [&](std::size_t index) {
-        for (const Plan& plan : plans) Play(job.Join(devices, static_cast<int>(index)), plan);
+        for (const Plan& plan : plans) Play(Become(job, devices, index), plan);
       });
     }
   });
@@ -80,7 +88,7 @@ void TestProgramsThatRace(const Settings& settings) {
     job.catalogue().Start(*programs.back());
   }
   OnEach(devices.size() * kPrograms, [&](std::size_t thread) {
-    Member& member = job.Join(devices, static_cast<int>(thread / kPrograms));
+    Member& member = Become(job, devices, thread / kPrograms);
     const std::size_t program = thread % kPrograms;
     std::mt19937 random(program);
     for (std::uint64_t run = 1; run <= kRuns; ++run) {
@@ -124,7 +132,7 @@ void TestRagged(const Settings& settings) {
   std::vector<Device> devices(settings.roster.processes.size());
   for (std::size_t i = 0; i < devices.size(); ++i) devices[i].process = static_cast<int>(i);
   OnEach(devices.size(), [&](std::size_t index) {
-    for (int run = 0; run < 3; ++run) ExchangeRagged(job.Join(devices, static_cast<int>(index)));
+    for (int run = 0; run < 3; ++run) ExchangeRagged(Become(job, devices, index));
   });
   CHECK(job.Farewell(1, /*unless_awaited=*/false), "it did not wait for all");
 }
@@ -203,8 +211,10 @@ mpi::Abi MpichAbi() {
 
 std::shared_ptr<mpi::Library> StartMpi() {
   std::shared_ptr<mpi::Library> library;
+  dlopen("libmpich.so.12", RTLD_LAZY | RTLD_GLOBAL);
+  // The empty path is this program, whose own three functions come before MPICH's.
   const std::string error =
-      ErrorOf([&] { library = std::make_shared<mpi::Library>("libmpich.so.12", MpichAbi()); });
+      ErrorOf([&] { library = std::make_shared<mpi::Library>("", MpichAbi()); });
   CHECK(library || std::getenv("CI") == nullptr, error);
   // Taking turns shows TSan the order that the library, which it cannot see into, keeps inside.
   if (library) library->Start(/*want_concurrent=*/false);
@@ -212,7 +222,29 @@ std::shared_ptr<mpi::Library> StartMpi() {
   return library;
 }
 
+// MPI has one rank here, which stands for every process. So the receiver goes into the tag, but for
+// the control messages of tag zero, which any thread may take.
+int OnRankZero(const char* name, void* data, int count, int type, int receiver, int tag, int comm,
+               void* request) {
+  using Transfer = int (*)(void*, int, int, int, int, int, void*);
+  const auto transfer = reinterpret_cast<Transfer>(dlsym(RTLD_DEFAULT, name));
+  return transfer(data, count, type, 0, tag == 0 ? 0 : 8 * tag + receiver, comm, request);
+}
+
 }  // namespace
+
+extern "C" {
+int MPI_Isend(void* data, int count, int type, int target, int tag, int comm, void* request) {
+  return OnRankZero("PMPI_Isend", data, count, type, target, tag, comm, request);
+}
+int MPI_Issend(void* data, int count, int type, int target, int tag, int comm, void* request) {
+  return OnRankZero("PMPI_Issend", data, count, type, target, tag, comm, request);
+}
+int MPI_Irecv(void* data, int count, int type, int, int tag, int comm, void* request) {
+  return OnRankZero("PMPI_Irecv", data, count, type, own_process, tag, comm, request);
+}
+}
+
 }  // namespace jaxmpi
 
 int main() {
