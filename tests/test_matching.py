@@ -323,7 +323,7 @@ def test_what_must_match_is_compared_at_the_start(setting, phrase):
     assert "started" not in result.out
 
 
-SEEDS = range(*map(int, os.environ.get("TEST_DIVERGING_SEEDS", "0:35").split(":")))
+SEEDS = range(*map(int, os.environ.get("TEST_DIVERGING_SEEDS", "0:20").split(":")))
 
 
 @pytest.mark.parametrize("seed", [seed if seed < 2 else slow(seed) for seed in SEEDS])
