@@ -53,7 +53,8 @@ def check(got, want):
     assert got.addressable_shards
     for shard in got.addressable_shards:
         pair = [np.asarray(shard.data), want[shard.index]]
-        if got.dtype.kind not in "biufc":  # NumPy cannot tell NaN in these. They fit a double.
+        # NumPy cannot tell NaN in the types that ml_dtypes adds. They fit a double.
+        if got.dtype.type.__module__ == "ml_dtypes":
             pair = [array.astype(np.float64) for array in pair]
         np.testing.assert_array_equal(*pair)
 
