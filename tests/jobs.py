@@ -19,6 +19,8 @@ from pathlib import Path
 
 import pytest
 
+from programs import procfs
+
 ROOT = Path(__file__).parents[1]
 PROGRAMS = ROOT / "tests" / "programs"
 # CI has all of these. TEST_MPI_PREFIXES lists folders besides Python's own and /usr.
@@ -140,13 +142,9 @@ class Running:
         return [Path(file.name).read_text(errors="replace") for file in self._files]
 
     def pids(self):
-        found = []
-        for path in Path("/proc").glob("[0-9]*/environ"):
-            try:
-                found += [int(path.parent.name)] * (self._mark.encode() in path.read_bytes())
-            except OSError:
-                continue
-        return found
+        environments = procfs.read_each("[0-9]*/environ", Path.read_bytes)
+        mark = self._mark.encode()
+        return [int(path.parent.name) for path, text in environments.items() if mark in text]
 
     def await_output(self, text, count, timeout=60, stream=0):
         deadline = time.monotonic() + timeout

@@ -14,15 +14,15 @@ from jobs import SUM, python
 pytestmark = pytest.mark.slow
 
 WAITS = """
-    import pathlib, subprocess
+    import procfs, subprocess
     jax.distributed.initialize(); check_sum()
     address = jax._src.distributed.global_state.coordinator_address
     port = address.partition(":")[2]
     listening = subprocess.check_output(["ss", "-Hltn", f"sport = :{port}"], text=True)
-    secrets = [
-        oct(path.stat().st_mode) for path in pathlib.Path("/proc/self/fd").iterdir()
-        if path.is_file() and path.stat().st_size < 9999 and b"-----BEGIN" in path.read_bytes()
-    ]
+    def mode_if_secret(path):
+        if path.is_file() and path.stat().st_size < 9999 and b"-----BEGIN" in path.read_bytes():
+            return oct(path.stat().st_mode)
+    secrets = list(filter(None, procfs.read_each("self/fd/*", mode_if_secret).values()))
     print("ready at", address)
     while not os.path.exists(os.environ["GO_ON"]): time.sleep(0.05)
     check_sum(); report(listening=listening.split()[3::5], secrets=secrets)

@@ -11,6 +11,7 @@ import pytest
 import jobs
 from jaxmpi._runtime import desk, survey
 from jobs import MPI_ONLY, job, python, slow
+from programs import procfs
 
 WAITING = "\n  ranks 0\N{EN DASH}1 wait in all-reduce of `total_mass` (straggler.py:"
 READING = "\n  rank 2 is at `read_input`, straggler.py:"
@@ -62,7 +63,7 @@ def test_status_shows_the_job_to_its_user_alone_and_leaves_it_running(tmp_path):
 
 
 def check_that_another_user_gets_nothing(pid):
-    sockets = " ".join(os.readlink(entry) for entry in os.scandir(f"/proc/{pid}/fd"))
+    sockets = " ".join(procfs.read_each(f"{pid}/fd/*", os.readlink).values())
     with open("/proc/net/unix") as table:
         rows = [row.split() for row in table if "@jaxmpi-desk" in row]
     (name,) = {row[-1][1:] for row in rows if f"[{row[-2]}]" in sockets}

@@ -1,7 +1,6 @@
 """One ordinary job, which reports what many tests ask about."""
 
 import faulthandler
-import glob
 import os
 import resource
 import signal
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import jax
 import observe
+import procfs
 from common import RANK, check_sum, report
 from jax._src.distributed import global_state
 
@@ -19,15 +19,14 @@ SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal
 
 
 def xla_threads():
-    names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+    names = procfs.read_each("self/task/*/comm", Path.read_text).values()
     return sum("XLAEigen" in name for name in names)
 
 
 def our_files():
-    paths = [
-        path for path in glob.glob("/proc/self/fd/*") if "memfd:jaxmpi" in os.path.realpath(path)
-    ]
-    return [(os.readlink(path), os.stat(path).st_mode & 0o777) for path in paths]
+    names = procfs.read_each("self/fd/*", os.readlink)
+    ours = {path: name for path, name in names.items() if "memfd:jaxmpi" in name}
+    return [(name, path.stat().st_mode & 0o777) for path, name in ours.items()]
 
 
 def page_faults():
