@@ -10,6 +10,7 @@ from importlib import metadata
 import pytest
 
 import jobs
+from jaxmpi._tools.cli import bench
 from jobs import jaxmpi
 
 
@@ -159,13 +160,13 @@ def test_bench_times_every_peer(tmp_path):
     result = jaxmpi("bench", "--sizes", "4 KiB", "--rounds", "1", "--types", "float32", *files)
     assert result.status == 0, result
     rows = json.loads((tmp_path / "out.json").read_text())["results"]
-    assert len(rows) == 6
+    assert [row["operation"] for row in rows] == [*bench.COLLECTIVES, "train"]
     for row in rows:
         peers = {"jaxmpi", "gloo"} | (set() if row["operation"] == "train" else {"mpi", "copy"})
         assert peers <= set(row["seconds"])
         assert row["traffic"]["shared_memory"]["calls"] > 0
         assert f"\n{row['operation']} " in result.out
-    assert "[6/6]" in result.err
+    assert "[6/6] reduce_scatter" in result.err  # It would slow gloo in the others.
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
 
 

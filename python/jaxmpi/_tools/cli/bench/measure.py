@@ -36,8 +36,8 @@ def run(options: argparse.Namespace) -> None:
     if info()["backend"] != "mpi" or this_rank.job is None or ranks < 2:
         raise Error("the benchmark needs two or more ranks on jaxmpi. See `jaxmpi doctor`.")
     with _without_stdout():
-        rows = list(
-            _program_rows(options, rank) if options.programs else _rows(options, rank, ranks)
+        rows = (
+            list(_program_rows(options, rank)) if options.programs else _rows(options, rank, ranks)
         )
     if rank != 0:
         return
@@ -65,13 +65,17 @@ def _without_stdout() -> Iterator[None]:
         os.dup2(kept, 1)
 
 
-def _rows(options: argparse.Namespace, rank: int, ranks: int) -> Iterator[results.Row]:
+def _rows(options: argparse.Namespace, rank: int, ranks: int) -> list[results.Row]:
     ways, backends = peers.available(options.peers)
     collectives = [name for name in options.operations if name != "train"]
     plan = list(itertools.product(options.types, collectives, options.sizes))
     if "train" in options.operations:
         plan.append(("float32", "train", cases.TRAIN_BYTES))
-    for number, (dtype, operation, size) in enumerate(plan, 1):
+    rows: dict[int, results.Row] = {}
+    # gloo's reduce-scatter fixes the size of its sockets' buffers, which slows all that follows.
+    order = sorted(range(len(plan)), key=lambda place: plan[place][1] == "reduce_scatter")
+    for number, place in enumerate(order, 1):
+        dtype, operation, size = plan[place]
         if rank == 0:
             step = f"{operation} {dtype} {results.size_text(size)}"
             print(f"[{number}/{len(plan)}] {step}", file=sys.stderr, flush=True)
@@ -85,13 +89,14 @@ def _rows(options: argparse.Namespace, rank: int, ranks: int) -> Iterator[result
                 runs = {name: r for name, way in ways.items() if (r := _checked(name, way, case))}
             traffic = _traffic_of_one_call(runs["jaxmpi"])
             times = _time_in_turns(runs, options.rounds)
-        yield {
+        rows[place] = {
             "operation": operation,
             "type": dtype,
             "bytes": size,
             "seconds": times,
             "traffic": traffic,
         }
+    return [rows[place] for place in range(len(plan))]
 
 
 def _program_rows(options: argparse.Namespace, rank: int) -> Iterator[results.Row]:
