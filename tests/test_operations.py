@@ -1,5 +1,6 @@
 """What code for accelerators uses: pbroadcast, ragged_all_to_all, and device_put between ranks."""
 
+import numpy as np
 import pytest
 
 import jobs
@@ -26,6 +27,20 @@ def test_random_cases_agree_with_numpy():
 def test_random_cases_between_nodes(cluster):
     result = cluster.run(python(["operations.py", 6, 14]), [0, 1, 0], TWO_DEVICES)
     assert all(report["traffic"]["mpi"]["bytes"] for report in result.succeeded(3))
+
+
+@pytest.mark.slow
+@pytest.mark.jax_hosts(3, devices=2)
+def test_random_cases_under_the_marker(monkeypatch):
+    monkeypatch.syspath_prepend(jobs.PROGRAMS)
+    import operations
+
+    import jaxmpi
+
+    for case in (operations.broadcast, operations.ragged, operations.transfer):
+        for seed in (14, 15):
+            case(np.random.default_rng(seed), "float32")
+    assert jaxmpi.info()["backend"] == "mpi"
 
 
 @pytest.mark.per_jax
