@@ -32,6 +32,10 @@ COPTS = [
             [":base"],
         ),
         (
+            "script",
+            [":base"],
+        ),
+        (
             "kernels",
             [":base"],
         ),
@@ -50,6 +54,7 @@ COPTS = [
             "group",
             [
                 ":net",
+                ":script",
                 ":shm",
             ],
         ),
@@ -67,7 +72,10 @@ COPTS = [
 # Needs pybind11 in the python3 on PATH.
 cc_binary(
     name = "_native.so",
-    srcs = ["module/module.cc"],
+    srcs = glob([
+        "module/*.cc",
+        "module/*.h",
+    ]),
     copts = COPTS + ["-fvisibility=hidden"],
     linkopts = ["-Wl,--version-script=$(location module/exports.lds)"],
     linkshared = True,

@@ -34,10 +34,11 @@ enum class Type : std::uint8_t {
   kComplex64,
   kComplex128,
   kBytes,  // Can be moved but not reduced.
+  kOffer,  // See kernels/offer.h.
 };
 inline constexpr int kKindCount = 5;  // Without kRagged, which only group/ragged.h makes.
 inline constexpr int kOpCount = 4;
-inline constexpr int kTypeCount = 16;
+inline constexpr int kTypeCount = 16;  // Without kOffer.
 
 // The part of a call on which all members must agree.
 struct Signature {
@@ -45,11 +46,12 @@ struct Signature {
   Type type = Type::kBytes;
   Op op = Op::kSum;
   std::size_t bytes = 0;    // Of one block: what a member gives to, or takes from, one other.
-  std::uint64_t fused = 0;  // A digest of the arrays' lengths, if several travel as one.
+  std::uint32_t fused = 0;  // A digest of the arrays' lengths, if several travel as one.
+  std::uint32_t place = 0;  // In its program.
 
   bool operator==(const Signature& other) const {
     return kind == other.kind && type == other.type && op == other.op && fused == other.fused &&
-           bytes == other.bytes;
+           bytes == other.bytes && place == other.place;
   }
 };
 

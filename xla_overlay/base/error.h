@@ -13,6 +13,12 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Ranks wait for each other, or for one that has left.
+class Deadlock : public Error {
+ public:
+  using Error::Error;
+};
+
 // The size of a buffer that XLA could not get, if no collective has finished since. XLA then skips
 // the computation, and tells the script only when it reads the result.
 inline std::atomic<std::size_t> unmet_allocation{0};

@@ -4,18 +4,9 @@
 #include <map>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/base/hash.h"
 
 namespace jaxmpi {
-namespace {
-
-// SplitMix64's finaliser.
-std::uint64_t Mix(std::uint64_t value) {
-  value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9;
-  value = (value ^ (value >> 27)) * 0x94d049bb133111eb;
-  return value ^ (value >> 31);
-}
-
-}  // namespace
 
 GroupKey GroupKey::With(std::uint64_t value) const {
   const std::uint64_t mixed = Mix(low + value + 0x9e3779b97f4a7c15);

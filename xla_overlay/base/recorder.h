@@ -49,7 +49,7 @@ class Recorder {
 
   explicit Recorder(std::size_t most_events) : most_events_(most_events) {}
 
-  // A program's introduction adds its time, but is no call.
+  // Pairing a run adds its time, but is no call.
   void Add(const Site& site, Event event, bool is_call, bool is_overlapped);
   Records Copy();
 

@@ -37,11 +37,22 @@ std::string ListRanks(const std::set<int>& ranks) {
 }
 
 std::string Activity::Describe() const {
-  return jaxmpi::Describe(asked) + (run.program ? " in " + run.program->facts.name : "");
+  return jaxmpi::Describe(asked) + (run.program ? " in " + run.program->name : "");
 }
 
 void Activity::Disagree(int member, const Signature& theirs) const {
-  Throw("ranks disagree", run.program ? " in " + run.program->facts.name : "", ": rank ",
+  if (const Program* program = run.program; program && theirs.place != signature.place) {
+    const auto line = [&](std::uint32_t place) {
+      const auto& lines = program->lines_of_places;
+      return place < lines.size() ? lines[place] : "another line";
+    };
+    Throw("ranks disagree in ", program->name, ": rank ", roster.rank(), " is in ",
+          jaxmpi::Describe(signature), " at ", line(signature.place), ", but rank ",
+          ProcessOf(member).rank, " is in ", jaxmpi::Describe(theirs), " at ", line(theirs.place),
+          ". All devices of a collective must take the same branch, and go round a loop equally "
+          "often; move the collective out, or make the condition the same on all");
+  }
+  Throw("ranks disagree", run.program ? " in " + run.program->name : "", ": rank ",
         roster.rank(), " is in ", jaxmpi::Describe(signature), ", but rank ",
         ProcessOf(member).rank, " is in ", jaxmpi::Describe(theirs),
         ". Every rank of a mesh must make the same calls in one order; look for a shape, a type, a "
@@ -85,17 +96,13 @@ void Wait::ReviewLeaver(int member) {
   if (!std::exchange(recalled_, true))
     activity_.attendance.Recall(activity_.layout.ProcessOf(member));
   if (gone > kFailAfterLeaving)
-    Throw(problem,
+    throw Deadlock(problem +
           ". Every rank of a mesh must run the same computations; look for one under `if "
           "jax.process_index() == 0`");
 }
 
 Finding Wait::Inquire(int awaited) {
-  const Run& run = activity_.run;
-  const bool may_yet_match = run.is_introduction() && !run.program->facts.from_main_thread;
-  const Seconds start = Seconds(activity_.limits.inquiry_seconds) +
-                        (may_yet_match ? Run::kTimeForOtherThreads : Seconds::zero());
-  if (reason_ != For::kArrival || elapsed() < start) return {};
+  if (reason_ != For::kArrival || elapsed().count() < activity_.limits.inquiry_seconds) return {};
   if (!inquiry_) inquiry_ = activity_.attendance.OpenInquiry(activity_, awaited);
   return activity_.attendance.Inquire(*inquiry_);
 }
@@ -121,7 +128,7 @@ void Wait::Review(int awaited, const Absent& absent) {
     ReviewLeaver(awaited);
   }
   const Finding finding = Inquire(awaited);
-  if (finding.hopeless && !attendance.ScriptHandlesInterrupt(waited)) Throw(finding.text);
+  if (finding.hopeless && !attendance.ScriptHandlesInterrupt(waited)) throw Deadlock(finding.text);
   const std::string cause = finding.text.empty() ? "" : ". It seems that " + finding.text;
   if (const Seconds over = waited - Seconds(limits.timeout_seconds);
       limits.timeout_seconds > 0 && over.count() > 0) {

@@ -88,12 +88,19 @@ class Attendance {
 
 struct Task {
   Signature signature;
+  Ticket ticket = kNoRun;
   Run run;
   double deadline_seconds = 0;  // For this call, besides the job's timeout. Zero for none.
-  // The script's own call and run. They differ from those above during an introduction.
-  Signature asked;
-  std::uint64_t asked_in_run = 0;
+  Signature asked;              // The script's own call, which may wait for its run to be paired.
   Seconds* waiting = nullptr;  // For a profile: time spent on members that are not there is added.
+};
+
+// Why a run may not meet one that looks like it.
+struct Objection {
+  enum class Cause : std::uint8_t { kNone, kSkippedRun, kLines, kVersions, kArrays };
+
+  Cause cause = Cause::kNone;
+  std::string array;  // Where an argument has come from that is not the other run's.
 };
 
 // The collective that a member is in.
@@ -110,11 +117,8 @@ struct Activity : Task {
   Attendance& attendance;
   const Layout& layout;
 
-  // A call that another member has made before this one, and this member has not.
-  struct Missed {
-    Ticket ticket;
-    int member = kNobody;
-  } missed{};
+  int ahead = kNobody;  // A member that has made a call before this one, which this member has not.
+  const Objection* objection = nullptr;
 };
 
 // While this is true, the thread's waits take short naps in place of yielding. The scheduler would

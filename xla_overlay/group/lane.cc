@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "xla_overlay/group/ragged.h"
+#include "xla_overlay/kernels/offer.h"
 
 namespace jaxmpi {
 namespace {
@@ -34,13 +35,14 @@ Lane::Lane(const Activity& activity, Node& node, Network* network, Mailbox* mail
                       Hierarchical::ChunkBytes(layout_, network->tuning));
 }
 
+// `work` says whether it counts as traffic.
 template <typename Work>
-void Lane::Perform(const Task& task, bool counts, const Work& work) {
+void Lane::Perform(const Task& task, const Work& work) {
   static_cast<Task&>(activity_) = task;
   const Totals shared_before = shared_traffic_.totals();
   const Totals mpi_before = mpi_traffic_.totals();
   slots_.BeginCall();
-  work();
+  const bool counts = work();
   slots_.EndCall();
   shared_traffic_.EndCall(shared_before, counts);
   mpi_traffic_.EndCall(mpi_before, counts);
@@ -48,13 +50,20 @@ void Lane::Perform(const Task& task, bool counts, const Work& work) {
 
 // The counters are of the script's own calls.
 void Lane::Run(const Call& call, const Task& task) {
-  Perform(task, /*counts=*/!task.run.is_introduction(), [&] { Dispatch(call); });
+  Perform(task, [&] {
+    Dispatch(call);
+    if (call.type == Type::kOffer) return reinterpret_cast<const Offer*>(call.recv)->has_result();
+    return task.ticket != kPairing;
+  });
 }
 
 void Lane::AwaitMembers(const Task& task) {
   std::byte any{};
   const Call call{{Kind::kAllReduce, Type::kUint8, Op::kMax, sizeof any}, &any, &any};
-  Perform(task, /*counts=*/false, [&] { Dispatch(call); });
+  Perform(task, [&] {
+    Dispatch(call);
+    return false;
+  });
 }
 
 void Lane::Dispatch(const Call& call) {
@@ -93,12 +102,13 @@ void Lane::Permute(const Call& call) {
 }
 
 void Lane::Exchange(const Call& call, const Task& task) {
-  Perform(task, /*counts=*/true, [&] {
+  Perform(task, [&] {
     for (std::size_t i = 0; i < call.target_count; ++i) {
       link_->Send(static_cast<int>(call.targets[i]), call.send, call.bytes);
     }
     if (call.source != kNobody) link_->Receive(call.source, call.recv, call.bytes);
     link_->Finish();
+    return true;
   });
 }
 

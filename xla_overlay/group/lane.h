@@ -29,7 +29,7 @@ class Lane {
 
  private:
   template <typename Work>
-  void Perform(const Task& task, bool counts, const Work& work);
+  void Perform(const Task& task, const Work& work);
   void Dispatch(const Call& call);
   void Permute(const Call& call);
   int size() const { return static_cast<int>(layout_.size()); }

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <iterator>
+#include <string_view>
 
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/group/fusion.h"
 #include "xla_overlay/group/ragged.h"
 #include "xla_overlay/group/widened.h"
+#include "xla_overlay/kernels/offer.h"
 
 namespace jaxmpi {
 namespace {
@@ -14,6 +16,14 @@ namespace {
 // In a long call, waits for a late member look like waits for the next chunk. So for a profile
 // the members first meet, which costs little beside moving this much.
 constexpr std::size_t kLeastBytesToMeetFirst = 1 << 18;
+
+// See python/jaxmpi/_jax/operations/broadcast.py.
+void FailIfAsked(const Call& call) {
+  constexpr std::string_view kMark = "jaxmpi error 1\xff";
+  if (call.op != Op::kProduct || call.type != Type::kUint8) return;
+  const std::string_view text(reinterpret_cast<const char*>(call.send), call.bytes);
+  if (text.substr(0, kMark.size()) == kMark) Throw(text.substr(kMark.size()));
+}
 
 std::size_t LargerBuffer(const Call& call, std::size_t members) {
   return call.bytes * std::max(BlocksGiven(call.kind, members), BlocksTaken(call.kind, members));
@@ -24,6 +34,7 @@ std::size_t LargerBuffer(const Call& call, std::size_t members) {
 Member::Member(const Surroundings& around, const std::vector<Device>& devices, int index)
     : around_(around),
       layout_(around.roster.processes, devices, index),
+      is_within_process_(std::all_of(devices.begin(), devices.end(), [&](const Device& device) { return device.process == devices[index].process; })),
       lanes_(layout_, around.node.tuning, LaneAt(0).front()) {
   if (layout_.node_count() > 1 && !mailbox_) Throw("a group that spans nodes needs an MPI library");
 }
@@ -45,7 +56,7 @@ Lane& Member::LaneAt(int number) {
 }
 
 void Member::Check(const Call& call) const {
-  if (broken_) Throw("an earlier collective of this group failed");
+  FailIfAsked(call);
   if (Reduces(call.kind) && call.type == Type::kBytes) Throw("cannot reduce raw bytes");
   if (call.bytes % Width(call.type) != 0)
     Throw(call.bytes, " bytes are no whole ", Name(call.type));
@@ -60,86 +71,113 @@ void Member::Check(const Call& call) const {
   }
 }
 
+// Without a call it only adds the time.
 template <typename Work>
-void Member::Recording(const Call& call, Task& task, const Work& work) {
+void Member::Recording(const Call* call, Task& task, const Work& work) {
   const bool looks_on =
-      call.kind == Kind::kPermute && call.source == kNobody && call.target_count == 0;
-  if (around_.recorder == nullptr || looks_on) return work();
-  Seconds waiting{};
-  task.waiting = &waiting;
-  const Seconds start = Now();
-  work();
-  task.waiting = nullptr;
-  const bool is_call = !task.run.is_introduction();
-  const Recorder::Event event{start.count(), (Now() - start).count(), waiting.count(),
-                              is_call ? LargerBuffer(call, size()) : 0, 0};
-  around_.recorder->Add(Site::Of(task, layout_), event, is_call,
-                        shares_core_with_computing != nullptr && *shares_core_with_computing);
-}
-
-void Member::PerformInLane(const Call& call, Task task) {
+      call && call->kind == Kind::kPermute && call->source == kNobody && call->target_count == 0;
+  Seconds waiting{}, start{};
+  const bool records = around_.recorder != nullptr && !looks_on;
+  if (records) {
+    task.waiting = &waiting;
+    start = Now();
+  }
+  if (broken_) Throw("an earlier collective of this group failed");
   try {
-    Recording(call, task, [&] {
-      int number = lanes_.Try(task.run);
-      if (number == Lanes::kNone) {
-        Activity activity = ActivityOf(task);
-        number = lanes_.Enter(activity);
-      }
-      Lane& lane = LaneAt(number);
-      if (task.waiting != nullptr && call.kind != Kind::kPermute &&
-          LargerBuffer(call, size()) >= kLeastBytesToMeetFirst) {
-        lane.AwaitMembers(task);
-        task.waiting = nullptr;
-      }
-      lane.Run(call, task);
-      lanes_.Leave(number, lane.met_all());
-    });
+    work();
   } catch (...) {
     broken_ = true;
     throw;
   }
+  if (!records) return;
+  const Recorder::Event event{start.count(), (Now() - start).count(), waiting.count(),
+                              call ? LargerBuffer(*call, size()) : 0, 0};
+  around_.recorder->Add(Site::Of(task, layout_), event, call != nullptr,
+                        shares_core_with_computing != nullptr && *shares_core_with_computing);
 }
 
-Differences Member::Meet(const Run& run, const Call& call) {
-  if (run.program == nullptr) return {};
-  const Acquaintance* last = last_met_.load(std::memory_order_acquire);
-  if (last != nullptr && last->program == run.program) return last->differences;
-
-  std::unique_lock<std::mutex> lock(mutex_);
-  Acquaintance& met = acquaintances_[run.program];
-  lock.unlock();
-  const std::lock_guard<std::mutex> introducing(met.introduction);
-  if (!met.is_introduced) {
-    Task task{call, Run(*run.program, 0), 0, call, run.ticket.run};
-    met.program = run.program;
-    met.differences = Introduce(ActivityOf(task), [&](const Call& own) {
-      task.signature = static_cast<const Signature&>(own);
-      PerformInLane(own, task);
-    });
-    met.is_introduced = true;
+void Member::PerformInLane(const Call& call, Task task) {
+  task.signature = static_cast<const Signature&>(call);
+  int number = lanes_.Try(task.ticket);
+  if (number == Lanes::kNone) {
+    Activity activity = ActivityOf(task);
+    number = lanes_.Enter(activity);
   }
-  last_met_.store(&met, std::memory_order_release);
-  return met.differences;
+  Lane& lane = LaneAt(number);
+  if (task.waiting != nullptr && call.kind != Kind::kPermute &&
+      LargerBuffer(call, size()) >= kLeastBytesToMeetFirst) {
+    lane.AwaitMembers(task);
+    task.waiting = nullptr;
+  }
+  lane.Run(call, task);
+  lanes_.Leave(number, lane.met_all());
+}
+
+std::optional<Pairing> Member::KnownPairing(const Run& run) const {
+  if (run.launch == nullptr) return Pairing{};
+  Launch& launch = *run.launch;
+  static thread_local struct {
+    const Member* member = nullptr;
+    std::uint64_t time = 0;
+    Pairing pairing;
+  } last;
+  if (last.member == this && last.time == launch.order.time) return last.pairing;
+  const std::optional<Pairing> known = launch.catalogue->PairingOf(launch, &pairer_);
+  if (known) last = {this, launch.order.time, *known};
+  return known;
+}
+
+Pairer::Outcome Member::Pair(const Task& task, const Call* carried) {
+  Launch& launch = *task.run.launch;
+  Pairer::Outcome outcome{{kPairing + launch.order.time, {}}};
+  if (!is_within_process_) {
+    Activity activity = ActivityOf(task);
+    outcome = pairer_.Pair(activity, carried, around_.node.tuning.patience.polling,
+                           [&](const Call& call, Ticket ticket) {
+                             Task own = task;
+                             own.ticket = ticket;
+                             PerformInLane(call, own);
+                           });
+    std::uint64_t none = 0;
+    if (size() == launch.program->devices) {
+      launch.run->paired_as.compare_exchange_strong(none, Hash(layout_.key.low, outcome.pairing.ticket));
+    }
+  }
+  launch.catalogue->SetPairing(launch, &pairer_, outcome.pairing);
+  return outcome;
+}
+
+Pairing Member::Meet(const Run& run, const Call& call) {
+  if (const std::optional<Pairing> known = KnownPairing(run)) return *known;
+  Task task{call, kNoRun, run, 0, call};
+  Pairing pairing;
+  Recording(nullptr, task, [&] { pairing = Pair(task, nullptr).pairing; });
+  return pairing;
 }
 
 void Member::Perform(const Call& call, const Run& run, double deadline_seconds) {
   if (IsCarrier(call)) return Perform(RaggedCallOf(call, size()), run, deadline_seconds);
   Check(call);
-  if (Meet(run, call).narrowed && call.type == Type::kBfloat16) {
+  Task task{call, kNoRun, run, deadline_seconds, call};
+  Recording(&call, task, [&] {
+    const std::optional<Pairing> known = KnownPairing(run);
+    const auto [pairing, has_carried] =
+        known ? Pairer::Outcome{*known} : Pair(task, Offer::CanCarry(call) ? &call : nullptr);
+    task.ticket = pairing.ticket;
+    if (has_carried) return;
+    if (!pairing.differences.narrowed || call.type != Type::kBfloat16) return PerformInLane(call, task);
     const Widened wide(call, size());
-    PerformInLane(wide.call(), {wide.call(), run, deadline_seconds, call, run.ticket.run});
+    PerformInLane(wide.call(), task);
     wide.Deliver();
-  } else {
-    PerformInLane(call, {call, run, deadline_seconds, call, run.ticket.run});
-  }
+  });
   if (unmet_allocation != 0) unmet_allocation = 0;
 }
 
 // A reduce-scatter moves half the bytes. The rest of the result stays as it was.
-Call Member::OnlyWhatIsRead(const Call& all_reduce, const ProgramFacts& facts) const {
-  if (facts.scattered.empty() || all_reduce.fused != 0 || IsCarrier(all_reduce)) return all_reduce;
-  const auto found = facts.scattered.find(all_reduce.bytes / Width(all_reduce.type));
-  if (found == facts.scattered.end() || found->second != size()) return all_reduce;
+Call Member::OnlyWhatIsRead(const Call& all_reduce, const Program& program) const {
+  if (program.scattered.empty() || all_reduce.fused != 0 || IsCarrier(all_reduce)) return all_reduce;
+  const auto found = program.scattered.find(all_reduce.bytes / Width(all_reduce.type));
+  if (found == program.scattered.end() || found->second != size()) return all_reduce;
   Call scatter = all_reduce;
   scatter.kind = Kind::kReduceScatter;
   scatter.bytes /= size();
@@ -156,10 +194,11 @@ void Member::PerformTogether(const std::vector<Call>& arrays, const Run& run) {
   }
   const Tuning& tuning = around_.tuning;
   const Call& first = arrays.front();
-  const Differences differences = Meet(run, IsCarrier(first) ? RaggedCallOf(first, size()) : first);
+  if (arrays.size() == 1 && Offer::CanCarry(first)) return Perform(first, run);
+  const Differences differences = Meet(run, IsCarrier(first) ? RaggedCallOf(first, size()) : first).differences;
   const bool may_scatter = run.program && !differences.scattered && !differences.narrowed;
   const auto perform = [&](const Call& call) {
-    Perform(may_scatter ? OnlyWhatIsRead(call, run.program->facts) : call, run);
+    Perform(may_scatter ? OnlyWhatIsRead(call, *run.program) : call, run);
   };
   // Members whose programs differ so would fill their buckets differently.
   if (arrays.size() == 1 || !tuning.fusion || differences.narrowed || differences.combined) {
@@ -174,8 +213,8 @@ void Member::PerformTogether(const std::vector<Call>& arrays, const Run& run) {
 void Member::Exchange(const Call& call, const Run& run) {
   const std::lock_guard<std::mutex> lock(exchanging_);
   Check(call);
-  Task task{call, run, 0, call, run.ticket.run};
-  Recording(call, task, [&] { LaneAt(kExchangeLane).Exchange(call, task); });
+  Task task{call, kNoRun, run, 0, call};
+  Recording(&call, task, [&] { LaneAt(kExchangeLane).Exchange(call, task); });
 }
 
 Totals Member::Sum(const Traffic& (Lane::*traffic)() const) {
@@ -186,11 +225,6 @@ Totals Member::Sum(const Traffic& (Lane::*traffic)() const) {
     if (lane) totals += (*lane.*traffic)().totals();
   }
   return totals;
-}
-
-std::size_t Member::programs_met() {
-  const std::lock_guard<std::mutex> lock(mutex_);
-  return acquaintances_.size();
 }
 
 }  // namespace jaxmpi

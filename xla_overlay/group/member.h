@@ -8,15 +8,14 @@
 
 #include <array>
 #include <atomic>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
 #include "xla_overlay/base/recorder.h"
-#include "xla_overlay/group/introduction.h"
 #include "xla_overlay/group/lane.h"
+#include "xla_overlay/group/pairer.h"
 #include "xla_overlay/group/tuning.h"
 #include "xla_overlay/shm/lanes.h"
 
@@ -45,41 +44,36 @@ class Member {
   // The arrays of one all-reduce.
   void PerformTogether(const std::vector<Call>& arrays, const Run& run);
 
-  // Introduces the program, if it is new to the group, ahead of that call.
-  Differences Meet(const Run& run, const Call& call = {});
+  // Pairs the run, if it is new to the group, ahead of that call.
+  Pairing Meet(const Run& run, const Call& call = {});
 
   // A permute, all over MPI, in which members that neither send nor receive take no part.
   void Exchange(const Call& call, const Run& run);
 
   Totals Sum(const Traffic& (Lane::*traffic)() const);
-  std::size_t programs_met();
 
  private:
-  struct Acquaintance {
-    const Program* program = nullptr;
-    std::mutex introduction;
-    bool is_introduced = false;
-    Differences differences;
-  };
   static constexpr int kExchangeLane = Lanes::kCount;
 
   Activity ActivityOf(const Task& task) const;
   Lane& LaneAt(int number);
   void Check(const Call& call) const;
-  Call OnlyWhatIsRead(const Call& all_reduce, const ProgramFacts& facts) const;
+  Call OnlyWhatIsRead(const Call& all_reduce, const Program& program) const;
+  std::optional<Pairing> KnownPairing(const Run& run) const;
+  Pairer::Outcome Pair(const Task& task, const Call* carried);
   void PerformInLane(const Call& call, Task task);
   template <typename Work>
-  void Recording(const Call& call, Task& task, const Work& work);
+  void Recording(const Call* call, Task& task, const Work& work);
 
   const Surroundings around_;
   const Layout layout_;
+  const bool is_within_process_;
   std::optional<Mailbox> mailbox_;
-  std::mutex mutex_;  // For making lanes and acquaintances.
+  std::mutex mutex_;  // For making lanes.
   std::array<std::unique_ptr<Lane>, kExchangeLane + 1> made_;
   Lanes lanes_;
   std::mutex exchanging_;
-  std::map<const Program*, Acquaintance> acquaintances_;
-  std::atomic<const Acquaintance*> last_met_{nullptr};
+  Pairer pairer_;
   std::atomic<bool> broken_{false};
 };
 

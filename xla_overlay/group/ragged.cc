@@ -213,7 +213,7 @@ Call RaggedCallOf(const Call& carrier, std::size_t members) {
   }
   Call call = carrier;
   const std::size_t bytes = std::max(header.operand_rows, header.output_rows) * header.row_bytes;
-  static_cast<Signature&>(call) = {Kind::kRagged, Type::kBytes, Op::kSum, bytes};
+  static_cast<Signature&>(call) = {Kind::kRagged, Type::kBytes, Op::kSum, bytes, 0, carrier.place};
   return call;
 }
 

@@ -55,9 +55,7 @@ Jaxlib::Jaxlib(std::string path, std::vector<Symbol> symbols)
   for (int index = 0; index < xla::kSymbolCount; ++index) {
     const Symbol& symbol = symbols_.at(index);
     if (index >= xla::kBuffersOfThunk && symbol.address == 0) continue;
-    const bool is_table = index >= xla::kFirstProduct
-                              ? (index - xla::kFirstProduct) % 2 == 0
-                              : index >= xla::kCollectivesTable && index <= xla::kPoolTable;
+    const bool is_table = xla::kPatterns[index].substr(0, 4) == "_ZTV";
     const bool is_flag = index == xla::kTrampolineStarted;
     if (symbol.is_function == (is_table || is_flag) || (is_flag && symbol.size != 1) ||
         (is_table && symbol.address % sizeof(void*) != 0)) {
@@ -98,12 +96,18 @@ void Jaxlib::Attach() const {
   thunks.all_reduce = image.Locate<xla::RunThunk>(symbols_[xla::kAllReduceThunk]);
   thunks.buffers = LocateIfFound<xla::BuffersOfThunk>(image, symbols_[xla::kBuffersOfThunk]);
   thunks.release_event = LocateIfFound<xla::ReleaseEvent>(image, symbols_[xla::kRelease]);
+  const auto wrap_thunk = [&](int table, void* wrapper) {
+    const Symbol& method = symbols_[table + 1];
+    patches.push_back({FindSlot(image, symbols_[table], method, wrapper), wrapper});
+    return image.Locate<xla::RunThunk>(method);
+  };
+  for (int kind = 0; kind < xla::kOtherCollectives; ++kind) {
+    thunks.collectives[kind] = wrap_thunk(xla::kFirstCollective + 2 * kind, CollectiveWrapper(kind));
+  }
   for (int kind = 0; kind < xla::kKindsOfProduct; ++kind) {
-    const Symbol& table = symbols_[xla::kFirstProduct + 2 * kind];
-    const Symbol& method = symbols_[xla::kFirstProduct + 2 * kind + 1];
-    if (table.address == 0 || method.address == 0 || !thunks.release_event) continue;
-    thunks.products[kind] = image.Locate<xla::RunThunk>(method);
-    patches.push_back({FindSlot(image, table, method, ProductWrapper(kind)), ProductWrapper(kind)});
+    const int table = xla::kFirstProduct + 2 * kind;
+    if (symbols_[table].address == 0 || symbols_[table + 1].address == 0 || !thunks.release_event) continue;
+    thunks.products[kind] = wrap_thunk(table, ProductWrapper(kind));
   }
   const xla::Release release = xla::ReleaseOf(symbols_);
   SetOriginals({image.Locate<xla::CliqueDevices>(symbols_[xla::kCliqueDevices]),

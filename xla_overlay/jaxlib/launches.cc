@@ -2,7 +2,6 @@
 
 #include <mutex>
 #include <unordered_map>
-#include <utility>
 
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/jaxlib/pools.h"
@@ -44,15 +43,9 @@ std::int64_t CodeSize(const void* self) {
 xla::Result Execute(void* self, xla::Span<void> arguments, xla::ExecuteOptions* options,
                     void* devices) {
   NoteCaller();
-  std::unique_lock<std::mutex> in_order;
   if (const Registration* registration = RegistrationOf(self)) {
-    Program& program = registration->program();
-    // XLA then runs one at a time, so runs must reach it in the order of their numbers.
-    if (program.facts.local_devices > 1) in_order = std::unique_lock(program.launching);
-    options->launch_id = program.catalogue.Start(program);
-    const Run run = program.catalogue.Find(options->launch_id);
-    if (run.ticket.run == 1 && !registration->meeting().empty())
-      provider::Meet(run, registration->meeting());
+    const Program* const program = registration->program();
+    options->launch_id = program ? provider::Start(*program) : Catalogue::kNoLaunch;
   }
   return original_execute(self, arguments, options, devices);
 }
@@ -69,9 +62,8 @@ void* LaunchWrapperFor(xla::SymbolIndex method) {
                                  : reinterpret_cast<void*>(CodeSize);
 }
 
-Registration::Registration(Program& program, const std::function<void()>& ask_code_size,
-                           std::vector<int> meeting)
-    : program_(program), meeting_(std::move(meeting)) {
+Registration::Registration(const Program* program, const std::function<void()>& ask_code_size)
+    : program_(program) {
   ForgetThunks();
   last_asked_for_size = nullptr;
   ask_code_size();

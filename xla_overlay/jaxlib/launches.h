@@ -6,7 +6,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <vector>
 
 #include "xla_overlay/base/program.h"
 #include "xla_overlay/jaxlib/xla_abi.h"
@@ -16,23 +15,20 @@ namespace jaxmpi::attach {
 void SetLaunchOriginals(xla::Execute execute, xla::CodeSize code_size);
 void* LaunchWrapperFor(xla::SymbolIndex method);
 
-// While it lives, launches of an executable count as runs of the program.
+// While it lives, launches of an executable count as runs of the program. Without a program they get
+// an id that belongs to no run, as JAX's own might.
 class Registration {
  public:
   // Python cannot give the executable's address, but `ask_code_size` makes jaxlib show it.
-  // At its first launch it is introduced to the processes in `meeting`, if there are any.
-  Registration(Program& program, const std::function<void()>& ask_code_size,
-               std::vector<int> meeting);
+  Registration(const Program* program, const std::function<void()>& ask_code_size);
   ~Registration();
   Registration(const Registration&) = delete;
   Registration& operator=(const Registration&) = delete;
 
-  Program& program() const { return program_; }
-  const std::vector<int>& meeting() const { return meeting_; }
+  const Program* program() const { return program_; }
 
  private:
-  Program& program_;
-  const std::vector<int> meeting_;
+  const Program* const program_;
   const void* executable_;
 };
 

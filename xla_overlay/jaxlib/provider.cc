@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <cstdio>
 #include <new>
-#include <numeric>
 #include <utility>
 
 #include "xla_overlay/base/error.h"
@@ -54,18 +53,10 @@ int Succeed(const Work& work) {
   return kSuccess;
 }
 
-Member& FirstDevicesOf(const std::vector<int>& processes) {
-  std::vector<Device> devices;
-  devices.reserve(processes.size());
-  for (const int process : processes) devices.push_back({process, 0});
-  const auto own = std::find(processes.begin(), processes.end(), job->roster().process);
-  return job->Join(devices, static_cast<int>(own - processes.begin()));
-}
-
 Member& World() {
-  std::vector<int> processes(job->roster().processes.size());
-  std::iota(processes.begin(), processes.end(), 0);
-  return FirstDevicesOf(processes);
+  std::vector<Device> devices(job->roster().processes.size());
+  for (std::size_t at = 0; at < devices.size(); ++at) devices[at].process = static_cast<int>(at);
+  return job->Join(devices, job->roster().process);
 }
 
 // Without attach a group's members are known only once all processes have said where they belong.
@@ -165,13 +156,15 @@ constexpr Handle HandleOf(Enum value) {
 void Serve(Job& served) { job = &served; }
 Job* Served() { return job; }
 
-void Meet(const Run& run, const std::vector<int>& processes) {
-  OrEndJob([&] { FirstDevicesOf(processes).Meet(run); });
+std::int32_t Start(const Program& program) {
+  std::int32_t id = 0;
+  OrEndJob([&] { id = job->catalogue().Start(program); });
+  return id;
 }
 
-// All ranks meet first, as a permute alone would not introduce the program.
-void BeginRun(Program& program) {
-  announced_launch = job->catalogue().Start(program);
+// All ranks meet first, as a permute alone would not pair the run.
+void BeginRun(std::int32_t id) {
+  announced_launch = id;
   OrEndJob([] { World().Meet(AnnouncedRun()); });
 }
 void EndRun() { announced_launch = 0; }
@@ -271,19 +264,19 @@ int MPIABI_Allreduce(const void* send, void* recv, int count, Handle type, Handl
   if (!request->refusal.empty()) return Refuse(request->refusal);
   Member& member = MemberOf(comm);
   const Run run = job->catalogue().Find(request->launch_id);
+  Call call = request->call;
+  if (run.program != nullptr) call.place = run.program->PlaceOf(request->operation);
   if (AllReduce* open = open_all_reduce) {
     open->member = &member;
     open->run = run;
-    return Succeed([&] { open->arrays.push_back(request->call); });
+    return Succeed([&] { open->arrays.push_back(call); });
   }
-  if (IsPlaceholder(request->call)) return kSuccess;
-  if (request->joined)
-    return Succeed([&] { member.Perform(CutIntoBlocks(request->call, member), run); });
+  if (IsPlaceholder(call)) return kSuccess;
+  if (request->joined) return Succeed([&] { member.Perform(CutIntoBlocks(call, member), run); });
   if (request->blocks != 0 && request->blocks != static_cast<std::size_t>(member.size())) {
-    return Refuse(Join(Describe(request->call), " has ", request->blocks, " blocks for ",
-                       member.size(), " devices"));
+    return Refuse(Join(Describe(call), " has ", request->blocks, " blocks for ", member.size(), " devices"));
   }
-  return Succeed([&] { member.Perform(request->call, run); });
+  return Succeed([&] { member.Perform(call, run); });
 }
 
 int MPIABI_Reduce_scatter(const void* send, void* recv, const int* counts, Handle type, Handle op,

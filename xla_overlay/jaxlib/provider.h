@@ -7,6 +7,7 @@
 
 #include <exception>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "xla_overlay/process/job.h"
@@ -17,11 +18,11 @@ namespace jaxmpi::provider {
 void Serve(Job& job);
 Job* Served();  // Null before that.
 
-// Introduces a program that has no collective to the first devices of these processes.
-void Meet(const Run& run, const std::vector<int>& processes);
+// The id of a run that this thread launches.
+std::int32_t Start(const Program& program);
 
 // Without attach, runs must come one at a time, and each must be announced.
-void BeginRun(Program& program);
+void BeginRun(std::int32_t id);
 void EndRun();
 
 // Only a jaxlib built with patches/xla asks whether MPI is running before it starts it.
@@ -39,6 +40,7 @@ void ExpectGroup(const std::vector<Device>* devices);
 struct Request {
   Call call;
   std::int32_t launch_id = 0;
+  std::string_view operation;  // XLA's name for it.
   std::size_t blocks = 0;  // How many the caller's buffers have; zero if it does not matter.
   bool joined = false;     // An all-to-all whose `send`, `recv` and `bytes` are of all blocks.
   std::string refusal;     // If not empty, the call fails with this text.

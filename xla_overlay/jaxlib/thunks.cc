@@ -5,7 +5,6 @@
 #include <memory>
 #include <mutex>
 #include <thread>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -21,6 +20,7 @@ using xla::Thunk;
 using Parameters = xla::ThunkParameters;
 
 ThunkOriginals originals;
+thread_local const Thunk* running_collective = nullptr;
 std::atomic<bool> may_repeat{false};
 std::atomic<std::size_t> arrays_sent_early{0};
 std::atomic<xla::AsyncValue*> finished{nullptr};  // What the first all-reduce of all returned.
@@ -40,7 +40,7 @@ struct Memory {
   std::mutex mutex;
   // By local device, and by the all-reduce or by a product whose array it may send early.
   std::map<std::pair<std::int64_t, const Thunk*>, std::shared_ptr<const FirstCall>> first_calls;
-  std::map<std::tuple<std::int64_t, const Program*, std::uint64_t>, EarlyArrays> early;
+  std::map<std::pair<std::int64_t, std::uint64_t>, EarlyArrays> early;  // By the launch's time.
 };
 
 // XLA's threads outlive static objects.
@@ -82,8 +82,7 @@ bool Recall(const Thunk* thunk, const Parameters& parameters, const Run& run, Al
 void Remember(Thunk* thunk, const Parameters& parameters, const AllReduce& call,
               xla::AsyncValue* outcome) {
   const Run run = RunOf(parameters);
-  if (!run.program || run.program != call.run.program || run.ticket.run != call.run.ticket.run)
-    return;
+  if (!run.launch || run.launch != call.run.launch) return;
   const xla::ThunkBuffers buffers = originals.buffers(thunk, parameters);
   if (!buffers.has(call.arrays.size())) return;
   for (std::size_t i = 0; i < call.arrays.size(); ++i) {
@@ -112,7 +111,7 @@ std::function<bool()> WaiterFor(xla::AsyncValue* outcome) {
 
 void NoteProduct(const Thunk* thunk, const Parameters& parameters, const Run& run,
                  xla::AsyncValue* outcome) {
-  const auto& planned = run.program->facts.early_products;
+  const auto& planned = run.program->early_products;
   const auto found = std::find_if(planned.begin(), planned.end(), [&](const auto& product) {
     return thunk->name.Is(product.first, originals.release);
   });
@@ -122,7 +121,7 @@ void NoteProduct(const Thunk* thunk, const Parameters& parameters, const Run& ru
 
   Memory& memory = TheMemory();
   const std::lock_guard<std::mutex> lock(memory.mutex);
-  EarlyArrays& early = memory.early[{DeviceOf(parameters), run.program, run.ticket.run}];
+  EarlyArrays& early = memory.early[{DeviceOf(parameters), run.launch->order.time}];
   if (!is_known) return early.products.push_back(thunk);
   if (!early.head_start) {
     early.head_start =
@@ -137,16 +136,16 @@ void NoteProduct(const Thunk* thunk, const Parameters& parameters, const Run& ru
 void PerformAsPlanned(const Thunk* thunk, const Parameters& parameters, AllReduce& call) {
   Memory& memory = TheMemory();
   std::unique_lock<std::mutex> lock(memory.mutex);
-  auto taken = memory.early.extract({DeviceOf(parameters), call.run.program, call.run.ticket.run});
+  auto taken = memory.early.extract({DeviceOf(parameters), call.run.launch->order.time});
   lock.unlock();
   const EarlyArrays early = taken ? std::move(taken.mapped()) : EarlyArrays{};
   const std::size_t sent = early.head_start ? early.head_start->Finish() : 0;
   arrays_sent_early += sent;
 
-  const Differences differences = call.member->Meet(call.run, call.arrays.front());
+  const Differences differences = call.member->Meet(call.run, call.arrays.front()).differences;
   if (call.member->spans_nodes() && !differences.early && !differences.combined &&
       !differences.narrowed) {
-    const auto& planned = call.run.program->facts.early_products;
+    const auto& planned = call.run.program->early_products;
     for (std::size_t turn = 0; turn < planned.size(); ++turn) {
       const Call array = std::exchange(call.arrays.at(planned[turn].second), Placeholder());
       if (turn >= sent) call.member->PerformTogether({array}, call.run);
@@ -173,14 +172,15 @@ xla::Event RunAllReduce(Thunk* self, const Parameters& parameters) {
     } else {
       call = {};
       provider::CollectInto(&call);
+      running_collective = self;
       outcome = originals.all_reduce(self, parameters).value;
       provider::CollectInto(nullptr);
       if (call.member == nullptr) return;
       Remember(self, parameters, call, outcome);
     }
-    const ProgramFacts* facts = call.run.program ? &call.run.program->facts : nullptr;
-    if (facts && !facts->early_products.empty() &&
-        self->name.Is(facts->early_all_reduce, originals.release)) {
+    const Program* const program = call.run.program;
+    if (program && !program->early_products.empty() &&
+        self->name.Is(program->early_all_reduce, originals.release)) {
       return PerformAsPlanned(self, parameters, call);
     }
     call.member->PerformTogether(call.arrays, call.run);
@@ -189,10 +189,16 @@ xla::Event RunAllReduce(Thunk* self, const Parameters& parameters) {
 }
 
 template <int kind>
+xla::Event RunCollective(Thunk* self, const Parameters& parameters) {
+  running_collective = self;
+  return originals.collectives[kind](self, parameters);
+}
+
+template <int kind>
 xla::Event RunProduct(Thunk* self, const Parameters& parameters) {
   xla::AsyncValue* const outcome = originals.products[kind](self, parameters).value;
   const Run run = RunOf(parameters);
-  if (run.program && !run.program->facts.early_products.empty()) {
+  if (run.program && !run.program->early_products.empty()) {
     OrEndJob([&] { NoteProduct(self, parameters, run, outcome); });
   }
   return xla::Event(outcome);
@@ -203,6 +209,15 @@ xla::Event RunProduct(Thunk* self, const Parameters& parameters) {
 void SetThunkOriginals(const ThunkOriginals& found) { originals = found; }
 
 void* AllReduceWrapper() { return reinterpret_cast<void*>(RunAllReduce); }
+
+void* CollectiveWrapper(int kind) {
+  constexpr xla::RunThunk kWrappers[xla::kOtherCollectives] = {RunCollective<0>, RunCollective<1>, RunCollective<2>, RunCollective<3>};
+  return reinterpret_cast<void*>(kWrappers[kind]);
+}
+
+std::string_view RunningCollective() {
+  return running_collective != nullptr ? running_collective->name.View(originals.release) : "";
+}
 
 void* ProductWrapper(int kind) {
   constexpr xla::RunThunk kWrappers[xla::kKindsOfProduct] = {RunProduct<0>, RunProduct<1>,

@@ -7,6 +7,7 @@
 
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/jaxlib/provider.h"
+#include "xla_overlay/jaxlib/thunks.h"
 
 namespace jaxmpi::attach {
 namespace {
@@ -46,6 +47,7 @@ Request RequestFor(Kind kind, int type, std::size_t count, const Buffer& send, c
 Result Submit(void* self, Request& request, const void* executor) {
   request.launch_id =
       static_cast<std::int32_t>(static_cast<const xla::Executor*>(executor)->run_id);
+  request.operation = RunningCollective();
   provider::ExpectRequest(&request);
   return originals.all_reduce(self, {}, {}, xla::kU8, 0, xla::kSum, executor);
 }

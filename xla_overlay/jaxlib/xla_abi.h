@@ -13,6 +13,7 @@
 namespace jaxmpi::attach::xla {
 
 inline constexpr int kKindsOfProduct = 3;
+inline constexpr int kOtherCollectives = 4;  // Than the all-reduce.
 
 enum SymbolIndex : std::uint8_t {
   kTrampolineInit,
@@ -37,7 +38,8 @@ enum SymbolIndex : std::uint8_t {
   kExecute,
   kCodeSize,
   kSchedule,
-  kBuffersOfThunk,  // From here on, a jaxlib may lack them, and is then a little slower.
+  kFirstCollective,  // A virtual table, and its method, for each of the others.
+  kBuffersOfThunk = kFirstCollective + 2 * kOtherCollectives,  // From here on, a jaxlib may lack them, and is then a little slower.
   kRelease,
   kFirstProduct,  // A virtual table, and its method, for each kind.
   kSymbolCount = kFirstProduct + 2 * kKindsOfProduct,
@@ -77,6 +79,14 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "NS0_14ExecuteOptionsE*8optionalINS0_18RCReferenceWrapperINS0_10DeviceListEEE*E",
     "_ZNK3xla4ifrt20PjRtLoadedExecutable26SizeOfGeneratedCodeInBytesEv",
     "_ZN5Eigen15ThreadPoolTemplIN3tsl*16EigenEnvironmentEE16ScheduleWithHintE*8functionIFvvE*Eii",
+    "_ZTVN3xla3cpu18ReduceScatterThunkE",
+    "_ZN3xla3cpu18ReduceScatterThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
+    "_ZTVN3xla3cpu14AllGatherThunkE",
+    "_ZN3xla3cpu14AllGatherThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
+    "_ZTVN3xla3cpu13AllToAllThunkE",
+    "_ZN3xla3cpu13AllToAllThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
+    "_ZTVN3xla3cpu22CollectivePermuteThunkE",
+    "_ZN3xla3cpu22CollectivePermuteThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
     "_ZN3xla3cpu15CollectiveThunk17GetOpDeviceMemoryERKNS0_5Thunk13ExecuteParamsE",
     "_ZN3tsl11RCReferenceINS_10AsyncValueEED2Ev",
     "_ZTVN3xla3cpu14YnnFusionThunkE",
@@ -229,7 +239,7 @@ struct ThreadOptions {
   int numa_node = -1;
 };
 
-// A std::string of either library. Only up to 22 characters can be read, and 15 written.
+// A std::string of either library. Only up to 15 characters can be written.
 class String {
  public:
   String(std::string_view text, Release release) {
@@ -244,11 +254,12 @@ class String {
   String(const String&) = delete;
   String& operator=(const String&) = delete;
 
-  bool Is(std::string_view text, Release release) const {
-    const std::size_t size = release.is_libcxx ? libcxx_.twice_size >> 1 : gnu_.size;
-    return size == text.size() &&
-           text == std::string_view(release.is_libcxx ? libcxx_.text : gnu_.text, size);
+  std::string_view View(Release release) const {
+    if (!release.is_libcxx) return {gnu_.text, gnu_.size};
+    if ((libcxx_.twice_size & 1) != 0) return {long_libcxx_.text, long_libcxx_.size};
+    return {libcxx_.text, static_cast<std::size_t>(libcxx_.twice_size >> 1)};
   }
+  bool Is(std::string_view text, Release release) const { return View(release) == text; }
 
  private:
   union {
@@ -261,6 +272,10 @@ class String {
       std::uint8_t twice_size;
       char text[23];
     } libcxx_;
+    struct {
+      std::size_t capacity, size;
+      const char* text;
+    } long_libcxx_;
   };
 };
 

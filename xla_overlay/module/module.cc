@@ -18,6 +18,7 @@
 #include "xla_overlay/jaxlib/provider.h"
 #include "xla_overlay/jaxlib/thunks.h"
 #include "xla_overlay/jaxlib/wrappers.h"
+#include "xla_overlay/module/calls.h"
 #include "xla_overlay/process/watchdog.h"
 
 namespace jaxmpi {
@@ -68,19 +69,6 @@ Job* StartAlone(const Tuning& tuning) {
   return new Job(settings);
 }
 
-Program& AddProgram(Job& job, const std::string& name, std::uint64_t digest, std::uint64_t family,
-                    bool from_main_thread, int local_devices,
-                    const std::vector<std::string>& collectives, std::uint64_t narrowed,
-                    std::uint64_t combined,
-                    const std::vector<std::pair<std::uint64_t, std::uint64_t>>& clues,
-                    const std::map<std::size_t, int>& scattered,
-                    const std::string& early_all_reduce,
-                    const std::vector<std::pair<std::string, std::size_t>>& early_products) {
-  return job.catalogue().Add({name, digest, family, from_main_thread, local_devices, collectives,
-                              narrowed, combined, clues, scattered, early_all_reduce,
-                              early_products});
-}
-
 py::list ListKnobs() {
   py::list knobs;
   for (const Knob& knob : Knobs()) {
@@ -118,7 +106,7 @@ py::dict Report(const Totals& totals) {
 }
 
 py::tuple RowOf(const Site& site) {
-  return py::make_tuple(site.program != nullptr ? site.program->facts.name : "", Name(site.kind),
+  return py::make_tuple(site.program != nullptr ? site.program->name : "", Name(site.kind),
                         site.group, site.device);
 }
 
@@ -242,12 +230,33 @@ PYBIND11_MODULE(_native, module) {
         return tuning.network.MayUseLibrary(nodes);
       });
 
-  py::class_<Program, std::unique_ptr<Program, py::nodelete>>(module, "Program")
-      .def("begin_run", provider::BeginRun, ReleaseGil())
-      .def("end_run", [](Program&) { provider::EndRun(); });
+  BindCalls(module);
+
+  py::class_<Program>(module, "Program")
+      .def(py::init())
+      .def_readwrite("name", &Program::name)
+      .def_readwrite("code", &Program::code)
+      .def_readwrite("function", &Program::function)
+      .def_readwrite("outline", &Program::outline)
+      .def_readwrite("devices", &Program::devices)
+      .def_readwrite("local_devices", &Program::local_devices)
+      .def_readwrite("first_local_device", &Program::first_local_device)
+      .def_readwrite("collectives", &Program::collectives)
+      .def_readwrite("narrowed", &Program::narrowed)
+      .def_readwrite("combined", &Program::combined)
+      .def_readwrite("swapped", &Program::swapped)
+      .def_readwrite("clues", &Program::clues)
+      .def_readwrite("places", &Program::places)
+      .def_readwrite("lines_of_places", &Program::lines_of_places)
+      .def_readwrite("scattered", &Program::scattered)
+      .def_readwrite("early_all_reduce", &Program::early_all_reduce)
+      .def_readwrite("early_products", &Program::early_products);
+  module.def("start_run", provider::Start);
+  module.def("begin_run", provider::BeginRun, ReleaseGil());
+  module.def("end_run", provider::EndRun);
 
   py::class_<attach::Registration>(module, "Registration")
-      .def(py::init<Program&, const std::function<void()>&, std::vector<int>>());
+      .def(py::init<const Program*, const std::function<void()>&>());
 
   py::class_<attach::Jaxlib>(module, "Jaxlib")
       .def(py::init<std::string>())
@@ -274,11 +283,9 @@ PYBIND11_MODULE(_native, module) {
            "single_copy"_a, "core_cache_bytes"_a, "shared_cache_bytes"_a, "timeout_seconds"_a,
            "report_seconds"_a, "inquiry_seconds"_a, "most_events"_a)
       .def_static("alone", StartAlone)
-      .def("add_program", AddProgram, py::return_value_policy::reference, py::kw_only(), "name"_a,
-           "digest"_a, "family"_a, "from_main_thread"_a, "local_devices"_a, "collectives"_a,
-           "narrowed"_a, "combined"_a, "clues"_a, "scattered"_a, "early_all_reduce"_a,
-           "early_products"_a)
-      .def("introductions", &Job::Introductions)
+      .def("add_program", [](Job& job, const Program& program) { return &job.catalogue().Add(program); }, py::return_value_policy::reference)
+      .def("pairings", [](Job& job) { return job.catalogue().pairings(); })
+      .def("agree_on_transfer", [](Job& job, std::uint64_t ends, const std::vector<int>& processes, bool only_tells) { return job.transfers()->Agree(ends, processes, only_tells); }, ReleaseGil())
       .def("census_bell", [](Job& job) { return job.inquiries()->census_bell(); })
       .def("take_census",
            [](Job& job, std::vector<int> active_threads, bool computing) {

@@ -13,12 +13,12 @@ constexpr std::size_t kLargestMessage = 1 << 26;  // MPI counts in `int`.
 }  // namespace
 
 // For later steps too, so that their data can flow while the oldest is awaited.
-void Link::TakeArrivals(Seconds waited) {
+void Link::TakeArrivals() {
   silent_.clear();
   for (Step& step : in_flight_) {
     for (Incoming& in : step.incoming) {
       if (in.has_arrived || std::count(silent_.begin(), silent_.end(), in.member) != 0) continue;
-      in.has_arrived = mailbox_.Take(in.member, activity_, waited, in.data, in.bytes, in.rest);
+      in.has_arrived = mailbox_.Take(in.member, activity_, in.data, in.bytes, in.rest);
       if (!in.has_arrived) silent_.push_back(in.member);
     }
   }
@@ -28,26 +28,26 @@ template <typename Done>
 void Link::PollUntil(int member, Wait::For reason, const Done& done) {
   const Stopwatch stopwatch(reason == Wait::For::kArrival ? activity_.waiting : nullptr);
   const Patience& patience = network_.tuning.patience;
-  const auto poll = [&](int turns, Seconds waited) {
+  const auto poll = [&](int turns) {
     for (int turn = 0; turn < turns; ++turn) {
-      TakeArrivals(waited);
+      TakeArrivals();
       if (done()) return true;
     }
     return false;
   };
-  if (poll(patience.spins, Seconds::zero())) return;
+  if (poll(patience.spins)) return;
   std::size_t bytes = 0;
   for (const Step& step : in_flight_) bytes += step.bytes;
   const Seconds transfer(static_cast<double>(std::min(bytes, 2 * kLargestMessage)) /
                          network_.tuning.slowest_bytes_per_second);
   Wait wait(activity_, patience.polling + transfer, reason);
-  while (!poll(1, Seconds::zero())) {
+  while (!poll(1)) {
     const Seconds pause = wait.Next(patience.longest_sleep);
     if (pause == Seconds::zero()) continue;
     wait.Review(member);
     std::this_thread::sleep_for(pause);
     // A peer that arrived meanwhile may need many polls before anything completes.
-    if (poll(patience.spins, wait.elapsed())) return;
+    if (poll(patience.spins)) return;
   }
 }
 
@@ -60,7 +60,7 @@ void Link::Send(int member, const std::byte* data, std::size_t bytes) {
   ForEachChunk(bytes, kLargestMessage, [&](std::size_t at, std::size_t size) {
     const std::size_t index = step.outgoing.size();
     if (step.letters.size() == index) step.letters.emplace_back();
-    const Envelope envelope{activity_.run.ticket, activity_.signature, size};
+    const Envelope envelope{activity_.ticket, activity_.signature, size};
     step.outgoing.push_back(
         {member, mailbox_.Send(member, envelope, data + at, step.letters[index])});
   });

@@ -50,7 +50,7 @@ class Link {
     std::size_t bytes = 0;
   };
 
-  void TakeArrivals(Seconds waited);
+  void TakeArrivals();
   template <typename Done>
   void PollUntil(int member, Wait::For reason, const Done& done);
   void Complete(int member, Wait::For reason, mpi::Handle request);

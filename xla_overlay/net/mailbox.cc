@@ -79,10 +79,10 @@ std::optional<mpi::Handle> Mailbox::Unpack(int member, Channels& channels, std::
                                   channels.tag_from, network_.comm);
 }
 
-bool Mailbox::Take(int member, const Activity& activity, Seconds waited, std::byte* data,
+bool Mailbox::Take(int member, const Activity& activity, std::byte* data,
                    std::size_t bytes, std::optional<Transfer>& rest) {
   const auto is_ours = [&](const Envelope& envelope) {
-    return activity.run.Matches(envelope.ticket, waited) == Run::Match::kYes;
+    return envelope.ticket == activity.ticket;
   };
   const std::lock_guard<Lock> lock(lock_);
   Channels& channels = channels_[member];

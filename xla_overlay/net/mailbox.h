@@ -20,7 +20,7 @@
 namespace jaxmpi {
 
 struct Envelope {
-  Ticket ticket;
+  Ticket ticket = kNoRun;
   Signature signature;
   std::size_t bytes = 0;
 };
@@ -49,7 +49,7 @@ class Mailbox {
 
   // False until the member's next message for this run has begun to arrive. Then it is in `data`,
   // unless `rest` is set. Throws if it belongs to another call.
-  bool Take(int member, const Activity& activity, Seconds waited, std::byte* data,
+  bool Take(int member, const Activity& activity, std::byte* data,
             std::size_t bytes, std::optional<Transfer>& rest);
 
  private:

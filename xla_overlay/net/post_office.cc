@@ -113,6 +113,11 @@ void PostOffice::Post(int rank, std::string letter) {
   SendBytes(rank, {}, std::move(letter));
 }
 
+void PostOffice::Tell(int rank, const Count& count) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  Send(rank, Subject::kCount, count.value, {count.key, count.has_failed});
+}
+
 std::optional<std::string> PostOffice::TakeAnswer(std::int64_t asked) {
   const std::lock_guard<std::mutex> lock(mutex_);
   return answers_.at(asked) ? answers_.extract(asked).mapped() : std::nullopt;
@@ -152,6 +157,9 @@ void PostOffice::Handle(const Message& message, const std::string& text) {
                                     kControlTag, comm_);
       break;
     }
+    case Subject::kCount:
+      counter_(message.sender, {message.channel.high, message.value, message.channel.low != 0});
+      break;
     case Subject::kAnswer:
       --peer.unanswered;
       peer.silent_since = Now();

@@ -53,6 +53,16 @@ class PostOffice {
   void DeliverTo(Reader reader) { reader_ = std::move(reader); }
   void Post(int rank, std::string letter);
 
+  // A number for a key. The counter gets it on a thread that polls.
+  struct Count {
+    std::uint64_t key;
+    std::int64_t value;
+    bool has_failed;
+  };
+  using Counter = std::function<void(int rank, const Count& count)>;
+  void CountWith(Counter counter) { counter_ = std::move(counter); }
+  void Tell(int rank, const Count& count);
+
   // Handles what has arrived. True once no message is known to be on its way.
   bool Poll();
 
@@ -65,7 +75,8 @@ class PostOffice {
     kAsk,
     kAskToReport,
     kAnswer,
-    kLetter
+    kLetter,
+    kCount
   };
   struct Message {
     GroupKey channel;
@@ -114,6 +125,7 @@ class PostOffice {
   bool recalled_ = false;
   Responder responder_;
   Reader reader_;
+  Counter counter_;
   std::int64_t last_asked_ = 0;
   std::array<Seconds, kOccasionCount> next_report_{};
   std::map<std::int64_t, std::optional<std::string>> answers_;

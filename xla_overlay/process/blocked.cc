@@ -1,9 +1,9 @@
 #include "xla_overlay/process/blocked.h"
 
 #include <algorithm>
-#include <string_view>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/script/catalogue.h"
 
 namespace jaxmpi {
 namespace {
@@ -13,35 +13,24 @@ constexpr const char* kExtraCall =
     "jax.process_index() == 0`, or runs them in another order. Run each on every rank of its mesh, "
     "and only print on one";
 
-std::string Doing(const Blocked& blocked) {
-  const std::string program = *blocked.program != 0 ? blocked.program : "an unknown program";
-  return Join("rank ", blocked.rank, " waits in ", Describe(blocked.call), " in ", program);
-}
-
-// A name reads "`function` (place, on types)".
-std::string_view Before(std::string_view name, std::string_view mark) {
-  return name.substr(0, name.find(mark));
-}
+std::string Doing(const Blocked& blocked) { return Join("rank ", blocked.rank, " waits in ", blocked.doing); }
 
 std::string LikelyCause(const Blocked& one, const Blocked& other) {
-  if (one.ticket.digest == other.ticket.digest || one.ticket.alias == other.ticket.alias) {
-    return Join("These are runs ", one.ticket.run, " and ", other.ticket.run,
-                " of one program. Probably one rank has skipped or repeated a run, or a run has "
-                "failed there");
+  switch (std::max(one.objection, other.objection)) {
+    case Objection::Cause::kArrays: return Join("These are different arrays. ", kExtraCall, ". Sort what comes from a `set`");
+    case Objection::Cause::kVersions:
+      return Join("These are two versions of one function, compiled with other constants. ",
+                  kExtraCall, ". Pass what depends on the rank as an argument");
+    case Objection::Cause::kSkippedRun:
+      return "The run before, from this line, had no collective on one of them. Probably it has failed there";
+    case Objection::Cause::kLines: return kExtraCall;
+    case Objection::Cause::kNone: break;
   }
-  if (std::string_view(one.program) == other.program) {
-    return Join(
-        "These are two versions of one function, compiled with other constants or by other "
-        "threads. ",
-        kExtraCall, ". Pass what depends on the rank as an argument");
+  if (one.is_paired != other.is_paired && one.IsIn(other.run)) {
+    return "One of them has left a run that the other is still in. Look for a branch or a loop that "
+           "depends on the rank";
   }
-  if (Before(one.program, ", on ") == Before(other.program, ", on ")) {
-    return Join(
-        "If their arguments should be alike, pad uneven batches and use one type. "
-        "Otherwise: ",
-        kExtraCall);
-  }
-  return kExtraCall;
+  return Join(kExtraCall, ". If their arguments should be alike, pad uneven batches and use one type");
 }
 
 }  // namespace
@@ -53,26 +42,31 @@ Blocked Blocked::In(const Activity& activity, int awaited_member, std::uint64_t 
   blocked.rank = activity.roster.rank();
   blocked.device = layout.devices[layout.me];
   blocked.awaited = layout.devices[awaited_member];
-  blocked.ticket = {activity.run.ticket.digest, activity.run.ticket.alias, activity.asked_in_run};
   blocked.unmet_allocation = jaxmpi::unmet_allocation;
-  blocked.call = activity.asked;
-  if (const Program* program = activity.run.program) {
-    program->facts.name.copy(blocked.program, sizeof blocked.program - 1);
-    blocked.local_devices = program->facts.local_devices;
-    if (activity.missed.member != kNobody) {
-      blocked.missed_rank = activity.ProcessOf(activity.missed.member).rank;
-      program->catalogue.NameOf(activity.missed.ticket).copy(blocked.missed, sizeof missed - 1);
-    }
+  blocked.is_paired = activity.ticket > kPairing;
+  if (activity.ahead != kNobody) blocked.rank_ahead = activity.ProcessOf(activity.ahead).rank;
+  std::string doing = activity.Describe();
+  if (const Launch* launch = activity.run.launch) {
+    blocked.run = {launch->program->code, launch->program->function};
+    blocked.local_devices = launch->program->local_devices;
+    if (const Stack* stack = launch->run->stack) doing += ", called at " + stack->text;
   }
+  if (const Objection* objection = activity.objection) {
+    blocked.objection = objection->cause;
+    if (objection->cause == Objection::Cause::kArrays && !objection->array.empty()) doing += ", with " + objection->array;
+  }
+  doing.copy(blocked.doing, sizeof blocked.doing - 1);
   return blocked;
 }
 
 std::string Disagreement(const Blocked& waiting, const Blocked& awaited) {
-  if (awaited.missed_rank != kNobody) {
+  if (awaited.rank_ahead != kNobody) {
     return Join("ranks disagree, and are out of step: ", Doing(awaited), ", but rank ",
-                awaited.missed_rank, " has first run ", awaited.missed, ". ", kExtraCall);
+                awaited.rank_ahead, " has first made a call that it has not. Look for a branch or a loop that depends on the rank");
   }
-  if (waiting.IsIn(awaited.ticket)) return "";
+  const bool are_alike = waiting.IsIn(awaited.run) && waiting.is_paired == awaited.is_paired &&
+                         std::max(waiting.objection, awaited.objection) == Objection::Cause::kNone;
+  if (are_alike || waiting.device == awaited.device) return "";
   const auto [one, other] = std::minmax(
       waiting, awaited, [](const Blocked& a, const Blocked& b) { return a.rank < b.rank; });
   std::string text = Join("ranks disagree, and are out of step: ", Doing(one), ", but ",
@@ -94,8 +88,7 @@ std::string ExplainTrail(const std::vector<Blocked>& waits, const std::string& c
   if (!cause.empty() || !is_deadlock) return cause;
   return Join("ranks disagree, and wait for each other: ", Doing(waits.front()), ", and ",
               Doing(waits.back()),
-              ". Look for a branch or a loop that depends on the rank, or for "
-              "versions of the function that were compiled in another order");
+              ". Look for a branch or a loop that depends on the rank");
 }
 
 std::string OutOfMemory(int rank, std::size_t bytes) {

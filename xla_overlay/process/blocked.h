@@ -14,22 +14,24 @@ namespace jaxmpi {
 struct Blocked {
   static Blocked In(const Activity& activity, int awaited_member, std::uint64_t serial);
 
+  struct Run {
+    std::uint64_t code = 0, function = 0;
+  };
+
   std::pair<int, std::uint64_t> id() const { return {device.process, serial}; }
-  bool IsIn(const Ticket& run) const {
-    return ticket.run == run.run && (ticket.digest == run.digest || ticket.alias == run.alias);
-  }
+  // It may also be another run of that program.
+  bool IsIn(const Run& other) const { return run.code == other.code || run.function == other.function; }
 
   std::uint64_t serial = 0;
   int rank = 0;
   Device device, awaited;
-  Ticket ticket;
-  bool has_way_out = false;
+  Run run;
+  bool has_way_out = false, is_paired = false;
+  Objection::Cause objection = Objection::Cause::kNone;
   int local_devices = 1;
+  int rank_ahead = kNobody;  // It has made a call that this one has not.
   std::size_t unmet_allocation = 0;
-  Signature call;
-  char program[160] = "";
-  int missed_rank = kNobody;  // It has made a call of `missed` that this one has not.
-  char missed[160] = "";
+  char doing[440] = "";
 };
 
 // Empty if the two are in the same run.

@@ -1,6 +1,7 @@
 #include "xla_overlay/process/inquiry.h"
 
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -53,10 +54,7 @@ Inquiries::Inquiries(const Roster& roster, const WaitLimits& limits, const Catal
 Inquiries::~Inquiries() { close(bell_); }
 
 std::uint64_t Inquiries::Open(const Activity& activity, int member) {
-  Launch launch;
-  if (Program* program = activity.run.program) {
-    launch = catalogue_.LaunchOf(Run(*program, activity.asked_in_run));
-  }
+  const LaunchOrder launch = activity.run.launch ? activity.run.launch->order : LaunchOrder{static_cast<int>(syscall(SYS_gettid))};
   const std::lock_guard<std::mutex> lock(mutex_);
   const Blocked blocked = Blocked::In(activity, member, ++last_serial_);
   open_.emplace(last_serial_, Inquiry{blocked, launch, Now(), Now()});
@@ -83,24 +81,18 @@ void Inquiries::RequestCensus() {
 
 // XLA runs a thread's programs in order, and so it does all programs on several local devices.
 bool Inquiries::HasFreeThread() const {
-  const std::map<int, Launch> last_launches = catalogue_.LastLaunchOfEachThread();
+  const std::map<int, LaunchOrder> last_launches = catalogue_.LastLaunchOfEachThread();
   // A program may still be on its way to the call if a thread that now sleeps has launched it, or
-  // if a meeting has overtaken it.
-  const bool may_be_behind =
-      last_launches.size() > 1 || std::any_of(open_.begin(), open_.end(), [](const auto& entry) {
-        return entry.second.launch.only_meets;
-      });
+  // one that waits outside any program.
+  const bool may_be_behind = last_launches.size() > 1 || std::any_of(open_.begin(), open_.end(), [](const auto& entry) { return entry.second.launch.local_devices == 0; });
   if (Now() - census_.taken > kCensusLasts || (census_.computing && may_be_behind)) return true;
   const auto is_held = [&](int thread) {
     const auto found = last_launches.find(thread);
-    return found != last_launches.end() &&
-           std::any_of(open_.begin(), open_.end(), [&](const auto& entry) {
-             const Launch& waiting = entry.second.launch;
-             const Launch& last = found->second;
-             return waiting.thread == thread ||
-                    (waiting.local_devices > 1 && last.local_devices > 1 &&
-                     last.serial > waiting.serial);
-           });
+    const LaunchOrder last = found != last_launches.end() ? found->second : LaunchOrder();
+    return std::any_of(open_.begin(), open_.end(), [&](const auto& entry) {
+      const LaunchOrder& waiting = entry.second.launch;
+      return waiting.thread == thread || (waiting.local_devices > 1 && last.local_devices > 1 && last.time > waiting.time);
+    });
   };
   return !std::all_of(census_.active_threads.begin(), census_.active_threads.end(), is_held);
 }
@@ -148,7 +140,7 @@ bool Inquiries::Follow(Inquiry& inquiry, Trail& trail) {
     if (!trail.asked) {
       trail.asked_at = Now();
       trail.asked =
-          post_office_.Ask(asker.awaited.process, Pack(Question{asker.awaited, asker.ticket}));
+          post_office_.Ask(asker.awaited.process, Pack(Question{asker.awaited, asker.run}));
     }
     const auto answer = trail.asked ? post_office_.TakeAnswer(*trail.asked) : std::string();
     if (!answer) {

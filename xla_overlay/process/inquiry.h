@@ -15,6 +15,7 @@
 
 #include "xla_overlay/net/network.h"
 #include "xla_overlay/process/blocked.h"
+#include "xla_overlay/script/catalogue.h"
 
 namespace jaxmpi {
 
@@ -38,7 +39,7 @@ class Inquiries {
  private:
   struct Question {
     Device device;
-    Ticket asker;
+    Blocked::Run asker;
   };
   struct Trail {
     std::vector<Blocked> waits;  // The device's own first.
@@ -51,7 +52,7 @@ class Inquiries {
   // Only `blocked` and `launch` are for other threads than the waiting one.
   struct Inquiry {
     Blocked blocked;
-    Launch launch;
+    LaunchOrder launch;
     Seconds opened, next_trail;
     std::optional<Trail> trail{};
     std::set<std::pair<int, std::uint64_t>> last_deadlock{};

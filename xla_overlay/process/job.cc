@@ -37,6 +37,8 @@ Job::Job(const Settings& settings)
   network_ = std::make_unique<Network>(*settings.library, settings.comm, settings.leaders_comm,
                                        roster().process, settings.tuning.network);
   inquiries_ = std::make_unique<Inquiries>(roster(), limits(), catalogue_, network_->post_office);
+  Attendance& attendance = *this;
+  transfers_ = std::make_unique<TransferCheck>(roster(), limits(), attendance, network_->post_office);
   courier_ = std::make_unique<Courier>(*network_, errands_.bell());
 }
 
@@ -169,13 +171,6 @@ Totals Job::Sum(const Traffic& (Lane::*traffic)() const) {
   Totals totals;
   for (const auto& [key, member] : members_) totals += member->Sum(traffic);
   return totals;
-}
-
-std::size_t Job::Introductions() {
-  const std::lock_guard<std::mutex> lock(mutex_);
-  std::size_t count = 0;
-  for (const auto& [key, member] : members_) count += member->programs_met();
-  return count;
 }
 
 // Without shared memory the devices of a process still meet, but in memory of its own.

@@ -15,6 +15,7 @@
 #include "xla_overlay/process/courier.h"
 #include "xla_overlay/process/errands.h"
 #include "xla_overlay/process/inquiry.h"
+#include "xla_overlay/process/transfer_check.h"
 
 namespace jaxmpi {
 
@@ -46,6 +47,7 @@ class Job final : private Attendance {
   Catalogue& catalogue() { return catalogue_; }
   Inquiries* inquiries() const { return inquiries_.get(); }  // Null without an MPI library.
   Courier* courier() const { return courier_.get(); }        // The same.
+  TransferCheck* transfers() const { return transfers_.get(); }  // The same.
   Recorder* recorder() const { return recorder_.get(); }     // Null without a profile.
   Errands& errands() { return errands_; }
   // The calls in which devices sleep now, each with the time since when.
@@ -58,7 +60,6 @@ class Job final : private Attendance {
 
   Totals SharedTotals();
   Totals MpiTotals();
-  std::size_t Introductions();
 
   // Waits, asleep and without limit, until every process has called it with this number, which
   // counts from one. Meanwhile a rank that waits for this one in a collective gets an error. With
@@ -102,6 +103,7 @@ class Job final : private Attendance {
   std::unique_ptr<Network> network_;
   Catalogue catalogue_;
   std::unique_ptr<Inquiries> inquiries_;
+  std::unique_ptr<TransferCheck> transfers_;
   Errands errands_;
   std::unique_ptr<Courier> courier_;
   std::unique_ptr<Recorder> recorder_;

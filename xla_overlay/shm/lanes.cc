@@ -20,14 +20,14 @@ Lanes::Lanes(const Layout& layout, const NodeTuning& tuning, std::byte* shared)
 int Lanes::Enter(Activity& activity) {
   const Stopwatch stopwatch(activity.waiting);
   for (int spin = 0; spin < patience_.spins; ++spin) {
-    if (const int lane = Try(activity.run); lane != kNone) return lane;
+    if (const int lane = Try(activity.ticket); lane != kNone) return lane;
     Pause();
   }
   Wait wait(activity, patience_.polling);
   while (true) {
     Obstacle obstacle;
-    if (const int lane = Try(activity.run, wait.elapsed(), obstacle); lane != kNone) return lane;
-    activity.missed = obstacle.missed;
+    if (const int lane = Try(activity.ticket, obstacle); lane != kNone) return lane;
+    activity.ahead = obstacle.ahead;
     const Seconds pause = wait.Next(patience_.longest_sleep);
     if (pause == Seconds::zero()) continue;
     wait.Review(obstacle.laggard != kNobody ? obstacle.laggard : layout_.me);
@@ -44,7 +44,7 @@ bool Lanes::Take(int lane, std::uint64_t calls_before) {
   return true;
 }
 
-int Lanes::Try(const Run& run, Seconds waited, Obstacle& obstacle) {
+int Lanes::Try(Ticket ticket, Obstacle& obstacle) {
   if (layout_.local.size() == 1) {
     for (int lane = 0; lane < kCount; ++lane) {
       if (Take(lane, own_.entered(lane))) return lane;
@@ -53,18 +53,18 @@ int Lanes::Try(const Run& run, Seconds waited, Obstacle& obstacle) {
   }
   const std::uint64_t version = board_.version;
   if (version % 2 != 0) return kNone;
-  const Place place = Search(run, waited);
+  const Place place = Search(ticket);
   if (place.in_the_way != nullptr) {
-    obstacle.missed = {place.in_the_way->ticket(), place.in_the_way->member};
+    obstacle.ahead = place.in_the_way->member;
     return kNone;
   }
   if (board_.version != version) return kNone;
   if (place.lane != kNone) return Follow(place, version);
-  return place.undecided ? kNone : Book(run.ticket, version, obstacle);
+  return Book(ticket, version, obstacle);
 }
 
 // The run's oldest booking that has calls left for this member.
-Lanes::Place Lanes::Search(const Run& run, Seconds waited) const {
+Lanes::Place Lanes::Search(Ticket ticket) const {
   Place found;
   for (int index = 0; index <= board_.highest_lane; ++index) {
     const Lane& lane = board_.lanes[index];
@@ -73,10 +73,7 @@ Lanes::Place Lanes::Search(const Run& run, Seconds waited) const {
     for (std::uint64_t age = 1; age <= std::min(booked, kBookingsKept); ++age) {
       const Booking& booking = lane.bookings[(booked - age) % kBookingsKept];
       const bool is_next = booking.calls_before <= entered;
-      const Run::Match match = run.Matches(booking.ticket(), waited);
-      found.undecided |= match == Run::Match::kSoon;
-      if (match == Run::Match::kYes &&
-          (!found.booking || booking.version < found.booking->version)) {
+      if (booking.ticket == ticket && (!found.booking || booking.version < found.booking->version)) {
         found = {index, entered, &booking};
       }
       if (!is_next) continue;
@@ -118,7 +115,7 @@ int Lanes::FindLaggard(int lane) {
   return kNobody;
 }
 
-int Lanes::Book(const Ticket& ticket, std::uint64_t version, Obstacle& obstacle) {
+int Lanes::Book(Ticket ticket, std::uint64_t version, Obstacle& obstacle) {
   flags_polled_ += counts_in_common_ ? 1 : layout_.local.size() - 1;
   int chosen = 0;
   while ((own_.state[chosen] & kInside) != 0 || !IsUnentered(chosen, own_.entered(chosen))) {
@@ -135,9 +132,7 @@ int Lanes::Book(const Ticket& ticket, std::uint64_t version, Obstacle& obstacle)
     constexpr auto kRelease = std::memory_order_release;
     Lane& lane = board_.lanes[chosen];
     Booking& booking = lane.bookings[lane.booked % kBookingsKept];
-    booking.digest.store(ticket.digest, kRelease);
-    booking.alias.store(ticket.alias, kRelease);
-    booking.run.store(ticket.run, kRelease);
+    booking.ticket.store(ticket, kRelease);
     booking.calls_before.store(calls_before, kRelease);
     booking.version.store(version, kRelease);
     booking.member.store(layout_.me, kRelease);

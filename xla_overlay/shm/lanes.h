@@ -29,9 +29,9 @@ class Lanes {
   // The lane of the activity's next call, which this thread has to itself until it leaves.
   int Enter(Activity& activity);
   // The same without waiting: kNone if the lane is not ready.
-  int Try(const Run& run) {
+  int Try(Ticket ticket) {
     Obstacle ignored;
-    return Try(run, {}, ignored);
+    return Try(ticket, ignored);
   }
   // `met_all` says that every member has been seen in the call.
   void Leave(int lane, bool met_all) {
@@ -43,14 +43,12 @@ class Lanes {
   std::uint64_t flags_polled() const { return flags_polled_; }
 
  private:
-  // So in permutes, a member can be this many runs ahead of the slowest.
+  // Where threads permute, a member can change between their runs this often before the slowest.
   static constexpr std::uint64_t kBookingsKept = 64;
   static constexpr std::uint64_t kInside = 1;
 
   struct Booking {
-    Ticket ticket() const { return {digest, alias, run}; }
-
-    std::atomic<std::uint64_t> digest, alias, run;
+    std::atomic<Ticket> ticket;
     std::atomic<std::uint64_t> calls_before;
     std::atomic<std::uint64_t> version;
     std::atomic<int> member;
@@ -80,18 +78,17 @@ class Lanes {
     std::uint64_t calls_before = 0;
     const Booking* booking = nullptr;
     const Booking* in_the_way = nullptr;  // Of calls that this member must make first.
-    bool undecided = false;
   };
 
   struct Obstacle {
-    Activity::Missed missed;
+    int ahead = kNobody;    // It has made calls that this member must make first.
     int laggard = kNobody;  // It still needs the booking that would be overwritten.
   };
 
-  int Try(const Run& run, Seconds waited, Obstacle& obstacle);
-  Place Search(const Run& run, Seconds waited) const;
+  int Try(Ticket ticket, Obstacle& obstacle);
+  Place Search(Ticket ticket) const;
   int Follow(const Place& place, std::uint64_t version);
-  int Book(const Ticket& ticket, std::uint64_t version, Obstacle& obstacle);
+  int Book(Ticket ticket, std::uint64_t version, Obstacle& obstacle);
   bool IsUnentered(int lane, std::uint64_t calls_before) const;
   int FindLaggard(int lane);
   bool Take(int lane, std::uint64_t calls_before);

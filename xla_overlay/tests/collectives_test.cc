@@ -80,22 +80,18 @@ void TestProgramsThatRace(const Settings& settings) {
   for (std::size_t i = 0; i < devices.size(); ++i) devices[i].process = static_cast<int>(i);
   std::vector<int> sources(devices.size());
   std::iota(sources.begin(), sources.end(), kNobody);  // The first member never waits for a block.
-  std::vector<Program*> programs;
-  for (std::uint64_t digest = 1; digest <= kPrograms; ++digest) {
-    ProgramFacts facts;
-    facts.digest = facts.family = digest;
-    programs.push_back(&job.catalogue().Add(facts));
-    job.catalogue().Start(*programs.back());
-  }
+  std::vector<Program> programs(kPrograms);
+  for (std::size_t at = 0; at < kPrograms; ++at) programs[at].code = programs[at].function = at + 1;
   OnEach(devices.size() * kPrograms, [&](std::size_t thread) {
     Member& member = Become(job, devices, thread / kPrograms);
     const std::size_t program = thread % kPrograms;
     std::mt19937 random(program);
-    for (std::uint64_t run = 1; run <= kRuns; ++run) {
+    for (std::uint64_t turn = 0; turn < kRuns; ++turn) {
+      const Run run = job.catalogue().Find(job.catalogue().Start(programs[program]));
       for (auto calls = 1 + random() % 4; calls > 0; --calls) {
         const auto kind = static_cast<Kind>(random() % kKindCount);
         const std::size_t count = random() % (std::size_t{1} << (random() % 15));
-        Play(member, {kind, count, false, sources}, Run(*programs[program], run));
+        Play(member, {kind, count, false, sources}, run);
       }
     }
   });

@@ -90,7 +90,7 @@ void TestALargeAllReduceIsSharedAndSendsNoMoreThanItMust() {
   }
 }
 
-// Two members exchange halos, after a sum, while the others have not begun to.
+// Two members exchange halos in one run, while the others have not begun to.
 void TestAHaloWaitsOnlyForItsNeighbours(std::size_t bytes, int members) {
   Simulator simulator({members});
   Measure(simulator, Kind::kAllReduce, 64);
@@ -98,15 +98,14 @@ void TestAHaloWaitsOnlyForItsNeighbours(std::size_t bytes, int members) {
   for (int member = 0; member < members; ++member) pairs[member] = member ^ 1;
   std::promise<void> ahead;
   const std::shared_future<void> is_ahead = ahead.get_future();
-  simulator.OnEachRank([&](Member& member, Program& program) {
+  simulator.OnEachRank([&](Member& member, const Run& run) {
     if (member.index() > 1) {
       CHECK(is_ahead.wait_for(Seconds(20)) == std::future_status::ready, "the pair has waited");
-      std::this_thread::sleep_for(Seconds(0.2));  // Until it can book no further run.
     }
-    for (std::uint64_t run = 2; run < 200; ++run) {
-      Play(member, {Kind::kPermute, bytes / 4, false, pairs}, Run(program, run));
-      if (run == 40 && member.index() == 0) ahead.set_value();
+    for (int sweep = 0; sweep < 200; ++sweep) {
+      Play(member, {Kind::kPermute, bytes / 4, false, pairs}, run);
     }
+    if (member.index() == 0) ahead.set_value();
   });
 }
 
@@ -123,7 +122,7 @@ void PlayRandomly(Simulator& simulator, unsigned seed, int longest_bits) {
   }
   plans.push_back(
       {Kind::kAllReduce, (std::size_t{12} << longest_bits) + 1, false, plans[0].sources});
-  simulator.OnEachRank([&](Member& member, Program&) {
+  simulator.OnEachRank([&](Member& member, const Run&) {
     for (const Plan& plan : plans) Play(member, plan);
   });
 }

@@ -23,12 +23,6 @@ Tuning Unhurried(std::map<std::string, std::uint64_t> knobs) {
   return Tuning(knobs);
 }
 
-Program& AnyProgram(Catalogue& catalogue) {
-  ProgramFacts facts;
-  facts.digest = 1;
-  return catalogue.Add(facts);
-}
-
 }  // namespace
 
 struct Simulator::Rank final : Attendance {
@@ -57,7 +51,7 @@ struct Simulator::Rank final : Attendance {
 
 Simulator::Simulator(const std::vector<int>& ranks_on_nodes,
                      std::map<std::string, std::uint64_t> knobs)
-    : tuning_(Unhurried(std::move(knobs))), program_(&AnyProgram(catalogue_)) {
+    : tuning_(Unhurried(std::move(knobs))) {
   UseKernels(kVectorSets[tuning_.vectors]);
   Roster roster;
   std::vector<Device> devices;
@@ -78,19 +72,22 @@ Simulator::Simulator(const std::vector<int>& ranks_on_nodes,
     ranks_.push_back(
         std::make_unique<Rank>(roster, tuning_, *nodes_[process.node], *library_, devices));
   }
-  OnEachRank([](Member& member, Program& program) { member.Meet(Run(program, 1)); });
+  OnEachRank([](Member&, const Run&) {});
 }
 
 Simulator::~Simulator() = default;
 
-void Simulator::OnEachRank(const std::function<void(Member&, Program&)>& work) {
-  OnEach(size(), [&](std::size_t rank) { work(ranks_[rank]->member, *program_); });
+void Simulator::OnEachRank(const std::function<void(Member&, const Run&)>& work, bool is_paired) {
+  const Run run = catalogue_.Find(catalogue_.Start(program_));  // The ranks share it.
+  OnEach(size(), [&](std::size_t rank) {
+    if (is_paired) ranks_[rank]->member.Meet(run);
+    work(ranks_[rank]->member, run);
+  });
 }
 
-Cost Simulator::Measure(const Plan& plan) {
+Cost Simulator::Measure(const Plan& plan, bool with_pairing) {
   std::vector<Cost> costs(size());
-  ++runs_;
-  OnEachRank([&](Member& member, Program& program) {
+  OnEachRank([&](Member& member, const Run& run) {
     const auto count = [&] {
       const Totals shared = member.Sum(&Lane::shared_traffic);
       const fake_mpi::Counts sent = fake_mpi::CountsOf(member.index());
@@ -99,14 +96,14 @@ Cost Simulator::Measure(const Plan& plan) {
                   sent.most_open_requests};
     };
     const Cost before = count();
-    Play(member, plan, Run(program, runs_));
+    Play(member, plan, run);
     Cost& cost = costs[member.index()] = count();
     for (const auto field : {&Cost::node_steps, &Cost::flags, &Cost::network_steps,
                              &Cost::messages_of_node, &Cost::bytes_of_node}) {
       cost.*field -= before.*field;
     }
     cost.senders_of_node = cost.messages_of_node == 0 ? 0 : 1;
-  });
+  }, !with_pairing);
 
   Cost most;
   std::vector<Cost> of_nodes(nodes_.size());

@@ -27,18 +27,17 @@ class Simulator {
   ~Simulator();
 
   std::size_t size() const { return ranks_.size(); }
-  // Makes the call as the next run of a program, and checks its values.
-  Cost Measure(const Plan& plan);
-  // `work` may make further runs of the program.
-  void OnEachRank(const std::function<void(Member&, Program&)>& work);
+  // Makes the call in a new run of a program, and checks its values.
+  Cost Measure(const Plan& plan, bool with_pairing = false);
+  // `work` gets a new run, which is paired unless it says otherwise.
+  void OnEachRank(const std::function<void(Member&, const Run&)>& work, bool is_paired = true);
 
  private:
   struct Rank;
 
   const Tuning tuning_;
   Catalogue catalogue_;
-  Program* program_;
-  std::uint64_t runs_ = 0;
+  Program program_;
   std::unique_ptr<mpi::Library> library_;
   std::vector<std::unique_ptr<Node>> nodes_;
   std::vector<std::unique_ptr<Rank>> ranks_;

@@ -15,6 +15,7 @@ from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi import search
 from jaxmpi._jax import (
     cache,
+    calls,
     choice,
     compile,
     digests,
@@ -46,6 +47,7 @@ def use_mpi(job: Job) -> None:
     build = "unknown" if trampoline.why_unknown() else "known"
     agreement.check(job.session.world, {"jaxlib's build": build})
     job.serve_xla()
+    calls.name_threads()
     unknown = trampoline.why_unknown() or _objection_if_untested(job) or trampoline.attach()
     job.attached = unknown is None
     settings.explain(f"jaxlib: {unknown or 'attached'}")
@@ -87,7 +89,7 @@ def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
         job.native.set_device_count(client.device_count())
         tricks = _tricks(job)
         programs.Follower(job.native, attached=job.attached, tricks=tricks).follow(client)
-        operations.add_for(client)
+        operations.add_for(client, job.native)
         if job.knobs["share_cache"] == "on":
             cache.share_for(client, job)
         if job.knobs["device_put_digests"] == "on":

@@ -26,13 +26,18 @@ class Change(NamedTuple):
         """Replaces the function, under each of its names, by `wrapper(original, *arguments)`."""
         original = pkgutil.resolve_name(self.names[0])
 
-        @functools.wraps(original)
+        # A native method may have None for its name.
+        known = [name for name in functools.WRAPPER_ASSIGNMENTS if getattr(original, name, None)]
+
+        @functools.wraps(original, known)
         def wrapped(*args: Any, **kwargs: Any) -> Any:
             return wrapper(original, *args, **kwargs)
 
         for name in self.names:
             owner, _, attribute = name.rpartition(".")
-            setattr(pkgutil.resolve_name(owner), attribute, wrapped)
+            holder = pkgutil.resolve_name(owner)
+            is_static = isinstance(inspect.getattr_static(holder, attribute), staticmethod)
+            setattr(holder, attribute, staticmethod(wrapped) if is_static else wrapped)
         return wrapped
 
     def wrap_call(self, wrapper: Wrapper, *parameters: str) -> None:
@@ -260,13 +265,19 @@ _row(
 )
 _row(
     "mpi",
+    "xla::cpu::ReduceScatterThunk xla::cpu::AllGatherThunk xla::cpu::AllToAllThunk "
+    "xla::cpu::CollectivePermuteThunk",
+    "One method of each tells jaxmpi where in its program a collective is.",
+)
+_row(
+    "mpi",
     "xla::cpu::YnnFusionThunk xla::cpu::DotThunk xla::cpu::ConvolutionThunk",
     "One method of each tells jaxmpi that a gradient is computed, which a thread may then send.",
 )
 _row(
     "mpi",
     "xla::ifrt::PjRtLoadedExecutable",
-    "Two more are redirected, so that each run of a program carries an id that all ranks share.",
+    "Two more are redirected, so that each run of a program carries an id by which jaxmpi knows it.",
 )
 _row(
     "mpi",
@@ -274,6 +285,14 @@ _row(
     "Once a thread other than the main one gives it work, XLA gets 32 more threads, so that "
     "a program that waits does not hold up the others. Until then, a rank with one core does the "
     "pool's work on the thread that asks for it.",
+)
+START_THREAD = _row(
+    "mpi",
+    "threading.Thread.start",
+    "It notes which line starts a thread, so that the thread's runs meet those of its counterpart on the other ranks.",
+)
+SUBMIT = _row(
+    "mpi", "concurrent.futures.thread.ThreadPoolExecutor.submit", "It does so for a pool's task."
 )
 _row(
     "mpi",
@@ -316,10 +335,35 @@ _row(
     "jax.lax.pbroadcast jax.lax.ragged_all_to_all",
     "Each gets a rule by which JAX compiles it for CPU devices.",
 )
+_row(
+    "client",
+    "jaxlib._jax.PjitFunction jaxlib._jax.PmapFunction",
+    "A call of a compiled function notes its line, and which arrays it takes and gives.",
+)
+CALL_COMPILED = _row(
+    "client",
+    "jax._src.stages.Compiled.call",
+    "It does so for a function that was compiled ahead of time.",
+)
+BUILD_ARRAY = _row(
+    "client",
+    "jax._src.array.ArrayImpl.__init__",
+    "It notes which line builds an array that spans ranks. The note is dropped with the array.",
+)
+PLACE_ARRAY = _row(
+    "client",
+    "jax._src.lib.xla_client.batched_device_put",
+    "It does so for an array that is made of the host's data.",
+)
+CHECK_NANS = _row(
+    "client",
+    "jax._src.dispatch._check_special",
+    "Under `jax_debug_nans`, a rank does not run a function with collectives again on its own.",
+)
 BUILD_PROGRAM = _row(
     "client",
     "jax._src.interpreters.pxla.UnloadedMeshExecutable.from_hlo",
-    "It takes a digest of each program that spans ranks, and folds its transposes into products.",
+    "It takes a digest of each program that spans ranks, folds its transposes into products, and keeps XLA from working out its collectives of constants.",
 )
 LOAD_PROGRAM = _row(
     "client",

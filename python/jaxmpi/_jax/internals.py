@@ -37,12 +37,14 @@ _ALL_REDUCE = (
 )
 
 _NAMES = {
-    "jax._src.api_util": ("fun_sourceinfo",),
+    "jax._src.api_util": ("fun_sourceinfo", "InternalFloatingPointError"),
+    "jax._src.array": ("ArrayImpl",),
     "jax._src.clusters": ("ClusterEnv.auto_detect_unset_distributed_params",),
     "jax._src.config": (
         "cpu_collectives_implementation._add_hooks",
         "persistent_cache_min_compile_time_secs",
     ),
+    "jax._src.dispatch": ("_check_special",),
     "jax._src.distributed": (
         "initialize",
         "global_state.client",
@@ -55,6 +57,7 @@ _NAMES = {
         "MeshExecutable.build_unsafe_call",
         f"UnloadedMeshExecutable(xla_executable, {DEVICES}, backend, name, all_args_info)",
         "UnloadedMeshExecutable(input_avals, input_shardings, output_avals, keepalive)",
+        "UnloadedMeshExecutable(output_shardings)",
         f"UnloadedMeshExecutable.from_hlo(hlo, backend, {DEVICES})",
         "UnloadedMeshExecutable.load",
     ),
@@ -64,10 +67,14 @@ _NAMES = {
         "_jax.LoadedExecutable.hlo_modules",
         "_jax.LoadedExecutable.keep_alive",
         "_jax.LoadedExecutable.size_of_generated_code_in_bytes",
+        "_jax.PjitFunction",
         "_jax.make_mpi_collectives",
+        "xla_client.batched_device_put",
     ),
     "jax._src.lib.mlir": ("ir.Module.parse", "ir.WalkResult", "passmanager.PassManager.parse"),
-    "jax._src.lib.mlir.dialects": ("hlo.DotDimensionNumbers.get", "hlo.dot_general"),
+    "jax._src.lib.mlir.dialects": ("hlo.DotDimensionNumbers.get", "hlo.dot_general", "hlo.OptimizationBarrierOp", "hlo.transpose"),
+    "jax._src.stages": ("Compiled.call",),
+    "jax._src.tree_util": ("dispatch_registry.flatten",),
     "jax._src.xla_bridge": (
         "_backend_factories",
         "_backends",
@@ -133,7 +140,6 @@ _NAMES_FOR_COLLECTIVES = {
     ),
 }
 _NAMES_FOR_TRANSFERS = {
-    "jax._src.array": ("ArrayImpl",),
     "jax._src.dispatch": ("_device_put_sharding_impl(x, aval, device, copy)",),
 }
 _NAMES_FOR_BENCHMARK = {"jax._src.lib": ("_jax.make_gloo_tcp_collectives",)}
@@ -219,9 +225,28 @@ def _product() -> Any:
     return primitive
 
 
+def array_type() -> type:
+    return cast(type, _module("array").ArrayImpl)
+
+
+def flatten_for_dispatch() -> Any:
+    """Its leaves are plain arrays, also for random keys."""
+    return _module("tree_util").dispatch_registry.flatten
+
+
+def types_of_compiled_functions() -> list[type]:
+    native = _module("lib")._jax
+    return [getattr(native, name) for name in ("PjitFunction", "PmapFunction") if hasattr(native, name)]
+
+
+def nan_found() -> Any:
+    """The exception at which JAX runs a function again."""
+    return _module("api_util").InternalFloatingPointError
+
+
 def weakly_typed(array: Any, shards: list[Any]) -> Any:
     kind = array.aval.update(weak_type=True)
-    return _module("array").ArrayImpl(kind, array.sharding, shards, committed=True)
+    return array_type()(kind, array.sharding, shards, committed=True)
 
 
 def as_on_process_zero(compile_options: Any, devices: Any, client: Any) -> Any:
@@ -325,12 +350,12 @@ def bytes_without_locations(module: Any) -> bytes:
     return file.getvalue()
 
 
-def operations(module: Any, name: str) -> list[Any]:
-    """Those of an MLIR module that have this name."""
+def operations(module: Any, name: str | None = None) -> list[Any]:
+    """All of an MLIR module, or those that have this name. Each comes after its operands'."""
     found, go_on = [], _module("lib.mlir").ir.WalkResult.ADVANCE
 
     def visit(operation: Any) -> Any:
-        if operation.name == name:
+        if name is None or operation.name == name:
             found.append(operation)
         return go_on
 
@@ -370,19 +395,44 @@ def add_swapped_product(product: Any, result_type: Any) -> Any:
         return hlo.dot_general(result_type, right, left, axes, precision_config=precision)
 
 
+def add_transpose(value: Any, axes: list[int], before: Any) -> Any:
+    ir, hlo = _module("lib.mlir").ir, _module("lib.mlir.dialects").hlo
+    with before.context, before.location, ir.InsertionPoint(before):
+        return hlo.transpose(value, ir.DenseI64ArrayAttr.get(axes))
+
+
+def add_barrier(operation: Any, place: int) -> None:
+    """XLA then knows nothing about that operand."""
+    ir, hlo = _module("lib.mlir").ir, _module("lib.mlir.dialects").hlo
+    with operation.context, operation.location, ir.InsertionPoint(operation):
+        operation.operands[place] = hlo.OptimizationBarrierOp([operation.operands[place]]).results[0]
+
+
+def only_value_of(constant: Any) -> bool | None:
+    """Whether that is other than zero. None if it has several."""
+    value = constant.attributes["value"]
+    if not getattr(value, "is_splat", False):
+        return None
+    return not re.match(r"dense<(false|0|0\.0+e\+00)>", str(value))
+
+
+def is_whole(value: Any) -> bool:
+    """Whether an MLIR array holds integers or booleans."""
+    return str(value.type.element_type).startswith(("i", "ui"))
+
+
 class Compiled(NamedTuple):
     function: str
     defined_at: str  # "path:line", or empty.
     takes: list[str]
     gives: list[str]
-    splits: list[str]  # How the arguments are sharded, but for those that are not.
+    splits: list[str]  # The types of the arguments that are sharded, and how they are.
+    gives_shards: bool
     devices: list[Any]
-    local_devices: int
+    local_devices: list[Any]
     text: str
     serialize: Callable[[], bytes]
     fingerprint: bytes
-    keep_alive: Callable[[object], None]
-    ask_code_size: Callable[[], object]
 
 
 def as_device_list(devices: Any) -> Any:
@@ -422,14 +472,18 @@ def _describe(executable: Any, source: str | None, **facts: Any) -> Compiled:
     module = executable.hlo_modules()[0]
     return Compiled(
         defined_at=(source or "").partition(" at ")[2],
-        local_devices=len(executable.local_devices()),
+        local_devices=executable.local_devices(),
         text=module.to_string(),
         serialize=module.as_serialized_hlo_module_proto,
         fingerprint=executable.fingerprint,
-        keep_alive=executable.keep_alive,
-        ask_code_size=executable.size_of_generated_code_in_bytes,
         **facts,
     )
+
+
+def keep_with(unloaded: Any, make: Callable[[Callable[[], object]], object]) -> None:
+    """`make` gets a function that asks jaxlib for the size of the executable's code."""
+    executable = getattr(unloaded, "xla_executable", None) or unloaded.compiled
+    executable.keep_alive(make(executable.size_of_generated_code_in_bytes))
 
 
 def _source_of_pmap(source: str | None) -> str | None:
@@ -459,10 +513,11 @@ def describe(unloaded: Any, devices: Any) -> Compiled:
         takes=_types(arguments.in_avals if arguments else unloaded.input_avals),
         gives=_types(unloaded.output_avals),
         splits=[
-            str(getattr(each, "spec", ""))
-            for each in unloaded.input_shardings
+            f"{_types([kind])} {getattr(each, 'spec', '')}"
+            for kind, each in zip(unloaded.input_avals, unloaded.input_shardings, strict=False)
             if not each.is_fully_replicated
         ],
+        gives_shards=not all(each.is_fully_replicated for each in unloaded.output_shardings),
         devices=list(devices),
     )
 
@@ -475,7 +530,8 @@ def describe_pmap(unloaded: Any, devices: Any) -> Compiled:
         function=source.partition(" at ")[0],
         takes=_types(unloaded.local_input_avals),
         gives=_types(unloaded.local_output_avals),
-        splits=[],
+        splits=_types(unloaded.local_input_avals),
+        gives_shards=True,
         devices=list(devices),
     )
 

@@ -52,12 +52,15 @@ class Mode:
 
     def run(self, program: _native.Program, launch: Callable[[], Any]) -> Any:
         """Nothing in XLA's calls says whose they are, so one program runs at a time."""
+        run = _native.start_run(program)
+        if not program.collectives:
+            return launch()
         census.acquire(self._one_run)
         try:
-            program.begin_run()
+            _native.begin_run(run)
             results = jax.block_until_ready(launch())
             jax.effects_barrier()
             return results
         finally:
-            program.end_run()
+            _native.end_run()
             self._one_run.release()

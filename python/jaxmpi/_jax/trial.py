@@ -106,14 +106,14 @@ def _main() -> None:
     trampoline.start()
     _native.allow_larger_pool(_DEVICES)
     client = internals.make_local_mpi_client()
-    programs.Follower(job, attached=True, within_process=True).follow(client)
+    programs.Follower(job, attached=True).follow(client)
     devices = client.devices()
     checks = [(devices, "float32"), (devices[::-2], "int8"), (devices[1:3], "float16")]
     for check in checks:
         _check(*check)
     checks.append((devices[:2], "uint32"))  # Another thread's programs go to other pools.
     ThreadPoolExecutor().submit(_check, *checks[-1]).result()
-    if job.introductions() != sum(len(group) for group, _ in checks):
+    if job.pairings() != sum(len(group) for group, _ in checks):
         raise Error("its calls do not say which program they belong to")
 
 

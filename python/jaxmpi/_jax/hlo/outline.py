@@ -1,6 +1,7 @@
 """A compiled program's collectives in the order in which they run, read from its text."""
 
 import math
+import os
 import re
 import zlib
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ _ARRAY = re.compile(r"(\w+)\[([^\]]*)\](?:\{([\d,]*))?")
 _NAME = re.compile(r"%([^\s,)}]+)")
 _CALLED = re.compile(r"\b(?:calls|condition|body|\w+_computations?)=(\{.*?\}|%[^\s,]+)")
 _GROUPS = re.compile(r"replica_groups=(.*?)(?:, (?!device_ids)\w+=|$)")
+_LOCATION = re.compile(r"(?m)^(\d+) \{file_name_id=(\d+) .*? line=(\d+) .*? column=(\d+)")
 # A rewrite, or a print on one rank, may add or remove these.
 _TRANSPARENT = ("bitcast", "broadcast", "convert", "copy", "reshape")
 _SOURCE_BITS = 2039
@@ -26,10 +28,15 @@ class Collective(NamedTuple):
     kind: str
     type: str  # As XLA names it.
     elements: int  # That a device gives.
-    layout: str  # Empty for the usual one.
+    sizes: list[int]  # Of the array, or of one block of an all-to-all that has a buffer for each.
+    minor_to_major: list[int]
+    split_axis: int | None  # Of an all-to-all on one whole array.
     pairs: str
     groups: str
     follows: bool  # Whether it is in one instruction with the one before it.
+    name: str
+    computation: str
+    source: str  # "job.py:12", and the column if XLA knows it.
     clues: tuple[int, int, int]  # Its line of source, the arguments it is made from, and how.
 
 
@@ -85,7 +92,11 @@ class _Reader:
     def __init__(self, text: str) -> None:
         computations = _COMPUTATION.findall(text)
         self._bodies = {name: body for _, name, body in computations}
-        self._lines = dict(re.findall(r"(?m)^(\d+) \{file_name_id=.*? (line=.*)", text))
+        files = dict(re.findall(r'(?m)^(\d+) "(.*)"$', text.partition("\nFunctionNames\n")[0]))
+        self._sources = {
+            number: f"{os.path.basename(files.get(file, ''))}:{line}:{column}"
+            for number, file, line, column in _LOCATION.findall(text)
+        }
         self._frames = dict(re.findall(r"(?m)^(\d+) \{file_location_id=(\d+)", text))
         self.collectives: list[Collective] = []
         self._follow(next(name for is_entry, name, _ in computations if is_entry), None)
@@ -100,7 +111,8 @@ class _Reader:
             names = _NAME.findall(inside)
             operands = [values[each] for each in names]
             if opcode in COLLECTIVES:
-                self._note(opcode, [shapes[each] for each in names], operands, attributes)
+                step = Step(name, shape, opcode, [shapes[each] for each in names], attributes)
+                self._note(step, computation, operands)
             if opcode != "parameter":
                 value = self._apply(opcode, operands, attributes)
             elif arguments is not None:
@@ -132,27 +144,37 @@ class _Reader:
             return _combine(opcode, [self._follow(each, [given]) for each, given in branches])
         return _combine(opcode + _attribute(r"slice=\{(.*?)\}", attributes), operands)
 
-    def _note(
-        self, kind: str, shapes: list[str], operands: Sequence[_Value], attributes: str
-    ) -> None:
+    def _source(self, attributes: str) -> str:
+        if older := re.search(r'source_file="(.*?)" source_line=(\d+)', attributes):
+            return f"{os.path.basename(older[1])}:{older[2]}"
         frame = self._frames.get(_attribute(r"stack_frame_id=(\d+)", attributes), "")
-        line = _digest(self._lines.get(frame, ""))
+        return self._sources.get(frame, "")
+
+    def _note(self, step: Step, computation: str, operands: Sequence[_Value]) -> None:
+        """The step has the shapes of its operands in place of their names."""
+        name, _, kind, shapes, attributes = step
+        source = self._source(attributes)
+        line = _digest(source.partition(":")[2])
+        split_axis = _attribute(r"dimensions=\{(\d+)\}", attributes) * (kind == "all-to-all")
         blocks, earlier = 1, len(self.collectives)
         if kind == "all-to-all":  # A rewrite decides whether its blocks are separate arrays.
             blocks, shapes, operands = len(shapes), shapes[:1], [_combine("", operands)]
         for shape, operand in zip(shapes, operands, strict=True):
             type, dimensions, minor_to_major = _ARRAY.findall(shape)[0]
             sizes = numbers(dimensions)
-            order = [axis for axis in numbers(minor_to_major) if sizes[axis] != 1]
-            is_usual = kind == "all-to-all" or order == sorted(order, reverse=True)
             collective = Collective(
                 kind,
                 type,
                 blocks * math.prod(sizes),
-                "" if is_usual else ",".join(str(sorted(order).index(axis)) for axis in order),
+                sizes,
+                numbers(minor_to_major),
+                int(split_axis) if split_axis else None,
                 _attribute(r"source_target_pairs=(\{.*?\}\})", attributes),
                 _attribute(_GROUPS, attributes),
                 len(self.collectives) > earlier,
+                name,
+                computation,
+                source,
                 (line, operand.sources, operand.recipe),
             )
             self.collectives += [collective] * (collective.elements > 0)

@@ -1,14 +1,19 @@
 """lax.pbroadcast, as a sum of the source's bits and the others' zeros."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax import internals
 from jaxmpi._jax.operations import bits
+
+# An all-reduce whose array starts so ends the job, with the rest as the cause. A callback would
+# keep the program out of the cache.
+_ERROR_MARK = b"jaxmpi error 1\xff"
 
 
 def install() -> None:
@@ -18,11 +23,25 @@ def install() -> None:
 
 def _broadcast(array: jax.Array, source: int | jax.Array, *, axis_name: Any) -> Any:
     size = lax.axis_size(axis_name)
+    remedy = f"but its axis has {size} devices. Pass one from 0 to {size - 1}"
     if isinstance(source, int) and not 0 <= source < size:
-        raise Error(
-            f"pbroadcast has the source {source}, but its axis has {size} devices. Pass one from 0 "
-            f"to {size - 1}."
-        )
-    own = bits.of(array)
-    given = jnp.where(lax.axis_index(axis_name) == source, own, jnp.zeros_like(own))
-    return bits.restore(lax.psum(given, axis_name), array)
+        raise Error(f"pbroadcast has the source {source}, {remedy}.")
+    own, is_source = bits.of(array), lax.axis_index(axis_name) == source
+    received = lax.psum(jnp.where(is_source, own, jnp.zeros_like(own)), axis_name)
+    if not isinstance(source, int):
+        cause = f"pbroadcast has a source that is out of range, {remedy}, the same on all of them"
+        is_right = lax.psum(is_source.astype(jnp.int32), axis_name) == 1
+        failure = lax.cond(is_right, lambda: jnp.uint8(0), lambda: _fail(cause, axis_name))
+        received |= failure.astype(received.dtype)
+    return bits.restore(received, array)
+
+
+def _fail(cause: str, axis_name: Any) -> Any:
+    def fail() -> NoReturn:
+        raise Error(cause)
+
+    if lax.axis_size(axis_name) == 1:  # XLA would drop the all-reduce.
+        return jax.pure_callback(fail, jax.ShapeDtypeStruct((), jnp.uint8))
+    text = np.frombuffer(_ERROR_MARK + cause.encode(), np.uint8)
+    axes = axis_name if isinstance(axis_name, tuple) else (axis_name,)
+    return internals.product_over(jnp.asarray(text), axes, None)[0]

@@ -7,7 +7,7 @@ import collections
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +15,14 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
-from jaxmpi._jax import changes, internals
+from jaxmpi import _native
+from jaxmpi._jax import calls, changes, internals
 from jaxmpi._jax.operations import bits
 
 _AXIS = "jaxmpi_transfer"
 _OWN_SERVER = "jax_cross_host_transfer_socket_address"
 
-_clients: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_jobs: "weakref.WeakKeyDictionary[Any, _native.Job]" = weakref.WeakKeyDictionary()
 
 
 class _Route(NamedTuple):
@@ -29,8 +30,8 @@ class _Route(NamedTuple):
     move: Callable[[jax.Array], jax.Array]
 
 
-def install(client: Any) -> None:
-    _clients.add(client)
+def install(client: Any, job: _native.Job) -> None:
+    _jobs[client] = job
     _wrap()
 
 
@@ -43,7 +44,9 @@ def _device_put(original: Callable[..., Any], x: Any, aval: Any, device: Any, co
     if device is not None and isinstance(x, jax.Array) and x.committed:
         target = device if isinstance(device, Sharding) else internals.on_one_device(device)
         if _is_ours(x.sharding, target) and not jax.config.values.get(_OWN_SERVER):
-            return _transfer(x, target)
+            if _others_agree(x, target):
+                return _transfer(x, target)
+            _refuse(functools.partial(original, x, aval, device, copy))
     return original(x, aval, device, copy)
 
 
@@ -51,15 +54,45 @@ def _is_ours(source: Sharding, target: Sharding) -> bool:
     if source.is_fully_addressable and target.is_fully_addressable:
         return False
     ends: tuple[Any, Any] = source.device_set, target.device_set
-    return ends[0] != ends[1] and all(next(iter(end)).client in _clients for end in ends)
+    return ends[0] != ends[1] and all(next(iter(end)).client in _jobs for end in ends)
+
+
+def _refuse(as_jax_does: Callable[[], object]) -> NoReturn:
+    error = ValueError("device_put cannot move this array")
+    try:
+        as_jax_does()
+    except ValueError as own:
+        error = own
+    error.add_note(
+        "The processes have passed device_put different devices, as source or as target. Pass the "
+        "same on all, or use jax.make_array_from_process_local_data."
+    )
+    raise error
+
+
+def _others_agree(x: jax.Array, target: Sharding) -> bool:
+    job, ends, processes = _ends(x.sharding, target)
+    # Each process may name devices of its own, then.
+    is_alone = _is_here(x, target) and bool(target.addressable_devices)
+    return job.agree_on_transfer(ends, processes, is_alone)
+
+
+@functools.lru_cache(maxsize=1024)
+def _ends(source: Sharding, target: Sharding) -> tuple[_native.Job, int, list[int]]:
+    ids = [[device.id for device in _devices(end)] for end in (source, target)]
+    processes = sorted(_processes(source) | _processes(target))
+    return _jobs[_devices(source)[0].client], calls.digest(ids), processes
+
+
+def _is_here(x: jax.Array, target: Sharding) -> bool:
+    """Whether each process of the target has the whole array already."""
+    return x.is_fully_replicated and _processes(target) <= _processes(x.sharding)
 
 
 def _transfer(x: jax.Array, target: Sharding) -> Any:
     if bits.is_key(x):
         return bits.restore(_transfer(bits.of(x), target), x)
-    # Then no rank awaits another, so each may have named devices of its own.
-    is_here = x.is_fully_replicated and _processes(target) <= _processes(x.sharding)
-    if not is_here and (route := _route(x.sharding, target, x.shape)):
+    if not _is_here(x, target) and (route := _route(x.sharding, target, x.shape)):
         shards = _follow(route, _shards(x), target.shard_shape(x.shape), x.dtype)
     else:
         shards = _by_way_of_whole_copies(x, target)

@@ -1,0 +1,116 @@
+"""Keeps XLA from working out a collective of constants by itself.
+
+XLA takes a constant to be the same on all ranks. Where it finds that a collective's operand holds
+one number throughout, it multiplies or repeats that number, and asks nobody. So an operand that it
+may find to be so gets a barrier. Other programs stay as they are, and keep their keys in the cache.
+"""
+
+import enum
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jaxmpi._jax import internals
+
+_COLLECTIVES = ("all_gather", "all_reduce", "all_to_all", "reduce_scatter")
+_SUMS = ("reduce", "dot_general")  # Over a sharded axis, each becomes an all-reduce.
+_MOVES = ("broadcast_in_dim", "reshape", "transpose", "sharding_constraint", "custom_call")
+_PICKS = ("slice", "dynamic_slice", "gather", "reduce")
+_ZERO_WINS = ("and", "multiply", "dot_general")
+_MARKS_OF_SHARDING = ('"Sharding', '"SPMD', '"xla.sdy')
+
+
+class _Known(enum.IntEnum):
+    NOTHING = 0
+    VALUES = 1
+    ONE_VALUE_NOT_ZERO = 2
+    ONE_VALUE = 3
+
+
+class _Array(NamedTuple):
+    """What XLA may find out while it compiles."""
+
+    known: _Known = _Known.NOTHING
+    may_be_sharded: bool = False
+
+    @property
+    def has_one_value(self) -> bool:
+        return self.known >= _Known.ONE_VALUE_NOT_ZERO
+
+
+_UNKNOWN = _Array()
+
+
+def protect(module: Any) -> Any:
+    """Takes StableHLO, and gives a copy if there is anything to protect."""
+    if not _Analysis(module).operands:
+        return module
+    copy = internals.copy_of(module)
+    for operation, place in _Analysis(copy).operands:
+        internals.add_barrier(operation, place)
+    return copy
+
+
+class _Analysis:
+    def __init__(self, module: Any) -> None:
+        functions = (each.operation for each in module.body.operations)
+        self._functions = {each.attributes["sym_name"].value: each for each in functions}
+        self._calls: dict[tuple[str, tuple[_Array, ...]], Sequence[_Array]] = {}
+        self._arrays: dict[Any, _Array] = {}
+        self.operands: dict[tuple[Any, int], None] = {}  # That need a barrier.
+        self._follow(self._functions["main"].regions[0], ())
+
+    def _follow(self, region: Any, arguments: Sequence[_Array]) -> Sequence[_Array]:
+        block, arrays = region.blocks[0], self._arrays
+        arrays.update(zip(block.arguments, arguments, strict=False))
+        given: Sequence[_Array] = ()
+        for view in block.operations:
+            operation = view.operation
+            given = [arrays.get(each, _UNKNOWN) for each in operation.operands]
+            results = self._apply(operation, operation.name.partition(".")[2], given)
+            for place, result in enumerate(operation.results):
+                arrays[result] = results if isinstance(results, _Array) else results[place]
+        return given
+
+    def _apply(self, operation: Any, name: str, given: Sequence[_Array]) -> _Array | Sequence[_Array]:
+        if name == "call":
+            key = operation.attributes["callee"].value, tuple(given)
+            if key not in self._calls:
+                self._calls[key] = self._follow(self._functions[key[0]].regions[0], given)
+            return self._calls[key]
+        if name in ("manual_computation", "while"):
+            return [self._follow(region, given) for region in operation.regions][-1]
+        if name in ("case", "if"):
+            branches = zip(*(self._follow(region, ()) for region in operation.regions), strict=True)
+            return list(map(max, branches)) if given[0].known else _UNKNOWN
+        result = _result_of(operation, name, given)
+        for place, array in enumerate(given):
+            is_summed = name in _SUMS and result.may_be_sharded and result.has_one_value
+            if array.has_one_value and (name in _COLLECTIVES or (is_summed and (place == 0 or name != "reduce"))):
+                self.operands[operation, place] = None
+        return _UNKNOWN if name in _COLLECTIVES else result
+
+
+def _result_of(operation: Any, name: str, given: Sequence[_Array]) -> _Array:
+    if name == "constant":
+        value = internals.only_value_of(operation)
+        if value is None:
+            return _Array(_Known.VALUES)
+        return _Array(_Known.ONE_VALUE_NOT_ZERO if value else _Known.ONE_VALUE)
+    if not any(each.known for each in given):
+        return _Array(_Known.VALUES) if name == "iota" else _UNKNOWN
+    if name == "custom_call" and not str(operation.attributes["call_target_name"]).startswith(_MARKS_OF_SHARDING):
+        return _UNKNOWN
+    known = min(each.known for each in given)
+    if not known:
+        is_chosen = name == "select" and given[0].has_one_value and max(given[1:]).has_one_value
+        # Zero times a float may be NaN, so XLA leaves that.
+        is_zero = name in _ZERO_WINS and max(given).known == _Known.ONE_VALUE and internals.is_whole(operation.results[0])
+        return _Array(_Known.ONE_VALUE, may_be_sharded=True) if is_chosen or is_zero else _UNKNOWN
+    if name in _PICKS or (known > _Known.VALUES and name not in _MOVES and not _keeps_nonzero(operation, name)):
+        known = _Known.ONE_VALUE
+    is_marked = name in ("sharding_constraint", "custom_call")
+    return _Array(known, is_marked or any(each.may_be_sharded for each in given))
+
+
+def _keeps_nonzero(operation: Any, name: str) -> bool:
+    return name == "convert" and internals.is_whole(operation.operands[0])

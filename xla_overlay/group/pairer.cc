@@ -1,0 +1,171 @@
+#include "xla_overlay/group/pairer.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <utility>
+
+#include "xla_overlay/group/program_check.h"
+#include "xla_overlay/kernels/offer.h"
+
+namespace jaxmpi {
+namespace {
+
+constexpr std::size_t kMostCandidates = 32;
+constexpr Seconds kLongestPause{0.02};
+
+// How well the members' runs fit one of member zero's. After a poll: the worst of each.
+struct Fit {
+  std::uint32_t lacking = 0;  // The group's size, less the first member that has no such run.
+  std::uint32_t distance = 0, other_outline = 0, other_call = 0;
+};
+
+}  // namespace
+
+std::uint64_t Pairer::KindOf(const Signs& signs) {
+  return Hash(signs.code, signs.line, signs.thread, signs.outline);
+}
+
+std::uint64_t Pairer::DigestOf(const Signs& signs) const {
+  std::uint64_t kind = KindOf(signs);
+  if (const auto found = adopted_kinds_.find(kind); found != adopted_kinds_.end()) {
+    kind = found->second;
+  }
+  return Hash(kind, signs.arrays, signs.call, signs.previous == Signs::Previous::kSkipped);
+}
+
+// Every pairing has one of member zero's runs in it, so those are the candidates.
+bool Pairer::Search(const Waiters& waiters, const Poll& poll) {
+  const Layout& layout = poll.activity.layout;
+  std::array<Signs, kMostCandidates> candidates{};
+  for (std::size_t at = 0; at < std::min(waiters.size(), kMostCandidates); ++at) {
+    candidates[at] = waiters[at]->signs;
+  }
+  poll.Broadcast(candidates.data(), candidates.size(), 0);
+  const std::size_t count = std::count_if(candidates.begin(), candidates.end(),
+                                          [](const Signs& signs) { return signs.time != 0; });
+
+  std::vector<Waiter*> chosen(count);
+  std::vector<Fit> fits(count, {static_cast<std::uint32_t>(layout.size() - layout.me)});
+  for (std::size_t at = 0; at < count; ++at) {
+    const Signs& first = candidates[at];
+    for (const auto& waiter : layout.me == 0 ? Waiters{waiters[at]} : waiters) {
+      const Signs& own = waiter->signs;
+      const auto& refused = waiter->refused;
+      if (!own.MayMeet(first) || std::count(refused.begin(), refused.end(), first.time) != 0 ||
+          (chosen[at] != nullptr && fits[at].distance <= own.DistanceTo(first))) {
+        continue;
+      }
+      chosen[at] = waiter.get();
+      fits[at] = {0, own.DistanceTo(first), own.outline != first.outline, own.call != first.call};
+    }
+  }
+  poll.Max(&fits[0].lacking, count * sizeof(Fit) / sizeof(std::uint32_t));
+
+  for (const auto& waiter : waiters) {
+    waiter->status.awaited = 0;
+    waiter->status.is_about_to_meet = false;
+    if (!waiter->since) waiter->since = Now();
+  }
+  std::vector<std::size_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](auto a, auto b) { return fits[a].distance < fits[b].distance; });
+  for (const std::size_t at : order) {
+    if (fits[at].lacking != 0) {
+      if (chosen[at]) chosen[at]->status.awaited = static_cast<int>(layout.size() - fits[at].lacking);
+      continue;
+    }
+    Waiter& waiter = *chosen[at];
+    Verdict verdict;
+    if (fits[at].distance != 0) {
+      verdict = CompareRuns(waiter.launch, waiter.signs, candidates[at], Now() - *waiter.since, poll);
+    }
+    if (verdict.meet != Verdict::Meet::kNow) {
+      waiter.status.awaited = layout.me == verdict.member ? 0 : verdict.member;
+      waiter.status.is_about_to_meet |= verdict.meet == Verdict::Meet::kSoon;
+      if (verdict.meet != Verdict::Meet::kNever) continue;
+      waiter.status.objection = verdict.objection;
+      if (layout.me == verdict.member) waiter.refused.push_back(candidates[at].time);
+      continue;
+    }
+    Differences differences;
+    if (fits[at].other_outline != 0) differences = ComparePrograms(*waiter.launch.program, poll);
+    waiter.status.pairing = {++last_ticket_, differences};
+    waiter.status.may_carry = fits[at].other_call == 0 && !differences.any();
+    const std::uint64_t own = KindOf(waiter.signs), first = KindOf(candidates[at]);
+    adopted_kinds_.erase(own);
+    if (own != first && !differences.any()) adopted_kinds_[own] = first;
+    return true;
+  }
+  return false;
+}
+
+void Pairer::Publish() {
+  for (const auto& waiter : waiters_) waiter->published = waiter->status;
+  const auto is_paired = [](const auto& waiter) { return waiter->status.pairing.has_value(); };
+  waiters_.erase(std::remove_if(waiters_.begin(), waiters_.end(), is_paired), waiters_.end());
+  is_in_round_ = false;
+  changed_.notify_all();
+}
+
+// After an error the member takes no further call, so nothing here is undone.
+Pairer::Outcome Pairer::Pair(Activity& activity, const Call* carried, Seconds polling,
+                             const Perform& perform) {
+  Launch& launch = *activity.run.launch;
+  const auto self = std::make_shared<Waiter>(Waiter{launch, Signs::Of(launch, this, activity.asked)});
+  bool has_carried = false;
+  const auto is_agreed = [&](Offer offer, Ticket ticket) {
+    perform(offer.AllReduce(), ticket);
+    has_carried = offer.has_result();
+    if (has_carried) std::copy_n(offer.data, carried->bytes, carried->recv);
+    return offer.is_agreed();
+  };
+  const auto take_round = [&](const Waiters& waiters) {
+    if (!is_agreed(waiters.size() == 1 ? Offer(DigestOf(self->signs), carried) : Offer(), kPairing)) {
+      return Search(waiters, {activity, [&](const Call& call) { perform(call, kPairing); }});
+    }
+    self->status.pairing = {++last_ticket_, {}};
+    return true;
+  };
+
+  ++launch.unpaired;
+  launch.has_arrived = true;
+  std::unique_lock<std::mutex> lock(mutex_);
+  waiters_.push_back(self);
+  std::optional<Wait> wait;
+  Status status;
+  while (!self->published.pairing) {
+    if (!std::exchange(is_in_round_, true)) {
+      const Waiters waiters = waiters_;
+      lock.unlock();
+      const bool has_paired = take_round(waiters);
+      lock.lock();
+      Publish();
+      if (has_paired) continue;
+    }
+    // The ranks that ask why it waits are told what was so at its start.
+    const Status& latest = self->published;
+    if (!wait || latest.awaited != status.awaited || latest.is_about_to_meet != status.is_about_to_meet ||
+        latest.objection.cause != status.objection.cause) {
+      status = latest;
+      lock.unlock();
+      activity.objection = &status.objection;
+      wait.emplace(activity, polling, status.is_about_to_meet ? Wait::For::kTransfer : Wait::For::kArrival);
+    } else {
+      lock.unlock();
+    }
+    const Seconds pause = wait->Next(kLongestPause);
+    if (pause != Seconds::zero()) wait->Review(status.awaited != kNobody ? status.awaited : activity.layout.me);
+    lock.lock();
+    if (pause != Seconds::zero() && !self->published.pairing) changed_.wait_for(lock, pause);
+  }
+  status = self->published;
+  lock.unlock();
+  --launch.unpaired;
+  // The same way as in a round, so that the sum has the same bits.
+  if (carried != nullptr && status.may_carry) is_agreed(Offer(0, carried), status.pairing->ticket);
+  return {*status.pairing, has_carried};
+}
+
+}  // namespace jaxmpi

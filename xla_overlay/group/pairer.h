@@ -1,0 +1,69 @@
+// Pairs each run with one run on every other member, before its first call in a group.
+//
+// The members take rounds together, one thread of each at a time. A round is one all-reduce of a
+// digest. Only if the digests differ, or if several threads wait, do the members look for runs
+// that the rule of run_check.h lets meet. Runs for which there are none stay for the next round.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "xla_overlay/group/run_check.h"
+
+namespace jaxmpi {
+
+class Pairer {
+ public:
+  using Perform = std::function<void(const Call&, Ticket)>;
+
+  // `activity` is that of the run's first call. If that is `carried`, and the result says so, the
+  // call has been made on the way.
+  struct Outcome {
+    Pairing pairing;
+    bool has_carried = false;
+  };
+  Outcome Pair(Activity& activity, const Call* carried, Seconds polling, const Perform& perform);
+
+ private:
+  // What a round has found out about a run.
+  struct Status {
+    std::optional<Pairing> pairing{};
+    bool may_carry = false, is_about_to_meet = false;
+    int awaited = kNobody;
+    Objection objection{};
+  };
+  struct Waiter {
+    Launch& launch;
+    const Signs signs;
+    Status published{};
+
+    // Only for the thread that is in a round.
+    Status status{};
+    std::optional<Seconds> since{};
+    std::vector<std::uint64_t> refused{};  // The times of member zero's runs.
+  };
+  using Waiters = std::vector<std::shared_ptr<Waiter>>;
+
+  static std::uint64_t KindOf(const Signs& signs);
+  std::uint64_t DigestOf(const Signs& signs) const;
+  bool Search(const Waiters& waiters, const Poll& poll);
+  void Publish();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  Waiters waiters_;
+  bool is_in_round_ = false;
+
+  // Only for the thread that is in a round.
+  Ticket last_ticket_ = kPairing;
+  // For each kind of run that has met another kind on member zero: that other kind.
+  std::unordered_map<std::uint64_t, std::uint64_t> adopted_kinds_;
+};
+
+}  // namespace jaxmpi

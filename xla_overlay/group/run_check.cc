@@ -1,0 +1,198 @@
+#include "xla_overlay/group/run_check.h"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "xla_overlay/script/history.h"
+
+namespace jaxmpi {
+namespace {
+
+using Cause = Objection::Cause;
+
+// How long a run waits for that of the thread's own counterpart, in units of `inquiry_seconds`: if
+// such a thread could still make the call on neither side, on one, or on both.
+constexpr std::array<double, 3> kPatience{0.25, 3, 30};
+
+// One member's run, for the others to judge.
+struct Description {
+  Signs signs;
+  std::vector<Position> stack;
+  std::vector<Ancestor> ancestors;
+};
+
+Description Share(Description run, int root, const Poll& poll) {
+  struct {
+    Signs signs;
+    std::size_t frames, ancestors;
+  } head{run.signs, run.stack.size(), run.ancestors.size()};
+  poll.Broadcast(&head, 1, root);
+  run.signs = head.signs;
+  run.stack.resize(head.frames);
+  run.ancestors.resize(head.ancestors);
+  poll.Broadcast(run.stack.data(), head.frames, root);
+  poll.Broadcast(run.ancestors.data(), head.ancestors, root);
+  return run;
+}
+
+// What one member has against another's run. After a poll: what any has.
+struct Votes {
+  void Collect(const Poll& poll) { poll.Max(&cause, sizeof *this / sizeof cause); }
+
+  std::uint32_t cause = 0;   // Enough by itself.
+  std::uint32_t member = 0;  // Weight, and then nearness to the front.
+  // These count only if the other side says the same.
+  std::uint32_t knows_array = 0, knows_code = 0;
+  std::uint32_t thread_may_come = 0, run_is_launched = 0;
+  std::uint32_t needs_patience = 0, patience_left = 0;  // How many entries of kPatience are.
+};
+
+constexpr std::uint32_t kMembers = 1 << 24;
+
+// The keys under which the catalogue remembers that ranks may differ so.
+std::uint64_t OtherConstants(const Signs& own) { return Hash(1, own.function); }
+std::uint64_t OtherThreadAt(const Signs& own) { return Hash(2, own.line); }
+std::uint64_t OtherThreadThan(const Signs& own) { return Hash(3, own.thread); }
+
+class Judge {
+ public:
+  Judge(const Launch& launch, const Signs& own)
+      : launch_(launch),
+        catalogue_(*launch.catalogue),
+        own_(own),
+        history_(launch.arguments, own.time) {}
+
+  Description Describe() const {
+    const Stack* const stack = launch_.run->stack;
+    return {own_, stack ? stack->positions : std::vector<Position>(), history_.ancestors()};
+  }
+
+  Votes Weigh(const Description& other, History::Finding& finding) const {
+    const Signs& theirs = other.signs;
+    const Stack* const stack = launch_.run->stack;
+    const auto relation = stack ? stack->To(other.stack) : Stack::Relation::kSame;
+    const bool is_same_line = relation == Stack::Relation::kSame;
+    finding = history_.Compare(other.ancestors, is_same_line);
+
+    Cause cause = Cause::kNone;
+    if (finding.evidence >= (is_same_line ? Evidence::kDifferent : Evidence::kUnlike)) {
+      cause = Cause::kArrays;
+    } else if (own_.code != theirs.code && !(is_same_line && own_.function == theirs.function)) {
+      cause = Cause::kVersions;
+    } else if (relation == Stack::Relation::kBefore) {
+      cause = Cause::kLines;
+    } else if (HasSkipped(own_, theirs) || HasSkipped(theirs, own_)) {
+      cause = Cause::kSkippedRun;
+    }
+    Votes votes{static_cast<std::uint32_t>(cause)};
+    votes.knows_array = finding.evidence == Evidence::kKnown;
+    votes.knows_code = own_.code != theirs.code && !catalogue_.Allows(OtherConstants(own_)) &&
+                       catalogue_.HadCompiled(theirs.code, own_.time);
+    if (own_.thread != theirs.thread) WeighThreads(theirs, votes);
+    // The threads of a hand-made pool have the same names on all ranks, but not the same work.
+    votes.needs_patience |= own_.code != theirs.code && own_.thread != ScriptThread::kMain &&
+                            !catalogue_.Allows(OtherConstants(own_));
+    return votes;
+  }
+
+  void AllowDifferencesTo(const Signs& theirs) const {
+    if (own_.code != theirs.code) catalogue_.Allow(OtherConstants(own_));
+    if (own_.thread == theirs.thread) return;
+    catalogue_.Allow(OtherThreadAt(own_));
+    catalogue_.Allow(Hash(OtherThreadThan(own_), theirs.thread));
+  }
+
+ private:
+  static bool HasSkipped(const Signs& one, const Signs& other) {
+    return one.line == other.line && one.thread == other.thread &&
+           one.previous == Signs::Previous::kSkipped && other.previous == Signs::Previous::kPaired;
+  }
+
+  void WeighThreads(const Signs& theirs, Votes& votes) const {
+    const auto is_waiting = [&](const Launch& any) {
+      return any.run->thread == theirs.thread && any.unpaired != 0;
+    };
+    const auto is_theirs = [&](const Launch& any) {
+      return any.run->thread == theirs.thread && any.run->line == theirs.line && !any.has_arrived &&
+             any.run->code == theirs.code && Origins::Locked()->IdOf(any.arguments) == theirs.arrays;
+    };
+    votes.thread_may_come = ScriptThread::Exists(theirs.thread) && !catalogue_.AnyLaunch(is_waiting);
+    votes.run_is_launched = catalogue_.AnyLaunch(is_theirs);
+    votes.needs_patience = !catalogue_.Allows(OtherThreadAt(own_)) &&
+                           !catalogue_.Allows(Hash(OtherThreadThan(own_), theirs.thread));
+  }
+
+  const Launch& launch_;
+  Catalogue& catalogue_;
+  const Signs& own_;
+  const History history_;
+};
+
+}  // namespace
+
+Signs Signs::Of(const Launch& launch, const void* member, const Signature& first_call) {
+  const Program& program = *launch.program;
+  const std::optional<bool> was_paired = launch.catalogue->WasPreviousPaired(launch, member);
+  return {launch.order.time,
+          program.code,
+          program.function,
+          launch.run->line,
+          launch.run->thread,
+          Origins::Locked()->IdOf(launch.arguments),
+          program.outline,
+          Hash(first_call.kind, first_call.type, first_call.op, first_call.bytes, first_call.place),
+          !was_paired ? Previous::kUnknown : *was_paired ? Previous::kPaired : Previous::kSkipped};
+}
+
+std::uint32_t Signs::DistanceTo(const Signs& other) const {
+  const bool has_skipped = (previous == Previous::kSkipped) != (other.previous == Previous::kSkipped);
+  return (arrays != other.arrays) << 4 | (code != other.code) << 3 | (thread != other.thread) << 2 |
+         (line != other.line) << 1 | static_cast<int>(has_skipped);
+}
+
+// Each member judges member zero's run. Then all judge that of the one that differs most, as only
+// a rank itself knows what else it has.
+Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, Seconds waited,
+                    const Poll& poll) {
+  const Judge judge(launch, own);
+  History::Finding against_first;
+  Votes one = judge.Weigh(Share(judge.Describe(), 0, poll), against_first);
+  const std::uint32_t weight = one.cause != 0                        ? 3
+                               : one.knows_array + one.knows_code != 0 ? 2
+                                                                     : own.DistanceTo(first) != 0;
+  one.member = weight * kMembers + (kMembers - 1 - poll.activity.layout.me);
+  one.patience_left = std::count_if(kPatience.begin(), kPatience.end(), [&](double each) {
+    return waited.count() < each * poll.activity.limits.inquiry_seconds;
+  });
+  one.Collect(poll);
+
+  Verdict verdict;
+  verdict.member = static_cast<int>(kMembers - 1 - one.member % kMembers);
+  History::Finding against_other;
+  const Description second = Share(judge.Describe(), verdict.member, poll);
+  Votes other = judge.Weigh(second, against_other);
+  other.Collect(poll);
+
+  auto cause = static_cast<Cause>(std::max(one.cause, other.cause));
+  if (one.knows_code != 0 && other.knows_code != 0) cause = std::max(cause, Cause::kVersions);
+  if (one.knows_array != 0 && other.knows_array != 0) cause = Cause::kArrays;
+  const std::size_t sides = std::max<std::size_t>(one.thread_may_come + other.thread_may_come,
+                                                  first.thread == second.signs.thread);
+  if (cause != Cause::kNone) {
+    verdict.meet = Verdict::Meet::kNever;
+    verdict.objection = {cause, against_first.array.empty() ? against_other.array : against_first.array};
+  } else if (one.run_is_launched + other.run_is_launched != 0) {
+    verdict.meet = Verdict::Meet::kNotYet;
+  } else if (one.needs_patience + other.needs_patience != 0 &&
+             one.patience_left >= kPatience.size() - sides) {
+    verdict.meet = Verdict::Meet::kSoon;
+  } else {
+    History::AdoptIds(against_first);
+    judge.AllowDifferencesTo(first);
+    judge.AllowDifferencesTo(second.signs);
+  }
+  return verdict;
+}
+
+}  // namespace jaxmpi

@@ -1,0 +1,47 @@
+// The rule by which runs meet: they take the same arrays, and they have the same code or are called
+// from the same line. Runs of the same thread go first.
+//
+// It is applied where the members' digests of their runs differ.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "xla_overlay/group/poll.h"
+#include "xla_overlay/script/catalogue.h"
+
+namespace jaxmpi {
+
+// What a member knows of its run without asking. It travels as its bytes.
+struct Signs {
+  enum class Previous : std::uint8_t { kUnknown, kPaired, kSkipped };
+
+  static Signs Of(const Launch& launch, const void* member, const Signature& first_call);
+
+  // Whether the rule may hold. Only CompareRuns can say that it does.
+  bool MayMeet(const Signs& other) const { return code == other.code || function == other.function; }
+  // Zero for the same signs. A difference in the arrays weighs most.
+  std::uint32_t DistanceTo(const Signs& other) const;
+
+  std::uint64_t time = 0;  // Of the launch, which it names on its own rank. Zero for no run.
+  std::uint64_t code = 0, function = 0, line = 0, thread = 0, arrays = 0, outline = 0, call = 0;
+  Previous previous = Previous::kUnknown;  // The run before, from the same line.
+};
+
+struct Verdict {
+  enum class Meet : std::uint8_t {
+    kNow,
+    kSoon,     // Unless another thread brings a run that fits better.
+    kNotYet,   // Another thread has launched such a run.
+    kNever
+  };
+  Meet meet = Meet::kNow;
+  int member = 0;  // The first that differs from member zero, or the first with an objection.
+  Objection objection;
+};
+
+// All members call this together, and get the same answer but for the words of its objection.
+Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, Seconds waited,
+                    const Poll& poll);
+
+}  // namespace jaxmpi

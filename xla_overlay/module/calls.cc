@@ -1,0 +1,237 @@
+#include "xla_overlay/module/calls.h"
+
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "xla_overlay/base/error.h"
+#include "xla_overlay/script/origins.h"
+
+namespace jaxmpi {
+namespace {
+
+namespace py = pybind11;
+
+constexpr std::size_t kMostFrames = 48;
+constexpr int kLinesShown = 2;
+
+struct Code {
+  py::object alive;  // So that its address stays its own.
+  std::string file;
+  bool is_skipped = false, is_installed = false, is_module = false;
+  Function function;
+};
+
+// Only for threads that hold the GIL. It is never freed, as arrays die until Python is gone.
+struct State {
+  py::object describe_code, name_thread, flatten;
+  PyTypeObject* array_type = nullptr;
+  destructor free_array = nullptr;
+  std::unordered_map<PyCodeObject*, Code> codes;
+  std::unordered_map<std::uint64_t, Stack> stacks;  // By their addresses and offsets.
+};
+State& state = *new State;
+
+thread_local std::shared_ptr<ScriptThread> own_thread;
+
+ScriptThread& OwnThread() {
+  if (!own_thread) own_thread = std::make_shared<ScriptThread>(state.name_thread().cast<std::uint64_t>());
+  return *own_thread;
+}
+
+const Code& CodeOf(PyCodeObject* object) {
+  if (const auto found = state.codes.find(object); found != state.codes.end()) return found->second;
+  Code code{py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(object)), {}, {}, {}, {}, {}};
+  std::vector<std::tuple<int, int, bool, bool, int>> jumps;
+  auto facts = std::tie(code.file, code.is_skipped, code.is_installed, code.is_module, code.function.digest, jumps);
+  facts = state.describe_code(code.alive).cast<std::tuple<std::string, bool, bool, bool, std::uint64_t, decltype(jumps)>>();
+  for (const auto& [offset, target, is_conditional, leaves_for_loop, last_of_loop] : jumps) {
+    code.function.jumps.push_back({offset, target, is_conditional, leaves_for_loop, last_of_loop});
+  }
+  return state.codes.emplace(object, std::move(code)).first->second;
+}
+
+struct Frame {
+  PyCodeObject* object;
+  const Code* code;
+  int offset;
+};
+
+// The frames are the innermost first. Python moves a call's offset as it specialises the code.
+Stack StackOf(const Frame* frames, std::size_t count) {
+  Stack stack;
+  const bool has_script = std::any_of(frames, frames + count, [](auto& frame) { return !frame.code->is_installed; });
+  int shown = 0;
+  for (const Frame* frame = frames; frame != frames + count; ++frame) {
+    int line = 0, column = 0, last_line = 0, last_column = 0;
+    PyCode_Addr2Location(frame->object, frame->offset, &line, &column, &last_line, &last_column);
+    const Function& function = frame->code->function;
+    const std::uint64_t digest = Hash(function.digest, line, column, last_line, last_column);
+    stack.digest = Hash(stack.digest, digest);
+    stack.positions.insert(stack.positions.begin(), {function.digest, digest, frame->offset, !function.MustReach(0, frame->offset)});
+    stack.functions.insert(stack.functions.begin(), &function);
+    stack.is_in_coroutine |= (frame->object->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR)) != 0 && !frame->code->is_module;
+    if ((has_script && frame->code->is_installed) || shown == kLinesShown) continue;
+    stack.text += Join(shown++ == 0 ? "" : " from ", frame->code->file, ":", line);
+  }
+  return stack;
+}
+
+// What is outside the script's top level, such as a profiler or a notebook, is left out.
+const Stack& OwnStack() {
+  std::array<Frame, kMostFrames> frames;
+  std::size_t count = 0;
+  std::uint64_t key = 0;
+  auto frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  while (frame && count < frames.size()) {
+    auto* const each = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    PyCodeObject* const object = PyFrame_GetCode(each);
+    Py_DECREF(object);  // The frame holds it.
+    const Code& code = CodeOf(object);
+    if (!code.is_skipped) {
+      frames[count] = {object, &code, PyFrame_GetLasti(each)};
+      key = Hash(key, reinterpret_cast<std::uintptr_t>(object), frames[count++].offset);
+    }
+    if (code.is_module) break;
+    frame = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(each)));
+  }
+  const auto found = state.stacks.find(key);
+  return found != state.stacks.end() ? found->second : state.stacks[key] = StackOf(frames.data(), count);
+}
+
+Invocation OwnInvocation() { return {&OwnThread(), &OwnStack(), {}, 0, {}}; }
+
+// `visit(leaf, is_keyed)`, in JAX's order.
+template <typename Visit>
+void ForEachLeaf(PyObject* tree, const Visit& visit, int depth = 0) {
+  constexpr int kDeepest = 32;  // A static argument may contain itself.
+  if (Py_TYPE(tree) == state.array_type || PyLong_Check(tree) || PyFloat_Check(tree) || tree == Py_None) {
+    return visit(tree, false);
+  }
+  if ((PyList_CheckExact(tree) || PyTuple_CheckExact(tree)) && depth < kDeepest) {
+    for (Py_ssize_t at = 0; at < PySequence_Fast_GET_SIZE(tree); ++at) {
+      ForEachLeaf(PySequence_Fast_GET_ITEM(tree, at), visit, depth + 1);
+    }
+    return;
+  }
+  const auto flat = py::reinterpret_steal<py::object>(PyObject_CallOneArg(state.flatten.ptr(), tree));
+  if (!flat) {  // Unless it is static, JAX will say why it is no tree.
+    if (!PyErr_ExceptionMatches(PyExc_Exception)) throw py::error_already_set();
+    return PyErr_Clear();
+  }
+  for (const py::handle leaf : py::handle(PyTuple_GET_ITEM(flat.ptr(), 0))) visit(leaf.ptr(), true);
+}
+
+void AddArgument(Invocation& call, std::uint64_t key, PyObject* tree) {
+  auto slot = static_cast<std::uint32_t>(key);
+  ForEachLeaf(tree, [&](PyObject* leaf, bool is_keyed) {
+    ++slot;
+    if (PyLong_CheckExact(leaf) || PyFloat_CheckExact(leaf)) call.numbers += Hash(slot, PyObject_Hash(leaf));
+    if (Py_TYPE(leaf) != state.array_type) return;
+    const Origins::Locked origins;
+    if (const Origin* origin = origins->Find(leaf)) call.arguments.push_back({*origin, slot, is_keyed});
+  });
+}
+
+// Python may end a daemon thread inside `function`, so nothing here may own a Python object then.
+PyObject* Watch(ternaryfunc function, PyObject* self, PyObject* arguments, PyObject* keywords) {
+  PyObject* results = nullptr;
+  try {
+    Invocation call = OwnInvocation();
+    for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(arguments); ++at) {
+      AddArgument(call, Hash(at), PyTuple_GET_ITEM(arguments, at));
+    }
+    if (keywords != nullptr) {
+      for (const auto [name, value] : py::reinterpret_borrow<py::dict>(keywords)) {
+        AddArgument(call, HashText(name.cast<std::string_view>()), value.ptr());
+      }
+    }
+    Invocation* const outer = std::exchange(Invocation::current, &call);
+    results = function(self, arguments, keywords);
+    Invocation::current = outer;
+    if (results == nullptr || !call.run) return results;
+    std::uint32_t result = 0;
+    ForEachLeaf(results, [&](PyObject* leaf, bool) {
+      if (Py_TYPE(leaf) == state.array_type) Origins::Locked()->Set(leaf, {call.run, result++});
+    });
+    return results;
+  } catch (py::error_already_set& error) {
+    Py_XDECREF(results);
+    error.restore();
+    return nullptr;
+  }
+}
+
+// Python calls the objects of such a type through `tp_call` once the flag is gone.
+void WatchCallsOf(const py::type& type) {
+  auto* const slots = reinterpret_cast<PyTypeObject*>(type.ptr());
+  if (slots->tp_call != PyVectorcall_Call) Throw("cannot follow this jaxlib's calls. Upgrade jaxmpi.");
+  slots->tp_flags &= ~Py_TPFLAGS_HAVE_VECTORCALL;
+  slots->tp_call = [](PyObject* self, PyObject* arguments, PyObject* keywords) {
+    return Watch(PyVectorcall_Call, self, arguments, keywords);
+  };
+}
+
+void WatchArrays(const py::type& type, py::object flatten) {
+  state.flatten = std::move(flatten);
+  state.array_type = reinterpret_cast<PyTypeObject*>(type.ptr());
+  state.free_array = std::exchange(state.array_type->tp_dealloc, [](PyObject* array) {
+    Origins::Locked()->Forget(array);
+    state.free_array(array);
+  });
+}
+
+// It calls its first argument with the tuple and the dictionary that follow.
+PyObject* CallAndWatch(PyObject*, PyObject* const* arguments, Py_ssize_t) {
+  return Watch(PyObject_Call, arguments[0], arguments[1], arguments[2]);
+}
+
+// Holds a thread's name from the moment when another starts it.
+struct NewThread {
+  NewThread() {
+    const std::uint64_t line = OwnStack().digest;
+    thread = std::make_shared<ScriptThread>(Hash(OwnThread().name(), line, OwnThread().Count(line)));
+  }
+  void Enter() { std::swap(thread, own_thread); }
+  void Leave() { own_thread = std::move(thread); }
+
+  std::shared_ptr<ScriptThread> thread;
+};
+
+}  // namespace
+
+void BindCalls(py::module_& module) {
+  module.attr("MAIN_THREAD") = ScriptThread::kMain;
+  module.def("read_script_with", [](py::object describe_code, py::object name_thread) {
+    state.describe_code = std::move(describe_code);
+    state.name_thread = std::move(name_thread);
+  });
+  module.def("watch_arrays", WatchArrays);
+  module.def("watch_calls_of", WatchCallsOf);
+  module.def("note_built", [](const py::handle& array, std::uint64_t type) {
+    Origin origin{Origins::MakeFromHost(OwnInvocation(), type)};
+    Origins::Locked()->Set(array.ptr(), std::move(origin));
+  });
+  module.def("code_being_run", [] {
+    const Invocation* const call = Invocation::current;
+    return call != nullptr && call->run ? call->run->code : 0;
+  });
+  static PyMethodDef functions[] = {
+      {"call_and_watch", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(CallAndWatch)), METH_FASTCALL, nullptr}, {}};
+  PyModule_AddFunctions(module.ptr(), functions);
+  py::class_<NewThread>(module, "NewThread")
+      .def(py::init())
+      .def("enter", &NewThread::Enter)
+      .def("leave", &NewThread::Leave);
+}
+
+}  // namespace jaxmpi

@@ -1,0 +1,99 @@
+// The programs of one process, and their latest launches. Thread-safe.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "xla_overlay/base/program.h"
+#include "xla_overlay/script/origins.h"
+
+namespace jaxmpi {
+
+class Catalogue;
+
+// What the members of one group have agreed on for a run.
+struct Pairing {
+  Ticket ticket = kNoRun;
+  Differences differences;
+};
+
+struct LaunchOrder {
+  int thread = 0;  // The kernel's id.
+  std::uint64_t time = 0;
+  int local_devices = 0;
+};
+
+// One run of a program on this process's devices.
+struct Launch {
+  Catalogue* catalogue = nullptr;
+  const Program* program = nullptr;
+  std::atomic<std::uint32_t> id{0};
+  LaunchOrder order;
+  std::shared_ptr<Maker> run;
+  std::vector<Argument> arguments;
+
+  std::atomic<bool> has_arrived{false};                   // At its first collective.
+  std::atomic<int> unpaired{0};                           // Devices that wait there.
+  std::vector<std::pair<const void*, Pairing>> pairings;  // By member. Ask the catalogue.
+};
+
+class Catalogue {
+ public:
+  // For XLA to carry with a run whose calls belong to no known program.
+  static constexpr std::int32_t kNoLaunch = 1;
+
+  // The same program for the same name, code and outline. None is ever freed.
+  const Program& Add(const Program& program);
+  bool HadCompiled(std::uint64_t code, std::uint64_t time) const;
+
+  // Notes a run that the calling thread starts, and gives it an id for XLA to carry. No other run
+  // that is under way has that id.
+  std::int32_t Start(const Program& program);
+  Run Find(std::int32_t id) const;
+
+  std::optional<Pairing> PairingOf(const Launch& launch, const void* member) const;
+  void SetPairing(Launch& launch, const void* member, const Pairing& pairing);
+  // Whether the thread's run before, from the same line, reached the member. Unknown if none.
+  std::optional<bool> WasPreviousPaired(const Launch& launch, const void* member) const;
+  std::size_t pairings() const;
+
+  bool AnyLaunch(const std::function<bool(const Launch&)>& test) const;
+  std::map<int, LaunchOrder> LastLaunchOfEachThread() const;
+
+  // Ways in which the ranks have been seen to differ on purpose.
+  void Allow(std::uint64_t difference);
+  bool Allows(std::uint64_t difference) const;
+
+ private:
+  // XLA runs a thread's programs on a device in order, and keeps at most 32 of them in flight.
+  static constexpr std::uint32_t kLaunchesKept = 64;
+  static constexpr std::uint32_t kMostQueues = 1 << 14, kIdsOfQueue = 1 << 16;
+
+  struct Queue {
+    const Launch& latest() const { return launches[count % kLaunchesKept]; }
+
+    std::uint32_t number = 0, count = 0;
+    std::array<Launch, kLaunchesKept> launches;
+  };
+
+  Queue& QueueOf(int thread, int device);
+
+  mutable std::mutex mutex_;
+  std::unordered_map<std::uint64_t, std::unique_ptr<const Program>> programs_;
+  std::unordered_map<std::uint64_t, std::uint64_t> compiled_at_;  // By code.
+  std::map<std::pair<int, int>, std::unique_ptr<Queue>> queues_;  // By thread and device.
+  std::vector<std::atomic<Queue*>> by_number_{kMostQueues};
+  std::unordered_set<std::uint64_t> allowed_;
+  std::size_t pairings_ = 0;
+};
+
+}  // namespace jaxmpi

@@ -1,0 +1,122 @@
+// Where each array that spans ranks has come from.
+//
+// An array has a name, which says what made it on this rank, and an id, which is the same on all
+// ranks of a script that is in step. Where ids differ, history.h finds out whether that matters.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "xla_overlay/base/hash.h"
+#include "xla_overlay/script/stack.h"
+#include "xla_overlay/script/threads.h"
+
+namespace jaxmpi {
+
+struct Maker;
+
+struct Origin {
+  std::shared_ptr<Maker> maker;
+  std::uint32_t result = 0;
+};
+
+struct Argument {
+  Origin origin;
+  std::uint32_t slot = 0;  // Which argument it is of the call, and which leaf of that.
+  bool is_keyed = false;   // Its place was chosen by a key or a field, and not by an order.
+};
+
+// What ranks compare of a maker. It travels as its bytes.
+struct MakerFacts {
+  std::uint64_t name() const { return Hash(thread, line, count); }
+
+  std::uint64_t thread = 0;
+  std::uint64_t line = 0;     // The stack, with the function that it calls or the array's type.
+  std::uint64_t code = 0;     // Zero for an array that was built from the host's data.
+  std::uint64_t numbers = 0;  // A digest of the arguments that are Python's numbers.
+  std::uint32_t count = 0;    // Among the thread's makers from that line.
+  std::uint32_t ordinal = 0;  // Among the thread's makers of that function or type.
+  std::uint32_t depth = 0;    // The most runs that lead to it, one after the other.
+  bool is_ordered = false;    // Whether a correct script has the same counts on every rank.
+  bool has_inputs = false;    // Whether they are still known.
+};
+
+// One run of a program, or one building of an array from the host's data.
+struct Maker : MakerFacts {
+  const Stack* stack = nullptr;
+  std::uint64_t time = 0;
+  std::vector<Argument> inputs;
+  int generations = 0;  // Of makers that `inputs` keeps alive.
+
+  std::atomic<std::uint64_t> paired_as{0};  // An id on which all of the run's devices have agreed.
+  std::uint64_t id = 0;                     // Until then. It is worked out when it is first needed.
+  std::map<std::uint32_t, std::uint64_t> adopted_ids;  // By result.
+};
+
+// One call of a compiled function, from the moment when Python makes it.
+struct Invocation {
+  static inline thread_local Invocation* current = nullptr;
+
+  ScriptThread* thread = nullptr;
+  const Stack* stack = nullptr;
+  std::vector<Argument> arguments;
+  std::uint64_t numbers = 0;
+  std::shared_ptr<Maker> run;  // Set if it has launched a program that spans ranks.
+};
+
+// Of the whole process. An array is known by the address of its Python object.
+class Origins {
+ public:
+  // Held during every use but that of MakeRun and MakeFromHost.
+  class Locked {
+   public:
+    Locked();
+    Origins* operator->() const { return &origins_; }
+
+   private:
+    Origins& origins_;
+    const std::lock_guard<std::mutex> lock_;
+  };
+
+  // A run with collectives keeps no inputs, as the ranks compare those before it goes on.
+  static std::shared_ptr<Maker> MakeRun(const Invocation& call, std::uint64_t function,
+                                        std::uint64_t code, bool keeps_inputs);
+  static std::shared_ptr<Maker> MakeFromHost(const Invocation& call, std::uint64_t type);
+  // Orders makers, the ends of arrays, and whatever else is compared with them.
+  static std::uint64_t Tick();
+
+  const Origin* Find(const void* array) const;
+  void Set(const void* array, Origin origin);
+  void Forget(const void* array);
+
+  static std::uint64_t NameOf(const Origin& origin) {
+    return Hash(origin.maker->name(), origin.result);
+  }
+  std::uint64_t IdOf(const Origin& origin);
+  std::uint64_t IdOf(const std::vector<Argument>& arguments);
+
+  // Keeps the names of arrays that the script held at that time.
+  void KeepHeld(std::unordered_set<std::uint64_t>& names, std::uint64_t time) const;
+  bool HasRun(std::uint64_t line) const { return lines_.count(line) != 0; }
+
+ private:
+  struct Ended {
+    std::uint64_t name, made, ended;
+  };
+
+  static std::shared_ptr<Maker> Make(const Invocation& call, std::uint64_t kind);
+
+  std::mutex mutex_;
+  std::unordered_map<const void*, Origin> arrays_;
+  std::deque<Ended> ended_;  // The script may be many runs ahead of the one that is compared.
+  std::unordered_set<std::uint64_t> lines_;
+};
+
+}  // namespace jaxmpi
