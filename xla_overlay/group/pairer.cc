@@ -31,11 +31,16 @@ std::uint64_t Pairer::DigestOf(const Signs& signs) const {
   if (const auto found = adopted_kinds_.find(kind); found != adopted_kinds_.end()) {
     kind = found->second;
   }
-  return Hash(kind, signs.arrays, signs.call, signs.previous == Signs::Previous::kSkipped);
+  return Hash(kind, signs.arrays, signs.call, signs.follows_skipped_run);
 }
 
 // Every pairing has one of member zero's runs in it, so those are the candidates.
-bool Pairer::Search(const Waiters& waiters, const Poll& poll) {
+bool Pairer::Search(const Poll& poll) {
+  std::unique_lock<std::mutex> lock(mutex_);
+  const Waiters waiters = waiters_;
+  const std::uint64_t time = Origins::Tick();
+  lock.unlock();
+
   const Layout& layout = poll.activity.layout;
   std::array<Signs, kMostCandidates> candidates{};
   for (std::size_t at = 0; at < std::min(waiters.size(), kMostCandidates); ++at) {
@@ -79,7 +84,7 @@ bool Pairer::Search(const Waiters& waiters, const Poll& poll) {
     Waiter& waiter = *chosen[at];
     Verdict verdict;
     if (fits[at].distance != 0) {
-      verdict = CompareRuns(waiter.launch, waiter.signs, candidates[at], Now() - *waiter.since, poll);
+      verdict = CompareRuns(waiter.launch, waiter.signs, candidates[at], {Now() - *waiter.since, time}, poll);
     }
     if (verdict.meet != Verdict::Meet::kNow) {
       waiter.status.awaited = layout.me == verdict.member ? 0 : verdict.member;
@@ -102,7 +107,10 @@ bool Pairer::Search(const Waiters& waiters, const Poll& poll) {
 }
 
 void Pairer::Publish() {
-  for (const auto& waiter : waiters_) waiter->published = waiter->status;
+  for (const auto& waiter : waiters_) {
+    waiter->published = waiter->status;
+    if (waiter->status.pairing) waiter->launch.arrival = Launch::kPaired;
+  }
   const auto is_paired = [](const auto& waiter) { return waiter->status.pairing.has_value(); };
   waiters_.erase(std::remove_if(waiters_.begin(), waiters_.end(), is_paired), waiters_.end());
   is_in_round_ = false;
@@ -121,25 +129,24 @@ Pairer::Outcome Pairer::Pair(Activity& activity, const Call* carried, Seconds po
     if (has_carried) std::copy_n(offer.data, carried->bytes, carried->recv);
     return offer.is_agreed();
   };
-  const auto take_round = [&](const Waiters& waiters) {
-    if (!is_agreed(waiters.size() == 1 ? Offer(DigestOf(self->signs), carried) : Offer(), kPairing)) {
-      return Search(waiters, {activity, [&](const Call& call) { perform(call, kPairing); }});
+  const auto take_round = [&](bool is_alone) {
+    if (!is_agreed(is_alone ? Offer(DigestOf(self->signs), carried) : Offer(), kPairing)) {
+      return Search({activity, [&](const Call& call) { perform(call, kPairing); }});
     }
     self->status.pairing = {++last_ticket_, {}};
     return true;
   };
 
-  ++launch.unpaired;
-  launch.has_arrived = true;
   std::unique_lock<std::mutex> lock(mutex_);
   waiters_.push_back(self);
+  launch.arrival = Origins::Tick();
   std::optional<Wait> wait;
   Status status;
   while (!self->published.pairing) {
     if (!std::exchange(is_in_round_, true)) {
-      const Waiters waiters = waiters_;
+      const bool is_alone = waiters_.size() == 1;
       lock.unlock();
-      const bool has_paired = take_round(waiters);
+      const bool has_paired = take_round(is_alone);
       lock.lock();
       Publish();
       if (has_paired) continue;
@@ -162,7 +169,6 @@ Pairer::Outcome Pairer::Pair(Activity& activity, const Call* carried, Seconds po
   }
   status = self->published;
   lock.unlock();
-  --launch.unpaired;
   // The same way as in a round, so that the sum has the same bits.
   if (carried != nullptr && status.may_carry) is_agreed(Offer(0, carried), status.pairing->ticket);
   return {*status.pairing, has_carried};

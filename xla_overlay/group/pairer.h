@@ -52,7 +52,7 @@ class Pairer {
 
   static std::uint64_t KindOf(const Signs& signs);
   std::uint64_t DigestOf(const Signs& signs) const;
-  bool Search(const Waiters& waiters, const Poll& poll);
+  bool Search(const Poll& poll);
   void Publish();
 
   std::mutex mutex_;

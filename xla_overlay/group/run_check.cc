@@ -57,10 +57,10 @@ std::uint64_t OtherThreadThan(const Signs& own) { return Hash(3, own.thread); }
 
 class Judge {
  public:
-  Judge(const Launch& launch, const Signs& own)
+  Judge(const Launch& launch, const Signs& own, const Round& round)
       : launch_(launch),
         catalogue_(*launch.catalogue),
-        own_(own),
+        own_(own), round_(round),
         history_(launch.arguments, own.time) {}
 
   Description Describe() const {
@@ -72,8 +72,8 @@ class Judge {
     const Signs& theirs = other.signs;
     const Stack* const stack = launch_.run->stack;
     const auto relation = stack ? stack->To(other.stack) : Stack::Relation::kSame;
-    const bool is_same_line = relation == Stack::Relation::kSame;
-    finding = history_.Compare(other.ancestors, is_same_line);
+    const bool is_same_line = relation == Stack::Relation::kSame || relation == Stack::Relation::kArms;
+    finding = history_.Compare(other.ancestors);
 
     Cause cause = Cause::kNone;
     if (finding.evidence >= (is_same_line ? Evidence::kDifferent : Evidence::kUnlike)) {
@@ -106,18 +106,19 @@ class Judge {
  private:
   static bool HasSkipped(const Signs& one, const Signs& other) {
     return one.line == other.line && one.thread == other.thread &&
-           one.previous == Signs::Previous::kSkipped && other.previous == Signs::Previous::kPaired;
+           one.count > other.count && one.follows_skipped_run && !other.follows_skipped_run;
   }
 
   void WeighThreads(const Signs& theirs, Votes& votes) const {
     const auto is_waiting = [&](const Launch& any) {
-      return any.run->thread == theirs.thread && any.unpaired != 0;
+      return any.run->thread == theirs.thread && any.arrival != Launch::kOnItsWay && any.arrival < round_.time;
     };
     const auto is_theirs = [&](const Launch& any) {
-      return any.run->thread == theirs.thread && any.run->line == theirs.line && !any.has_arrived &&
+      return any.run->thread == theirs.thread && any.run->line == theirs.line && any.arrival == Launch::kOnItsWay &&
              any.run->code == theirs.code && Origins::Locked()->IdOf(any.arguments) == theirs.arrays;
     };
-    votes.thread_may_come = ScriptThread::Exists(theirs.thread) && !catalogue_.AnyLaunch(is_waiting);
+    const bool has_thread = Origins::Locked()->HasThread(theirs.thread);
+    votes.thread_may_come = has_thread && !catalogue_.AnyLaunch(is_waiting);
     votes.run_is_launched = catalogue_.AnyLaunch(is_theirs);
     votes.needs_patience = !catalogue_.Allows(OtherThreadAt(own_)) &&
                            !catalogue_.Allows(Hash(OtherThreadThan(own_), theirs.thread));
@@ -126,6 +127,7 @@ class Judge {
   const Launch& launch_;
   Catalogue& catalogue_;
   const Signs& own_;
+  const Round& round_;
   const History history_;
 };
 
@@ -133,7 +135,6 @@ class Judge {
 
 Signs Signs::Of(const Launch& launch, const void* member, const Signature& first_call) {
   const Program& program = *launch.program;
-  const std::optional<bool> was_paired = launch.catalogue->WasPreviousPaired(launch, member);
   return {launch.order.time,
           program.code,
           program.function,
@@ -142,20 +143,19 @@ Signs Signs::Of(const Launch& launch, const void* member, const Signature& first
           Origins::Locked()->IdOf(launch.arguments),
           program.outline,
           Hash(first_call.kind, first_call.type, first_call.op, first_call.bytes, first_call.place),
-          !was_paired ? Previous::kUnknown : *was_paired ? Previous::kPaired : Previous::kSkipped};
+launch.run->count, launch.catalogue->FollowsSkippedRun(launch, member)};
 }
 
 std::uint32_t Signs::DistanceTo(const Signs& other) const {
-  const bool has_skipped = (previous == Previous::kSkipped) != (other.previous == Previous::kSkipped);
   return (arrays != other.arrays) << 4 | (code != other.code) << 3 | (thread != other.thread) << 2 |
-         (line != other.line) << 1 | static_cast<int>(has_skipped);
+         (line != other.line) << 1 | static_cast<int>(follows_skipped_run != other.follows_skipped_run);
 }
 
 // Each member judges member zero's run. Then all judge that of the one that differs most, as only
 // a rank itself knows what else it has.
-Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, Seconds waited,
+Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, const Round& round,
                     const Poll& poll) {
-  const Judge judge(launch, own);
+  const Judge judge(launch, own, round);
   History::Finding against_first;
   Votes one = judge.Weigh(Share(judge.Describe(), 0, poll), against_first);
   const std::uint32_t weight = one.cause != 0                        ? 3
@@ -163,7 +163,7 @@ Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, 
                                                                      : own.DistanceTo(first) != 0;
   one.member = weight * kMembers + (kMembers - 1 - poll.activity.layout.me);
   one.patience_left = std::count_if(kPatience.begin(), kPatience.end(), [&](double each) {
-    return waited.count() < each * poll.activity.limits.inquiry_seconds;
+    return round.waited.count() < each * poll.activity.limits.inquiry_seconds;
   });
   one.Collect(poll);
 

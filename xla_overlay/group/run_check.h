@@ -14,8 +14,6 @@ namespace jaxmpi {
 
 // What a member knows of its run without asking. It travels as its bytes.
 struct Signs {
-  enum class Previous : std::uint8_t { kUnknown, kPaired, kSkipped };
-
   static Signs Of(const Launch& launch, const void* member, const Signature& first_call);
 
   // Whether the rule may hold. Only CompareRuns can say that it does.
@@ -25,7 +23,8 @@ struct Signs {
 
   std::uint64_t time = 0;  // Of the launch, which it names on its own rank. Zero for no run.
   std::uint64_t code = 0, function = 0, line = 0, thread = 0, arrays = 0, outline = 0, call = 0;
-  Previous previous = Previous::kUnknown;  // The run before, from the same line.
+  std::uint32_t count = 0;  // Among the thread's runs from that line.
+  bool follows_skipped_run = false;
 };
 
 struct Verdict {
@@ -40,8 +39,14 @@ struct Verdict {
   Objection objection;
 };
 
+// What a run has waited for so far.
+struct Round {
+  Seconds waited;
+  std::uint64_t time;  // Runs that have arrived since then are not in it.
+};
+
 // All members call this together, and get the same answer but for the words of its objection.
-Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, Seconds waited,
+Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, const Round& round,
                     const Poll& poll);
 
 }  // namespace jaxmpi

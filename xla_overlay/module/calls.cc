@@ -1,5 +1,6 @@
 #include "xla_overlay/module/calls.h"
 
+#include <pthread.h>
 #include <pybind11/stl.h>
 
 #include <algorithm>
@@ -31,6 +32,13 @@ struct Code {
   Function function;
 };
 
+// A thread that is inside a compiled function.
+struct Caller {
+  PyObject* function;
+  PyThreadState* thread;
+  PyFrameObject* frame;
+};
+
 // Only for threads that hold the GIL. It is never freed, as arrays die until Python is gone.
 struct State {
   py::object describe_code, name_thread, flatten;
@@ -38,6 +46,7 @@ struct State {
   destructor free_array = nullptr;
   std::unordered_map<PyCodeObject*, Code> codes;
   std::unordered_map<std::uint64_t, Stack> stacks;  // By their addresses and offsets.
+  std::vector<Caller> callers;
 };
 State& state = *new State;
 
@@ -171,17 +180,50 @@ PyObject* Watch(ternaryfunc function, PyObject* self, PyObject* arguments, PyObj
   }
 }
 
+// Whether another thread is in JAX's Python code for this function, as it is in a first call.
+bool IsInFirstCallElsewhere(PyObject* function) {
+  return std::any_of(state.callers.begin(), state.callers.end(), [&](const Caller& other) {
+    if (other.thread == PyThreadState_Get() || Py_IsInitialized() == 0) return false;
+    PyFrameObject* const innermost = PyThreadState_GetFrame(other.thread);
+    Py_XDECREF(innermost);
+    if (innermost == other.frame) return false;
+    // Two `jit`s of one Python function share their cache.
+    const auto source = [](PyObject* each) { return py::getattr(each, "_fun", py::none()); };
+    return source(function).is(source(other.function));
+  });
+}
+
+// JAX would hold this thread until that first call returns. A small program runs inside the call,
+// where it may be waiting for other ranks, and they for this thread.
+PyObject* CallCompiled(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  if (IsInFirstCallElsewhere(self)) {
+    PyObject* const in_python = PyObject_GetAttrString(self, "_cache_miss");
+    PyObject* const all = in_python ? PyObject_Call(in_python, arguments, keywords) : nullptr;
+    PyObject* const results = all ? PySequence_GetItem(all, 0) : nullptr;
+    Py_XDECREF(all);
+    Py_XDECREF(in_python);
+    return results;
+  }
+  PyThreadState* const thread = PyThreadState_Get();
+  state.callers.push_back({self, thread, PyEval_GetFrame()});
+  PyObject* const results = PyVectorcall_Call(self, arguments, keywords);
+  const auto own = std::find_if(state.callers.rbegin(), state.callers.rend(), [&](const Caller& each) { return each.thread == thread; });
+  if (own != state.callers.rend()) state.callers.erase(own.base() - 1);
+  return results;
+}
+
 // Python calls the objects of such a type through `tp_call` once the flag is gone.
 void WatchCallsOf(const py::type& type) {
   auto* const slots = reinterpret_cast<PyTypeObject*>(type.ptr());
   if (slots->tp_call != PyVectorcall_Call) Throw("cannot follow this jaxlib's calls. Upgrade jaxmpi.");
   slots->tp_flags &= ~Py_TPFLAGS_HAVE_VECTORCALL;
   slots->tp_call = [](PyObject* self, PyObject* arguments, PyObject* keywords) {
-    return Watch(PyVectorcall_Call, self, arguments, keywords);
+    return Watch(CallCompiled, self, arguments, keywords);
   };
 }
 
 void WatchArrays(const py::type& type, py::object flatten) {
+  pthread_atfork(nullptr, nullptr, [] { state.callers.clear(); });
   state.flatten = std::move(flatten);
   state.array_type = reinterpret_cast<PyTypeObject*>(type.ptr());
   state.free_array = std::exchange(state.array_type->tp_dealloc, [](PyObject* array) {

@@ -74,7 +74,7 @@ std::int32_t Catalogue::Start(const Program& program) {
   launch.run = call.run;
   launch.arguments = call.arguments;
   launch.pairings.clear();
-  launch.has_arrived.store(false, std::memory_order_relaxed);
+  launch.arrival.store(Launch::kOnItsWay, std::memory_order_relaxed);
   const std::uint32_t id = queue.number * kIdsOfQueue + queue.count % kIdsOfQueue;
   launch.id.store(id, std::memory_order_release);
   return static_cast<std::int32_t>(id);
@@ -99,15 +99,15 @@ void Catalogue::SetPairing(Launch& launch, const void* member, const Pairing& pa
   ++pairings_;
 }
 
-std::optional<bool> Catalogue::WasPreviousPaired(const Launch& launch, const void* member) const {
+bool Catalogue::FollowsSkippedRun(const Launch& launch, const void* member) const {
   const std::lock_guard<std::mutex> lock(mutex_);
   const Queue& queue = *by_number_[launch.id / kIdsOfQueue];
   for (std::uint32_t age = 1; age < kLaunchesKept / 2; ++age) {
     const Launch& earlier = queue.launches[(launch.id - age) % kLaunchesKept];
     if (!earlier.run || earlier.order.time > launch.order.time) break;
-    if (earlier.run->line == launch.run->line) return Lookup(earlier, member).has_value();
+    if (earlier.run->line == launch.run->line) return !Lookup(earlier, member);
   }
-  return std::nullopt;
+  return false;
 }
 
 std::size_t Catalogue::pairings() const {

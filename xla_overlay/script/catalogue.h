@@ -41,8 +41,9 @@ struct Launch {
   std::shared_ptr<Maker> run;
   std::vector<Argument> arguments;
 
-  std::atomic<bool> has_arrived{false};                   // At its first collective.
-  std::atomic<int> unpaired{0};                           // Devices that wait there.
+  // kOnItsWay until its first collective, then the time at which it has begun to wait there.
+  static constexpr std::uint64_t kOnItsWay = 0, kPaired = UINT64_MAX;
+  std::atomic<std::uint64_t> arrival{kOnItsWay};
   std::vector<std::pair<const void*, Pairing>> pairings;  // By member. Ask the catalogue.
 };
 
@@ -62,8 +63,8 @@ class Catalogue {
 
   std::optional<Pairing> PairingOf(const Launch& launch, const void* member) const;
   void SetPairing(Launch& launch, const void* member, const Pairing& pairing);
-  // Whether the thread's run before, from the same line, reached the member. Unknown if none.
-  std::optional<bool> WasPreviousPaired(const Launch& launch, const void* member) const;
+  // Whether the thread's run before, from the same line, is known not to have reached the member.
+  bool FollowsSkippedRun(const Launch& launch, const void* member) const;
   std::size_t pairings() const;
 
   bool AnyLaunch(const std::function<bool(const Launch&)>& test) const;

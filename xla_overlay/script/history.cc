@@ -52,8 +52,8 @@ History::History(const std::vector<Argument>& arguments, std::uint64_t time)
 
 class History::Comparison {
  public:
-  Comparison(const History& own, const std::vector<Ancestor>& theirs, bool is_same_line)
-      : own_(own), theirs_(theirs), is_same_line_(is_same_line) {
+  Comparison(const History& own, const std::vector<Ancestor>& theirs)
+      : own_(own), theirs_(theirs) {
     for (const Ancestor& ancestor : own.ancestors_) used_.insert(ancestor.name);
     for (const Ancestor& ancestor : theirs) held_.insert(ancestor.name);
     origins_->KeepHeld(held_, own.time_);
@@ -111,21 +111,19 @@ class History::Comparison {
   bool HoldsBoth(const Ancestor& own, const Ancestor& other, bool is_keyed) const {
     const MakerFacts &a = own.maker, &b = other.maker;
     if (!CountAlike(a, b) || own.name == other.name || held_.count(other.name) == 0) return false;
-    // Ranks may fill a dictionary in any order, or take turns in the arms of an `if`.
-    if (a.line == b.line) return !(is_keyed && used_.count(other.name) != 0);
-    return !(is_same_line_ && a.code == b.code && a.ordinal == b.ordinal);
+    // Ranks may fill a dictionary in any order.
+    return !(is_keyed && a.line == b.line && used_.count(other.name) != 0);
   }
 
   const Origins::Locked origins_;
   const History& own_;
   const std::vector<Ancestor>& theirs_;
-  const bool is_same_line_;
   std::unordered_set<std::uint64_t> used_, held_;  // Names.
   std::set<std::pair<std::uint32_t, std::uint32_t>> compared_;
 };
 
-History::Finding History::Compare(const std::vector<Ancestor>& theirs, bool is_same_line) const {
-  return std::move(Comparison(*this, theirs, is_same_line).finding);
+History::Finding History::Compare(const std::vector<Ancestor>& theirs) const {
+  return std::move(Comparison(*this, theirs).finding);
 }
 
 void History::AdoptIds(const Finding& finding) {

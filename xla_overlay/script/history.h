@@ -42,7 +42,7 @@ class History {
     std::string array;  // Where this rank's comes from.
     std::vector<std::pair<Origin, std::uint64_t>> their_ids;
   };
-  Finding Compare(const std::vector<Ancestor>& theirs, bool is_same_line) const;
+  Finding Compare(const std::vector<Ancestor>& theirs) const;
   // Once the runs are paired, so that these arrays are not compared again.
   static void AdoptIds(const Finding& finding);
 

@@ -1,5 +1,7 @@
 #include "xla_overlay/script/origins.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -7,21 +9,45 @@ namespace jaxmpi {
 namespace {
 
 constexpr int kMostGenerations = 32;
-constexpr std::size_t kMostEnded = 16384;
+constexpr std::size_t kMostEnded = 16384, kMostArms = 16;
 
 std::atomic<std::uint64_t> ticks{0};
 
-// XLA's threads outlive static objects.
-Origins& TheOrigins() {
-  static auto* const origins = new Origins;
+}  // namespace
+
+// XLA's threads outlive static objects. A forked child frees arrays too, so it needs the lock open.
+Origins& Origins::OfProcess() {
+  static Origins* const origins = [] {
+    const auto unlock = [] { origins->mutex_.unlock(); };
+    pthread_atfork([] { origins->mutex_.lock(); }, unlock, unlock);
+    return new Origins;
+  }();
   return *origins;
 }
 
-}  // namespace
+Origins::Locked::Locked() : origins_(OfProcess()), lock_(origins_.mutex_) {}
 
-Origins::Locked::Locked() : origins_(TheOrigins()), lock_(origins_.mutex_) {}
+ScriptThread::ScriptThread(std::uint64_t name) : name_(name) { Origins::Locked()->threads_.insert(name); }
+
+ScriptThread::~ScriptThread() {
+  const Origins::Locked origins;
+  origins->threads_.erase(origins->threads_.find(name_));
+}
 
 std::uint64_t Origins::Tick() { return ++ticks; }
+
+// The arms of an `if` share a counter, as ranks may take turns in them.
+std::uint64_t Origins::CounterOf(const Stack& stack, std::uint64_t kind) {
+  const std::uint64_t line = Hash(stack.digest, kind);
+  const auto [entry, is_new] = counters_.try_emplace(line, line);
+  if (!is_new) return entry->second;
+  std::vector<const Stack*>& others = stacks_[kind];
+  const auto last = others.rbegin() + std::min(others.size(), kMostArms);
+  const auto arm = std::find_if(others.rbegin(), last, [&](const Stack* other) { return stack.To(other->positions) == Stack::Relation::kArms; });
+  if (arm != last) entry->second = counters_.at(Hash((*arm)->digest, kind));
+  others.push_back(&stack);
+  return entry->second;
+}
 
 std::shared_ptr<Maker> Origins::Make(const Invocation& call, std::uint64_t kind) {
   auto maker = std::make_shared<Maker>();
@@ -31,10 +57,8 @@ std::shared_ptr<Maker> Origins::Make(const Invocation& call, std::uint64_t kind)
   maker->stack = call.stack;
   maker->thread = call.thread->name();
   maker->line = Hash(call.stack->digest, kind);
-  maker->count = call.thread->Count(maker->line);
-  maker->ordinal = call.thread->Count(kind);
+  maker->count = call.thread->Count(Locked()->CounterOf(*call.stack, kind));
   maker->is_ordered = !call.stack->is_in_coroutine;
-  if (maker->count == 1) Locked()->lines_.insert(maker->line);
   return maker;
 }
 

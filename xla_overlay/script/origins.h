@@ -16,9 +16,29 @@
 
 #include "xla_overlay/base/hash.h"
 #include "xla_overlay/script/stack.h"
-#include "xla_overlay/script/threads.h"
 
 namespace jaxmpi {
+
+// A thread is named after the line that started it, and after how many that line had started
+// before, which is the same on every rank. Each task of a pool counts as a thread, as any worker
+// may take it.
+class ScriptThread {
+ public:
+  static constexpr std::uint64_t kMain = 1;
+
+  explicit ScriptThread(std::uint64_t name);
+  ~ScriptThread();
+  ScriptThread(const ScriptThread&) = delete;
+  ScriptThread& operator=(const ScriptThread&) = delete;
+
+  std::uint64_t name() const { return name_; }
+  // How often the thread has done this, with this time. Only the thread itself may ask.
+  std::uint32_t Count(std::uint64_t what) { return ++counts_[what]; }
+
+ private:
+  const std::uint64_t name_;
+  std::unordered_map<std::uint64_t, std::uint32_t> counts_;
+};
 
 struct Maker;
 
@@ -41,8 +61,7 @@ struct MakerFacts {
   std::uint64_t line = 0;     // The stack, with the function that it calls or the array's type.
   std::uint64_t code = 0;     // Zero for an array that was built from the host's data.
   std::uint64_t numbers = 0;  // A digest of the arguments that are Python's numbers.
-  std::uint32_t count = 0;    // Among the thread's makers from that line.
-  std::uint32_t ordinal = 0;  // Among the thread's makers of that function or type.
+  std::uint32_t count = 0;    // Among the thread's makers from that line, or its other arms.
   std::uint32_t depth = 0;    // The most runs that lead to it, one after the other.
   bool is_ordered = false;    // Whether a correct script has the same counts on every rank.
   bool has_inputs = false;    // Whether they are still known.
@@ -104,19 +123,26 @@ class Origins {
 
   // Keeps the names of arrays that the script held at that time.
   void KeepHeld(std::unordered_set<std::uint64_t>& names, std::uint64_t time) const;
-  bool HasRun(std::uint64_t line) const { return lines_.count(line) != 0; }
+  bool HasRun(std::uint64_t line) const { return counters_.count(line) != 0; }
+  bool HasThread(std::uint64_t name) const { return threads_.count(name) != 0; }
 
  private:
+  friend ScriptThread;
+
   struct Ended {
     std::uint64_t name, made, ended;
   };
 
+  static Origins& OfProcess();
+  std::uint64_t CounterOf(const Stack& stack, std::uint64_t kind);
   static std::shared_ptr<Maker> Make(const Invocation& call, std::uint64_t kind);
 
   std::mutex mutex_;
   std::unordered_map<const void*, Origin> arrays_;
   std::deque<Ended> ended_;  // The script may be many runs ahead of the one that is compared.
-  std::unordered_set<std::uint64_t> lines_;
+  std::unordered_map<std::uint64_t, std::uint64_t> counters_;  // By line.
+  std::unordered_map<std::uint64_t, std::vector<const Stack*>> stacks_;  // By function or type.
+  std::unordered_multiset<std::uint64_t> threads_;
 };
 
 }  // namespace jaxmpi

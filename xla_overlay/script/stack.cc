@@ -69,7 +69,7 @@ Stack::Relation Stack::To(const std::vector<Position>& theirs) const {
     return Relation::kBefore;
   }
   const auto [first, second] = std::minmax(own->offset, other->offset);
-  return function.MayReach(first, second) ? Relation::kUnknown : Relation::kSame;
+  return function.MayReach(first, second) ? Relation::kUnknown : Relation::kArms;
 }
 
 }  // namespace jaxmpi

@@ -36,7 +36,8 @@ struct Position {
 // The frames of a call, without JAX's own, and the outermost first. None is ever freed.
 struct Stack {
   enum class Relation : std::uint8_t {
-    kSame,     // Also for the two arms of one `if`, and for a call that one rank has wrapped.
+    kSame,     // Also for a call that one rank has wrapped, or makes in a thread.
+    kArms,     // Of one `if`.
     kBefore,   // This rank will come to the other place later.
     kUnknown,  // As for two separate `if`s.
   };

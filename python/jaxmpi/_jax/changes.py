@@ -347,12 +347,12 @@ CALL_COMPILED = _row(
 )
 BUILD_ARRAY = _row(
     "client",
-    "jax._src.array.ArrayImpl.__init__",
+    "jaxlib._jax.ArrayImpl.__init__",
     "It notes which line builds an array that spans ranks. The note is dropped with the array.",
 )
 PLACE_ARRAY = _row(
     "client",
-    "jax._src.lib.xla_client.batched_device_put",
+    "jaxlib.xla_client.batched_device_put",
     "It does so for an array that is made of the host's data.",
 )
 CHECK_NANS = _row(

@@ -1,8 +1,8 @@
 """Keeps XLA from working out a collective of constants by itself.
 
 XLA takes a constant to be the same on all ranks. Where it finds that a collective's operand holds
-one number throughout, it multiplies or repeats that number, and asks nobody. So an operand that it
-may find to be so gets a barrier. Other programs stay as they are, and keep their keys in the cache.
+one number throughout, it multiplies or repeats that number, and asks nobody. So a barrier hides the
+constants from which it may find that. Other programs stay as they are, and keep their keys in the cache.
 """
 
 import enum
@@ -18,6 +18,8 @@ _PICKS = ("slice", "dynamic_slice", "gather", "reduce")
 _ZERO_WINS = ("and", "multiply", "dot_general")
 _MARKS_OF_SHARDING = ('"Sharding', '"SPMD', '"xla.sdy')
 
+_Operand = tuple[Any, int]  # An operation, and which of its operands.
+
 
 class _Known(enum.IntEnum):
     NOTHING = 0
@@ -30,7 +32,8 @@ class _Array(NamedTuple):
     """What XLA may find out while it compiles."""
 
     known: _Known = _Known.NOTHING
-    may_be_sharded: bool = False
+    # The constant operands that have decided its values, although it is made of a sharded array.
+    deciders: frozenset[_Operand] = frozenset()
 
     @property
     def has_one_value(self) -> bool:
@@ -56,7 +59,7 @@ class _Analysis:
         self._functions = {each.attributes["sym_name"].value: each for each in functions}
         self._calls: dict[tuple[str, tuple[_Array, ...]], Sequence[_Array]] = {}
         self._arrays: dict[Any, _Array] = {}
-        self.operands: dict[tuple[Any, int], None] = {}  # That need a barrier.
+        self.operands: set[_Operand] = set()  # That need a barrier.
         self._follow(self._functions["main"].regions[0], ())
 
     def _follow(self, region: Any, arguments: Sequence[_Array]) -> Sequence[_Array]:
@@ -81,13 +84,18 @@ class _Analysis:
             return [self._follow(region, given) for region in operation.regions][-1]
         if name in ("case", "if"):
             branches = zip(*(self._follow(region, ()) for region in operation.regions), strict=True)
-            return list(map(max, branches)) if given[0].known else _UNKNOWN
+            return [max(each, key=_how_known) for each in branches] if given[0].known else _UNKNOWN
         result = _result_of(operation, name, given)
-        for place, array in enumerate(given):
-            is_summed = name in _SUMS and result.may_be_sharded and result.has_one_value
-            if array.has_one_value and (name in _COLLECTIVES or (is_summed and (place == 0 or name != "reduce"))):
-                self.operands[operation, place] = None
-        return _UNKNOWN if name in _COLLECTIVES else result
+        if name in _SUMS and result.has_one_value:
+            self.operands |= result.deciders
+        if name not in _COLLECTIVES:
+            return result
+        self.operands |= {(operation, at) for at, each in enumerate(given) if each.has_one_value}
+        return _UNKNOWN
+
+
+def _how_known(array: _Array) -> _Known:
+    return array.known
 
 
 def _result_of(operation: Any, name: str, given: Sequence[_Array]) -> _Array:
@@ -102,15 +110,26 @@ def _result_of(operation: Any, name: str, given: Sequence[_Array]) -> _Array:
         return _UNKNOWN
     known = min(each.known for each in given)
     if not known:
-        is_chosen = name == "select" and given[0].has_one_value and max(given[1:]).has_one_value
-        # Zero times a float may be NaN, so XLA leaves that.
-        is_zero = name in _ZERO_WINS and max(given).known == _Known.ONE_VALUE and internals.is_whole(operation.results[0])
-        return _Array(_Known.ONE_VALUE, may_be_sharded=True) if is_chosen or is_zero else _UNKNOWN
-    if name in _PICKS or (known > _Known.VALUES and name not in _MOVES and not _keeps_nonzero(operation, name)):
+        return _decided_by_one_operand(operation, name, given)
+    if name in _PICKS or (known > _Known.VALUES and not _keeps_nonzero(operation, name)):
         known = _Known.ONE_VALUE
     is_marked = name in ("sharding_constraint", "custom_call")
-    return _Array(known, is_marked or any(each.may_be_sharded for each in given))
+    deciders = frozenset([(operation, 0)] * is_marked).union(*(each.deciders for each in given))
+    return _Array(known, deciders)
+
+
+def _decided_by_one_operand(operation: Any, name: str, given: Sequence[_Array]) -> _Array:
+    places = []
+    if name == "select" and given[0].has_one_value and any(each.has_one_value for each in given[1:]):
+        places = [0]
+    elif name == "or":
+        places = [at for at, each in enumerate(given) if each.has_one_value]
+    elif name == "power":
+        places = [1] * (given[1].known == _Known.ONE_VALUE)
+    elif name in _ZERO_WINS and internals.is_whole(operation.results[0]):  # Zero times NaN is NaN.
+        places = [at for at, each in enumerate(given) if each.known == _Known.ONE_VALUE]
+    return _Array(_Known.ONE_VALUE, frozenset([(operation, places[0])])) if places else _UNKNOWN
 
 
 def _keeps_nonzero(operation: Any, name: str) -> bool:
-    return name == "convert" and internals.is_whole(operation.operands[0])
+    return name in _MOVES or (name == "convert" and internals.is_whole(operation.operands[0]))

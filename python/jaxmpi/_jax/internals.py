@@ -67,7 +67,7 @@ _NAMES = {
         "_jax.LoadedExecutable.hlo_modules",
         "_jax.LoadedExecutable.keep_alive",
         "_jax.LoadedExecutable.size_of_generated_code_in_bytes",
-        "_jax.PjitFunction",
+        "_jax.PjitFunction._cache_miss",
         "_jax.make_mpi_collectives",
         "xla_client.batched_device_put",
     ),
