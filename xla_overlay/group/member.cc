@@ -96,7 +96,7 @@ void Member::Recording(const Call* call, Task& task, const Work& work) {
                         shares_core_with_computing != nullptr && *shares_core_with_computing);
 }
 
-void Member::PerformInLane(const Call& call, Task task) {
+void Member::PerformInLane(const Call& call, Task& task) {
   task.signature = static_cast<const Signature&>(call);
   int number = lanes_.Try(task.ticket);
   if (number == Lanes::kNone) {
@@ -114,17 +114,7 @@ void Member::PerformInLane(const Call& call, Task task) {
 }
 
 std::optional<Pairing> Member::KnownPairing(const Run& run) const {
-  if (run.launch == nullptr) return Pairing{};
-  Launch& launch = *run.launch;
-  static thread_local struct {
-    const Member* member = nullptr;
-    std::uint64_t time = 0;
-    Pairing pairing;
-  } last;
-  if (last.member == this && last.time == launch.order.time) return last.pairing;
-  const std::optional<Pairing> known = launch.catalogue->PairingOf(launch, &pairer_);
-  if (known) last = {this, launch.order.time, *known};
-  return known;
+  return run.launch != nullptr ? run.launch->pairings.Find(&pairer_) : Pairing{};
 }
 
 Pairer::Outcome Member::Pair(const Task& task, const Call* carried) {
@@ -143,7 +133,7 @@ Pairer::Outcome Member::Pair(const Task& task, const Call* carried) {
       launch.run->paired_as.compare_exchange_strong(none, Hash(layout_.key.low, outcome.pairing.ticket));
     }
   }
-  launch.catalogue->SetPairing(launch, &pairer_, outcome.pairing);
+  launch.catalogue->AddPairing(launch, &pairer_, outcome.pairing);
   return outcome;
 }
 
@@ -194,7 +184,7 @@ void Member::PerformTogether(const std::vector<Call>& arrays, const Run& run) {
   }
   const Tuning& tuning = around_.tuning;
   const Call& first = arrays.front();
-  if (arrays.size() == 1 && Offer::CanCarry(first)) return Perform(first, run);
+  if (arrays.size() == 1 && (!run.program || run.program->scattered.empty())) return Perform(first, run);
   const Differences differences = Meet(run, IsCarrier(first) ? RaggedCallOf(first, size()) : first).differences;
   const bool may_scatter = run.program && !differences.scattered && !differences.narrowed;
   const auto perform = [&](const Call& call) {

@@ -61,7 +61,7 @@ class Member {
   Call OnlyWhatIsRead(const Call& all_reduce, const Program& program) const;
   std::optional<Pairing> KnownPairing(const Run& run) const;
   Pairer::Outcome Pair(const Task& task, const Call* carried);
-  void PerformInLane(const Call& call, Task task);
+  void PerformInLane(const Call& call, Task& task);
   template <typename Work>
   void Recording(const Call* call, Task& task, const Work& work);
 

@@ -118,35 +118,19 @@ void Pairer::Publish() {
 }
 
 // After an error the member takes no further call, so nothing here is undone.
-Pairer::Outcome Pairer::Pair(Activity& activity, const Call* carried, Seconds polling,
-                             const Perform& perform) {
-  Launch& launch = *activity.run.launch;
-  const auto self = std::make_shared<Waiter>(Waiter{launch, Signs::Of(launch, this, activity.asked)});
-  bool has_carried = false;
-  const auto is_agreed = [&](Offer offer, Ticket ticket) {
-    perform(offer.AllReduce(), ticket);
-    has_carried = offer.has_result();
-    if (has_carried) std::copy_n(offer.data, carried->bytes, carried->recv);
-    return offer.is_agreed();
-  };
-  const auto take_round = [&](bool is_alone) {
-    if (!is_agreed(is_alone ? Offer(DigestOf(self->signs), carried) : Offer(), kPairing)) {
-      return Search({activity, [&](const Call& call) { perform(call, kPairing); }});
-    }
-    self->status.pairing = {++last_ticket_, {}};
-    return true;
-  };
-
+Pairer::Status Pairer::Await(Activity& activity, const Signs& signs, bool has_offered, Seconds polling, const Perform& perform) {
+  const auto self = std::make_shared<Waiter>(Waiter{*activity.run.launch, signs});
+  const Poll poll{activity, [&](const Call& call) { perform(call, kPairing); }};
   std::unique_lock<std::mutex> lock(mutex_);
   waiters_.push_back(self);
-  launch.arrival = Origins::Tick();
+  self->launch.arrival = Origins::Tick();
   std::optional<Wait> wait;
   Status status;
   while (!self->published.pairing) {
-    if (!std::exchange(is_in_round_, true)) {
-      const bool is_alone = waiters_.size() == 1;
+    if (has_offered || !std::exchange(is_in_round_, true)) {
       lock.unlock();
-      const bool has_paired = take_round(is_alone);
+      if (!std::exchange(has_offered, false)) poll.perform(Offer().AllReduce());
+      const bool has_paired = Search(poll);
       lock.lock();
       Publish();
       if (has_paired) continue;
@@ -167,10 +151,33 @@ Pairer::Outcome Pairer::Pair(Activity& activity, const Call* carried, Seconds po
     lock.lock();
     if (pause != Seconds::zero() && !self->published.pairing) changed_.wait_for(lock, pause);
   }
-  status = self->published;
+  return self->published;
+}
+
+Pairer::Outcome Pairer::Pair(Activity& activity, const Call* carried, Seconds polling, const Perform& perform) {
+  Launch& launch = *activity.run.launch;
+  const Signs signs = Signs::Of(launch, this, activity.asked);
+  const auto is_agreed = [&](Offer offer, Ticket ticket) {
+    perform(offer.AllReduce(), ticket);
+    if (offer.has_result()) std::copy_n(offer.data, carried->bytes, carried->recv);
+    return offer.is_agreed();
+  };
+  std::unique_lock<std::mutex> lock(mutex_);
+  const bool is_alone = waiters_.empty() && !std::exchange(is_in_round_, true);
   lock.unlock();
+  if (is_alone) {
+    launch.arrival.store(Origins::Tick(), std::memory_order_relaxed);
+    if (is_agreed(Offer(DigestOf(signs), carried), kPairing)) {
+      launch.arrival.store(Launch::kPaired, std::memory_order_relaxed);
+      lock.lock();
+      is_in_round_ = false;
+      if (!waiters_.empty()) changed_.notify_all();
+      return {{++last_ticket_, {}}, carried != nullptr};
+    }
+  }
+  const Status status = Await(activity, signs, /*has_offered=*/is_alone, polling, perform);
   // The same way as in a round, so that the sum has the same bits.
-  if (carried != nullptr && status.may_carry) is_agreed(Offer(0, carried), status.pairing->ticket);
+  const bool has_carried = carried != nullptr && status.may_carry && is_agreed(Offer(0, carried), status.pairing->ticket);
   return {*status.pairing, has_carried};
 }
 

@@ -22,13 +22,13 @@ namespace {
 
 namespace py = pybind11;
 
-constexpr std::size_t kMostFrames = 48;
+constexpr std::size_t kMostFrames = 96;
 constexpr int kLinesShown = 2;
 
 struct Code {
   py::object alive;  // So that its address stays its own.
   std::string file;
-  bool is_skipped = false, is_installed = false, is_module = false;
+  bool is_skipped = false, is_installed = false;
   Function function;
 };
 
@@ -47,6 +47,7 @@ struct State {
   std::unordered_map<PyCodeObject*, Code> codes;
   std::unordered_map<std::uint64_t, Stack> stacks;  // By their addresses and offsets.
   std::vector<Caller> callers;
+  std::vector<Argument> spare_arguments;  // Allocating so much slows JAX's own allocations.
 };
 State& state = *new State;
 
@@ -59,10 +60,10 @@ ScriptThread& OwnThread() {
 
 const Code& CodeOf(PyCodeObject* object) {
   if (const auto found = state.codes.find(object); found != state.codes.end()) return found->second;
-  Code code{py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(object)), {}, {}, {}, {}, {}};
+  Code code{py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(object)), {}, {}, {}, {}};
   std::vector<std::tuple<int, int, bool, bool, int>> jumps;
-  auto facts = std::tie(code.file, code.is_skipped, code.is_installed, code.is_module, code.function.digest, jumps);
-  facts = state.describe_code(code.alive).cast<std::tuple<std::string, bool, bool, bool, std::uint64_t, decltype(jumps)>>();
+  auto facts = std::tie(code.file, code.is_skipped, code.is_installed, code.function.digest, jumps);
+  facts = state.describe_code(code.alive).cast<std::tuple<std::string, bool, bool, std::uint64_t, decltype(jumps)>>();
   for (const auto& [offset, target, is_conditional, leaves_for_loop, last_of_loop] : jumps) {
     code.function.jumps.push_back({offset, target, is_conditional, leaves_for_loop, last_of_loop});
   }
@@ -70,27 +71,32 @@ const Code& CodeOf(PyCodeObject* object) {
 }
 
 struct Frame {
-  PyCodeObject* object;
-  const Code* code;
+  PyCodeObject* code;
   int offset;
 };
+
+bool IsModule(const PyCodeObject& code) {
+  return (code.co_flags & CO_OPTIMIZED) == 0 && PyUnicode_CompareWithASCIIString(code.co_name, "<module>") == 0;
+}
 
 // The frames are the innermost first. Python moves a call's offset as it specialises the code.
 Stack StackOf(const Frame* frames, std::size_t count) {
   Stack stack;
-  const bool has_script = std::any_of(frames, frames + count, [](auto& frame) { return !frame.code->is_installed; });
+  const bool has_script = std::any_of(frames, frames + count, [](auto& frame) { return !CodeOf(frame.code).is_skipped && !CodeOf(frame.code).is_installed; });
   int shown = 0;
   for (const Frame* frame = frames; frame != frames + count; ++frame) {
+    const Code& code = CodeOf(frame->code);
+    if (code.is_skipped) continue;
     int line = 0, column = 0, last_line = 0, last_column = 0;
-    PyCode_Addr2Location(frame->object, frame->offset, &line, &column, &last_line, &last_column);
-    const Function& function = frame->code->function;
+    PyCode_Addr2Location(frame->code, frame->offset, &line, &column, &last_line, &last_column);
+    const Function& function = code.function;
     const std::uint64_t digest = Hash(function.digest, line, column, last_line, last_column);
     stack.digest = Hash(stack.digest, digest);
     stack.positions.insert(stack.positions.begin(), {function.digest, digest, frame->offset, !function.MustReach(0, frame->offset)});
     stack.functions.insert(stack.functions.begin(), &function);
-    stack.is_in_coroutine |= (frame->object->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR)) != 0 && !frame->code->is_module;
-    if ((has_script && frame->code->is_installed) || shown == kLinesShown) continue;
-    stack.text += Join(shown++ == 0 ? "" : " from ", frame->code->file, ":", line);
+    stack.is_in_coroutine |= (frame->code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR)) != 0 && !IsModule(*frame->code);
+    if ((has_script && code.is_installed) || shown == kLinesShown) continue;
+    stack.text += Join(shown++ == 0 ? "" : " from ", code.file, ":", line);
   }
   return stack;
 }
@@ -103,18 +109,16 @@ const Stack& OwnStack() {
   auto frame = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   while (frame && count < frames.size()) {
     auto* const each = reinterpret_cast<PyFrameObject*>(frame.ptr());
-    PyCodeObject* const object = PyFrame_GetCode(each);
-    Py_DECREF(object);  // The frame holds it.
-    const Code& code = CodeOf(object);
-    if (!code.is_skipped) {
-      frames[count] = {object, &code, PyFrame_GetLasti(each)};
-      key = Hash(key, reinterpret_cast<std::uintptr_t>(object), frames[count++].offset);
-    }
-    if (code.is_module) break;
+    PyCodeObject* const code = PyFrame_GetCode(each);
+    Py_DECREF(code);  // The frame holds it.
+    frames[count] = {code, PyFrame_GetLasti(each)};
+    key = Mix(key + (reinterpret_cast<std::uintptr_t>(code) << 16) + frames[count++].offset);
+    if (IsModule(*code)) break;
     frame = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(each)));
   }
   const auto found = state.stacks.find(key);
-  return found != state.stacks.end() ? found->second : state.stacks[key] = StackOf(frames.data(), count);
+  if (found != state.stacks.end()) return found->second;
+  return state.stacks.try_emplace(key, StackOf(frames.data(), count)).first->second;
 }
 
 Invocation OwnInvocation() { return {&OwnThread(), &OwnStack(), {}, 0, {}}; }
@@ -146,8 +150,7 @@ void AddArgument(Invocation& call, std::uint64_t key, PyObject* tree) {
     ++slot;
     if (PyLong_CheckExact(leaf) || PyFloat_CheckExact(leaf)) call.numbers += Hash(slot, PyObject_Hash(leaf));
     if (Py_TYPE(leaf) != state.array_type) return;
-    const Origins::Locked origins;
-    if (const Origin* origin = origins->Find(leaf)) call.arguments.push_back({*origin, slot, is_keyed});
+    if (const Origin* origin = Origins::Find(leaf)) call.arguments.push_back({*origin, slot, is_keyed});
   });
 }
 
@@ -156,6 +159,7 @@ PyObject* Watch(ternaryfunc function, PyObject* self, PyObject* arguments, PyObj
   PyObject* results = nullptr;
   try {
     Invocation call = OwnInvocation();
+    call.arguments.swap(state.spare_arguments);
     for (Py_ssize_t at = 0; at < PyTuple_GET_SIZE(arguments); ++at) {
       AddArgument(call, Hash(at), PyTuple_GET_ITEM(arguments, at));
     }
@@ -167,10 +171,12 @@ PyObject* Watch(ternaryfunc function, PyObject* self, PyObject* arguments, PyObj
     Invocation* const outer = std::exchange(Invocation::current, &call);
     results = function(self, arguments, keywords);
     Invocation::current = outer;
+    call.arguments.clear();
+    call.arguments.swap(state.spare_arguments);
     if (results == nullptr || !call.run) return results;
     std::uint32_t result = 0;
     ForEachLeaf(results, [&](PyObject* leaf, bool) {
-      if (Py_TYPE(leaf) == state.array_type) Origins::Locked()->Set(leaf, {call.run, result++});
+      if (Py_TYPE(leaf) == state.array_type) Origins::Set(leaf, {call.run, result++});
     });
     return results;
   } catch (py::error_already_set& error) {
@@ -227,7 +233,7 @@ void WatchArrays(const py::type& type, py::object flatten) {
   state.flatten = std::move(flatten);
   state.array_type = reinterpret_cast<PyTypeObject*>(type.ptr());
   state.free_array = std::exchange(state.array_type->tp_dealloc, [](PyObject* array) {
-    Origins::Locked()->Forget(array);
+    Origins::Forget(array);
     state.free_array(array);
   });
 }
@@ -260,8 +266,7 @@ void BindCalls(py::module_& module) {
   module.def("watch_arrays", WatchArrays);
   module.def("watch_calls_of", WatchCallsOf);
   module.def("note_built", [](const py::handle& array, std::uint64_t type) {
-    Origin origin{Origins::MakeFromHost(OwnInvocation(), type)};
-    Origins::Locked()->Set(array.ptr(), std::move(origin));
+    Origins::Set(array.ptr(), {Origins::MakeFromHost(OwnInvocation(), type)});
   });
   module.def("code_being_run", [] {
     const Invocation* const call = Invocation::current;

@@ -15,14 +15,19 @@ constexpr std::size_t kQueuesBeforeReuse = 128;
 
 bool HasEnded(int thread) { return syscall(SYS_tgkill, getpid(), thread, 0) != 0; }
 
-std::optional<Pairing> Lookup(const Launch& launch, const void* member) {
-  for (const auto& [key, pairing] : launch.pairings) {
-    if (key == member) return pairing;
-  }
-  return std::nullopt;
+}  // namespace
+
+void Pairings::Add(const void* member, const Pairing& pairing) {
+  const Entry* const next = latest_.load(std::memory_order_relaxed);
+  Entry& entry = next == nullptr ? first_ : others_.emplace_front();
+  entry = {member, pairing, next};
+  latest_.store(&entry, std::memory_order_release);
 }
 
-}  // namespace
+void Pairings::Clear() {
+  latest_.store(nullptr, std::memory_order_relaxed);
+  others_.clear();
+}
 
 const Program& Catalogue::Add(const Program& program) {
   const std::lock_guard<std::mutex> lock(mutex_);
@@ -72,8 +77,9 @@ std::int32_t Catalogue::Start(const Program& program) {
   launch.program = &program;
   launch.order = {thread, call.run->time, program.local_devices};
   launch.run = call.run;
-  launch.arguments = call.arguments;
-  launch.pairings.clear();
+  launch.arguments.clear();
+  launch.arguments.swap(call.arguments);
+  launch.pairings.Clear();
   launch.arrival.store(Launch::kOnItsWay, std::memory_order_relaxed);
   const std::uint32_t id = queue.number * kIdsOfQueue + queue.count % kIdsOfQueue;
   launch.id.store(id, std::memory_order_release);
@@ -88,14 +94,9 @@ Run Catalogue::Find(std::int32_t id) const {
   return launch.id == bits ? Run{launch.program, &launch} : Run{};
 }
 
-std::optional<Pairing> Catalogue::PairingOf(const Launch& launch, const void* member) const {
+void Catalogue::AddPairing(Launch& launch, const void* member, const Pairing& pairing) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  return Lookup(launch, member);
-}
-
-void Catalogue::SetPairing(Launch& launch, const void* member, const Pairing& pairing) {
-  const std::lock_guard<std::mutex> lock(mutex_);
-  launch.pairings.emplace_back(member, pairing);
+  launch.pairings.Add(member, pairing);
   ++pairings_;
 }
 
@@ -105,7 +106,7 @@ bool Catalogue::FollowsSkippedRun(const Launch& launch, const void* member) cons
   for (std::uint32_t age = 1; age < kLaunchesKept / 2; ++age) {
     const Launch& earlier = queue.launches[(launch.id - age) % kLaunchesKept];
     if (!earlier.run || earlier.order.time > launch.order.time) break;
-    if (earlier.run->line == launch.run->line) return !Lookup(earlier, member);
+    if (earlier.run->line == launch.run->line) return !earlier.pairings.Find(member);
   }
   return false;
 }

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <forward_list>
 #include <functional>
 #include <map>
 #include <memory>
@@ -26,6 +27,30 @@ struct Pairing {
   Differences differences;
 };
 
+// Those of one run, by member. Every call looks one up, so that takes no lock.
+class Pairings {
+ public:
+  std::optional<Pairing> Find(const void* member) const {
+    for (const Entry* entry = latest_.load(std::memory_order_acquire); entry; entry = entry->next) {
+      if (entry->member == member) return entry->pairing;
+    }
+    return std::nullopt;
+  }
+  // One thread at a time.
+  void Add(const void* member, const Pairing& pairing);
+  void Clear();
+
+ private:
+  struct Entry {
+    const void* member = nullptr;
+    Pairing pairing;
+    const Entry* next = nullptr;
+  };
+  std::atomic<const Entry*> latest_{nullptr};
+  Entry first_;
+  std::forward_list<Entry> others_;
+};
+
 struct LaunchOrder {
   int thread = 0;  // The kernel's id.
   std::uint64_t time = 0;
@@ -44,7 +69,7 @@ struct Launch {
   // kOnItsWay until its first collective, then the time at which it has begun to wait there.
   static constexpr std::uint64_t kOnItsWay = 0, kPaired = UINT64_MAX;
   std::atomic<std::uint64_t> arrival{kOnItsWay};
-  std::vector<std::pair<const void*, Pairing>> pairings;  // By member. Ask the catalogue.
+  Pairings pairings;
 };
 
 class Catalogue {
@@ -61,8 +86,7 @@ class Catalogue {
   std::int32_t Start(const Program& program);
   Run Find(std::int32_t id) const;
 
-  std::optional<Pairing> PairingOf(const Launch& launch, const void* member) const;
-  void SetPairing(Launch& launch, const void* member, const Pairing& pairing);
+  void AddPairing(Launch& launch, const void* member, const Pairing& pairing);
   // Whether the thread's run before, from the same line, is known not to have reached the member.
   bool FollowsSkippedRun(const Launch& launch, const void* member) const;
   std::size_t pairings() const;

@@ -9,7 +9,7 @@ namespace jaxmpi {
 namespace {
 
 constexpr int kMostGenerations = 32;
-constexpr std::size_t kMostEnded = 16384, kMostArms = 16;
+constexpr std::size_t kMostEnded = 8192, kMostArms = 16;
 
 std::atomic<std::uint64_t> ticks{0};
 
@@ -32,6 +32,12 @@ ScriptThread::ScriptThread(std::uint64_t name) : name_(name) { Origins::Locked()
 ScriptThread::~ScriptThread() {
   const Origins::Locked origins;
   origins->threads_.erase(origins->threads_.find(name_));
+}
+
+std::uint32_t ScriptThread::Count(std::uint64_t line, const Stack& stack, std::uint64_t kind) {
+  std::uint32_t*& count = counts_by_line_[line];
+  if (count == nullptr) count = &counts_[Origins::Locked()->CounterOf(stack, kind)];
+  return ++*count;
 }
 
 std::uint64_t Origins::Tick() { return ++ticks; }
@@ -57,7 +63,8 @@ std::shared_ptr<Maker> Origins::Make(const Invocation& call, std::uint64_t kind)
   maker->stack = call.stack;
   maker->thread = call.thread->name();
   maker->line = Hash(call.stack->digest, kind);
-  maker->count = call.thread->Count(Locked()->CounterOf(*call.stack, kind));
+  maker->count = call.thread->Count(maker->line, *call.stack, kind);
+  maker->name = Hash(maker->thread, maker->line, maker->count);
   maker->is_ordered = !call.stack->is_in_coroutine;
   return maker;
 }
@@ -84,28 +91,30 @@ std::shared_ptr<Maker> Origins::MakeRun(const Invocation& call, std::uint64_t fu
   return run;
 }
 
-const Origin* Origins::Find(const void* array) const {
-  const auto found = arrays_.find(array);
-  return found == arrays_.end() ? nullptr : &found->second;
+const Origin* Origins::Find(const void* array) {
+  const auto& arrays = OfProcess().arrays_;
+  const auto found = arrays.find(array);
+  return found == arrays.end() ? nullptr : &found->second;
 }
 
-void Origins::Set(const void* array, Origin origin) { arrays_[array] = std::move(origin); }
+void Origins::Set(const void* array, Origin origin) { Locked()->arrays_[array] = std::move(origin); }
 
 void Origins::Forget(const void* array) {
-  const auto found = arrays_.find(array);
-  if (found == arrays_.end()) return;
-  if (ended_.size() == kMostEnded) ended_.pop_front();
-  ended_.push_back({NameOf(found->second), found->second.maker->time, ticks});
-  arrays_.erase(found);
+  const auto found = OfProcess().arrays_.find(array);
+  if (found == OfProcess().arrays_.end()) return;
+  const Locked origins;
+  origins->ended_.resize(kMostEnded);
+  origins->ended_[origins->ended_count_++ % kMostEnded] = {NameOf(found->second), found->second.maker->time, ticks};
+  origins->arrays_.erase(found);
 }
 
 std::uint64_t Origins::IdOf(const Origin& origin) {
   Maker& maker = *origin.maker;
   const auto adopted = maker.adopted_ids.find(origin.result);
   if (adopted != maker.adopted_ids.end()) return adopted->second;
-  if (const std::uint64_t paired_as = maker.paired_as) return Hash(paired_as, origin.result);
-  if (maker.id == 0) maker.id = Hash(maker.name(), IdOf(maker.inputs));
-  return Hash(maker.id, origin.result);
+  if (const std::uint64_t paired_as = maker.paired_as) return paired_as + Mix(origin.result);
+  if (maker.id == 0) maker.id = Hash(maker.name, IdOf(maker.inputs));
+  return maker.id + Mix(origin.result);
 }
 
 std::uint64_t Origins::IdOf(const std::vector<Argument>& arguments) {
@@ -120,8 +129,10 @@ void Origins::KeepHeld(std::unordered_set<std::uint64_t>& names, std::uint64_t t
     if (made < time && names.count(name) != 0) held.insert(name);
   };
   for (const auto& [array, origin] : arrays_) note(NameOf(origin), origin.maker->time);
-  for (auto last = ended_.rbegin(); last != ended_.rend() && last->ended >= time; ++last) {
-    note(last->name, last->made);
+  for (std::size_t age = 1; age <= std::min(ended_count_, kMostEnded); ++age) {
+    const Ended& array = ended_[(ended_count_ - age) % kMostEnded];
+    if (array.ended < time) break;
+    note(array.name, array.made);
   }
   names = std::move(held);
 }

@@ -6,9 +6,9 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <memory>
+#include <memory_resource>
 #include <mutex>
 #include <unordered_map>
 #include <unordered_set>
@@ -34,10 +34,13 @@ class ScriptThread {
   std::uint64_t name() const { return name_; }
   // How often the thread has done this, with this time. Only the thread itself may ask.
   std::uint32_t Count(std::uint64_t what) { return ++counts_[what]; }
+  // The same for a run or an array from that line, which is the digest of the other two.
+  std::uint32_t Count(std::uint64_t line, const Stack& stack, std::uint64_t kind);
 
  private:
   const std::uint64_t name_;
   std::unordered_map<std::uint64_t, std::uint32_t> counts_;
+  std::unordered_map<std::uint64_t, std::uint32_t*> counts_by_line_;
 };
 
 struct Maker;
@@ -55,8 +58,7 @@ struct Argument {
 
 // What ranks compare of a maker. It travels as its bytes.
 struct MakerFacts {
-  std::uint64_t name() const { return Hash(thread, line, count); }
-
+  std::uint64_t name = 0;  // A digest of the thread, the line and the count.
   std::uint64_t thread = 0;
   std::uint64_t line = 0;     // The stack, with the function that it calls or the array's type.
   std::uint64_t code = 0;     // Zero for an array that was built from the host's data.
@@ -93,7 +95,7 @@ struct Invocation {
 // Of the whole process. An array is known by the address of its Python object.
 class Origins {
  public:
-  // Held during every use but that of MakeRun and MakeFromHost.
+  // Held during every use but that of the static functions.
   class Locked {
    public:
     Locked();
@@ -111,12 +113,13 @@ class Origins {
   // Orders makers, the ends of arrays, and whatever else is compared with them.
   static std::uint64_t Tick();
 
-  const Origin* Find(const void* array) const;
-  void Set(const void* array, Origin origin);
-  void Forget(const void* array);
+  // Only threads that hold the GIL call these three, and nothing else changes the table.
+  static const Origin* Find(const void* array);
+  static void Forget(const void* array);
+  static void Set(const void* array, Origin origin);
 
   static std::uint64_t NameOf(const Origin& origin) {
-    return Hash(origin.maker->name(), origin.result);
+    return Mix(origin.maker->name + origin.result);
   }
   std::uint64_t IdOf(const Origin& origin);
   std::uint64_t IdOf(const std::vector<Argument>& arguments);
@@ -138,8 +141,11 @@ class Origins {
   static std::shared_ptr<Maker> Make(const Invocation& call, std::uint64_t kind);
 
   std::mutex mutex_;
-  std::unordered_map<const void*, Origin> arrays_;
-  std::deque<Ended> ended_;  // The script may be many runs ahead of the one that is compared.
+  std::pmr::unsynchronized_pool_resource pool_;
+  std::pmr::unordered_map<const void*, Origin> arrays_{&pool_};
+  // The latest, in a ring. The script may be many runs ahead of the one that is compared.
+  std::vector<Ended> ended_;
+  std::size_t ended_count_ = 0;
   std::unordered_map<std::uint64_t, std::uint64_t> counters_;  // By line.
   std::unordered_map<std::uint64_t, std::vector<const Stack*>> stacks_;  // By function or type.
   std::unordered_multiset<std::uint64_t> threads_;

@@ -45,7 +45,7 @@ def watch() -> None:
     changes.PLACE_ARRAY.wrap(_place_array)
 
 
-def _describe(code: CodeType) -> tuple[str, bool, bool, bool, int, list[_Jump]]:
+def _describe(code: CodeType) -> tuple[str, bool, bool, int, list[_Jump]]:
     """Its file is no part of its digest, as a notebook's differs between ranks."""
     path = code.co_filename
     is_skipped = path.startswith(choice.own_folders())
@@ -53,7 +53,6 @@ def _describe(code: CodeType) -> tuple[str, bool, bool, bool, int, list[_Jump]]:
         os.path.basename(path).encode(errors="replace").decode(),
         is_skipped,
         places.is_installed(path),
-        code.co_name == "<module>",
         digest(code.co_qualname, code.co_firstlineno, code.co_code),
         [] if is_skipped else _jumps(code),
     )

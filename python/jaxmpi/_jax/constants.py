@@ -49,7 +49,7 @@ def protect(module: Any) -> Any:
         return module
     copy = internals.copy_of(module)
     for operation, place in _Analysis(copy).operands:
-        internals.add_barrier(operation, place)
+        internals.hide_operand(operation, place)
     return copy
 
 

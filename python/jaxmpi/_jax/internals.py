@@ -53,6 +53,7 @@ _NAMES = {
         "global_state.preemption_sync_manager",
         "global_state.shutdown",
     ),
+    "jax._src.interpreters.mlir": ("ir_constant",),
     "jax._src.interpreters.pxla": (
         "MeshExecutable.build_unsafe_call",
         f"UnloadedMeshExecutable(xla_executable, {DEVICES}, backend, name, all_args_info)",
@@ -401,11 +402,15 @@ def add_transpose(value: Any, axes: list[int], before: Any) -> Any:
         return hlo.transpose(value, ir.DenseI64ArrayAttr.get(axes))
 
 
-def add_barrier(operation: Any, place: int) -> None:
-    """XLA then knows nothing about that operand."""
+def hide_operand(operation: Any, place: int) -> None:
+    """From XLA's simplifier. Older releases run that again once they have dropped the barriers, but
+    then fold no `not`."""
     ir, hlo = _module("lib.mlir").ir, _module("lib.mlir.dialects").hlo
     with operation.context, operation.location, ir.InsertionPoint(operation):
-        operation.operands[place] = hlo.OptimizationBarrierOp([operation.operands[place]]).results[0]
+        false = _module("interpreters.mlir").ir_constant(np.False_)
+        false, value = (hlo.OptimizationBarrierOp([each]).results[0] for each in (false, operation.operands[place]))
+        other = hlo.not_(value) if is_whole(value) else hlo.negate(value)
+        operation.operands[place] = hlo.select(hlo.not_(false), value, other)
 
 
 def only_value_of(constant: Any) -> bool | None:
