@@ -8,10 +8,10 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "xla_overlay/group/run_check.h"
@@ -64,7 +64,7 @@ class Pairer {
   // Only for the thread that is in a round.
   Ticket last_ticket_ = kPairing;
   // For each kind of run that has met another kind on member zero: that other kind.
-  std::unordered_map<std::uint64_t, std::uint64_t> adopted_kinds_;
+  std::map<std::uint64_t, std::uint64_t> adopted_kinds_;
 };
 
 }  // namespace jaxmpi

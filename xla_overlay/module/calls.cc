@@ -42,6 +42,7 @@ struct Caller {
 // Only for threads that hold the GIL. It is never freed, as arrays die until Python is gone.
 struct State {
   py::object describe_code, name_thread, flatten;
+  PyObject* module_name = nullptr;  // Python interns the names of code.
   PyTypeObject* array_type = nullptr;
   destructor free_array = nullptr;
   std::unordered_map<PyCodeObject*, Code> codes;
@@ -75,9 +76,7 @@ struct Frame {
   int offset;
 };
 
-bool IsModule(const PyCodeObject& code) {
-  return (code.co_flags & CO_OPTIMIZED) == 0 && PyUnicode_CompareWithASCIIString(code.co_name, "<module>") == 0;
-}
+bool IsModule(const PyCodeObject& code) { return code.co_name == state.module_name; }
 
 // The frames are the innermost first. Python moves a call's offset as it specialises the code.
 Stack StackOf(const Frame* frames, std::size_t count) {
@@ -260,6 +259,7 @@ struct NewThread {
 void BindCalls(py::module_& module) {
   module.attr("MAIN_THREAD") = ScriptThread::kMain;
   module.def("read_script_with", [](py::object describe_code, py::object name_thread) {
+    state.module_name = PyUnicode_InternFromString("<module>");
     state.describe_code = std::move(describe_code);
     state.name_thread = std::move(name_thread);
   });

@@ -9,7 +9,7 @@ namespace jaxmpi {
 namespace {
 
 constexpr int kMostGenerations = 32;
-constexpr std::size_t kMostEnded = 8192, kMostArms = 16;
+constexpr std::size_t kMostArms = 16;
 
 std::atomic<std::uint64_t> ticks{0};
 
@@ -91,21 +91,25 @@ std::shared_ptr<Maker> Origins::MakeRun(const Invocation& call, std::uint64_t fu
   return run;
 }
 
-const Origin* Origins::Find(const void* array) {
-  const auto& arrays = OfProcess().arrays_;
-  const auto found = arrays.find(array);
-  return found == arrays.end() ? nullptr : &found->second;
-}
+const Origin* Origins::Find(const void* array) { return OfProcess().arrays_.Find(array); }
 
-void Origins::Set(const void* array, Origin origin) { Locked()->arrays_[array] = std::move(origin); }
+void Origins::Set(const void* array, Origin origin) { Locked()->arrays_.Set(array, std::move(origin)); }
 
 void Origins::Forget(const void* array) {
-  const auto found = OfProcess().arrays_.find(array);
-  if (found == OfProcess().arrays_.end()) return;
+  const Origin* const origin = Find(array);
+  if (origin == nullptr) return;
   const Locked origins;
-  origins->ended_.resize(kMostEnded);
-  origins->ended_[origins->ended_count_++ % kMostEnded] = {NameOf(found->second), found->second.maker->time, ticks};
-  origins->arrays_.erase(found);
+  const Ended ended{origin->maker->name, origin->maker->time, ticks, origin->result, origin->result};
+  Ended& last = origins->ended_[origins->ended_count_ % kMostEnded];
+  const bool is_alike = last.made == ended.made && last.ended == ended.ended;
+  if (is_alike && ended.first_result + 1 == last.first_result) {
+    --last.first_result;
+  } else if (is_alike && ended.first_result == last.last_result + 1) {
+    ++last.last_result;
+  } else {
+    origins->ended_[++origins->ended_count_ % kMostEnded] = ended;
+  }
+  origins->arrays_.Erase(array);
 }
 
 std::uint64_t Origins::IdOf(const Origin& origin) {
@@ -128,11 +132,15 @@ void Origins::KeepHeld(std::unordered_set<std::uint64_t>& names, std::uint64_t t
   const auto note = [&](std::uint64_t name, std::uint64_t made) {
     if (made < time && names.count(name) != 0) held.insert(name);
   };
-  for (const auto& [array, origin] : arrays_) note(NameOf(origin), origin.maker->time);
-  for (std::size_t age = 1; age <= std::min(ended_count_, kMostEnded); ++age) {
-    const Ended& array = ended_[(ended_count_ - age) % kMostEnded];
-    if (array.ended < time) break;
-    note(array.name, array.made);
+  for (const auto& [array, origin] : arrays_.entries()) {
+    if (array != nullptr) note(NameOf(origin), origin.maker->time);
+  }
+  for (std::size_t age = 0; age < kMostEnded; ++age) {
+    const Ended& arrays = ended_[(ended_count_ - age) % kMostEnded];
+    if (arrays.ended < time) break;
+    for (std::uint32_t result = arrays.first_result; result <= arrays.last_result; ++result) {
+      note(Mix(arrays.maker + result), arrays.made);
+    }
   }
   names = std::move(held);
 }

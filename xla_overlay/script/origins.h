@@ -8,13 +8,13 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <memory_resource>
 #include <mutex>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
 #include "xla_overlay/base/hash.h"
+#include "xla_overlay/script/address_map.h"
 #include "xla_overlay/script/stack.h"
 
 namespace jaxmpi {
@@ -133,7 +133,8 @@ class Origins {
   friend ScriptThread;
 
   struct Ended {
-    std::uint64_t name, made, ended;
+    std::uint64_t maker, made, ended;
+    std::uint32_t first_result, last_result;
   };
 
   static Origins& OfProcess();
@@ -141,10 +142,10 @@ class Origins {
   static std::shared_ptr<Maker> Make(const Invocation& call, std::uint64_t kind);
 
   std::mutex mutex_;
-  std::pmr::unsynchronized_pool_resource pool_;
-  std::pmr::unordered_map<const void*, Origin> arrays_{&pool_};
+  AddressMap<Origin> arrays_;
   // The latest, in a ring. The script may be many runs ahead of the one that is compared.
-  std::vector<Ended> ended_;
+  static constexpr std::size_t kMostEnded = 2048;
+  std::vector<Ended> ended_ = std::vector<Ended>(kMostEnded);
   std::size_t ended_count_ = 0;
   std::unordered_map<std::uint64_t, std::uint64_t> counters_;  // By line.
   std::unordered_map<std::uint64_t, std::vector<const Stack*>> stacks_;  // By function or type.
