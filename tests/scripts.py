@@ -386,14 +386,25 @@ MISTAKES = {
 def write(seed, pieces, ranks):
     """A script of these pieces, with others around them that all ranks run alike."""
     choose = random.Random(seed)
-    lines = ["from pieces import *", "def main():", f"    ODD, ROOT, N = start({seed}, {choose.randrange(ranks)})"]
+    lines = [
+        "from pieces import *",
+        "def main():",
+        f"    ODD, ROOT, N = start({seed}, {choose.randrange(ranks)})",
+    ]
     count = 0
     filler = lambda: choose.choices(ALIKE, k=choose.randint(0, 2))  # noqa: E731
-    for piece in [*[ALIKE[0]] * 2, *(each for given in pieces for each in [*filler(), given]), *filler(), ALIKE[-1]]:
+    for piece in [
+        *[ALIKE[0]] * 2,
+        *(each for given in pieces for each in [*filler(), given]),
+        *filler(),
+        ALIKE[-1],
+    ]:
         a, b = choose.sample(range(max(count, 2)), 2)
         names = {"a": f"v{a}", "b": f"v{b}", "c": f"v{count}"}
         names |= {name.upper(): value.upper() for name, value in names.items()}
-        text = re.sub(r"\b[abcABC]\b", lambda name, names=names: names[name[0]], textwrap.dedent(piece))
+        text = re.sub(
+            r"\b[abcABC]\b", lambda name, names=names: names[name[0]], textwrap.dedent(piece)
+        )
         lines += textwrap.indent(text.strip("\n"), "    ").rstrip().splitlines()
         count += bool(re.search(r"\bc\b", piece))
     return "\n".join([*lines, "main()", ""])

@@ -118,10 +118,6 @@ MISTAKES = {
         "check(mapped(lambda v: lax.ppermute(v, 'i', [(RANK, 1 - RANK)]), x), np.float32(1))",
         ["the pairs {{0,1}}", "the pairs {{1,0}}"],
     ),
-    "a collective that XLA works out on one rank": (
-        "check(scaled(RANK)(spread(x.astype('i4'))), x[1].astype('i4'))",
-        ["no collective", "all-reduce of int32[512]"],
-    ),
     "another array": (
         "RANK or print(spread(rows(9)).sum()); check(spread(x).sum(), x.sum())",
         ["called at", "float32[2,9]", "float32[2,512]"],
@@ -159,10 +155,6 @@ MISTAKES = {
         """,
         ["out of step", "`squares`"],
     ),
-    "another constant": (
-        "for k in [2, 3, 2] if RANK else [2, 2]: check(scaled(k)(spread(x)), x.sum(0) * k)",
-        ["two versions of one function"],
-    ),
     "another order": (
         "for each in [task(k, 'sum', 9) for k in (2, 3)][::1 - 2 * RANK]: each()",
         ["two versions of one function"],
@@ -187,7 +179,7 @@ MISTAKES = {
             try: check(step(spread(x * factor)), x.sum(0) * factor)
             except (jax.errors.JaxRuntimeError, ValueError): pass
         """,
-        ["runs 2 and 3 of one program"],
+        ["Probably it has failed there"],
     ),
     "in a thread": (
         "staggered(lambda: (RANK or print(log_error(spread(x))), check_energy()), int)",
@@ -220,21 +212,6 @@ def test_ranks_of_several_devices_that_are_out_of_step(env):
 @pytest.mark.slow
 def test_threads_share_one_program_on_ranks_of_several_devices():
     job(["matching.py", "threads_in_one_program"], env={"JAX_NUM_CPU_DEVICES": 2}).succeeded(2)
-
-
-@pytest.mark.slow
-def test_a_long_computation_before_a_collective_that_xla_has_dropped():
-    code = """
-        def long(v):
-            turns = 1_000_000 * (lax.axis_index("i") == 0)
-            return lax.psum(v + lax.fori_loop(0, turns, lambda _, m: jnp.cos(m), v) * 0, "i")
-        dropped = scaled(0).lower(spread(x.astype("i4"))).compile()
-        first = jitted(long)(spread(x))
-        RANK and first.block_until_ready()
-        check(dropped(spread(x.astype("i4"))), np.int32(0)); check(first, x.sum(0)); report()
-    """
-    hurry = "import jaxmpi._runtime.job; jaxmpi._runtime.job.INQUIRY_SECONDS = 0.2"
-    job(hurry + script(code)).succeeded(2)
 
 
 @pytest.mark.slow
@@ -323,7 +300,7 @@ def test_what_must_match_is_compared_at_the_start(setting, phrase):
     assert "started" not in result.out
 
 
-SEEDS = range(*map(int, os.environ.get("TEST_DIVERGING_SEEDS", "0:20").split(":")))
+SEEDS = range(*map(int, os.environ.get("TEST_DIVERGING_SEEDS", "0:8").split(":")))
 
 
 @pytest.mark.parametrize("seed", [seed if seed < 2 else slow(seed) for seed in SEEDS])

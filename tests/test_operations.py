@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import jobs
+from jaxmpi._jax import releases
 from jobs import MPI_ONLY, job, python, slow
 
 TWO_DEVICES = {"JAX_NUM_CPU_DEVICES": 2}
@@ -75,3 +76,42 @@ def test_a_serialized_exchange_runs_over_mpi_and_nowhere_else(tmp_path):
     load += "    check(loaded(arguments), rows(2).T.ravel()); report()"
     job(start + save + load).succeeded(2)
     job(start + load, env=jobs.GLOO).failed("Load it in a job over MPI")
+
+
+@pytest.mark.per_jax
+@jobs.needs(releases.TRANSFERS)
+@pytest.mark.parametrize(("ranks", "env"), [(3, {}), slow(2, MPI_ONLY), slow(5, {})])
+def test_a_transfer_between_different_ends_is_jaxs_own_error(ranks, env):
+    code = """
+        import pytest, jaxmpi._runtime.job
+        jaxmpi._runtime.job.INQUIRY_SECONDS = 0.2
+        jax.distributed.initialize()
+        devices, x = jax.devices(), rows(3)
+        everywhere = jax.NamedSharding(spread(x).sharding.mesh, P())
+        own, whole = jax.device_put(x, devices[RANK]), jax.device_put(x, everywhere)
+        neighbour = devices[(RANK + 1) % len(devices)]
+        for source, target in [(own, everywhere), (whole, neighbour), (own, neighbour)]:
+            with pytest.raises(ValueError, match="passed device_put different devices"):
+                jax.device_put(source, target)
+            check_sum()
+            first = jax.device_put(whole, devices[0])
+            check(jax.device_put(first, everywhere), x)
+        report()
+    """
+    job(code, ranks, env).succeeded(ranks)
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+@jobs.needs(releases.Releases(first="0.12.0"))
+@pytest.mark.parametrize(("ranks", "source"), [(2, "2"), (2, "-1"), (2, "RANK"), (1, "1")])
+def test_a_traced_source_that_is_out_of_range_is_an_error(ranks, source):
+    code = f"""
+        jax.distributed.initialize()
+        broadcast = jitted(lambda v: lax.pbroadcast(v[0], "i", v[1][0]))
+        sources = np.full(jax.device_count(), {source}, "i4")
+        broadcast((spread(rows(3)), spread(sources))).block_until_ready(); report()
+    """
+    result = job(code, ranks, timeout=30)
+    result.failed("pbroadcast has a source that is out of range", f"from 0 to {ranks - 1}")
+    assert not result.reports

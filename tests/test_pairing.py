@@ -31,7 +31,7 @@ def test_ranks_may_differ_harmlessly(tmp_path, ranks, env):
     run(tmp_path, texts, ranks, env).succeeded(ranks)
 
 
-@pytest.mark.parametrize("first", map(slow, seeds("TEST_HARMLESS_SEEDS", "0:5")[::5]))
+@pytest.mark.parametrize("first", [slow(each) for each in seeds("TEST_HARMLESS_SEEDS", "0:5")[::5]])
 def test_random_harmless_scripts_are_not_refused(tmp_path, first):
     ranks = 2 + first // 5 % 3
     texts = [scripts.harmless(seed, ranks) for seed in range(first, first + 5)]
@@ -46,12 +46,96 @@ def case(seed):
 
 
 @pytest.mark.parametrize(
-    ("seed", "mistake"), map(case, seeds("TEST_MISTAKEN_SEEDS", f"0:{len(scripts.MISTAKES)}"))
+    ("seed", "mistake"),
+    [case(each) for each in seeds("TEST_MISTAKEN_SEEDS", f"0:{len(scripts.MISTAKES)}")],
 )
 def test_a_mistake_is_refused_with_its_lines(tmp_path, seed, mistake):
     turn = seed // len(scripts.MISTAKES)
     ranks = 2 + turn % 4 // 2 + (turn % 8 == 7)
-    result = run(tmp_path, [scripts.mistaken(seed, ranks)], ranks, MPI_ONLY if (seed + turn // 2) % 2 else {})
+    result = run(
+        tmp_path, [scripts.mistaken(seed, ranks)], ranks, MPI_ONLY if (seed + turn // 2) % 2 else {}
+    )
     assert "mistake" in result.out, result
     result.failed("ranks disagree", *scripts.MISTAKES[mistake][1] * (turn == 0))
     assert re.search(r"job0\.py:\d+", result.err), result
+
+
+@pytest.mark.per_jax
+@pytest.mark.parametrize(
+    ("check", "value", "good_runs"), [("nan", -1, 0), slow("nan", -1, 2), slow("inf", 0, 1)]
+)
+def test_the_rank_that_has_a_nan_ends_the_job_with_jaxs_error(check, value, good_runs):
+    code = f"""
+        jax.config.update("jax_debug_{check}s", True)
+        jax.distributed.initialize()
+        def step(v): return lax.psum(v, "i") + lax.log(v)
+        good, bad, step = rows(4) + 1, rows(4) + 1, jitted(step)
+        bad[1] = {value}
+        for x in [*[good] * {good_runs}, bad, good]: step(spread(x)).block_until_ready()
+    """
+    result = job(code, timeout=30)
+    result.failed()
+    cause = f"rank 1 failed, ending the job: FloatingPointError: invalid value ({check}) .* `step`"
+    assert re.search(cause.replace("(", r"\(").replace(")", r"\)"), result.err.partition("\n")[0])
+
+
+@pytest.mark.slow
+def test_jax_still_finds_the_operation_if_all_ranks_have_the_nan():
+    code = """
+        jax.config.update("jax_debug_nans", True)
+        jax.distributed.initialize()
+        jax.jit(lambda v: lax.sqrt(-v.sum()))(spread(rows(4)))
+    """
+    job(code, timeout=30).failed("invalid value (nan) encountered in sqrt")
+
+
+@pytest.mark.slow
+def test_a_print_that_needs_a_collective_is_told_to_move_its_condition():
+    code = """
+        jax.distributed.initialize()
+        def step(v):
+            if RANK == 0: jax.debug.print("loss {}", (v * v).max())
+            return v - v.sum()
+        jax.jit(step)(spread(rows(4))).block_until_ready()
+    """
+    job(code, timeout=30).failed("ranks disagree in `step`", "condition into the function of a")
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_no_run_is_taken_for_another_however_many_there_have_been():
+    """XLA's id for a run has 32 bits, and its thread may be long gone."""
+    code = """
+        import threading
+        jax.distributed.initialize()
+        x, own = spread(rows(1)), jax.local_devices()
+        total = jitted(lambda v: lax.psum(v, "i"))
+        for turn in range(70):
+            for _ in range(1000): result = total(x)
+            check(result, rows(1).sum(0))
+            local = rows(2, count=2) + turn
+            check(mapped(lambda v: lax.psum(v * turn, "i"), local, own), turn * local.sum(0))
+        results = []
+        for _ in range(300):
+            thread = threading.Thread(target=lambda: results.append(total(x)))
+            thread.start(); thread.join()
+        for result in results: check(result, rows(1).sum(0))
+        report()
+    """
+    job(code, env={"JAX_NUM_CPU_DEVICES": 2}).succeeded(2)
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_each_rank_gives_its_own_constant_in_any_type():
+    code = """
+        import jax.numpy as jnp
+        jax.distributed.initialize()
+        for type in "bool int4 uint8 int32 float8_e5m2 bfloat16 float16 float32 complex64".split():
+            type = jnp.dtype(type)
+            for own in (jnp.full, np.full):
+                gather = lambda v: lax.all_gather(own((1, 4), RANK, type), "i", axis=1, tiled=True)
+                check(mapped(gather, rows(1)), np.repeat([0, 1], 4).astype(type))
+        report()
+    """
+    job(code).succeeded(2)

@@ -103,7 +103,7 @@ def test_a_million_calls_take_bounded_memory_and_files(tmp_path):
     assert profile["collectives"][0]["calls"] == 10**6 + 1
     assert (tmp_path / "trace.json").stat().st_size < 32 << 20
     calls = [event for event in events if "args" in event]
-    assert len(calls) + profile["dropped"]["calls_in_trace"] == 2 * (10**6 + 2)  # 1 introduction.
+    assert len(calls) + profile["dropped"]["calls_in_trace"] == 2 * (10**6 + 1)
     assert re.search(r"Dropped from the trace: 1,9\d\d,\d\d\d calls", result.err)
     assert "many tiny calls: 1,000,001" in result.err
 

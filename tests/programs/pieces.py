@@ -32,7 +32,9 @@ def same(got, want, only=True):
     shards = getattr(got, "addressable_shards", None)
     for part, index in [(each.data, each.index) for each in shards] if shards else [(got, ...)]:
         if not np.array_equal(part, want[index]) and only:
-            say(f"WRONG on rank {RANK}, line {sys._getframe(1).f_lineno}: {part}, not {want[index]}")
+            say(
+                f"WRONG on rank {RANK}, line {sys._getframe(1).f_lineno}: {part}, not {want[index]}"
+            )
 
 
 def data():

@@ -28,7 +28,7 @@ def line(**options):
 
 
 def moved(function, *arguments):
-    """The bytes of one call, after one that introduces the program."""
+    """The bytes of one call, after one that compiles the program."""
     counts = []
     for _ in range(2):
         jax.block_until_ready(function(*arguments))

@@ -31,7 +31,9 @@ struct Device {
   int process = 0;
   int index = 0;  // Within the process.
 
-  bool operator==(const Device& other) const { return process == other.process && index == other.index; }
+  bool operator==(const Device& other) const {
+    return process == other.process && index == other.index;
+  }
   bool operator<(const Device& other) const {
     return std::tie(process, index) < std::tie(other.process, other.index);
   }

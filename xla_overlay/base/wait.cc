@@ -37,7 +37,9 @@ std::string ListRanks(const std::set<int>& ranks) {
 }
 
 std::string Activity::Describe() const {
-  return jaxmpi::Describe(asked) + (run.program ? " in " + run.program->name : "");
+  if (run.program == nullptr) return jaxmpi::Describe(asked);
+  return asked == Signature() ? run.program->name
+                              : Join(jaxmpi::Describe(asked), " in ", run.program->name);
 }
 
 void Activity::Disagree(int member, const Signature& theirs) const {
@@ -52,9 +54,9 @@ void Activity::Disagree(int member, const Signature& theirs) const {
           ". All devices of a collective must take the same branch, and go round a loop equally "
           "often; move the collective out, or make the condition the same on all");
   }
-  Throw("ranks disagree", run.program ? " in " + run.program->name : "", ": rank ",
-        roster.rank(), " is in ", jaxmpi::Describe(signature), ", but rank ",
-        ProcessOf(member).rank, " is in ", jaxmpi::Describe(theirs),
+  Throw("ranks disagree", run.program ? " in " + run.program->name : "", ": rank ", roster.rank(),
+        " is in ", jaxmpi::Describe(signature), ", but rank ", ProcessOf(member).rank, " is in ",
+        jaxmpi::Describe(theirs),
         ". Every rank of a mesh must make the same calls in one order; look for a shape, a type, a "
         "branch or a loop that depends on the rank");
 }
@@ -97,8 +99,8 @@ void Wait::ReviewLeaver(int member) {
     activity_.attendance.Recall(activity_.layout.ProcessOf(member));
   if (gone > kFailAfterLeaving)
     throw Deadlock(problem +
-          ". Every rank of a mesh must run the same computations; look for one under `if "
-          "jax.process_index() == 0`");
+                   ". Every rank of a mesh must run the same computations; look for one under `if "
+                   "jax.process_index() == 0`");
 }
 
 Finding Wait::Inquire(int awaited) {

@@ -92,7 +92,7 @@ struct Task {
   Run run;
   double deadline_seconds = 0;  // For this call, besides the job's timeout. Zero for none.
   Signature asked;              // The script's own call, which may wait for its run to be paired.
-  Seconds* waiting = nullptr;  // For a profile: time spent on members that are not there is added.
+  Seconds* waiting = nullptr;   // For a profile: time spent on members that are not there is added.
 };
 
 // Why a run may not meet one that looks like it.

@@ -34,7 +34,9 @@ std::size_t LargerBuffer(const Call& call, std::size_t members) {
 Member::Member(const Surroundings& around, const std::vector<Device>& devices, int index)
     : around_(around),
       layout_(around.roster.processes, devices, index),
-      is_within_process_(std::all_of(devices.begin(), devices.end(), [&](const Device& device) { return device.process == devices[index].process; })),
+      is_within_process_(std::all_of(
+          devices.begin(), devices.end(),
+          [&](const Device& device) { return device.process == devices[index].process; })),
       lanes_(layout_, around.node.tuning, LaneAt(0).front()) {
   if (layout_.node_count() > 1 && !mailbox_) Throw("a group that spans nodes needs an MPI library");
 }
@@ -130,7 +132,8 @@ Pairer::Outcome Member::Pair(const Task& task, const Call* carried) {
                            });
     std::uint64_t none = 0;
     if (size() == launch.program->devices) {
-      launch.run->paired_as.compare_exchange_strong(none, Hash(layout_.key.low, outcome.pairing.ticket));
+      launch.run->paired_as.compare_exchange_strong(none,
+                                                    Hash(layout_.key.low, outcome.pairing.ticket));
     }
   }
   launch.catalogue->AddPairing(launch, &pairer_, outcome.pairing);
@@ -155,7 +158,8 @@ void Member::Perform(const Call& call, const Run& run, double deadline_seconds) 
         known ? Pairer::Outcome{*known} : Pair(task, Offer::CanCarry(call) ? &call : nullptr);
     task.ticket = pairing.ticket;
     if (has_carried) return;
-    if (!pairing.differences.narrowed || call.type != Type::kBfloat16) return PerformInLane(call, task);
+    if (!pairing.differences.narrowed || call.type != Type::kBfloat16)
+      return PerformInLane(call, task);
     const Widened wide(call, size());
     PerformInLane(wide.call(), task);
     wide.Deliver();
@@ -165,7 +169,8 @@ void Member::Perform(const Call& call, const Run& run, double deadline_seconds) 
 
 // A reduce-scatter moves half the bytes. The rest of the result stays as it was.
 Call Member::OnlyWhatIsRead(const Call& all_reduce, const Program& program) const {
-  if (program.scattered.empty() || all_reduce.fused != 0 || IsCarrier(all_reduce)) return all_reduce;
+  if (program.scattered.empty() || all_reduce.fused != 0 || IsCarrier(all_reduce))
+    return all_reduce;
   const auto found = program.scattered.find(all_reduce.bytes / Width(all_reduce.type));
   if (found == program.scattered.end() || found->second != size()) return all_reduce;
   Call scatter = all_reduce;
@@ -184,8 +189,10 @@ void Member::PerformTogether(const std::vector<Call>& arrays, const Run& run) {
   }
   const Tuning& tuning = around_.tuning;
   const Call& first = arrays.front();
-  if (arrays.size() == 1 && (!run.program || run.program->scattered.empty())) return Perform(first, run);
-  const Differences differences = Meet(run, IsCarrier(first) ? RaggedCallOf(first, size()) : first).differences;
+  if (arrays.size() == 1 && (!run.program || run.program->scattered.empty()))
+    return Perform(first, run);
+  const Differences differences =
+      Meet(run, IsCarrier(first) ? RaggedCallOf(first, size()) : first).differences;
   const bool may_scatter = run.program && !differences.scattered && !differences.narrowed;
   const auto perform = [&](const Call& call) {
     Perform(may_scatter ? OnlyWhatIsRead(call, *run.program) : call, run);

@@ -78,13 +78,15 @@ bool Pairer::Search(const Poll& poll) {
                    [&](auto a, auto b) { return fits[a].distance < fits[b].distance; });
   for (const std::size_t at : order) {
     if (fits[at].lacking != 0) {
-      if (chosen[at]) chosen[at]->status.awaited = static_cast<int>(layout.size() - fits[at].lacking);
+      if (chosen[at])
+        chosen[at]->status.awaited = static_cast<int>(layout.size() - fits[at].lacking);
       continue;
     }
     Waiter& waiter = *chosen[at];
     Verdict verdict;
     if (fits[at].distance != 0) {
-      verdict = CompareRuns(waiter.launch, waiter.signs, candidates[at], {Now() - *waiter.since, time}, poll);
+      verdict = CompareRuns(waiter.launch, waiter.signs, candidates[at],
+                            {Now() - *waiter.since, time}, poll);
     }
     if (verdict.meet != Verdict::Meet::kNow) {
       waiter.status.awaited = layout.me == verdict.member ? 0 : verdict.member;
@@ -118,7 +120,8 @@ void Pairer::Publish() {
 }
 
 // After an error the member takes no further call, so nothing here is undone.
-Pairer::Status Pairer::Await(Activity& activity, const Signs& signs, bool has_offered, Seconds polling, const Perform& perform) {
+Pairer::Status Pairer::Await(Activity& activity, const Signs& signs, bool has_offered,
+                             Seconds polling, const Perform& perform) {
   const auto self = std::make_shared<Waiter>(Waiter{*activity.run.launch, signs});
   const Poll poll{activity, [&](const Call& call) { perform(call, kPairing); }};
   std::unique_lock<std::mutex> lock(mutex_);
@@ -137,24 +140,28 @@ Pairer::Status Pairer::Await(Activity& activity, const Signs& signs, bool has_of
     }
     // The ranks that ask why it waits are told what was so at its start.
     const Status& latest = self->published;
-    if (!wait || latest.awaited != status.awaited || latest.is_about_to_meet != status.is_about_to_meet ||
+    if (!wait || latest.awaited != status.awaited ||
+        latest.is_about_to_meet != status.is_about_to_meet ||
         latest.objection.cause != status.objection.cause) {
       status = latest;
       lock.unlock();
       activity.objection = &status.objection;
-      wait.emplace(activity, polling, status.is_about_to_meet ? Wait::For::kTransfer : Wait::For::kArrival);
+      wait.emplace(activity, polling,
+                   status.is_about_to_meet ? Wait::For::kTransfer : Wait::For::kArrival);
     } else {
       lock.unlock();
     }
     const Seconds pause = wait->Next(kLongestPause);
-    if (pause != Seconds::zero()) wait->Review(status.awaited != kNobody ? status.awaited : activity.layout.me);
+    if (pause != Seconds::zero())
+      wait->Review(status.awaited != kNobody ? status.awaited : activity.layout.me);
     lock.lock();
     if (pause != Seconds::zero() && !self->published.pairing) changed_.wait_for(lock, pause);
   }
   return self->published;
 }
 
-Pairer::Outcome Pairer::Pair(Activity& activity, const Call* carried, Seconds polling, const Perform& perform) {
+Pairer::Outcome Pairer::Pair(Activity& activity, const Call* carried, Seconds polling,
+                             const Perform& perform) {
   Launch& launch = *activity.run.launch;
   const Signs signs = Signs::Of(launch, this, activity.asked);
   const auto is_agreed = [&](Offer offer, Ticket ticket) {
@@ -177,7 +184,8 @@ Pairer::Outcome Pairer::Pair(Activity& activity, const Call* carried, Seconds po
   }
   const Status status = Await(activity, signs, /*has_offered=*/is_alone, polling, perform);
   // The same way as in a round, so that the sum has the same bits.
-  const bool has_carried = carried != nullptr && status.may_carry && is_agreed(Offer(0, carried), status.pairing->ticket);
+  const bool has_carried = carried != nullptr && status.may_carry &&
+                           is_agreed(Offer(0, carried), status.pairing->ticket);
   return {*status.pairing, has_carried};
 }
 

@@ -52,7 +52,8 @@ class Pairer {
 
   static std::uint64_t KindOf(const Signs& signs);
   std::uint64_t DigestOf(const Signs& signs) const;
-  Status Await(Activity& activity, const Signs& signs, bool has_offered, Seconds polling, const Perform& perform);
+  Status Await(Activity& activity, const Signs& signs, bool has_offered, Seconds polling,
+               const Perform& perform);
   bool Search(const Poll& poll);
   void Publish();
 

@@ -16,7 +16,9 @@ struct Poll {
   template <typename Word>
   void Max(Word* values, std::size_t count) const {
     static_assert(std::is_unsigned_v<Word>);
-    constexpr Type kType = sizeof(Word) == 1 ? Type::kUint8 : sizeof(Word) == 4 ? Type::kUint32 : Type::kUint64;
+    constexpr Type kType = sizeof(Word) == 1   ? Type::kUint8
+                           : sizeof(Word) == 4 ? Type::kUint32
+                                               : Type::kUint64;
     auto* const bytes = reinterpret_cast<std::byte*>(values);
     perform({{Kind::kAllReduce, kType, Op::kMax, count * sizeof(Word)}, bytes, bytes});
   }

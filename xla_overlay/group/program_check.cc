@@ -78,7 +78,8 @@ Differences ComparePrograms(const Program& program, const Poll& poll) {
   for (const std::string& call : program.collectives) {
     words[kCollectives] = Hash(words[kCollectives], HashText(call));
   }
-  for (const auto& [as_set, in_order] : program.clues) words.insert(words.end(), {as_set, in_order});
+  for (const auto& [as_set, in_order] : program.clues)
+    words.insert(words.end(), {as_set, in_order});
 
   const std::vector<bool> same = poll.AreSame(words);
   if (!same[kCollectives]) ExplainOtherCalls(program, poll);

@@ -60,7 +60,8 @@ class Judge {
   Judge(const Launch& launch, const Signs& own, const Round& round)
       : launch_(launch),
         catalogue_(*launch.catalogue),
-        own_(own), round_(round),
+        own_(own),
+        round_(round),
         history_(launch.arguments, own.time) {}
 
   Description Describe() const {
@@ -72,7 +73,8 @@ class Judge {
     const Signs& theirs = other.signs;
     const Stack* const stack = launch_.run->stack;
     const auto relation = stack ? stack->To(other.stack) : Stack::Relation::kSame;
-    const bool is_same_line = relation == Stack::Relation::kSame || relation == Stack::Relation::kArms;
+    const bool is_same_line =
+        relation == Stack::Relation::kSame || relation == Stack::Relation::kArms;
     finding = history_.Compare(other.ancestors);
 
     Cause cause = Cause::kNone;
@@ -105,18 +107,26 @@ class Judge {
 
  private:
   static bool HasSkipped(const Signs& one, const Signs& other) {
-    return one.line == other.line && one.thread == other.thread &&
-           one.count > other.count && one.follows_skipped_run && !other.follows_skipped_run;
+    return one.line == other.line && one.thread == other.thread && one.count > other.count &&
+           one.follows_skipped_run && !other.follows_skipped_run;
   }
 
   void WeighThreads(const Signs& theirs, Votes& votes) const {
     const auto is_waiting = [&](const Launch& any) {
-      return any.run->thread == theirs.thread && any.arrival != Launch::kOnItsWay && any.arrival < round_.time;
+      return any.run->thread == theirs.thread && any.arrival != Launch::kOnItsWay &&
+             any.arrival < round_.time;
     };
     const auto is_theirs = [&](const Launch& any) {
-      return any.run->thread == theirs.thread && any.run->line == theirs.line && any.arrival == Launch::kOnItsWay &&
-             any.run->code == theirs.code && Origins::Locked()->IdOf(any.arguments) == theirs.arrays;
+      return any.run->thread == theirs.thread && any.run->line == theirs.line &&
+             any.arrival == Launch::kOnItsWay && any.run->code == theirs.code &&
+             Origins::Locked()->IdOf(any.arguments) == theirs.arrays;
     };
+    // Where runs go one at a time, theirs may be stuck behind this one. With the same data, either
+    // will do.
+    const auto is_alike = [&](const Launch& any) {
+      return any.run->contents == launch_.run->contents && is_theirs(any);
+    };
+    if (catalogue_.AnyLaunch(is_alike)) return;
     const bool has_thread = Origins::Locked()->HasThread(theirs.thread);
     votes.thread_may_come = has_thread && !catalogue_.AnyLaunch(is_waiting);
     votes.run_is_launched = catalogue_.AnyLaunch(is_theirs);
@@ -143,12 +153,14 @@ Signs Signs::Of(const Launch& launch, const void* member, const Signature& first
           Origins::Locked()->IdOf(launch.arguments),
           program.outline,
           Hash(first_call.kind, first_call.type, first_call.op, first_call.bytes, first_call.place),
-launch.run->count, launch.catalogue->FollowsSkippedRun(launch, member)};
+          launch.run->count,
+          launch.catalogue->FollowsSkippedRun(launch, member)};
 }
 
 std::uint32_t Signs::DistanceTo(const Signs& other) const {
   return (arrays != other.arrays) << 4 | (code != other.code) << 3 | (thread != other.thread) << 2 |
-         (line != other.line) << 1 | static_cast<int>(follows_skipped_run != other.follows_skipped_run);
+         (line != other.line) << 1 |
+         static_cast<int>(follows_skipped_run != other.follows_skipped_run);
 }
 
 // Each member judges member zero's run. Then all judge that of the one that differs most, as only
@@ -158,9 +170,9 @@ Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, 
   const Judge judge(launch, own, round);
   History::Finding against_first;
   Votes one = judge.Weigh(Share(judge.Describe(), 0, poll), against_first);
-  const std::uint32_t weight = one.cause != 0                        ? 3
+  const std::uint32_t weight = one.cause != 0                          ? 3
                                : one.knows_array + one.knows_code != 0 ? 2
-                                                                     : own.DistanceTo(first) != 0;
+                                                                       : own.DistanceTo(first) != 0;
   one.member = weight * kMembers + (kMembers - 1 - poll.activity.layout.me);
   one.patience_left = std::count_if(kPatience.begin(), kPatience.end(), [&](double each) {
     return round.waited.count() < each * poll.activity.limits.inquiry_seconds;
@@ -181,7 +193,8 @@ Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, 
                                                   first.thread == second.signs.thread);
   if (cause != Cause::kNone) {
     verdict.meet = Verdict::Meet::kNever;
-    verdict.objection = {cause, against_first.array.empty() ? against_other.array : against_first.array};
+    verdict.objection = {cause,
+                         against_first.array.empty() ? against_other.array : against_first.array};
   } else if (one.run_is_launched + other.run_is_launched != 0) {
     verdict.meet = Verdict::Meet::kNotYet;
   } else if (one.needs_patience + other.needs_patience != 0 &&

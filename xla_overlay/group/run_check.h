@@ -17,7 +17,9 @@ struct Signs {
   static Signs Of(const Launch& launch, const void* member, const Signature& first_call);
 
   // Whether the rule may hold. Only CompareRuns can say that it does.
-  bool MayMeet(const Signs& other) const { return code == other.code || function == other.function; }
+  bool MayMeet(const Signs& other) const {
+    return code == other.code || function == other.function;
+  }
   // Zero for the same signs. A difference in the arrays weighs most.
   std::uint32_t DistanceTo(const Signs& other) const;
 
@@ -30,8 +32,8 @@ struct Signs {
 struct Verdict {
   enum class Meet : std::uint8_t {
     kNow,
-    kSoon,     // Unless another thread brings a run that fits better.
-    kNotYet,   // Another thread has launched such a run.
+    kSoon,    // Unless another thread brings a run that fits better.
+    kNotYet,  // Another thread has launched such a run.
     kNever
   };
   Meet meet = Meet::kNow;

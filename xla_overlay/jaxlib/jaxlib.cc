@@ -102,11 +102,13 @@ void Jaxlib::Attach() const {
     return image.Locate<xla::RunThunk>(method);
   };
   for (int kind = 0; kind < xla::kOtherCollectives; ++kind) {
-    thunks.collectives[kind] = wrap_thunk(xla::kFirstCollective + 2 * kind, CollectiveWrapper(kind));
+    thunks.collectives[kind] =
+        wrap_thunk(xla::kFirstCollective + 2 * kind, CollectiveWrapper(kind));
   }
   for (int kind = 0; kind < xla::kKindsOfProduct; ++kind) {
     const int table = xla::kFirstProduct + 2 * kind;
-    if (symbols_[table].address == 0 || symbols_[table + 1].address == 0 || !thunks.release_event) continue;
+    if (symbols_[table].address == 0 || symbols_[table + 1].address == 0 || !thunks.release_event)
+      continue;
     thunks.products[kind] = wrap_thunk(table, ProductWrapper(kind));
   }
   const xla::Release release = xla::ReleaseOf(symbols_);

@@ -15,8 +15,8 @@ namespace jaxmpi::attach {
 void SetLaunchOriginals(xla::Execute execute, xla::CodeSize code_size);
 void* LaunchWrapperFor(xla::SymbolIndex method);
 
-// While it lives, launches of an executable count as runs of the program. Without a program they get
-// an id that belongs to no run, as JAX's own might.
+// While it lives, launches of an executable count as runs of the program. Without a program they
+// get an id that belongs to no run, as JAX's own might.
 class Registration {
  public:
   // Python cannot give the executable's address, but `ask_code_size` makes jaxlib show it.

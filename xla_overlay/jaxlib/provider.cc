@@ -274,7 +274,8 @@ int MPIABI_Allreduce(const void* send, void* recv, int count, Handle type, Handl
   if (IsPlaceholder(call)) return kSuccess;
   if (request->joined) return Succeed([&] { member.Perform(CutIntoBlocks(call, member), run); });
   if (request->blocks != 0 && request->blocks != static_cast<std::size_t>(member.size())) {
-    return Refuse(Join(Describe(call), " has ", request->blocks, " blocks for ", member.size(), " devices"));
+    return Refuse(
+        Join(Describe(call), " has ", request->blocks, " blocks for ", member.size(), " devices"));
   }
   return Succeed([&] { member.Perform(call, run); });
 }

@@ -41,9 +41,9 @@ struct Request {
   Call call;
   std::int32_t launch_id = 0;
   std::string_view operation;  // XLA's name for it.
-  std::size_t blocks = 0;  // How many the caller's buffers have; zero if it does not matter.
-  bool joined = false;     // An all-to-all whose `send`, `recv` and `bytes` are of all blocks.
-  std::string refusal;     // If not empty, the call fails with this text.
+  std::size_t blocks = 0;      // How many the caller's buffers have; zero if it does not matter.
+  bool joined = false;         // An all-to-all whose `send`, `recv` and `bytes` are of all blocks.
+  std::string refusal;         // If not empty, the call fails with this text.
 };
 void ExpectRequest(const Request* request);
 

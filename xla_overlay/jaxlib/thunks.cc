@@ -211,7 +211,8 @@ void SetThunkOriginals(const ThunkOriginals& found) { originals = found; }
 void* AllReduceWrapper() { return reinterpret_cast<void*>(RunAllReduce); }
 
 void* CollectiveWrapper(int kind) {
-  constexpr xla::RunThunk kWrappers[xla::kOtherCollectives] = {RunCollective<0>, RunCollective<1>, RunCollective<2>, RunCollective<3>};
+  constexpr xla::RunThunk kWrappers[xla::kOtherCollectives] = {RunCollective<0>, RunCollective<1>,
+                                                               RunCollective<2>, RunCollective<3>};
   return reinterpret_cast<void*>(kWrappers[kind]);
 }
 

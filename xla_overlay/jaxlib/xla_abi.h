@@ -39,7 +39,9 @@ enum SymbolIndex : std::uint8_t {
   kCodeSize,
   kSchedule,
   kFirstCollective,  // A virtual table, and its method, for each of the others.
-  kBuffersOfThunk = kFirstCollective + 2 * kOtherCollectives,  // From here on, a jaxlib may lack them, and is then a little slower.
+  kBuffersOfThunk =
+      kFirstCollective +
+      2 * kOtherCollectives,  // From here on, a jaxlib may lack them, and is then a little slower.
   kRelease,
   kFirstProduct,  // A virtual table, and its method, for each kind.
   kSymbolCount = kFirstProduct + 2 * kKindsOfProduct,

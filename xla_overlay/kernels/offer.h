@@ -1,5 +1,5 @@
-// What a member gives to the all-reduce that starts a run: a digest of the run, and perhaps the data
-// of the run's first call. So a run that only sums a number takes one step, not two.
+// What a member gives to the all-reduce that starts a run: a digest of the run, and perhaps the
+// data of the run's first call. So a run that only sums a number takes one step, not two.
 #pragma once
 
 #include <cstddef>

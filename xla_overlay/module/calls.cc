@@ -55,16 +55,19 @@ State& state = *new State;
 thread_local std::shared_ptr<ScriptThread> own_thread;
 
 ScriptThread& OwnThread() {
-  if (!own_thread) own_thread = std::make_shared<ScriptThread>(state.name_thread().cast<std::uint64_t>());
+  if (!own_thread)
+    own_thread = std::make_shared<ScriptThread>(state.name_thread().cast<std::uint64_t>());
   return *own_thread;
 }
 
 const Code& CodeOf(PyCodeObject* object) {
   if (const auto found = state.codes.find(object); found != state.codes.end()) return found->second;
-  Code code{py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(object)), {}, {}, {}, {}};
+  Code code{
+      py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(object)), {}, {}, {}, {}};
   std::vector<std::tuple<int, int, bool, bool, int>> jumps;
   auto facts = std::tie(code.file, code.is_skipped, code.is_installed, code.function.digest, jumps);
-  facts = state.describe_code(code.alive).cast<std::tuple<std::string, bool, bool, std::uint64_t, decltype(jumps)>>();
+  facts = state.describe_code(code.alive)
+              .cast<std::tuple<std::string, bool, bool, std::uint64_t, decltype(jumps)>>();
   for (const auto& [offset, target, is_conditional, leaves_for_loop, last_of_loop] : jumps) {
     code.function.jumps.push_back({offset, target, is_conditional, leaves_for_loop, last_of_loop});
   }
@@ -81,7 +84,9 @@ bool IsModule(const PyCodeObject& code) { return code.co_name == state.module_na
 // The frames are the innermost first. Python moves a call's offset as it specialises the code.
 Stack StackOf(const Frame* frames, std::size_t count) {
   Stack stack;
-  const bool has_script = std::any_of(frames, frames + count, [](auto& frame) { return !CodeOf(frame.code).is_skipped && !CodeOf(frame.code).is_installed; });
+  const bool has_script = std::any_of(frames, frames + count, [](auto& frame) {
+    return !CodeOf(frame.code).is_skipped && !CodeOf(frame.code).is_installed;
+  });
   int shown = 0;
   for (const Frame* frame = frames; frame != frames + count; ++frame) {
     const Code& code = CodeOf(frame->code);
@@ -91,9 +96,11 @@ Stack StackOf(const Frame* frames, std::size_t count) {
     const Function& function = code.function;
     const std::uint64_t digest = Hash(function.digest, line, column, last_line, last_column);
     stack.digest = Hash(stack.digest, digest);
-    stack.positions.insert(stack.positions.begin(), {function.digest, digest, frame->offset, !function.MustReach(0, frame->offset)});
+    stack.positions.insert(stack.positions.begin(), {function.digest, digest, frame->offset,
+                                                     !function.MustReach(0, frame->offset)});
     stack.functions.insert(stack.functions.begin(), &function);
-    stack.is_in_coroutine |= (frame->code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR)) != 0 && !IsModule(*frame->code);
+    stack.is_in_coroutine |= (frame->code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR)) != 0 &&
+                             !IsModule(*frame->code);
     if ((has_script && code.is_installed) || shown == kLinesShown) continue;
     stack.text += Join(shown++ == 0 ? "" : " from ", code.file, ":", line);
   }
@@ -120,13 +127,14 @@ const Stack& OwnStack() {
   return state.stacks.try_emplace(key, StackOf(frames.data(), count)).first->second;
 }
 
-Invocation OwnInvocation() { return {&OwnThread(), &OwnStack(), {}, 0, {}}; }
+Invocation OwnInvocation() { return {&OwnThread(), &OwnStack(), {}, 0, false, {}}; }
 
 // `visit(leaf, is_keyed)`, in JAX's order.
 template <typename Visit>
 void ForEachLeaf(PyObject* tree, const Visit& visit, int depth = 0) {
   constexpr int kDeepest = 32;  // A static argument may contain itself.
-  if (Py_TYPE(tree) == state.array_type || PyLong_Check(tree) || PyFloat_Check(tree) || tree == Py_None) {
+  if (Py_TYPE(tree) == state.array_type || PyLong_Check(tree) || PyFloat_Check(tree) ||
+      tree == Py_None) {
     return visit(tree, false);
   }
   if ((PyList_CheckExact(tree) || PyTuple_CheckExact(tree)) && depth < kDeepest) {
@@ -135,7 +143,8 @@ void ForEachLeaf(PyObject* tree, const Visit& visit, int depth = 0) {
     }
     return;
   }
-  const auto flat = py::reinterpret_steal<py::object>(PyObject_CallOneArg(state.flatten.ptr(), tree));
+  const auto flat =
+      py::reinterpret_steal<py::object>(PyObject_CallOneArg(state.flatten.ptr(), tree));
   if (!flat) {  // Unless it is static, JAX will say why it is no tree.
     if (!PyErr_ExceptionMatches(PyExc_Exception)) throw py::error_already_set();
     return PyErr_Clear();
@@ -147,9 +156,16 @@ void AddArgument(Invocation& call, std::uint64_t key, PyObject* tree) {
   auto slot = static_cast<std::uint32_t>(key);
   ForEachLeaf(tree, [&](PyObject* leaf, bool is_keyed) {
     ++slot;
-    if (PyLong_CheckExact(leaf) || PyFloat_CheckExact(leaf)) call.numbers += Hash(slot, PyObject_Hash(leaf));
-    if (Py_TYPE(leaf) != state.array_type) return;
-    if (const Origin* origin = Origins::Find(leaf)) call.arguments.push_back({*origin, slot, is_keyed});
+    const Origin* const origin = Py_TYPE(leaf) == state.array_type ? Origins::Find(leaf) : nullptr;
+    if (origin != nullptr) {
+      call.arguments.push_back({*origin, slot, is_keyed});
+    } else if (PyLong_CheckExact(leaf) || PyFloat_CheckExact(leaf)) {
+      const Py_hash_t digest = PyObject_Hash(leaf);
+      call.numbers += Hash(slot, digest);
+      call.has_other_data |= digest == -2;  // Python gives -1 and -2 one hash.
+    } else {
+      call.has_other_data |= leaf != Py_None && !PyUnicode_Check(leaf);
+    }
   });
 }
 
@@ -212,7 +228,8 @@ PyObject* CallCompiled(PyObject* self, PyObject* arguments, PyObject* keywords) 
   PyThreadState* const thread = PyThreadState_Get();
   state.callers.push_back({self, thread, PyEval_GetFrame()});
   PyObject* const results = PyVectorcall_Call(self, arguments, keywords);
-  const auto own = std::find_if(state.callers.rbegin(), state.callers.rend(), [&](const Caller& each) { return each.thread == thread; });
+  const auto own = std::find_if(state.callers.rbegin(), state.callers.rend(),
+                                [&](const Caller& each) { return each.thread == thread; });
   if (own != state.callers.rend()) state.callers.erase(own.base() - 1);
   return results;
 }
@@ -220,7 +237,8 @@ PyObject* CallCompiled(PyObject* self, PyObject* arguments, PyObject* keywords) 
 // Python calls the objects of such a type through `tp_call` once the flag is gone.
 void WatchCallsOf(const py::type& type) {
   auto* const slots = reinterpret_cast<PyTypeObject*>(type.ptr());
-  if (slots->tp_call != PyVectorcall_Call) Throw("cannot follow this jaxlib's calls. Upgrade jaxmpi.");
+  if (slots->tp_call != PyVectorcall_Call)
+    Throw("cannot follow this jaxlib's calls. Upgrade jaxmpi.");
   slots->tp_flags &= ~Py_TPFLAGS_HAVE_VECTORCALL;
   slots->tp_call = [](PyObject* self, PyObject* arguments, PyObject* keywords) {
     return Watch(CallCompiled, self, arguments, keywords);
@@ -246,7 +264,8 @@ PyObject* CallAndWatch(PyObject*, PyObject* const* arguments, Py_ssize_t) {
 struct NewThread {
   NewThread() {
     const std::uint64_t line = OwnStack().digest;
-    thread = std::make_shared<ScriptThread>(Hash(OwnThread().name(), line, OwnThread().Count(line)));
+    thread =
+        std::make_shared<ScriptThread>(Hash(OwnThread().name(), line, OwnThread().Count(line)));
   }
   void Enter() { std::swap(thread, own_thread); }
   void Leave() { own_thread = std::move(thread); }
@@ -265,15 +284,17 @@ void BindCalls(py::module_& module) {
   });
   module.def("watch_arrays", WatchArrays);
   module.def("watch_calls_of", WatchCallsOf);
-  module.def("note_built", [](const py::handle& array, std::uint64_t type) {
-    Origins::Set(array.ptr(), {Origins::MakeFromHost(OwnInvocation(), type)});
+  module.def("note_built", [](const py::handle& array, std::uint64_t type, std::uint64_t data) {
+    Origins::Set(array.ptr(), {Origins::MakeFromHost(OwnInvocation(), type, data)});
   });
   module.def("code_being_run", [] {
     const Invocation* const call = Invocation::current;
     return call != nullptr && call->run ? call->run->code : 0;
   });
   static PyMethodDef functions[] = {
-      {"call_and_watch", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(CallAndWatch)), METH_FASTCALL, nullptr}, {}};
+      {"call_and_watch", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(CallAndWatch)),
+       METH_FASTCALL, nullptr},
+      {}};
   PyModule_AddFunctions(module.ptr(), functions);
   py::class_<NewThread>(module, "NewThread")
       .def(py::init())

@@ -283,9 +283,17 @@ PYBIND11_MODULE(_native, module) {
            "single_copy"_a, "core_cache_bytes"_a, "shared_cache_bytes"_a, "timeout_seconds"_a,
            "report_seconds"_a, "inquiry_seconds"_a, "most_events"_a)
       .def_static("alone", StartAlone)
-      .def("add_program", [](Job& job, const Program& program) { return &job.catalogue().Add(program); }, py::return_value_policy::reference)
+      .def(
+          "add_program",
+          [](Job& job, const Program& program) { return &job.catalogue().Add(program); },
+          py::return_value_policy::reference)
       .def("pairings", [](Job& job) { return job.catalogue().pairings(); })
-      .def("agree_on_transfer", [](Job& job, std::uint64_t ends, const std::vector<int>& processes, bool only_tells) { return job.transfers()->Agree(ends, processes, only_tells); }, ReleaseGil())
+      .def(
+          "agree_on_transfer",
+          [](Job& job, std::uint64_t ends, const std::vector<int>& processes, bool only_tells) {
+            return job.transfers()->Agree(ends, processes, only_tells);
+          },
+          ReleaseGil())
       .def("census_bell", [](Job& job) { return job.inquiries()->census_bell(); })
       .def("take_census",
            [](Job& job, std::vector<int> active_threads, bool computing) {

@@ -79,11 +79,9 @@ std::optional<mpi::Handle> Mailbox::Unpack(int member, Channels& channels, std::
                                   channels.tag_from, network_.comm);
 }
 
-bool Mailbox::Take(int member, const Activity& activity, std::byte* data,
-                   std::size_t bytes, std::optional<Transfer>& rest) {
-  const auto is_ours = [&](const Envelope& envelope) {
-    return envelope.ticket == activity.ticket;
-  };
+bool Mailbox::Take(int member, const Activity& activity, std::byte* data, std::size_t bytes,
+                   std::optional<Transfer>& rest) {
+  const auto is_ours = [&](const Envelope& envelope) { return envelope.ticket == activity.ticket; };
   const std::lock_guard<Lock> lock(lock_);
   Channels& channels = channels_[member];
   for (auto parcel = channels.parcels.begin(); parcel != channels.parcels.end(); ++parcel) {

@@ -49,8 +49,8 @@ class Mailbox {
 
   // False until the member's next message for this run has begun to arrive. Then it is in `data`,
   // unless `rest` is set. Throws if it belongs to another call.
-  bool Take(int member, const Activity& activity, std::byte* data,
-            std::size_t bytes, std::optional<Transfer>& rest);
+  bool Take(int member, const Activity& activity, std::byte* data, std::size_t bytes,
+            std::optional<Transfer>& rest);
 
  private:
   // Taken for each poll, where a mutex would cost a second locked instruction.

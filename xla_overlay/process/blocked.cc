@@ -13,24 +13,30 @@ constexpr const char* kExtraCall =
     "jax.process_index() == 0`, or runs them in another order. Run each on every rank of its mesh, "
     "and only print on one";
 
-std::string Doing(const Blocked& blocked) { return Join("rank ", blocked.rank, " waits in ", blocked.doing); }
+std::string Doing(const Blocked& blocked) {
+  return Join("rank ", blocked.rank, " waits in ", blocked.doing);
+}
 
 std::string LikelyCause(const Blocked& one, const Blocked& other) {
   switch (std::max(one.objection, other.objection)) {
-    case Objection::Cause::kArrays: return Join("These are different arrays. ", kExtraCall, ". Sort what comes from a `set`");
+    case Objection::Cause::kArrays:
+      return Join("These are different arrays. ", kExtraCall, ". Sort what comes from a `set`");
     case Objection::Cause::kVersions:
       return Join("These are two versions of one function, compiled with other constants. ",
                   kExtraCall, ". Pass what depends on the rank as an argument");
     case Objection::Cause::kSkippedRun:
-      return "The run before, from this line, had no collective on one of them. Probably it has failed there";
+      return "The run before, from this line, had no collective on one of them. Probably it has "
+             "failed there";
     case Objection::Cause::kLines: return kExtraCall;
     case Objection::Cause::kNone: break;
   }
   if (one.is_paired != other.is_paired && one.IsIn(other.run)) {
-    return "One of them has left a run that the other is still in. Look for a branch or a loop that "
+    return "One of them has left a run that the other is still in. Look for a branch or a loop "
+           "that "
            "depends on the rank";
   }
-  return Join(kExtraCall, ". If their arguments should be alike, pad uneven batches and use one type");
+  return Join(kExtraCall,
+              ". If their arguments should be alike, pad uneven batches and use one type");
 }
 
 }  // namespace
@@ -53,7 +59,8 @@ Blocked Blocked::In(const Activity& activity, int awaited_member, std::uint64_t 
   }
   if (const Objection* objection = activity.objection) {
     blocked.objection = objection->cause;
-    if (objection->cause == Objection::Cause::kArrays && !objection->array.empty()) doing += ", with " + objection->array;
+    if (objection->cause == Objection::Cause::kArrays && !objection->array.empty())
+      doing += ", with " + objection->array;
   }
   doing.copy(blocked.doing, sizeof blocked.doing - 1);
   return blocked;
@@ -62,7 +69,9 @@ Blocked Blocked::In(const Activity& activity, int awaited_member, std::uint64_t 
 std::string Disagreement(const Blocked& waiting, const Blocked& awaited) {
   if (awaited.rank_ahead != kNobody) {
     return Join("ranks disagree, and are out of step: ", Doing(awaited), ", but rank ",
-                awaited.rank_ahead, " has first made a call that it has not. Look for a branch or a loop that depends on the rank");
+                awaited.rank_ahead,
+                " has first made a call that it has not. Look for a branch or a loop that depends "
+                "on the rank");
   }
   const bool are_alike = waiting.IsIn(awaited.run) && waiting.is_paired == awaited.is_paired &&
                          std::max(waiting.objection, awaited.objection) == Objection::Cause::kNone;
@@ -87,8 +96,7 @@ std::string ExplainTrail(const std::vector<Blocked>& waits, const std::string& c
   }
   if (!cause.empty() || !is_deadlock) return cause;
   return Join("ranks disagree, and wait for each other: ", Doing(waits.front()), ", and ",
-              Doing(waits.back()),
-              ". Look for a branch or a loop that depends on the rank");
+              Doing(waits.back()), ". Look for a branch or a loop that depends on the rank");
 }
 
 std::string OutOfMemory(int rank, std::size_t bytes) {

@@ -20,7 +20,9 @@ struct Blocked {
 
   std::pair<int, std::uint64_t> id() const { return {device.process, serial}; }
   // It may also be another run of that program.
-  bool IsIn(const Run& other) const { return run.code == other.code || run.function == other.function; }
+  bool IsIn(const Run& other) const {
+    return run.code == other.code || run.function == other.function;
+  }
 
   std::uint64_t serial = 0;
   int rank = 0;

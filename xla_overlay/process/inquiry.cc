@@ -54,7 +54,9 @@ Inquiries::Inquiries(const Roster& roster, const WaitLimits& limits, const Catal
 Inquiries::~Inquiries() { close(bell_); }
 
 std::uint64_t Inquiries::Open(const Activity& activity, int member) {
-  const LaunchOrder launch = activity.run.launch ? activity.run.launch->order : LaunchOrder{static_cast<int>(syscall(SYS_gettid))};
+  const LaunchOrder launch = activity.run.launch
+                                 ? activity.run.launch->order
+                                 : LaunchOrder{static_cast<int>(syscall(SYS_gettid))};
   const std::lock_guard<std::mutex> lock(mutex_);
   const Blocked blocked = Blocked::In(activity, member, ++last_serial_);
   open_.emplace(last_serial_, Inquiry{blocked, launch, Now(), Now()});
@@ -84,14 +86,18 @@ bool Inquiries::HasFreeThread() const {
   const std::map<int, LaunchOrder> last_launches = catalogue_.LastLaunchOfEachThread();
   // A program may still be on its way to the call if a thread that now sleeps has launched it, or
   // one that waits outside any program.
-  const bool may_be_behind = last_launches.size() > 1 || std::any_of(open_.begin(), open_.end(), [](const auto& entry) { return entry.second.launch.local_devices == 0; });
+  const bool may_be_behind =
+      last_launches.size() > 1 || std::any_of(open_.begin(), open_.end(), [](const auto& entry) {
+        return entry.second.launch.local_devices == 0;
+      });
   if (Now() - census_.taken > kCensusLasts || (census_.computing && may_be_behind)) return true;
   const auto is_held = [&](int thread) {
     const auto found = last_launches.find(thread);
     const LaunchOrder last = found != last_launches.end() ? found->second : LaunchOrder();
     return std::any_of(open_.begin(), open_.end(), [&](const auto& entry) {
       const LaunchOrder& waiting = entry.second.launch;
-      return waiting.thread == thread || (waiting.local_devices > 1 && last.local_devices > 1 && last.time > waiting.time);
+      return waiting.thread == thread ||
+             (waiting.local_devices > 1 && last.local_devices > 1 && last.time > waiting.time);
     });
   };
   return !std::all_of(census_.active_threads.begin(), census_.active_threads.end(), is_held);

@@ -38,7 +38,8 @@ Job::Job(const Settings& settings)
                                        roster().process, settings.tuning.network);
   inquiries_ = std::make_unique<Inquiries>(roster(), limits(), catalogue_, network_->post_office);
   Attendance& attendance = *this;
-  transfers_ = std::make_unique<TransferCheck>(roster(), limits(), attendance, network_->post_office);
+  transfers_ =
+      std::make_unique<TransferCheck>(roster(), limits(), attendance, network_->post_office);
   courier_ = std::make_unique<Courier>(*network_, errands_.bell());
 }
 

@@ -45,10 +45,10 @@ class Job final : private Attendance {
   const Tuning& tuning() const { return settings_.tuning; }
   const Arena& arena() const { return node_.arena; }
   Catalogue& catalogue() { return catalogue_; }
-  Inquiries* inquiries() const { return inquiries_.get(); }  // Null without an MPI library.
-  Courier* courier() const { return courier_.get(); }        // The same.
+  Inquiries* inquiries() const { return inquiries_.get(); }      // Null without an MPI library.
+  Courier* courier() const { return courier_.get(); }            // The same.
   TransferCheck* transfers() const { return transfers_.get(); }  // The same.
-  Recorder* recorder() const { return recorder_.get(); }     // Null without a profile.
+  Recorder* recorder() const { return recorder_.get(); }         // Null without a profile.
   Errands& errands() { return errands_; }
   // The calls in which devices sleep now, each with the time since when.
   using Sleeper = std::pair<Site, Seconds>;

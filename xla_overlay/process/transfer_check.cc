@@ -56,7 +56,7 @@ bool TransferCheck::Agree(std::uint64_t ends, const std::vector<int>& processes,
 
 bool TransferCheck::Await(int process, std::uint64_t ends, std::int64_t count) {
   const Layout layout(roster_.processes, {{roster_.process, 0}, {process, 0}}, 0);
-  Activity activity{{{}, kNoRun, {&device_put_}, 0, {Kind::kPermute}}, roster_, limits_, attendance_, layout};
+  Activity activity{{{}, kNoRun, {&device_put_}, 0, {}}, roster_, limits_, attendance_, layout};
   Wait wait(activity, kPolling);
   while (true) {
     post_office_.Poll();
@@ -89,7 +89,8 @@ void TransferCheck::GiveUp(std::uint64_t ends, std::set<int> neighbours) {
   }
   for (const int neighbour : neighbours) --failures_[neighbour];
   lock.unlock();
-  for (const int neighbour : neighbours) post_office_.Tell(neighbour, {ends, count, /*has_failed=*/true});
+  for (const int neighbour : neighbours)
+    post_office_.Tell(neighbour, {ends, count, /*has_failed=*/true});
 }
 
 }  // namespace jaxmpi

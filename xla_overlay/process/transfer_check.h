@@ -2,7 +2,8 @@
 //
 // A collective cannot do this: ranks that disagree do not agree on its members either, and a script
 // must be able to catch the error. So neighbours tell each other how often they have named these
-// ends. If the deadlock detector finds that they wait for each other, they all give up. Thread-safe.
+// ends. If the deadlock detector finds that they wait for each other, they all give up.
+// Thread-safe.
 #pragma once
 
 #include <cstdint>

@@ -88,7 +88,8 @@ std::int32_t Catalogue::Start(const Program& program) {
 
 Run Catalogue::Find(std::int32_t id) const {
   const auto bits = static_cast<std::uint32_t>(id);
-  Queue* const queue = bits / kIdsOfQueue < kMostQueues ? by_number_[bits / kIdsOfQueue].load() : nullptr;
+  Queue* const queue =
+      bits / kIdsOfQueue < kMostQueues ? by_number_[bits / kIdsOfQueue].load() : nullptr;
   if (queue == nullptr) return {};
   Launch& launch = queue->launches[bits % kLaunchesKept];
   return launch.id == bits ? Run{launch.program, &launch} : Run{};

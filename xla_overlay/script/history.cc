@@ -52,8 +52,7 @@ History::History(const std::vector<Argument>& arguments, std::uint64_t time)
 
 class History::Comparison {
  public:
-  Comparison(const History& own, const std::vector<Ancestor>& theirs)
-      : own_(own), theirs_(theirs) {
+  Comparison(const History& own, const std::vector<Ancestor>& theirs) : own_(own), theirs_(theirs) {
     for (const Ancestor& ancestor : own.ancestors_) used_.insert(ancestor.name);
     for (const Ancestor& ancestor : theirs) held_.insert(ancestor.name);
     origins_->KeepHeld(held_, own.time_);

@@ -27,7 +27,9 @@ Origins& Origins::OfProcess() {
 
 Origins::Locked::Locked() : origins_(OfProcess()), lock_(origins_.mutex_) {}
 
-ScriptThread::ScriptThread(std::uint64_t name) : name_(name) { Origins::Locked()->threads_.insert(name); }
+ScriptThread::ScriptThread(std::uint64_t name) : name_(name) {
+  Origins::Locked()->threads_.insert(name);
+}
 
 ScriptThread::~ScriptThread() {
   const Origins::Locked origins;
@@ -49,7 +51,9 @@ std::uint64_t Origins::CounterOf(const Stack& stack, std::uint64_t kind) {
   if (!is_new) return entry->second;
   std::vector<const Stack*>& others = stacks_[kind];
   const auto last = others.rbegin() + std::min(others.size(), kMostArms);
-  const auto arm = std::find_if(others.rbegin(), last, [&](const Stack* other) { return stack.To(other->positions) == Stack::Relation::kArms; });
+  const auto arm = std::find_if(others.rbegin(), last, [&](const Stack* other) {
+    return stack.To(other->positions) == Stack::Relation::kArms;
+  });
   if (arm != last) entry->second = counters_.at(Hash((*arm)->digest, kind));
   others.push_back(&stack);
   return entry->second;
@@ -69,8 +73,11 @@ std::shared_ptr<Maker> Origins::Make(const Invocation& call, std::uint64_t kind)
   return maker;
 }
 
-std::shared_ptr<Maker> Origins::MakeFromHost(const Invocation& call, std::uint64_t type) {
-  return Make(call, type);
+std::shared_ptr<Maker> Origins::MakeFromHost(const Invocation& call, std::uint64_t type,
+                                             std::uint64_t data) {
+  std::shared_ptr<Maker> maker = Make(call, type);
+  maker->contents = Hash(type, data, data == 0 ? maker->time : 0);
+  return maker;
 }
 
 std::shared_ptr<Maker> Origins::MakeRun(const Invocation& call, std::uint64_t function,
@@ -78,8 +85,10 @@ std::shared_ptr<Maker> Origins::MakeRun(const Invocation& call, std::uint64_t fu
   std::shared_ptr<Maker> run = Make(call, function);
   run->code = code;
   run->numbers = call.numbers;
+  run->contents = code + call.numbers + (call.has_other_data || !call.thread ? Mix(run->time) : 0);
   int generations = 0;
   for (const Argument& argument : call.arguments) {
+    run->contents = Mix(run->contents + argument.origin.maker->contents + argument.origin.result);
     run->depth = std::max(run->depth, argument.origin.maker->depth + 1);
     generations = std::max(generations, argument.origin.maker->generations + 1);
   }
@@ -93,13 +102,16 @@ std::shared_ptr<Maker> Origins::MakeRun(const Invocation& call, std::uint64_t fu
 
 const Origin* Origins::Find(const void* array) { return OfProcess().arrays_.Find(array); }
 
-void Origins::Set(const void* array, Origin origin) { Locked()->arrays_.Set(array, std::move(origin)); }
+void Origins::Set(const void* array, Origin origin) {
+  Locked()->arrays_.Set(array, std::move(origin));
+}
 
 void Origins::Forget(const void* array) {
   const Origin* const origin = Find(array);
   if (origin == nullptr) return;
   const Locked origins;
-  const Ended ended{origin->maker->name, origin->maker->time, ticks, origin->result, origin->result};
+  const Ended ended{origin->maker->name, origin->maker->time, ticks, origin->result,
+                    origin->result};
   Ended& last = origins->ended_[origins->ended_count_ % kMostEnded];
   const bool is_alike = last.made == ended.made && last.ended == ended.ended;
   if (is_alike && ended.first_result + 1 == last.first_result) {

@@ -73,6 +73,7 @@ struct MakerFacts {
 struct Maker : MakerFacts {
   const Stack* stack = nullptr;
   std::uint64_t time = 0;
+  std::uint64_t contents = 0;  // Equal on one rank only if its parts of the results are.
   std::vector<Argument> inputs;
   int generations = 0;  // Of makers that `inputs` keeps alive.
 
@@ -89,7 +90,8 @@ struct Invocation {
   const Stack* stack = nullptr;
   std::vector<Argument> arguments;
   std::uint64_t numbers = 0;
-  std::shared_ptr<Maker> run;  // Set if it has launched a program that spans ranks.
+  bool has_other_data = false;  // Than numbers and `arguments`.
+  std::shared_ptr<Maker> run;   // Set if it has launched a program that spans ranks.
 };
 
 // Of the whole process. An array is known by the address of its Python object.
@@ -109,7 +111,9 @@ class Origins {
   // A run with collectives keeps no inputs, as the ranks compare those before it goes on.
   static std::shared_ptr<Maker> MakeRun(const Invocation& call, std::uint64_t function,
                                         std::uint64_t code, bool keeps_inputs);
-  static std::shared_ptr<Maker> MakeFromHost(const Invocation& call, std::uint64_t type);
+  // `data` is a digest of this rank's part, or zero.
+  static std::shared_ptr<Maker> MakeFromHost(const Invocation& call, std::uint64_t type,
+                                             std::uint64_t data = 0);
   // Orders makers, the ends of arrays, and whatever else is compared with them.
   static std::uint64_t Tick();
 
@@ -147,7 +151,7 @@ class Origins {
   static constexpr std::size_t kMostEnded = 2048;
   std::vector<Ended> ended_ = std::vector<Ended>(kMostEnded);
   std::size_t ended_count_ = 0;
-  std::unordered_map<std::uint64_t, std::uint64_t> counters_;  // By line.
+  std::unordered_map<std::uint64_t, std::uint64_t> counters_;            // By line.
   std::unordered_map<std::uint64_t, std::vector<const Stack*>> stacks_;  // By function or type.
   std::unordered_multiset<std::uint64_t> threads_;
 };

@@ -73,7 +73,8 @@ Lanes::Place Lanes::Search(Ticket ticket) const {
     for (std::uint64_t age = 1; age <= std::min(booked, kBookingsKept); ++age) {
       const Booking& booking = lane.bookings[(booked - age) % kBookingsKept];
       const bool is_next = booking.calls_before <= entered;
-      if (booking.ticket == ticket && (!found.booking || booking.version < found.booking->version)) {
+      if (booking.ticket == ticket &&
+          (!found.booking || booking.version < found.booking->version)) {
         found = {index, entered, &booking};
       }
       if (!is_next) continue;

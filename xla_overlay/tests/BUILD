@@ -45,6 +45,7 @@ cc_binary(
         ("elf_symbols_test", "//xla_overlay:jaxlib"),
         ("kernels_test", "//xla_overlay:kernels"),
         ("scaling_test", ":simulator"),
+        ("script_test", "//xla_overlay:script"),
     ]
 ]
 

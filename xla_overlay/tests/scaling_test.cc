@@ -47,7 +47,8 @@ void TestAFullNode() {
     const Cost cost = Measure(simulator, Kind::kAllReduce, 64 << run % 8);
     CHECK(cost.flags <= kMostFlags && cost.node_steps == 1, cost.flags, " flags in run ", run);
   }
-  const Cost first = simulator.Measure({Kind::kAllReduce, 2, false, Ring(128)}, /*with_pairing=*/true);
+  const Cost first =
+      simulator.Measure({Kind::kAllReduce, 2, false, Ring(128)}, /*with_pairing=*/true);
   CHECK(first.flags <= kMostFlags && first.node_steps == 1, first.flags);
   for (int kind = 0; kind < kKindCount; ++kind) Measure(simulator, static_cast<Kind>(kind), 20'000);
   Measure(simulator, Kind::kPermute, 1 << 20);
@@ -65,7 +66,8 @@ void TestManyNodes() {
     const Cost cost = Measure(simulator, kind, bytes);
     CHECK(cost.network_steps == 8, Name(kind), " takes ", cost.network_steps, " steps");
   }
-  const Cost first = simulator.Measure({Kind::kAllReduce, 1, true, Ring(1024)}, /*with_pairing=*/true);
+  const Cost first =
+      simulator.Measure({Kind::kAllReduce, 1, true, Ring(1024)}, /*with_pairing=*/true);
   CHECK(first.network_steps == 8, "pairing and a sum take ", first.network_steps, " steps");
   const Cost packed = Measure(simulator, Kind::kAllToAll, 256);
   CHECK(packed.messages_of_node == 255, packed.messages_of_node);

@@ -87,23 +87,25 @@ void Simulator::OnEachRank(const std::function<void(Member&, const Run&)>& work,
 
 Cost Simulator::Measure(const Plan& plan, bool with_pairing) {
   std::vector<Cost> costs(size());
-  OnEachRank([&](Member& member, const Run& run) {
-    const auto count = [&] {
-      const Totals shared = member.Sum(&Lane::shared_traffic);
-      const fake_mpi::Counts sent = fake_mpi::CountsOf(member.index());
-      return Cost{shared.steps,           shared.flags, member.Sum(&Lane::mpi_traffic).steps,
-                  sent.messages,          sent.bytes,   0,
-                  sent.most_open_requests};
-    };
-    const Cost before = count();
-    Play(member, plan, run);
-    Cost& cost = costs[member.index()] = count();
-    for (const auto field : {&Cost::node_steps, &Cost::flags, &Cost::network_steps,
-                             &Cost::messages_of_node, &Cost::bytes_of_node}) {
-      cost.*field -= before.*field;
-    }
-    cost.senders_of_node = cost.messages_of_node == 0 ? 0 : 1;
-  }, !with_pairing);
+  OnEachRank(
+      [&](Member& member, const Run& run) {
+        const auto count = [&] {
+          const Totals shared = member.Sum(&Lane::shared_traffic);
+          const fake_mpi::Counts sent = fake_mpi::CountsOf(member.index());
+          return Cost{shared.steps,           shared.flags, member.Sum(&Lane::mpi_traffic).steps,
+                      sent.messages,          sent.bytes,   0,
+                      sent.most_open_requests};
+        };
+        const Cost before = count();
+        Play(member, plan, run);
+        Cost& cost = costs[member.index()] = count();
+        for (const auto field : {&Cost::node_steps, &Cost::flags, &Cost::network_steps,
+                                 &Cost::messages_of_node, &Cost::bytes_of_node}) {
+          cost.*field -= before.*field;
+        }
+        cost.senders_of_node = cost.messages_of_node == 0 ? 0 : 1;
+      },
+      !with_pairing);
 
   Cost most;
   std::vector<Cost> of_nodes(nodes_.size());

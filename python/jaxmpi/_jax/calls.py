@@ -13,12 +13,23 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
+import jax
+import numpy as np
+
 from jaxmpi import _native
 from jaxmpi._jax import changes, choice, internals
 from jaxmpi._runtime import places
 
+_MOST_BYTES_READ = 1 << 20
 _RETURN, _RAISE = -1, -2
-_ENDS = {"RETURN_VALUE": _RETURN, "RETURN_CONST": _RETURN, "RAISE_VARARGS": _RAISE, "RERAISE": _RAISE}
+_ENDS = {
+    "RETURN_VALUE": _RETURN,
+    "RETURN_CONST": _RETURN,
+    "RAISE_VARARGS": _RAISE,
+    "RERAISE": _RAISE,
+}
+
+_takes_turns = False
 
 _Jump = tuple[int, int, bool, bool, int]
 
@@ -32,6 +43,12 @@ def name_threads() -> None:
     _native.read_script_with(_describe, _name_of_own_thread)
     changes.START_THREAD.wrap(_start)
     changes.SUBMIT.wrap(_submit)
+
+
+def note_that_runs_take_turns() -> None:
+    """As they do with several devices a rank, and in reduced mode."""
+    global _takes_turns
+    _takes_turns = True
 
 
 @functools.cache
@@ -66,7 +83,13 @@ def _jumps(code: CodeType) -> list[_Jump]:
     ]
     last_jump_to = {target: offset for offset, target, _ in steps}
     return [
-        (offset, target, "_IF_" in name or name in ("FOR_ITER", "SEND"), name == "FOR_ITER", last_jump_to[target])
+        (
+            offset,
+            target,
+            "_IF_" in name or name in ("FOR_ITER", "SEND"),
+            name == "FOR_ITER",
+            last_jump_to[target],
+        )
         for offset, target, name in steps
     ]
 
@@ -104,11 +127,15 @@ def _start(original: Callable[..., None], thread: Any) -> None:
     original(thread)
 
 
-def _submit(original: Callable[..., Any], pool: Any, task: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _submit(
+    original: Callable[..., Any], pool: Any, task: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     return original(pool, _as_new_thread(task), *args, **kwargs)
 
 
-def _call_compiled(original: Callable[..., Any], executable: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_compiled(
+    original: Callable[..., Any], executable: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     """How JAX calls a program that was compiled ahead of time, if it has a callback."""
     returned = []
 
@@ -133,7 +160,19 @@ def _place_array(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
 
 def _note_built(array: Any) -> None:
     if not array.is_fully_addressable:
-        _native.note_built(array, _kind_of(array.shape, array.dtype, array.sharding))
+        _native.note_built(
+            array, _kind_of(array.shape, array.dtype, array.sharding), _data_of(array)
+        )
+
+
+def _data_of(array: Any) -> int:
+    """Threads that must take turns may do so in any order if their data is the same."""
+    is_large = array.size * array.dtype.itemsize > _MOST_BYTES_READ
+    if not _takes_turns or threading.active_count() == 1 or is_large or not array.is_ready():
+        return 0
+    with jax.transfer_guard("allow"):
+        parts = [shard.data for shard in array.addressable_shards]
+        return digest(*(hashlib.sha256(np.asarray(part).tobytes()).digest() for part in parts))
 
 
 @functools.lru_cache(maxsize=1024)

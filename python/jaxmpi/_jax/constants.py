@@ -13,7 +13,7 @@ from jaxmpi._jax import internals
 
 _COLLECTIVES = ("all_gather", "all_reduce", "all_to_all", "reduce_scatter")
 _SUMS = ("reduce", "dot_general")  # Over a sharded axis, each becomes an all-reduce.
-_MOVES = ("broadcast_in_dim", "reshape", "transpose", "sharding_constraint", "custom_call")
+_MOVES = ("broadcast_in_dim", "reshape", "transpose", "sdy.sharding_constraint", "custom_call")
 _PICKS = ("slice", "dynamic_slice", "gather", "reduce")
 _ZERO_WINS = ("and", "multiply", "dot_general")
 _MARKS_OF_SHARDING = ('"Sharding', '"SPMD', '"xla.sdy')
@@ -69,18 +69,20 @@ class _Analysis:
         for view in block.operations:
             operation = view.operation
             given = [arrays.get(each, _UNKNOWN) for each in operation.operands]
-            results = self._apply(operation, operation.name.partition(".")[2], given)
+            results = self._apply(operation, operation.name.removeprefix("stablehlo."), given)
             for place, result in enumerate(operation.results):
                 arrays[result] = results if isinstance(results, _Array) else results[place]
         return given
 
-    def _apply(self, operation: Any, name: str, given: Sequence[_Array]) -> _Array | Sequence[_Array]:
-        if name == "call":
+    def _apply(
+        self, operation: Any, name: str, given: Sequence[_Array]
+    ) -> _Array | Sequence[_Array]:
+        if name == "func.call":
             key = operation.attributes["callee"].value, tuple(given)
             if key not in self._calls:
                 self._calls[key] = self._follow(self._functions[key[0]].regions[0], given)
             return self._calls[key]
-        if name in ("manual_computation", "while"):
+        if name in ("sdy.manual_computation", "while"):
             return [self._follow(region, given) for region in operation.regions][-1]
         if name in ("case", "if"):
             branches = zip(*(self._follow(region, ()) for region in operation.regions), strict=True)
@@ -106,21 +108,27 @@ def _result_of(operation: Any, name: str, given: Sequence[_Array]) -> _Array:
         return _Array(_Known.ONE_VALUE_NOT_ZERO if value else _Known.ONE_VALUE)
     if not any(each.known for each in given):
         return _Array(_Known.VALUES) if name == "iota" else _UNKNOWN
-    if name == "custom_call" and not str(operation.attributes["call_target_name"]).startswith(_MARKS_OF_SHARDING):
+    if name == "custom_call" and not str(operation.attributes["call_target_name"]).startswith(
+        _MARKS_OF_SHARDING
+    ):
         return _UNKNOWN
     known = min(each.known for each in given)
     if not known:
         return _decided_by_one_operand(operation, name, given)
     if name in _PICKS or (known > _Known.VALUES and not _keeps_nonzero(operation, name)):
         known = _Known.ONE_VALUE
-    is_marked = name in ("sharding_constraint", "custom_call")
+    is_marked = name in ("sdy.sharding_constraint", "custom_call")
     deciders = frozenset([(operation, 0)] * is_marked).union(*(each.deciders for each in given))
     return _Array(known, deciders)
 
 
 def _decided_by_one_operand(operation: Any, name: str, given: Sequence[_Array]) -> _Array:
     places = []
-    if name == "select" and given[0].has_one_value and any(each.has_one_value for each in given[1:]):
+    if (
+        name == "select"
+        and given[0].has_one_value
+        and any(each.has_one_value for each in given[1:])
+    ):
         places = [0]
     elif name == "or":
         places = [at for at, each in enumerate(given) if each.has_one_value]

@@ -73,7 +73,12 @@ _NAMES = {
         "xla_client.batched_device_put",
     ),
     "jax._src.lib.mlir": ("ir.Module.parse", "ir.WalkResult", "passmanager.PassManager.parse"),
-    "jax._src.lib.mlir.dialects": ("hlo.DotDimensionNumbers.get", "hlo.dot_general", "hlo.OptimizationBarrierOp", "hlo.transpose"),
+    "jax._src.lib.mlir.dialects": (
+        "hlo.DotDimensionNumbers.get",
+        "hlo.dot_general",
+        "hlo.OptimizationBarrierOp",
+        "hlo.transpose",
+    ),
     "jax._src.stages": ("Compiled.call",),
     "jax._src.tree_util": ("dispatch_registry.flatten",),
     "jax._src.xla_bridge": (
@@ -237,7 +242,9 @@ def flatten_for_dispatch() -> Any:
 
 def types_of_compiled_functions() -> list[type]:
     native = _module("lib")._jax
-    return [getattr(native, name) for name in ("PjitFunction", "PmapFunction") if hasattr(native, name)]
+    return [
+        getattr(native, name) for name in ("PjitFunction", "PmapFunction") if hasattr(native, name)
+    ]
 
 
 def nan_found() -> Any:
@@ -408,13 +415,18 @@ def hide_operand(operation: Any, place: int) -> None:
     ir, hlo = _module("lib.mlir").ir, _module("lib.mlir.dialects").hlo
     with operation.context, operation.location, ir.InsertionPoint(operation):
         false = _module("interpreters.mlir").ir_constant(np.False_)
-        false, value = (hlo.OptimizationBarrierOp([each]).results[0] for each in (false, operation.operands[place]))
+        false, value = (
+            hlo.OptimizationBarrierOp([each]).results[0]
+            for each in (false, operation.operands[place])
+        )
         other = hlo.not_(value) if is_whole(value) else hlo.negate(value)
         operation.operands[place] = hlo.select(hlo.not_(false), value, other)
 
 
 def only_value_of(constant: Any) -> bool | None:
-    """Whether that is other than zero. None if it has several."""
+    """Whether that is known not to be zero. None if it is known to have several."""
+    if "complex" in str(constant.results[0].type):  # MLIR's bindings cannot read those.
+        return False
     value = constant.attributes["value"]
     if not getattr(value, "is_splat", False):
         return None

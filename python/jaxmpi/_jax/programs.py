@@ -58,6 +58,8 @@ class Follower:
 
     def follow(self, client: Any) -> None:
         _followers[client] = self
+        if self._reduced or len(client.local_devices()) > 1:
+            calls.note_that_runs_take_turns()
         _install()
 
     def add(self, compiled: internals.Compiled, source: _Source, loaded: Any) -> _native.Program:

@@ -39,12 +39,11 @@ def _foldable(module: Any, has_callbacks: bool) -> dict[int, tuple[Any, list[Any
 
 
 def _only_for_callbacks(module: Any) -> set[Any]:
-    found = set()
+    found: set[Any] = set()
     for operation in reversed(internals.operations(module)):
         users = (use.owner.operation for result in operation.results for use in result.uses)
-        is_callback = operation.name == "stablehlo.custom_call" and "true" in str(
-            operation.attributes["has_side_effect"] if "has_side_effect" in operation.attributes else ""
-        )
+        has_effect = "has_side_effect" in operation.attributes
+        is_callback = has_effect and operation.attributes["has_side_effect"].value
         if is_callback or (not operation.name.endswith(".return") and found.issuperset(users)):
             found.add(operation)
     return found
@@ -63,7 +62,10 @@ def _product_under(transpose: Any, ignored: set[Any]) -> list[Any]:
     """The operations that only feed this transpose, down to a product whose sides it swaps."""
     value, chain = transpose.operands[0], []
     # With explicit axes, JAX says how each result is sharded. The transpose's own says the same.
-    if _name_of_maker(value) == _CONSTRAINT and _only_user(transpose.result, ignored) == _CONSTRAINT:
+    if (
+        _name_of_maker(value) == _CONSTRAINT
+        and _only_user(transpose.result, ignored) == _CONSTRAINT
+    ):
         chain.append(value.owner.operation)
         value = chain[0].operands[0]
     if _name_of_maker(value) != "stablehlo.dot_general":
