@@ -55,7 +55,8 @@ HARMLESS = {
     "a dictionary filled in another order": """
         Cs = {k: data() for k in "xyz"}
         cs = {k: spread(Cs[k]) for k in sorted(Cs, reverse=ODD)}
-        same(jax.jit(lambda t: (t["x"] - t["z"] * t["y"]).sum())(cs), (Cs["x"] - Cs["z"] * Cs["y"]).sum())
+        loss = lambda t: (t["x"] - t["z"] * t["y"]).sum()
+        same(jax.jit(loss)(cs), loss(Cs))
         same(cs["x"].sum(), Cs["x"].sum())
     """,
     "restored by coroutines": """
@@ -152,9 +153,12 @@ HARMLESS = {
         key = jax.random.key(7 * ODD)
         noise = lambda key: jax.random.randint(key, (1, WIDTH), 0, 9)
         got = jitted(lambda v: lax.psum(v + noise(key), "i"))(a)
-        same(got, A.sum(0) + sum(np.asarray(noise(jax.random.key(7 * (r == ROOT)))) for r in range(N)))
+        own = np.asarray(noise(jax.random.key(7)) + (N - 1) * noise(jax.random.key(0)))
+        same(got, A.sum(0) + own)
     """,
-    "a weak type": "same(jax.jit(lambda v, k: (v * k).sum())(a, 2 if ODD else np.int32(2)), 2 * A.sum())",
+    "a weak type": """
+        same(jax.jit(lambda v, k: (v * k).sum())(a, 2 if ODD else np.int32(2)), 2 * A.sum())
+    """,
     "cleared caches": """
         for _ in range(2):
             same(summed(a), A.sum(0))
@@ -285,7 +289,8 @@ MISTAKES = {
         Cs = [data(), data()]
         cs = [spread(C) for C in Cs]
         order = slice(None, None, 1 - 2 * ODD)
-        same(jax.jit(lambda v, w: (v - 2 * w).sum())(*cs[order]), (Cs[order][0] - 2 * Cs[order][1]).sum())
+        loss = lambda v, w: (v - 2 * w).sum()
+        same(jax.jit(loss)(*cs[order]), loss(*Cs[order]))
         """,
         ["different arrays"],
     ),
@@ -301,7 +306,7 @@ MISTAKES = {
     "an older result": (
         """
         cs, Cs = [a], [A]
-        for _ in range(2): cs.append(shifted(cs[-1]) ); Cs.append(np.roll(Cs[-1], 1, 0))
+        for _ in range(2): cs.append(shifted(cs[-1])); Cs.append(np.roll(Cs[-1], 1, 0))
         same(shifted(cs[1 + ODD]), np.roll(Cs[1 + ODD], 1, 0))
         """,
         ["different arrays"],
@@ -359,15 +364,19 @@ MISTAKES = {
         ["take the same branch"],
     ),
     "another branch by an argument": (
-        "same(jax.jit(lambda v, p: lax.cond(p, jnp.sum, lambda v: (v * v).sum() + 1, v))(a, ODD), -1)",
+        """
+        arms = jnp.sum, lambda v: (v * v).sum() + 1
+        same(jax.jit(lambda v, p: lax.cond(p, *arms, v))(a, ODD), -1)
+        """,
         ["take the same branch"],
     ),
     "another trip count": (
         """
-        def turns(v):
-            v = lax.fori_loop(0, 1 + (lax.axis_index("i") == ROOT), lambda _, v: lax.psum(v, "i") + 1, v)
+        def turns(given):
+            v, count = given
+            v = lax.fori_loop(0, count[0], lambda _, v: lax.psum(v, "i") + 1, v)
             return lax.psum(v * 3, "i")
-        same(jitted(turns)(a), -1)
+        same(jitted(turns)((a, spread(np.int32(1 + (np.arange(N) == ROOT))))), -1)
         """,
         ["go round a loop equally often"],
     ),

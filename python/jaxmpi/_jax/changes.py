@@ -277,7 +277,7 @@ _row(
 _row(
     "mpi",
     "xla::ifrt::PjRtLoadedExecutable",
-    "Two more are redirected, so that each run of a program carries an id by which jaxmpi knows it.",
+    "Two more are redirected, so that each run of a program carries an id that jaxmpi knows.",
 )
 _row(
     "mpi",
@@ -289,7 +289,8 @@ _row(
 START_THREAD = _row(
     "mpi",
     "threading.Thread.start",
-    "It notes which line starts a thread, so that the thread's runs meet those of its counterpart on the other ranks.",
+    "It notes which line starts a thread, so that the thread's runs meet those of its counterpart "
+    "on the other ranks.",
 )
 SUBMIT = _row(
     "mpi", "concurrent.futures.thread.ThreadPoolExecutor.submit", "It does so for a pool's task."
@@ -363,7 +364,8 @@ CHECK_NANS = _row(
 BUILD_PROGRAM = _row(
     "client",
     "jax._src.interpreters.pxla.UnloadedMeshExecutable.from_hlo",
-    "It takes a digest of each program that spans ranks, folds its transposes into products, and keeps XLA from working out its collectives of constants.",
+    "It takes a digest of each program that spans ranks, folds its transposes into products, "
+    "and keeps XLA from working out its collectives of constants.",
 )
 LOAD_PROGRAM = _row(
     "client",

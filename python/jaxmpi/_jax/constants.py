@@ -1,8 +1,8 @@
 """Keeps XLA from working out a collective of constants by itself.
 
 XLA takes a constant to be the same on all ranks. Where it finds that a collective's operand holds
-one number throughout, it multiplies or repeats that number, and asks nobody. So a barrier hides the
-constants from which it may find that. Other programs stay as they are, and keep their keys in the cache.
+one number throughout, it multiplies or repeats that number, and asks nobody. So the constants
+from which it may find that are hidden. Other programs stay as they are, and keep their cache keys.
 """
 
 import enum

@@ -63,6 +63,8 @@ def _refuse(as_jax_does: Callable[[], object]) -> NoReturn:
         as_jax_does()
     except ValueError as own:
         error = own
+    except jax.errors.JaxRuntimeError:
+        pass  # It would ask for its own server, which is no remedy.
     error.add_note(
         "The processes have passed device_put different devices, as source or as target. Pass the "
         "same on all, or use jax.make_array_from_process_local_data."
