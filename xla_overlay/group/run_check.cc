@@ -90,7 +90,7 @@ class Judge {
     Votes votes{static_cast<std::uint32_t>(cause)};
     votes.knows_array = finding.evidence == Evidence::kKnown;
     votes.knows_code = own_.code != theirs.code && !catalogue_.Allows(OtherConstants(own_)) &&
-                       catalogue_.HadCompiled(theirs.code, own_.time);
+                       catalogue_.HadCompiled(own_.function, theirs.code, own_.time);
     if (own_.thread != theirs.thread) WeighThreads(theirs, votes);
     // The threads of a hand-made pool have the same names on all ranks, but not the same work.
     votes.needs_patience |= own_.code != theirs.code && own_.thread != ScriptThread::kMain &&

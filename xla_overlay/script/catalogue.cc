@@ -31,7 +31,7 @@ void Pairings::Clear() {
 
 const Program& Catalogue::Add(const Program& program) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  compiled_at_.emplace(program.code, Origins::Tick());
+  compiled_at_.emplace(Hash(program.function, program.code), Origins::Tick());
   std::uint64_t key = Hash(HashText(program.name), program.code, program.function, program.outline);
   for (const auto& [name, place] : program.places) key = Hash(key, HashText(name), place);
   auto& kept = programs_[key];
@@ -39,9 +39,9 @@ const Program& Catalogue::Add(const Program& program) {
   return *kept;
 }
 
-bool Catalogue::HadCompiled(std::uint64_t code, std::uint64_t time) const {
+bool Catalogue::HadCompiled(std::uint64_t function, std::uint64_t code, std::uint64_t time) const {
   const std::lock_guard<std::mutex> lock(mutex_);
-  const auto found = compiled_at_.find(code);
+  const auto found = compiled_at_.find(Hash(function, code));
   return found != compiled_at_.end() && found->second < time;
 }
 

@@ -79,7 +79,7 @@ class Catalogue {
 
   // The same program for the same name, code and outline. None is ever freed.
   const Program& Add(const Program& program);
-  bool HadCompiled(std::uint64_t code, std::uint64_t time) const;
+  bool HadCompiled(std::uint64_t function, std::uint64_t code, std::uint64_t time) const;
 
   // Notes a run that the calling thread starts, and gives it an id for XLA to carry. No other run
   // that is under way has that id.
@@ -114,7 +114,7 @@ class Catalogue {
 
   mutable std::mutex mutex_;
   std::unordered_map<std::uint64_t, std::unique_ptr<const Program>> programs_;
-  std::unordered_map<std::uint64_t, std::uint64_t> compiled_at_;  // By code.
+  std::unordered_map<std::uint64_t, std::uint64_t> compiled_at_;  // By function and code.
   std::map<std::pair<int, int>, std::unique_ptr<Queue>> queues_;  // By thread and device.
   std::vector<std::atomic<Queue*>> by_number_{kMostQueues};
   std::unordered_set<std::uint64_t> allowed_;
