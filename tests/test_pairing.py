@@ -51,9 +51,9 @@ def case(seed):
 )
 def test_a_mistake_is_refused_with_its_lines(tmp_path, seed, mistake):
     turn = seed // len(scripts.MISTAKES)
-    ranks = 2 + turn % 4 // 2 + (turn % 8 == 7)
+    ranks = 2 + (turn % 4 == 3) + (turn % 8 == 7)
     result = run(
-        tmp_path, [scripts.mistaken(seed, ranks)], ranks, MPI_ONLY if (seed + turn // 2) % 2 else {}
+        tmp_path, [scripts.mistaken(seed, ranks)], ranks, MPI_ONLY if (seed + turn // 8) % 2 else {}
     )
     assert "mistake" in result.out, result
     result.failed("ranks disagree", *scripts.MISTAKES[mistake][1] * (turn == 0))
