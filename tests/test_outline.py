@@ -1,7 +1,6 @@
 """Reading a compiled program's collectives."""
 
 import pytest
-
 from jaxmpi._jax.hlo import groups
 
 MESH = "mesh['a'=2,'b'=4]"

@@ -5,10 +5,10 @@ import operator
 import os
 
 import pytest
+from jaxmpi._jax.hlo import outline, overlap
 
 import jobs
 from jaxmpi._jax import releases
-from jaxmpi._jax.hlo import outline, overlap
 from jaxmpi._tools.cli import bench
 from jobs import MPI_ONLY, job, slow
 

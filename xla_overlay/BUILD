@@ -63,6 +63,10 @@ COPTS = [
             [":group"],
         ),
         (
+            "ffi",
+            [":process"],
+        ),
+        (
             "jaxlib",
             [":process"],
         ),
@@ -82,6 +86,7 @@ cc_binary(
     tags = ["manual"],
     deps = [
         "module/exports.lds",
+        ":ffi",
         ":jaxlib",
         "@python_headers",
     ],

@@ -27,6 +27,15 @@ const char* Name(Type type) { return kTypes[static_cast<int>(type)].name; }
 const char* Name(Kind kind) { return kKinds[static_cast<int>(kind)]; }
 const char* Name(Op op) { return kOps[static_cast<int>(op)]; }
 
+Call CutIntoBlocks(Call whole, std::size_t members) {
+  if (whole.bytes % members != 0)
+    Throw(Describe(whole), " cannot be shared among ", members, " devices");
+  whole.bytes /= members;
+  whole.sends = Blocks::Within(whole.send, whole.bytes);
+  whole.recvs = Blocks::Within(whole.recv, whole.bytes);
+  return whole;
+}
+
 std::string Describe(const Signature& signature) {
   const std::string op = Reduces(signature.kind) ? Join(" (", Name(signature.op), ")") : "";
   return Join(Name(signature.kind), op, " of ", Name(signature.type), "[",

@@ -8,6 +8,7 @@
 
 namespace jaxmpi {
 
+// Stored executables hold the numbers of these three.
 enum class Kind : std::uint8_t {
   kAllReduce,
   kReduceScatter,
@@ -83,6 +84,8 @@ struct Call : Signature {
 
   Blocks sends{}, recvs{};  // All-to-all: one of each for every member, in place of the two above.
 
+  bool reads_own_block = false;  // All-reduce: the member reads no other part of the result.
+
   int source = kNobody;  // Permute: without a source, `recv` is filled with zeros.
   const std::int64_t* targets = nullptr;
   std::size_t target_count = 0;
@@ -100,9 +103,8 @@ inline std::size_t BlocksGiven(Kind kind, std::size_t members) {
 inline std::size_t BlocksTaken(Kind kind, std::size_t members) {
   return kind == Kind::kAllToAll || kind == Kind::kAllGather ? members : 1;
 }
-// No member has anything to give, so none needs to wait. See python/jaxmpi/_jax/hlo/placeholder.py.
-inline Call Placeholder() { return {{Kind::kAllReduce, Type::kBool}}; }
-inline bool IsPlaceholder(const Call& call) { return call.type == Type::kBool && call.bytes == 0; }
+// An all-to-all whose `send`, `recv` and `bytes` are of all blocks together.
+Call CutIntoBlocks(Call whole, std::size_t members);
 inline bool Reduces(Kind kind) { return kind == Kind::kAllReduce || kind == Kind::kReduceScatter; }
 
 }  // namespace jaxmpi

@@ -29,6 +29,8 @@ struct Program {
   std::uint64_t narrowed = 0;            // A digest of which of them a rewrite has made bfloat16.
   std::uint64_t combined = 0;            // A digest of which of them are one operation.
   std::uint64_t swapped = 0;             // A digest of the products whose sides a rewrite swapped.
+  std::uint64_t scattered = 0;  // A digest of the sums of which a member reads only its own block.
+  std::uint64_t early = 0;      // A digest of those that start before their all-reduce.
   // Digests of what tells the collectives apart: each one first as a set, and then in their order.
   // The last is of how their operands are computed.
   std::vector<std::pair<std::uint64_t, std::uint64_t>> clues;
@@ -36,13 +38,6 @@ struct Program {
   // collectives, by XLA's names, but for those in the first place, and a line for each place.
   std::map<std::string, std::uint32_t, std::less<>> places;
   std::vector<std::string> lines_of_places;
-  // The lengths of the all-reduces of which each member reads only its own block, with the number
-  // of members.
-  std::map<std::size_t, int> scattered;
-  // XLA's name for an all-reduce that can start early. Then, in the order of their sending, its
-  // names for the products that make the arrays, with each array's place.
-  std::string early_all_reduce;
-  std::vector<std::pair<std::string, std::size_t>> early_products;
 };
 
 // How the members' programs differ, although their calls pair up.

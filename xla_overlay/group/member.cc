@@ -1,7 +1,6 @@
 #include "xla_overlay/group/member.h"
 
 #include <algorithm>
-#include <iterator>
 #include <string_view>
 
 #include "xla_overlay/base/error.h"
@@ -168,11 +167,8 @@ void Member::Perform(const Call& call, const Run& run, double deadline_seconds) 
 }
 
 // A reduce-scatter moves half the bytes. The rest of the result stays as it was.
-Call Member::OnlyWhatIsRead(const Call& all_reduce, const Program& program) const {
-  if (program.scattered.empty() || all_reduce.fused != 0 || IsCarrier(all_reduce))
-    return all_reduce;
-  const auto found = program.scattered.find(all_reduce.bytes / Width(all_reduce.type));
-  if (found == program.scattered.end() || found->second != size()) return all_reduce;
+Call Member::OnlyWhatIsRead(const Call& all_reduce) const {
+  if (!all_reduce.reads_own_block || all_reduce.fused != 0) return all_reduce;
   Call scatter = all_reduce;
   scatter.kind = Kind::kReduceScatter;
   scatter.bytes /= size();
@@ -181,21 +177,14 @@ Call Member::OnlyWhatIsRead(const Call& all_reduce, const Program& program) cons
 }
 
 void Member::PerformTogether(const std::vector<Call>& arrays, const Run& run) {
-  if (std::any_of(arrays.begin(), arrays.end(), IsPlaceholder)) {
-    std::vector<Call> real;
-    std::remove_copy_if(arrays.begin(), arrays.end(), std::back_inserter(real), IsPlaceholder);
-    if (!real.empty()) PerformTogether(real, run);
-    return;
-  }
   const Tuning& tuning = around_.tuning;
   const Call& first = arrays.front();
-  if (arrays.size() == 1 && (!run.program || run.program->scattered.empty()))
-    return Perform(first, run);
+  if (arrays.size() == 1 && !first.reads_own_block) return Perform(first, run);
   const Differences differences =
       Meet(run, IsCarrier(first) ? RaggedCallOf(first, size()) : first).differences;
-  const bool may_scatter = run.program && !differences.scattered && !differences.narrowed;
+  const bool may_scatter = !differences.scattered && !differences.narrowed;
   const auto perform = [&](const Call& call) {
-    Perform(may_scatter ? OnlyWhatIsRead(call, *run.program) : call, run);
+    Perform(may_scatter ? OnlyWhatIsRead(call) : call, run);
   };
   // Members whose programs differ so would fill their buckets differently.
   if (arrays.size() == 1 || !tuning.fusion || differences.narrowed || differences.combined) {

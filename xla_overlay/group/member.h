@@ -58,7 +58,7 @@ class Member {
   Activity ActivityOf(const Task& task) const;
   Lane& LaneAt(int number);
   void Check(const Call& call) const;
-  Call OnlyWhatIsRead(const Call& all_reduce, const Program& program) const;
+  Call OnlyWhatIsRead(const Call& all_reduce) const;
   std::optional<Pairing> KnownPairing(const Run& run) const;
   Pairer::Outcome Pair(const Task& task, const Call* carried);
   void PerformInLane(const Call& call, Task& task);

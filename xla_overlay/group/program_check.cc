@@ -68,13 +68,8 @@ Difference FindOther(const std::string& text, const Poll& poll) {
 }  // namespace
 
 Differences ComparePrograms(const Program& program, const Poll& poll) {
-  Words words{program.narrowed, program.combined, program.swapped, 0, 0, 0};
-  for (const auto& product : program.early_products) {
-    words[kEarly] = Hash(words[kEarly], HashText(program.early_all_reduce), product.second);
-  }
-  for (const auto& [length, members] : program.scattered) {
-    words[kScattered] = Hash(words[kScattered], length, members);
-  }
+  Words words{program.narrowed,  program.combined, program.swapped, 0,
+              program.scattered, program.early};
   for (const std::string& call : program.collectives) {
     words[kCollectives] = Hash(words[kCollectives], HashText(call));
   }

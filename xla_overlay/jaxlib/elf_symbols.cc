@@ -108,7 +108,7 @@ bool Matches(std::string_view pattern, std::string_view name) {
 namespace {
 
 std::vector<Symbol> Scan(std::string_view image, const std::vector<std::string_view>& patterns,
-                         std::size_t needed, bool is_mapped) {
+                         bool is_mapped) {
   constexpr std::size_t kSymbolsResident = 1 << 15;
   const Tables tables = FindTables(image);
   const Prefilter prefilter(patterns);
@@ -134,8 +134,8 @@ std::vector<Symbol> Scan(std::string_view image, const std::vector<std::string_v
   }
   std::vector<Symbol> symbols;
   for (std::size_t which = 0; which < patterns.size(); ++which) {
-    if (!found[which] && which < needed) Throw("it has no symbol like ", patterns[which]);
-    symbols.push_back(found[which].value_or(Symbol{}));
+    if (!found[which]) Throw("it has no symbol like ", patterns[which]);
+    symbols.push_back(*found[which]);
   }
   return symbols;
 }
@@ -144,15 +144,13 @@ std::vector<Symbol> Scan(std::string_view image, const std::vector<std::string_v
 
 std::vector<Symbol> FindSymbols(std::string_view image,
                                 const std::vector<std::string_view>& patterns) {
-  return Scan(image, patterns, patterns.size(), /*is_mapped=*/false);
+  return Scan(image, patterns, /*is_mapped=*/false);
 }
 
 std::vector<Symbol> FindSymbolsInFile(const std::string& path,
-                                      const std::vector<std::string_view>& patterns,
-                                      std::size_t needed) {
-  return ReadFile(path, [&](std::string_view image) {
-    return Scan(image, patterns, needed, /*is_mapped=*/true);
-  });
+                                      const std::vector<std::string_view>& patterns) {
+  return ReadFile(
+      path, [&](std::string_view image) { return Scan(image, patterns, /*is_mapped=*/true); });
 }
 
 bool HasLocalSymbols(const std::string& path) {

@@ -23,10 +23,8 @@ bool Matches(std::string_view pattern, std::string_view name);
 // unless each pattern matches at exactly one address.
 std::vector<Symbol> FindSymbols(std::string_view image,
                                 const std::vector<std::string_view>& patterns);
-// The patterns after the first `needed` may match nothing, and then get the address zero.
 std::vector<Symbol> FindSymbolsInFile(const std::string& path,
-                                      const std::vector<std::string_view>& patterns,
-                                      std::size_t needed = SIZE_MAX);
+                                      const std::vector<std::string_view>& patterns);
 
 // Whether a jaxlib keeps the symbols that it does not export. This reads only the file's headers.
 bool HasLocalSymbols(const std::string& path);

@@ -26,17 +26,6 @@ void** FindSlot(const Image& image, const Symbol& table, const Symbol& method, v
   return std::find_if(first, last, holds_method);
 }
 
-template <typename Function>
-Function LocateIfFound(const Image& image, const Symbol& symbol) {
-  return symbol.address == 0 ? nullptr : image.Locate<Function>(symbol);
-}
-
-void* AnyWrapperFor(xla::SymbolIndex method) {
-  if (method == xla::kAllReduceThunk) return AllReduceWrapper();
-  if (method < xla::kExecute) return WrapperFor(method);
-  return method == xla::kSchedule ? PoolWrapper() : LaunchWrapperFor(method);
-}
-
 void Restart(const std::string& path, const Symbol& init, const Symbol& started) {
   const Image image(path);
   const auto start = image.Locate<void (*)()>(init);
@@ -47,14 +36,13 @@ void Restart(const std::string& path, const Symbol& init, const Symbol& started)
 }  // namespace
 
 Jaxlib::Jaxlib(const std::string& path)
-    : Jaxlib(path, FindSymbolsInFile(path, {std::begin(xla::kPatterns), std::end(xla::kPatterns)},
-                                     xla::kBuffersOfThunk)) {}
+    : Jaxlib(path,
+             FindSymbolsInFile(path, {std::begin(xla::kPatterns), std::end(xla::kPatterns)})) {}
 
 Jaxlib::Jaxlib(std::string path, std::vector<Symbol> symbols)
     : path_(std::move(path)), symbols_(std::move(symbols)) {
   for (int index = 0; index < xla::kSymbolCount; ++index) {
     const Symbol& symbol = symbols_.at(index);
-    if (index >= xla::kBuffersOfThunk && symbol.address == 0) continue;
     const bool is_table = xla::kPatterns[index].substr(0, 4) == "_ZTV";
     const bool is_flag = index == xla::kTrampolineStarted;
     if (symbol.is_function == (is_table || is_flag) || (is_flag && symbol.size != 1) ||
@@ -79,50 +67,51 @@ void StartTrampolineOf(const std::string& path) {
 
 void Jaxlib::Attach() const {
   const Image image(path_);
-  std::vector<Patch> patches;
-  for (int index = xla::kCreateCommunicators; index <= xla::kSchedule; ++index) {
-    const auto method = static_cast<xla::SymbolIndex>(index);
-    void* const wrapper = AnyWrapperFor(method);
-    patches.push_back(
-        {FindSlot(image, symbols_[xla::TableOf(method)], symbols_[index], wrapper), wrapper});
-  }
-  const Patch allocate{image.ImportOf(xla::kAllocate), reinterpret_cast<void*>(Allocate)};
-  const Patch free{image.ImportOf(xla::kFree), reinterpret_cast<void*>(Free)};
-  if (allocate.slot != nullptr && free.slot != nullptr)
-    patches.insert(patches.end(), {allocate, free});
-  if (void** write = image.ImportOf(xla::kWrite))
-    patches.push_back({write, reinterpret_cast<void*>(WriteLog)});
-  ThunkOriginals thunks;
-  thunks.all_reduce = image.Locate<xla::RunThunk>(symbols_[xla::kAllReduceThunk]);
-  thunks.buffers = LocateIfFound<xla::BuffersOfThunk>(image, symbols_[xla::kBuffersOfThunk]);
-  thunks.release_event = LocateIfFound<xla::ReleaseEvent>(image, symbols_[xla::kRelease]);
-  const auto wrap_thunk = [&](int table, void* wrapper) {
-    const Symbol& method = symbols_[table + 1];
-    patches.push_back({FindSlot(image, symbols_[table], method, wrapper), wrapper});
-    return image.Locate<xla::RunThunk>(method);
-  };
-  for (int kind = 0; kind < xla::kOtherCollectives; ++kind) {
-    thunks.collectives[kind] =
-        wrap_thunk(xla::kFirstCollective + 2 * kind, CollectiveWrapper(kind));
-  }
-  for (int kind = 0; kind < xla::kKindsOfProduct; ++kind) {
-    const int table = xla::kFirstProduct + 2 * kind;
-    if (symbols_[table].address == 0 || symbols_[table + 1].address == 0 || !thunks.release_event)
-      continue;
-    thunks.products[kind] = wrap_thunk(table, ProductWrapper(kind));
-  }
   const xla::Release release = xla::ReleaseOf(symbols_);
+  std::vector<Patch> patches;
+  const auto wrap = [&](int table, int method, void* wrapper) {
+    patches.push_back({FindSlot(image, symbols_[table], symbols_[method], wrapper), wrapper});
+  };
+  for (int index = xla::kCreateCommunicators; index <= xla::kCodeSize; ++index) {
+    const auto method = static_cast<xla::SymbolIndex>(index);
+    wrap(xla::TableOf(method), method,
+         method < xla::kExecute ? WrapperFor(method) : LaunchWrapperFor(method));
+  }
+  ThunkOriginals thunks{release};
+  for (int kind = 0; kind < xla::kCollectives; ++kind) {
+    const int table = xla::kFirstCollective + 2 * kind;
+    wrap(table, table + 1, CollectiveWrapper(kind));
+    thunks.collectives[kind] = image.Locate<xla::RunThunk>(symbols_[table + 1]);
+  }
+  SetThunkOriginals(thunks);
   SetOriginals({image.Locate<xla::CliqueDevices>(symbols_[xla::kCliqueDevices]),
                 image.Locate<xla::CreateCommunicators>(symbols_[xla::kCreateCommunicators]),
                 image.Locate<xla::AllReduce>(symbols_[xla::kAllReduce]), release});
-  thunks.release = release;
-  SetThunkOriginals(thunks);
   SetLaunchOriginals(image.Locate<xla::Execute>(symbols_[xla::kExecute]),
                      image.Locate<xla::CodeSize>(symbols_[xla::kCodeSize]));
+  image.Apply(patches);
+}
+
+void Jaxlib::WrapPools() const {
+  const Image image(path_);
+  void** const slot =
+      FindSlot(image, symbols_[xla::kPoolTable], symbols_[xla::kSchedule], PoolWrapper());
   SetPoolOriginals({image.Locate<xla::Schedule>(symbols_[xla::kSchedule]),
                     image.Locate<xla::MakePool>(symbols_[xla::kMakePool]),
                     image.Locate<xla::DefaultEnv>(symbols_[xla::kDefaultEnv]),
-                    image.Locate<xla::AsEigenPool>(symbols_[xla::kAsEigenPool]), release});
+                    image.Locate<xla::AsEigenPool>(symbols_[xla::kAsEigenPool]),
+                    xla::ReleaseOf(symbols_)});
+  image.Apply({{slot, PoolWrapper()}});
+}
+
+void WrapImportsOf(const std::string& path) {
+  const Image image(path);
+  std::vector<Patch> patches;
+  const Patch allocate{image.ImportOf(xla::kAllocate), reinterpret_cast<void*>(Allocate)};
+  const Patch free{image.ImportOf(xla::kFree), reinterpret_cast<void*>(Free)};
+  if (allocate.slot != nullptr && free.slot != nullptr) patches = {allocate, free};
+  if (void** write = image.ImportOf(xla::kWrite))
+    patches.push_back({write, reinterpret_cast<void*>(WriteLog)});
   image.Apply(patches);
 }
 

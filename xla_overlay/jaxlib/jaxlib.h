@@ -11,6 +11,9 @@ namespace jaxmpi::attach {
 // For a jaxlib that is unknown in other ways. Throws unless it has the trampoline's two symbols.
 void StartTrampolineOf(const std::string& path);
 
+// Wraps those of its calls of the C library that it has. A stripped jaxlib names them too.
+void WrapImportsOf(const std::string& path);
+
 class Jaxlib {
  public:
   // Reads the file, which need not be loaded yet. Throws unless every symbol is as expected.
@@ -23,8 +26,9 @@ class Jaxlib {
   // Runs the trampoline's start-up, again if need be, so that it reads the environment anew.
   void StartTrampoline() const;
 
-  // Wraps XLA's methods. Throws, having touched nothing, unless every slot is as expected.
-  void Attach() const;
+  // Each throws, having touched nothing, unless every slot is as expected.
+  void Attach() const;  // Wraps XLA's own collectives.
+  void WrapPools() const;
 
  private:
   std::string path_;

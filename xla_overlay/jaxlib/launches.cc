@@ -4,9 +4,7 @@
 #include <unordered_map>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/jaxlib/pools.h"
 #include "xla_overlay/jaxlib/provider.h"
-#include "xla_overlay/jaxlib/thunks.h"
 
 namespace jaxmpi::attach {
 namespace {
@@ -42,7 +40,6 @@ std::int64_t CodeSize(const void* self) {
 // The options are the caller's own copy for this launch.
 xla::Result Execute(void* self, xla::Span<void> arguments, xla::ExecuteOptions* options,
                     void* devices) {
-  NoteCaller();
   if (const Registration* registration = RegistrationOf(self)) {
     const Program* const program = registration->program();
     options->launch_id = program ? provider::Start(*program) : Catalogue::kNoLaunch;
@@ -64,7 +61,6 @@ void* LaunchWrapperFor(xla::SymbolIndex method) {
 
 Registration::Registration(const Program* program, const std::function<void()>& ask_code_size)
     : program_(program) {
-  ForgetThunks();
   last_asked_for_size = nullptr;
   ask_code_size();
   executable_ = last_asked_for_size;

@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstdint>
 #include <cstdio>
-#include <new>
 #include <utility>
 
 #include "xla_overlay/base/error.h"
@@ -49,7 +48,7 @@ int Refuse(std::string why) {
 
 template <typename Work>
 int Succeed(const Work& work) {
-  OrEndJob(work);
+  job->OrEnd(work);
   return kSuccess;
 }
 
@@ -111,16 +110,6 @@ int RunPlain(Kind kind, const void* send, void* recv, int count, Handle type, Ha
   });
 }
 
-Call CutIntoBlocks(Call call, const Member& member) {
-  if (call.bytes % member.size() != 0) {
-    Throw(Describe(call), " cannot be shared among ", member.size(), " devices");
-  }
-  call.bytes /= member.size();
-  call.sends = Blocks::Within(call.send, call.bytes);
-  call.recvs = Blocks::Within(call.recv, call.bytes);
-  return call;
-}
-
 int AddToPermute(Handle comm, int bytes) {
   open_permute.member = &MemberOf(comm);
   open_permute.call.kind = Kind::kPermute;
@@ -158,14 +147,14 @@ Job* Served() { return job; }
 
 std::int32_t Start(const Program& program) {
   std::int32_t id = 0;
-  OrEndJob([&] { id = job->catalogue().Start(program); });
+  job->OrEnd([&] { id = job->catalogue().Start(program); });
   return id;
 }
 
 // All ranks meet first, as a permute alone would not pair the run.
 void BeginRun(std::int32_t id) {
   announced_launch = id;
-  OrEndJob([] { World().Meet(AnnouncedRun()); });
+  job->OrEnd([] { World().Meet(AnnouncedRun()); });
 }
 void EndRun() { announced_launch = 0; }
 
@@ -175,13 +164,6 @@ void ExpectGroup(const std::vector<Device>* devices) { expected_group = devices;
 void ExpectRequest(const Request* request) { expected_request = request; }
 
 void CollectInto(AllReduce* call) { open_all_reduce = call; }
-
-void EndJob(const std::exception& cause) {
-  const bool lacks_memory = dynamic_cast<const std::bad_alloc*>(&cause) != nullptr;
-  const std::string what = lacks_memory ? " ran out of memory in a collective. Give the job more"
-                                        : Join(" ends the job: ", cause.what());
-  job->End(1, Join("jaxmpi: rank ", job->roster().rank(), what));
-}
 
 #pragma GCC visibility push(default)
 extern "C" {
@@ -266,13 +248,14 @@ int MPIABI_Allreduce(const void* send, void* recv, int count, Handle type, Handl
   const Run run = job->catalogue().Find(request->launch_id);
   Call call = request->call;
   if (run.program != nullptr) call.place = run.program->PlaceOf(request->operation);
+  if (call.type == Type::kBool && call.bytes == 0) return kSuccess;  // See wrappers.cc.
   if (AllReduce* open = open_all_reduce) {
     open->member = &member;
     open->run = run;
     return Succeed([&] { open->arrays.push_back(call); });
   }
-  if (IsPlaceholder(call)) return kSuccess;
-  if (request->joined) return Succeed([&] { member.Perform(CutIntoBlocks(call, member), run); });
+  if (request->joined)
+    return Succeed([&] { member.Perform(CutIntoBlocks(call, member.size()), run); });
   if (request->blocks != 0 && request->blocks != static_cast<std::size_t>(member.size())) {
     return Refuse(
         Join(Describe(call), " has ", request->blocks, " blocks for ", member.size(), " devices"));

@@ -5,7 +5,6 @@
 // Without attach, the provider serves what the MPI calls alone express.
 #pragma once
 
-#include <exception>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,8 +30,6 @@ bool ServesPatchedJaxlib();
 // Whether a trampoline has loaded this provider.
 bool Loaded();
 
-[[noreturn]] void EndJob(const std::exception& cause);
-
 // The devices of the group that this thread's next MPI_Comm_split forms.
 void ExpectGroup(const std::vector<Device>* devices);
 
@@ -55,16 +52,5 @@ struct AllReduce {
 };
 // Until this is called with null, this thread's all-reduces are only noted there.
 void CollectInto(AllReduce* call);
-
-// The other members are in the middle of a collective whose result may never be awaited, so an
-// error that went back to XLA could hang the job, or go unseen.
-template <typename Work>
-void OrEndJob(const Work& work) {
-  try {
-    work();
-  } catch (const std::exception& error) {
-    EndJob(error);
-  }
-}
 
 }  // namespace jaxmpi::provider

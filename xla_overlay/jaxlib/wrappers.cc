@@ -30,7 +30,9 @@ Request RequestFor(Kind kind, int type, std::size_t count, const Buffer& send, c
   call.recv = recv.data;
   // The buffer's size also serves types that are unknown here, or packed several to a byte.
   call.bytes = kind == Kind::kReduceScatter ? recv.bytes : send.bytes;
-  if (call.type == Type::kBool && count != 0) {  // See python/jaxmpi/_jax/hlo/placeholder.py.
+  // In stored executables, an empty array of booleans comes before those of a bfloat16 reduction.
+  // jaxlib 0.12 then calls them all booleans.
+  if (call.type == Type::kBool && count != 0) {
     if (Reduces(kind) && call.bytes == 2 * count) call.type = Type::kBfloat16;
     if (Reduces(kind) && call.bytes == 4 * count) call.type = Type::kFloat32;
   }
@@ -83,7 +85,7 @@ Result AllToAll(void* self, const xla::Buffers& sends, const xla::Buffers& recvs
   request.call.sends = {sends.data(), sizeof(Buffer)};
   request.call.recvs = {recvs.data(), sizeof(Buffer)};
   request.blocks = sends.size();
-  request.joined = sends.size() == 1;  // See python/jaxmpi/_jax/hlo/all_to_all.py.
+  request.joined = sends.size() == 1;  // In stored executables.
   return Submit(self, request, executor);
 }
 

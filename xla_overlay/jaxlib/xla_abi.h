@@ -1,7 +1,8 @@
 // All that jaxmpi knows of jaxlib's insides: its symbols, and the layout of what they take.
+//
+// It is frozen: it holds for jaxlib 0.6.2 to 0.12.2, and is never used with a newer one.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -12,8 +13,7 @@
 
 namespace jaxmpi::attach::xla {
 
-inline constexpr int kKindsOfProduct = 3;
-inline constexpr int kOtherCollectives = 4;  // Than the all-reduce.
+inline constexpr int kCollectives = 5;
 
 enum SymbolIndex : std::uint8_t {
   kTrampolineInit,
@@ -22,7 +22,6 @@ enum SymbolIndex : std::uint8_t {
   kCliqueDevices,
   kCollectivesTable,
   kCommunicatorTable,
-  kAllReduceThunkTable,
   kExecutableTable,
   kPoolTable,
   kMakePool,
@@ -34,17 +33,11 @@ enum SymbolIndex : std::uint8_t {
   kAllGather,
   kAllToAll,
   kPermute,
-  kAllReduceThunk,
   kExecute,
   kCodeSize,
   kSchedule,
-  kFirstCollective,  // A virtual table, and its method, for each of the others.
-  kBuffersOfThunk =
-      kFirstCollective +
-      2 * kOtherCollectives,  // From here on, a jaxlib may lack them, and is then a little slower.
-  kRelease,
-  kFirstProduct,  // A virtual table, and its method, for each kind.
-  kSymbolCount = kFirstProduct + 2 * kKindsOfProduct,
+  kFirstCollective,  // A virtual table, and its method, for each. The all-reduce is the first.
+  kSymbolCount = kFirstCollective + 2 * kCollectives,
 };
 
 // Whole signatures, so that a changed parameter is noticed. The stars cover only what differs
@@ -57,7 +50,6 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "_ZNK3xla9CliqueKey7devicesEv",
     "_ZTVN3xla3cpu14MpiCollectivesE",
     "_ZTVN3xla3cpu15MpiCommunicatorE",
-    "_ZTVN3xla3cpu14AllReduceThunkE",
     "_ZTVN3xla4ifrt20PjRtLoadedExecutableE",
     "_ZTVN5Eigen15ThreadPoolTemplIN3tsl*16EigenEnvironmentEEE",
     "_ZN3tsl6thread10ThreadPoolC1EPNS_3EnvERKNS_13ThreadOptionsERK*12basic_stringIc*EEEi",
@@ -76,11 +68,12 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "_ZN3xla3cpu15MpiCommunicator17CollectivePermuteEN15stream_executor*BaseES3_"
     "NS_13PrimitiveTypeEm*8optionalIN3tsl3gtl7IntTypeINS_11RankId_tag_ElEEE*4SpanIKS"
     "*_EERKNS_12Communicator8ExecutorE",
-    "_ZN3xla3cpu14AllReduceThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
     "_ZN3xla4ifrt20PjRtLoadedExecutable7ExecuteEN4absl*4SpanIN3tsl11RCReferenceINS0_5ArrayEEEEERK"
     "NS0_14ExecuteOptionsE*8optionalINS0_18RCReferenceWrapperINS0_10DeviceListEEE*E",
     "_ZNK3xla4ifrt20PjRtLoadedExecutable26SizeOfGeneratedCodeInBytesEv",
     "_ZN5Eigen15ThreadPoolTemplIN3tsl*16EigenEnvironmentEE16ScheduleWithHintE*8functionIFvvE*Eii",
+    "_ZTVN3xla3cpu14AllReduceThunkE",
+    "_ZN3xla3cpu14AllReduceThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
     "_ZTVN3xla3cpu18ReduceScatterThunkE",
     "_ZN3xla3cpu18ReduceScatterThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
     "_ZTVN3xla3cpu14AllGatherThunkE",
@@ -89,14 +82,6 @@ inline constexpr std::string_view kPatterns[kSymbolCount] = {
     "_ZN3xla3cpu13AllToAllThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
     "_ZTVN3xla3cpu22CollectivePermuteThunkE",
     "_ZN3xla3cpu22CollectivePermuteThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
-    "_ZN3xla3cpu15CollectiveThunk17GetOpDeviceMemoryERKNS0_5Thunk13ExecuteParamsE",
-    "_ZN3tsl11RCReferenceINS_10AsyncValueEED2Ev",
-    "_ZTVN3xla3cpu14YnnFusionThunkE",
-    "_ZN3xla3cpu14YnnFusionThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
-    "_ZTVN3xla3cpu8DotThunkE",
-    "_ZN3xla3cpu8DotThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
-    "_ZTVN3xla3cpu16ConvolutionThunkE",
-    "_ZN3xla3cpu16ConvolutionThunk7ExecuteERKNS0_5Thunk13ExecuteParamsE",
 };
 
 // What differs between releases. It is read from their symbols, so it holds for any build.
@@ -110,11 +95,9 @@ inline Release ReleaseOf(const std::vector<Symbol>& symbols) {
           Matches("*NSt3__1*", symbols[kMakePool].name)};
 }
 
-// The virtual table of a method from kCreateCommunicators to kSchedule.
+// The virtual table of a method from kCreateCommunicators to kCodeSize.
 constexpr SymbolIndex TableOf(SymbolIndex method) {
   if (method == kCreateCommunicators) return kCollectivesTable;
-  if (method == kAllReduceThunk) return kAllReduceThunkTable;
-  if (method == kSchedule) return kPoolTable;
   return method < kExecute ? kCommunicatorTable : kExecutableTable;
 }
 
@@ -157,53 +140,13 @@ struct Buffers {  // absl::InlinedVector<DeviceAddressBase, 4>
   };
 };
 
-// A StatusOr<CollectiveThunk::OpDeviceMemory>.
-struct ThunkBuffers {
-  ThunkBuffers(const ThunkBuffers&) = delete;
-  ThunkBuffers& operator=(const ThunkBuffers&) = delete;
-  ~ThunkBuffers() {
-    if (!ok()) return;
-    for (const Buffers* list : {&sends, &recvs}) {
-      if (list->data() != list->inlined) ::operator delete(const_cast<Buffer*>(list->data()));
-    }
-  }
-  bool ok() const { return status == 1; }
-  bool has(std::size_t arrays) const {
-    return ok() && sends.size() == arrays && recvs.size() == arrays;
-  }
-
-  std::uintptr_t status;
-  Buffers sends, recvs;
-};
-
-struct AsyncValue {  // Its start.
-  bool is_over() const { return (waiters_and_state & 2) != 0; }
-  bool has_failed() const { return (waiters_and_state & 3) == 3; }
-
-  std::atomic<std::uint32_t> references;
-  std::atomic<std::uintptr_t> waiters_and_state;
-};
-
-// A counted reference to an AsyncValue. It must be handed to XLA, or released.
+// A counted reference to an AsyncValue. It must be handed to XLA.
 struct Event {
-  explicit Event(AsyncValue* value) : value(value) {}
+  explicit Event(void* value) : value(value) {}
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;
   ~Event() {}  // NOLINT(modernize-use-equals-default): as for Result.
-  AsyncValue* value;
-};
-
-inline Event Share(AsyncValue* value) {
-  value->references.fetch_add(1, std::memory_order_relaxed);
-  return Event(value);
-}
-
-struct ThunkParameters {  // The start of Thunk::ExecuteParams.
-  struct Collective {
-    std::int64_t run_id, local_device;
-  };
-  const void* others[5];
-  const Collective* collective;
+  void* value;
 };
 
 template <typename T>
@@ -330,10 +273,7 @@ using CreateCommunicators = Result (*)(void* self, const void* clique_key, const
                                        Span<void> ranks, const void* config);
 using AllReduce = Result (*)(void* self, Buffer send, Buffer recv, int type, std::size_t count,
                              int op, const void* executor);
-// One all-reduce of a program, which calls the above for each of its arrays.
-using RunThunk = Event (*)(Thunk* self, const ThunkParameters& parameters);
-using BuffersOfThunk = ThunkBuffers (*)(Thunk* self, const ThunkParameters& parameters);
-using ReleaseEvent = void (*)(Event* self);
+using RunThunk = Event (*)(Thunk* self, const void* parameters);
 // Arguments that are not trivial are passed by address.
 using Execute = Result (*)(void* self, Span<void> arguments, ExecuteOptions* options,
                            void* devices);

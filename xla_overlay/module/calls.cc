@@ -11,10 +11,13 @@
 #include <string>
 #include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/ffi/handlers.h"
+#include "xla_overlay/jaxlib/pools.h"
 #include "xla_overlay/script/origins.h"
 
 namespace jaxmpi {
@@ -37,6 +40,7 @@ struct Caller {
   PyObject* function;
   PyThreadState* thread;
   PyFrameObject* frame;
+  bool may_launch_collectives;
 };
 
 // Only for threads that hold the GIL. It is never freed, as arrays die until Python is gone.
@@ -48,6 +52,8 @@ struct State {
   std::unordered_map<PyCodeObject*, Code> codes;
   std::unordered_map<std::uint64_t, Stack> stacks;  // By their addresses and offsets.
   std::vector<Caller> callers;
+  // The sources of the functions whose fast path may launch collectives. Some may be gone.
+  std::unordered_set<const PyObject*> with_collectives;
   std::vector<Argument> spare_arguments;  // Allocating so much slows JAX's own allocations.
 };
 State& state = *new State;
@@ -172,6 +178,7 @@ void AddArgument(Invocation& call, std::uint64_t key, PyObject* tree) {
 // Python may end a daemon thread inside `function`, so nothing here may own a Python object then.
 PyObject* Watch(ternaryfunc function, PyObject* self, PyObject* arguments, PyObject* keywords) {
   PyObject* results = nullptr;
+  attach::NoteCaller();
   try {
     Invocation call = OwnInvocation();
     call.arguments.swap(state.spare_arguments);
@@ -201,37 +208,62 @@ PyObject* Watch(ternaryfunc function, PyObject* self, PyObject* arguments, PyObj
   }
 }
 
+// Two `jit`s of one Python function share their cache.
+const PyObject* SourceOf(PyObject* function) {
+  return py::getattr(function, "_fun", py::none()).ptr();
+}
+
 // Whether another thread is in JAX's Python code for this function, as it is in a first call.
 bool IsInFirstCallElsewhere(PyObject* function) {
   return std::any_of(state.callers.begin(), state.callers.end(), [&](const Caller& other) {
     if (other.thread == PyThreadState_Get() || Py_IsInitialized() == 0) return false;
     PyFrameObject* const innermost = PyThreadState_GetFrame(other.thread);
     Py_XDECREF(innermost);
-    if (innermost == other.frame) return false;
-    // Two `jit`s of one Python function share their cache.
-    const auto source = [](PyObject* each) { return py::getattr(each, "_fun", py::none()); };
-    return source(function).is(source(other.function));
+    return innermost != other.frame && SourceOf(function) == SourceOf(other.function);
   });
 }
 
-// JAX would hold this thread until that first call returns. A small program runs inside the call,
-// where it may be waiting for other ranks, and they for this thread.
-PyObject* CallCompiled(PyObject* self, PyObject* arguments, PyObject* keywords) {
-  if (IsInFirstCallElsewhere(self)) {
-    PyObject* const in_python = PyObject_GetAttrString(self, "_cache_miss");
-    PyObject* const all = in_python ? PyObject_Call(in_python, arguments, keywords) : nullptr;
-    PyObject* const results = all ? PySequence_GetItem(all, 0) : nullptr;
-    Py_XDECREF(all);
-    Py_XDECREF(in_python);
-    return results;
-  }
-  PyThreadState* const thread = PyThreadState_Get();
-  state.callers.push_back({self, thread, PyEval_GetFrame()});
-  PyObject* const results = PyVectorcall_Call(self, arguments, keywords);
-  const auto own = std::find_if(state.callers.rbegin(), state.callers.rend(),
-                                [&](const Caller& each) { return each.thread == thread; });
-  if (own != state.callers.rend()) state.callers.erase(own.base() - 1);
+PyObject* CallInPython(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  PyObject* const in_python = PyObject_GetAttrString(self, "_cache_miss");
+  PyObject* const all = in_python ? PyObject_Call(in_python, arguments, keywords) : nullptr;
+  PyObject* const results = all ? PySequence_GetItem(all, 0) : nullptr;
+  Py_XDECREF(all);
+  Py_XDECREF(in_python);
   return results;
+}
+
+auto OwnCaller() {
+  return std::find_if(
+      state.callers.rbegin(), state.callers.rend(),
+      [own = PyThreadState_Get()](const Caller& each) { return each.thread == own; });
+}
+
+PyObject* CallCompiled(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  // JAX would hold this thread until that first call returns. A small program runs inside the call,
+  // where it may be waiting for other ranks, and they for this thread.
+  if (IsInFirstCallElsewhere(self)) return CallInPython(self, arguments, keywords);
+  ffi::Launches& launches = *ffi::ServedLaunches();
+  const auto entered = launches.Enter(*Invocation::current);
+  if (!entered && state.with_collectives.count(SourceOf(self)) != 0)
+    return CallInPython(self, arguments, keywords);
+  state.callers.push_back({self, PyThreadState_Get(), PyEval_GetFrame(), entered.has_value()});
+  PyObject* const results = PyVectorcall_Call(self, arguments, keywords);
+  if (entered) launches.Leave(*entered, /*has_failed=*/results == nullptr);
+  if (const auto own = OwnCaller(); own != state.callers.rend())
+    state.callers.erase(own.base() - 1);
+  return results;
+}
+
+// For the function whose first call this thread is in. False if that is not safe now.
+bool AllowCollectivesInFastPath() {
+  const auto own = OwnCaller();
+  if (own == state.callers.rend()) return false;
+  const PyObject* const source = SourceOf(own->function);
+  state.with_collectives.insert(source);
+  return std::none_of(state.callers.begin(), state.callers.end(), [&](const Caller& other) {
+    return other.thread != own->thread && !other.may_launch_collectives &&
+           SourceOf(other.function) == source;
+  });
 }
 
 // Python calls the objects of such a type through `tp_call` once the flag is gone.
@@ -284,6 +316,7 @@ void BindCalls(py::module_& module) {
   });
   module.def("watch_arrays", WatchArrays);
   module.def("watch_calls_of", WatchCallsOf);
+  module.def("allow_collectives_in_fast_path", AllowCollectivesInFastPath);
   module.def("note_built", [](const py::handle& array, std::uint64_t type, std::uint64_t data) {
     Origins::Set(array.ptr(), {Origins::MakeFromHost(OwnInvocation(), type, data)});
   });

@@ -11,14 +11,15 @@
 #include <vector>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/ffi/handlers.h"
 #include "xla_overlay/jaxlib/allocator.h"
 #include "xla_overlay/jaxlib/jaxlib.h"
 #include "xla_overlay/jaxlib/launches.h"
 #include "xla_overlay/jaxlib/pools.h"
 #include "xla_overlay/jaxlib/provider.h"
-#include "xla_overlay/jaxlib/thunks.h"
 #include "xla_overlay/jaxlib/wrappers.h"
 #include "xla_overlay/module/calls.h"
+#include "xla_overlay/module/executables.h"
 #include "xla_overlay/process/watchdog.h"
 
 namespace jaxmpi {
@@ -60,15 +61,6 @@ Job* StartJob(const Tuning& tuning,
   return new Job(settings);
 }
 
-// This process alone, without MPI.
-Job* StartAlone(const Tuning& tuning) {
-  Settings settings;
-  settings.tuning = tuning;
-  settings.roster.processes = {{0, 0, getpid()}};
-  settings.arena_file = Arena::CreateFile();
-  return new Job(settings);
-}
-
 py::list ListKnobs() {
   py::list knobs;
   for (const Knob& knob : Knobs()) {
@@ -97,6 +89,7 @@ attach::Jaxlib JaxlibFrom(const std::string& path, const SymbolRows& rows) {
 }
 
 void ServeXla(Job& job, std::size_t ranks_on_node) {
+  ffi::Serve(job);
   provider::Serve(job);
   attach::TuneAllocator(job.tuning(), ranks_on_node);
 }
@@ -208,6 +201,7 @@ PYBIND11_MODULE(_native, module) {
   });
   module.def("has_local_symbols", attach::HasLocalSymbols);
   module.def("start_trampoline_of", attach::StartTrampolineOf);
+  module.def("wrap_imports_of", attach::WrapImportsOf);
   module.def("provider_loaded", provider::Loaded);
   module.def("serves_patched_jaxlib", provider::ServesPatchedJaxlib);
   module.def("remember_termination", RememberTermination);
@@ -219,8 +213,6 @@ PYBIND11_MODULE(_native, module) {
                             [] { return PyGILState_GetThisThreadState() != nullptr; });
   });
   module.def("set_ids_per_process", attach::SetIdsPerProcess);
-  module.def("allow_repeats", attach::AllowRepeats);
-  module.def("arrays_sent_early", attach::ArraysSentEarly);
   module.def("run_tasks_on_the_spot", attach::RunTasksOnTheSpot);
   module.def("uses_larger_pool", attach::UsesLargerPool);
 
@@ -231,6 +223,7 @@ PYBIND11_MODULE(_native, module) {
       });
 
   BindCalls(module);
+  BindExecutables(module);
 
   py::class_<Program>(module, "Program")
       .def(py::init())
@@ -249,8 +242,7 @@ PYBIND11_MODULE(_native, module) {
       .def_readwrite("places", &Program::places)
       .def_readwrite("lines_of_places", &Program::lines_of_places)
       .def_readwrite("scattered", &Program::scattered)
-      .def_readwrite("early_all_reduce", &Program::early_all_reduce)
-      .def_readwrite("early_products", &Program::early_products);
+      .def_readwrite("early", &Program::early);
   module.def("start_run", provider::Start);
   module.def("begin_run", provider::BeginRun, ReleaseGil());
   module.def("end_run", provider::EndRun);
@@ -263,6 +255,7 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init(&JaxlibFrom))
       .def("symbols", RowsOf)
       .def("start_trampoline", &attach::Jaxlib::StartTrampoline)
+      .def("wrap_pools", &attach::Jaxlib::WrapPools)
       .def("attach", &attach::Jaxlib::Attach);
 
   // None of these lets go of the GIL: Python may end the clerk's thread when it next takes it.
@@ -282,12 +275,10 @@ PYBIND11_MODULE(_native, module) {
            "arena_file"_a, "library"_a, "abi"_a, "comm"_a, "leaders_comm"_a, "shared_memory"_a,
            "single_copy"_a, "core_cache_bytes"_a, "shared_cache_bytes"_a, "timeout_seconds"_a,
            "report_seconds"_a, "inquiry_seconds"_a, "most_events"_a)
-      .def_static("alone", StartAlone)
       .def(
           "add_program",
           [](Job& job, const Program& program) { return &job.catalogue().Add(program); },
           py::return_value_policy::reference)
-      .def("pairings", [](Job& job) { return job.catalogue().pairings(); })
       .def(
           "agree_on_transfer",
           [](Job& job, std::uint64_t ends, const std::vector<int>& processes, bool only_tells) {
@@ -299,6 +290,7 @@ PYBIND11_MODULE(_native, module) {
            [](Job& job, std::vector<int> active_threads, bool computing) {
              job.inquiries()->TakeCensus(std::move(active_threads), computing);
            })
+      .def("note_that_pools_are_fixed", [](Job& job) { job.inquiries()->NoteThatPoolsAreFixed(); })
       .def("errands", &Job::errands, py::return_value_policy::reference)
       .def("courier", &Job::courier, py::return_value_policy::reference)
       .def("sleepers", ListSleepers)

@@ -84,6 +84,11 @@ std::string Disagreement(const Blocked& waiting, const Blocked& awaited) {
     text +=
         ". With several devices a rank, XLA runs one program at a time, so threads too must "
         "start them in one order";
+  } else if (awaited.lacks_thread) {
+    text += Join(
+        ". Rank ", awaited.rank,
+        " has also launched a program for which XLA has no thread left. With this jaxlib, threads "
+        "must start their programs in one order, or PJRT_NPROC must be twice their number");
   }
   return text;
 }

@@ -28,7 +28,7 @@ struct Blocked {
   int rank = 0;
   Device device, awaited;
   Run run;
-  bool has_way_out = false, is_paired = false;
+  bool has_way_out = false, is_paired = false, lacks_thread = false;
   Objection::Cause objection = Objection::Cause::kNone;
   int local_devices = 1;
   int rank_ahead = kNobody;  // It has made a call that this one has not.

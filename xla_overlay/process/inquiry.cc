@@ -81,6 +81,13 @@ void Inquiries::RequestCensus() {
   eventfd_write(bell_, 1);
 }
 
+bool Inquiries::LacksThread(const LaunchOrder& run) const {
+  if (!has_fixed_pools_ || census_.computing) return false;
+  return catalogue_.AnyLaunch([&](const Launch& launch) {
+    return launch.order.time == run.time && launch.arrival == Launch::kOnItsWay;
+  });
+}
+
 // XLA runs a thread's programs in order, and so it does all programs on several local devices.
 bool Inquiries::HasFreeThread() const {
   const std::map<int, LaunchOrder> last_launches = catalogue_.LastLaunchOfEachThread();
@@ -94,11 +101,12 @@ bool Inquiries::HasFreeThread() const {
   const auto is_held = [&](int thread) {
     const auto found = last_launches.find(thread);
     const LaunchOrder last = found != last_launches.end() ? found->second : LaunchOrder();
-    return std::any_of(open_.begin(), open_.end(), [&](const auto& entry) {
-      const LaunchOrder& waiting = entry.second.launch;
-      return waiting.thread == thread ||
-             (waiting.local_devices > 1 && last.local_devices > 1 && last.time > waiting.time);
-    });
+    return LacksThread(last) || std::any_of(open_.begin(), open_.end(), [&](const auto& entry) {
+             const LaunchOrder& waiting = entry.second.launch;
+             return waiting.thread == thread ||
+                    (waiting.local_devices > 1 && last.local_devices > 1 &&
+                     last.time > waiting.time);
+           });
   };
   return !std::all_of(census_.active_threads.begin(), census_.active_threads.end(), is_held);
 }
@@ -119,10 +127,15 @@ std::string Inquiries::Answer(const std::string& text) {
   }
   if (waits.empty() && on_other_device) waits.push_back(*on_other_device);
   const bool has_way_out = waits.size() > kMostWaitsInAnswer || HasFreeThread();
+  const std::map<int, LaunchOrder> last_launches = catalogue_.LastLaunchOfEachThread();
+  const bool lacks_thread = last_launches.size() > 1 &&
+                            std::any_of(last_launches.begin(), last_launches.end(),
+                                        [&](const auto& last) { return LacksThread(last.second); });
   waits.resize(std::min(waits.size(), kMostWaitsInAnswer));
   std::string answer;
   for (Blocked& blocked : waits) {
     blocked.has_way_out = has_way_out;
+    blocked.lacks_thread = lacks_thread;
     answer += Pack(blocked);
   }
   return answer;

@@ -35,6 +35,8 @@ class Inquiries {
   // another wakes them, and whether the process is computing.
   int census_bell() const { return bell_; }
   void TakeCensus(std::vector<int> active_threads, bool computing);
+  // Then a run may be unable to begin because waiting ones hold all of XLA's threads.
+  void NoteThatPoolsAreFixed() { has_fixed_pools_ = true; }
 
  private:
   struct Question {
@@ -65,6 +67,7 @@ class Inquiries {
   };
 
   std::string Answer(const std::string& text);
+  bool LacksThread(const LaunchOrder& run) const;
   bool HasFreeThread() const;
   void RequestCensus();
   bool Follow(Inquiry& inquiry, Trail& trail);
@@ -76,6 +79,7 @@ class Inquiries {
   const Catalogue& catalogue_;
   PostOffice& post_office_;
   const int bell_;
+  bool has_fixed_pools_ = false;
 
   std::mutex mutex_;  // Never held while calling the post office.
   std::map<std::uint64_t, Inquiry> open_;

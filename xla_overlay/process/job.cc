@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdio>
 #include <exception>
+#include <new>
 #include <thread>
 
 #include "xla_overlay/base/error.h"
@@ -216,6 +217,13 @@ bool Job::Farewell(std::uint32_t number, bool unless_awaited) {
 
 void Job::PrepareToFail() {
   std::call_once(prepared_to_fail_, [this] { errands_.Run("failure"); });
+}
+
+void Job::EndFor(const std::exception& cause) {
+  const bool lacks_memory = dynamic_cast<const std::bad_alloc*>(&cause) != nullptr;
+  const std::string what = lacks_memory ? " ran out of memory in a collective. Give the job more"
+                                        : jaxmpi::Join(" ends the job: ", cause.what());
+  End(1, jaxmpi::Join("jaxmpi: rank ", roster().rank(), what));
 }
 
 void Job::End(int status, const std::string& cause) {

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <exception>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -79,8 +80,19 @@ class Job final : private Attendance {
   // Ends every process of the job. The first failure on the node gives the status, and prints its
   // `cause`, unless that is empty.
   [[noreturn]] void End(int status, const std::string& cause);
+  // The other members are in the middle of a collective whose result may never be awaited, so an
+  // error that went back to XLA could hang the job, or go unseen.
+  template <typename Work>
+  void OrEnd(const Work& work) {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      EndFor(error);
+    }
+  }
 
  private:
+  [[noreturn]] void EndFor(const std::exception& cause);
   Totals Sum(const Traffic& (Lane::*traffic)() const);
   void MoveMessages() override;
   bool HasLeft(int process) override;

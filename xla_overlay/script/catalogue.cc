@@ -65,9 +65,12 @@ Catalogue::Queue& Catalogue::QueueOf(int thread, int device) {
 }
 
 std::int32_t Catalogue::Start(const Program& program) {
-  static thread_local const int thread = static_cast<int>(syscall(SYS_gettid));
   Invocation unknown;
-  Invocation& call = Invocation::current != nullptr ? *Invocation::current : unknown;
+  return Start(program, Invocation::current != nullptr ? *Invocation::current : unknown);
+}
+
+std::int32_t Catalogue::Start(const Program& program, Invocation& call) {
+  const int thread = call.system_thread;
   call.run = Origins::MakeRun(call, program.function, program.code, program.collectives.empty());
 
   const std::lock_guard<std::mutex> lock(mutex_);
@@ -95,10 +98,15 @@ Run Catalogue::Find(std::int32_t id) const {
   return launch.id == bits ? Run{launch.program, &launch} : Run{};
 }
 
+bool Catalogue::RunsBefore(const Launch& earlier, const Launch& later) {
+  return earlier.id / kIdsOfQueue == later.id / kIdsOfQueue &&
+         earlier.order.time < later.order.time &&
+         (earlier.order.local_devices > 1) == (later.order.local_devices > 1);
+}
+
 void Catalogue::AddPairing(Launch& launch, const void* member, const Pairing& pairing) {
   const std::lock_guard<std::mutex> lock(mutex_);
   launch.pairings.Add(member, pairing);
-  ++pairings_;
 }
 
 bool Catalogue::FollowsSkippedRun(const Launch& launch, const void* member) const {
@@ -110,11 +118,6 @@ bool Catalogue::FollowsSkippedRun(const Launch& launch, const void* member) cons
     if (earlier.run->line == launch.run->line) return !earlier.pairings.Find(member);
   }
   return false;
-}
-
-std::size_t Catalogue::pairings() const {
-  const std::lock_guard<std::mutex> lock(mutex_);
-  return pairings_;
 }
 
 bool Catalogue::AnyLaunch(const std::function<bool(const Launch&)>& test) const {

@@ -84,12 +84,15 @@ class Catalogue {
   // Notes a run that the calling thread starts, and gives it an id for XLA to carry. No other run
   // that is under way has that id.
   std::int32_t Start(const Program& program);
+  // The same for a call that any thread is in.
+  std::int32_t Start(const Program& program, Invocation& call);
   Run Find(std::int32_t id) const;
+  // Whether XLA is sure to be done with the first before it begins the second.
+  static bool RunsBefore(const Launch& earlier, const Launch& later);
 
   void AddPairing(Launch& launch, const void* member, const Pairing& pairing);
   // Whether the thread's run before, from the same line, is known not to have reached the member.
   bool FollowsSkippedRun(const Launch& launch, const void* member) const;
-  std::size_t pairings() const;
 
   bool AnyLaunch(const std::function<bool(const Launch&)>& test) const;
   std::map<int, LaunchOrder> LastLaunchOfEachThread() const;
@@ -118,7 +121,6 @@ class Catalogue {
   std::map<std::pair<int, int>, std::unique_ptr<Queue>> queues_;  // By thread and device.
   std::vector<std::atomic<Queue*>> by_number_{kMostQueues};
   std::unordered_set<std::uint64_t> allowed_;
-  std::size_t pairings_ = 0;
 };
 
 }  // namespace jaxmpi

@@ -1,6 +1,8 @@
 #include "xla_overlay/script/origins.h"
 
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
@@ -23,6 +25,11 @@ Origins& Origins::OfProcess() {
     return new Origins;
   }();
   return *origins;
+}
+
+int Invocation::OwnSystemThread() {
+  static thread_local const int thread = static_cast<int>(syscall(SYS_gettid));
+  return thread;
 }
 
 Origins::Locked::Locked() : origins_(OfProcess()), lock_(origins_.mutex_) {}

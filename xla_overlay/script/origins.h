@@ -85,13 +85,15 @@ struct Maker : MakerFacts {
 // One call of a compiled function, from the moment when Python makes it.
 struct Invocation {
   static inline thread_local Invocation* current = nullptr;
+  static int OwnSystemThread();
 
   ScriptThread* thread = nullptr;
   const Stack* stack = nullptr;
   std::vector<Argument> arguments;
   std::uint64_t numbers = 0;
-  bool has_other_data = false;  // Than numbers and `arguments`.
-  std::shared_ptr<Maker> run;   // Set if it has launched a program that spans ranks.
+  bool has_other_data = false;            // Than numbers and `arguments`.
+  std::shared_ptr<Maker> run;             // Set if it has launched a program that spans ranks.
+  int system_thread = OwnSystemThread();  // The kernel's id.
 };
 
 // Of the whole process. An array is known by the address of its Python object.

@@ -1,6 +1,5 @@
 """Makes the CPU client of a rank."""
 
-import contextlib
 import importlib.metadata
 import re
 from collections.abc import Callable
@@ -11,13 +10,11 @@ import jaxlib.version
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import settings
-from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi import search
 from jaxmpi._jax import (
     cache,
     calls,
     choice,
-    compile,
     digests,
     internals,
     operations,
@@ -25,6 +22,7 @@ from jaxmpi._jax import (
     releases,
     trampoline,
 )
+from jaxmpi._jax.attach import XlaCollectives
 from jaxmpi._runtime import agreement, tuning
 from jaxmpi._runtime.job import Job
 
@@ -48,85 +46,65 @@ def use_mpi(job: Job) -> None:
     agreement.check(job.session.world, {"jaxlib's build": build})
     job.serve_xla()
     calls.name_threads()
-    unknown = trampoline.why_unknown() or _objection_if_untested(job) or trampoline.attach()
-    job.attached = unknown is None
-    settings.explain(f"jaxlib: {unknown or 'attached'}")
-    if unknown and job.session.world.rank == 0:
-        settings.say(
-            f"reduced mode (one device a process, meshes that cover the job, messages under "
-            f"2 GiB): cannot attach to {trampoline.jaxlib_path()}, as {unknown}"
-        )
+    job.attached = not (why_not_rewritten() and trampoline.why_unknown())
 
 
-def _objection_if_untested(job: Job) -> str | None:
-    if releases.TESTED.include(jaxlib.version.__version__):
-        return None
-    from jaxmpi._jax import trial
-
-    objection = trial.objection(job.session.world)
-    settings.explain(
-        f"this jaxlib is newer than any tested; its trial {'failed' if objection else 'passed'}"
-    )
-    return objection
+def why_not_rewritten() -> str | None:
+    if not settings.rewrite():
+        return "JAXMPI_REWRITE is off"
+    if not releases.REWRITES.include(jaxlib.version.__version__):
+        return f"rewriting needs a jaxlib from {releases.REWRITES.first}"
+    name = internals.missing_for_rewrites()
+    return name and f"this JAX lacks {name}"
 
 
-def make_client(original: Callable[[], Any], job: Job, on_mpi: bool) -> Any:
+def make_client(original: Callable[..., Any], job: Job, on_mpi: bool) -> Any:
     threads = _threads(job)
-    with contextlib.ExitStack() as stack:
-        if on_mpi:
-            search.check_unchanged(job.session.library)
-            trampoline.start()
-            # A patched jaxlib starts the trampoline itself, while the client is being made.
-            stack.enter_context(trampoline.naming_provider())
-        stack.enter_context(settings.temporarily(PJRT_NPROC=str(threads)))
-        client = original()
-    if on_mpi:
-        if not job.attached and client.device_count() > internals.distributed_state().num_processes:
-            raise Error(
-                "several devices a process need a jaxlib that jaxmpi can attach to. Install an "
-                "official jaxlib, or start one process for each device."
-            )
-        job.native.set_device_count(client.device_count())
-        tricks = _tricks(job)
-        programs.Follower(job.native, attached=job.attached, tricks=tricks).follow(client)
-        operations.add_for(client, job.native)
-        if job.knobs["share_cache"] == "on":
-            cache.share_for(client, job)
-        if job.knobs["device_put_digests"] == "on":
-            digests.install()
-        if job.attached:
-            if ids := [device.id for device in client.devices() if device.process_index == 1]:
-                _native.set_ids_per_process(min(ids))
-            _native.allow_larger_pool(threads)
-            if _knows_layouts(job) and job.knobs["one_thread"] == "on" and threads == 1:
-                _native.run_tasks_on_the_spot()
-            if _may_repeat(job):
-                _native.allow_repeats()
-            compile.rewrite_for(client)
+    if not on_mpi:
+        with settings.temporarily(PJRT_NPROC=str(threads)):
+            return original()
+    search.check_unchanged(job.session.library)
+    _native.wrap_imports_of(trampoline.jaxlib_path())
+    has_pools = _wrap_pools(job, threads)
+    of_xla = XlaCollectives(is_rank_zero=job.session.world.rank == 0)
+    with settings.temporarily(PJRT_NPROC=str(threads)):
+        client = original(collectives=of_xla.of_jaxlib)
+    job.native.set_device_count(client.device_count())
+    if has_pools and job.knobs["one_thread"] == "on" and threads == 1:
+        _native.run_tasks_on_the_spot()
+    if why := why_not_rewritten():
+        settings.explain(f"programs are not rewritten: {why}")
+        job.attached = of_xla.start(client)
+    programs.follow(client, job.native, of_xla, _tricks(job, rewrites=not why))
+    operations.add_for(client, job.native)
+    if job.knobs["share_cache"] == "on":
+        cache.share_for(client, job)
+    if job.knobs["device_put_digests"] == "on":
+        digests.install()
     return client
 
 
-def _knows_layouts(job: Job) -> bool:
-    """The trial of a newer jaxlib does not reach the structures that some tricks read."""
-    return job.attached and releases.TESTED.include(jaxlib.version.__version__)
+def _wrap_pools(job: Job, threads: int) -> bool:
+    if why := trampoline.wrap_pools():
+        settings.explain(f"XLA's thread pools stay as they are: {why}")
+        job.native.note_that_pools_are_fixed()
+    else:
+        _native.allow_larger_pool(threads)
+    return not why
 
 
-def _may_repeat(job: Job) -> bool:
-    return _knows_layouts(job) and job.knobs["repeat_all_reduce"] == "on"
-
-
-def _tricks(job: Job) -> programs.Tricks:
+def _tricks(job: Job, rewrites: bool) -> programs.Tricks:
     """All ranks get the same, as their settings and releases are."""
 
     def is_on(knob: str) -> bool:
         return settings.rewrite() and job.knobs[knob] == "on"
 
-    has_hooks = releases.OVERLAP.include(jaxlib.version.__version__)
-    can_overlap = job.spans_nodes and has_hooks and _may_repeat(job)
+    overlaps = is_on("overlap") and job.spans_nodes
     return programs.Tricks(
+        rewrites=rewrites,
         folds_transposes=is_on("fold_transposes"),
-        scatters_sums=is_on("scatter_sums") and _knows_layouts(job),
-        overlap_bytes=tuning.value("overlap_bytes") if is_on("overlap") and can_overlap else None,
+        scatters_sums=is_on("scatter_sums"),
+        overlap_bytes=tuning.value("overlap_bytes") if overlaps else None,
     )
 
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from jaxmpi import _native
 from jaxmpi._jax import changes, choice, internals
+from jaxmpi._jax.digest import digest
 from jaxmpi._runtime import places
 
 _MOST_BYTES_READ = 1 << 20
@@ -32,10 +33,6 @@ _ENDS = {
 _takes_turns = False
 
 _Jump = tuple[int, int, bool, bool, int]
-
-
-def digest(*parts: object) -> int:
-    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) or 1
 
 
 @functools.cache

@@ -60,6 +60,8 @@ class Change(NamedTuple):
 
 
 ALL: list[Change] = []
+_WITH_SYMBOLS = f"a jaxlib up to {releases.KNOWN_SYMBOLS.last} that has its symbol table"
+_UNREWRITTEN = "a program that is not rewritten"
 
 
 def _row(when: When, names: str, why: str, needed_with: str = "") -> Change:
@@ -257,35 +259,6 @@ _row(
 _row(
     "mpi", "jax_cpu_collectives_implementation", "It becomes `mpi`, unless you have chosen another."
 )
-_row(
-    "mpi",
-    "xla::cpu::MpiCollectives xla::cpu::MpiCommunicator xla::cpu::AllReduceThunk",
-    "Seven of jaxlib's methods are redirected in memory, so that jaxmpi learns each call's "
-    "devices, type and full size, and which arrays belong to one all-reduce.",
-)
-_row(
-    "mpi",
-    "xla::cpu::ReduceScatterThunk xla::cpu::AllGatherThunk xla::cpu::AllToAllThunk "
-    "xla::cpu::CollectivePermuteThunk",
-    "One method of each tells jaxmpi where in its program a collective is.",
-)
-_row(
-    "mpi",
-    "xla::cpu::YnnFusionThunk xla::cpu::DotThunk xla::cpu::ConvolutionThunk",
-    "One method of each tells jaxmpi that a gradient is computed, which a thread may then send.",
-)
-_row(
-    "mpi",
-    "xla::ifrt::PjRtLoadedExecutable",
-    "Two more are redirected, so that each run of a program carries an id that jaxmpi knows.",
-)
-_row(
-    "mpi",
-    "Eigen::ThreadPoolTempl",
-    "Once a thread other than the main one gives it work, XLA gets 32 more threads, so that "
-    "a program that waits does not hold up the others. Until then, a rank with one core does the "
-    "pool's work on the thread that asks for it.",
-)
 START_THREAD = _row(
     "mpi",
     "threading.Thread.start",
@@ -295,23 +268,39 @@ START_THREAD = _row(
 SUBMIT = _row(
     "mpi", "concurrent.futures.thread.ThreadPoolExecutor.submit", "It does so for a pool's task."
 )
-_row(
-    "mpi",
-    "fwrite",
-    "jaxlib's log is watched for a lost heartbeat, so that the job ends naming the silent rank.",
-)
-_row(
-    "mpi",
-    "posix_memalign free",
-    "jaxlib's own calls get huge pages from 4 MiB, and a node keeps up to 512 MiB of freed "
-    "buffers for reuse. A failure is noted. Other libraries' calls stay as they are.",
-)
 
 _row(
     "client",
     "MPITRAMPOLINE_LIB MPITRAMPOLINE_DLOPEN_MODE MPITRAMPOLINE_PRELOAD",
-    "Set only while the client is made, so that jaxlib's MPI calls come to jaxmpi. With an "
-    "unknown jaxlib in a likely MPI job, perhaps also while jaxlib loads.",
+    "Set only for a moment, so that jaxlib's own MPI calls come to jaxmpi. With an unknown jaxlib "
+    "in a likely MPI job, perhaps also while jaxlib loads.",
+)
+_row(
+    "client",
+    "xla::cpu::MpiCollectives xla::cpu::MpiCommunicator xla::cpu::*Thunk "
+    "xla::ifrt::PjRtLoadedExecutable",
+    "Attach: 13 of jaxlib's methods are redirected in memory, to learn each call's devices, type, "
+    "size, place and run.",
+    _UNREWRITTEN,
+)
+_row(
+    "client",
+    "Eigen::ThreadPoolTempl",
+    "Once a thread other than the main one gives it work, XLA gets 32 more threads, so that "
+    "a program that waits does not hold up the others. Until then, a rank with one core does the "
+    "pool's work on the thread that asks for it.",
+    _WITH_SYMBOLS,
+)
+_row(
+    "client",
+    "fwrite",
+    "jaxlib's log is watched for a lost heartbeat, so that the job ends naming the silent rank.",
+)
+_row(
+    "client",
+    "posix_memalign free",
+    "jaxlib's own calls get huge pages from 4 MiB, and a node keeps up to 512 MiB of freed "
+    "buffers for reuse. A failure is noted. Other libraries' calls stay as they are.",
 )
 _row(
     "client",
@@ -387,13 +376,19 @@ LOAD_PMAP = _row(
 COMPILE = _row(
     "client",
     "jax._src.compiler.backend_compile_and_load",
-    "It rewrites programs for several devices, to save copies around their collectives.",
-    f"jaxlib {releases.REWRITES.first} to {releases.REWRITES.last}",
+    "It rewrites programs for several devices, so that their collectives are calls of jaxmpi.",
+    f"jax from {releases.REWRITES.first}",
+)
+FAST_PATH = _row(
+    "client",
+    "jax._src.interpreters.pxla.MeshExecutableFastpathData",
+    "It tells jaxmpi which program a call has launched.",
+    f"jax from {releases.REWRITES.first}",
 )
 CACHE_KEY = _row(
     "client",
     "jax._src.cache_key.get",
-    "All ranks get the same key in the compilation cache, and rewritten programs get their own.",
+    "All ranks get the same key in the compilation cache.",
 )
 CACHE_KEY_OF_DEVICES = _row(
     "client",

@@ -39,7 +39,9 @@ def _make_cpu_client(original: Callable[..., Any], *args: Any, **kwargs: Any) ->
     if on_mpi and not (this_rank.job and this_rank.job.serves_xla):
         # The script chose it after initialize(), or without a launcher.
         this_rank.start(connection.Connection(), launchers.detect())
-    return backend.make_client(make, this_rank.job, on_mpi) if this_rank.job else make()
+    if not this_rank.job:
+        return make()
+    return backend.make_client(original if on_mpi else make, this_rank.job, on_mpi)
 
 
 def _at_exit() -> None:

@@ -24,6 +24,7 @@ from jaxmpi._jax import releases
 Note = TypeVar("Note")
 
 COLLECTIVES = "jax_cpu_collectives_implementation"
+_FRONTEND = "mhlo.frontend_attributes"
 _BARRIER_MILLISECONDS = 300_000
 
 DEVICES = "device_list" if releases.DEVICE_LIST.include(jax.__version__) else "device_assignment"
@@ -86,7 +87,7 @@ _NAMES = {
         "_backends",
         "_options_from_jax_configs",
         "backends_are_initialized",
-        "make_cpu_client",
+        "make_cpu_client(collectives)",
         "make_pjrt_c_api_client" if HAS_PLUGIN_CLIENT else "register_plugin(options)",
     ),
 }
@@ -112,16 +113,22 @@ _NAMES_FOR_CACHE = {
     "jax._src.lru_cache": ("LRUCache.put", "_CACHE_SUFFIX"),
 }
 _NAMES_FOR_REWRITES = {
-    "jax._src.cache_key": ("get(backend)",),
-    "jax._src.compiler": ("backend_compile_and_load(backend, executable_devices, options)",),
+    "jax._src.compiler": (
+        "backend_compile_and_load(backend, module, executable_devices, options, host_callbacks)",
+    ),
+    "jax._src.interpreters.pxla": (
+        "ExecuteReplicated(xla_executable, has_host_callbacks)",
+        "MeshExecutableFastpathData(xla_executable, out_pytree_def)",
+    ),
     "jax._src.lib": (
         "_jax.DebugOptions.xla_disable_hlo_passes",
         "_jax.DebugOptions.xla_enable_hlo_passes_only",
     ),
-    # These two are public in jax.extend, which takes long to import.
+    # These are public in jax.extend, which takes long to import.
     "jax._src.xla_transform": (
-        "register_hlo_module_transformation(name, platforms)",
-        "clear_hlo_module_transformation(platforms)",
+        "PipelineStage.POST_SCHEDULER",
+        "register_hlo_module_transformation(name, stage, platforms)",
+        "clear_hlo_module_transformation(stage, platforms)",
     ),
 }
 _NAMES_FOR_TRACES = {
@@ -339,12 +346,29 @@ def without_pass(compile_options: Any, name: str) -> Iterator[None]:
 
 
 def add_hlo_pass(name: str, rewrite: Callable[[bytes], bytes | None]) -> None:
-    """It runs after all of XLA's own passes, before the instructions are put in order."""
-    _module("xla_transform").register_hlo_module_transformation(rewrite, name=name, platforms="cpu")
+    passes = _module("xla_transform")
+    stage = passes.PipelineStage.POST_SCHEDULER
+    passes.register_hlo_module_transformation(rewrite, name=name, stage=stage, platforms="cpu")
 
 
 def remove_hlo_pass(name: str) -> None:
-    _module("xla_transform").clear_hlo_module_transformation(name, platforms="cpu")
+    passes = _module("xla_transform")
+    passes.clear_hlo_module_transformation(name, passes.PipelineStage.POST_SCHEDULER, "cpu")
+
+
+def frontend_attributes(module: Any) -> dict[str, Any]:
+    """Of an MLIR module. XLA copies them into the program that it compiles."""
+    attributes = module.operation.attributes
+    found = attributes[_FRONTEND] if _FRONTEND in attributes else ()  # noqa: SIM401
+    return {found[place].name: found[place].attr for place in range(len(found))}
+
+
+def with_frontend_attribute(module: Any, name: str, text: str) -> Any:
+    ir, copy = _module("lib.mlir").ir, copy_of(module)
+    with copy.context:
+        all = frontend_attributes(copy) | {name: ir.StringAttr.get(text)}
+        copy.operation.attributes[_FRONTEND] = ir.DictAttr.get(all)
+    return copy
 
 
 def bytes_without_locations(module: Any) -> bytes:
@@ -447,8 +471,7 @@ class Compiled(NamedTuple):
     gives_shards: bool
     devices: list[Any]
     local_devices: list[Any]
-    text: str
-    serialize: Callable[[], bytes]
+    serialized: bytes
     fingerprint: bytes
 
 
@@ -485,13 +508,19 @@ def _types(arrays: Sequence[Any]) -> list[str]:
     return [f"{each.dtype}[{','.join(map(str, each.shape))}]" for each in shaped]
 
 
+def _serialize(module: Any) -> bytes:
+    try:
+        return bytes(module.as_serialized_hlo_module_proto())
+    except jax.errors.JaxRuntimeError:  # It has 2 GiB of constants, which its text leaves out.
+        short = _module("lib").xla_client.hlo.hlo_module_from_text(module.to_string())
+        return bytes(short.as_serialized_hlo_module_proto())
+
+
 def _describe(executable: Any, source: str | None, **facts: Any) -> Compiled:
-    module = executable.hlo_modules()[0]
     return Compiled(
         defined_at=(source or "").partition(" at ")[2],
         local_devices=executable.local_devices(),
-        text=module.to_string(),
-        serialize=module.as_serialized_hlo_module_proto,
+        serialized=_serialize(executable.hlo_modules()[0]),
         fingerprint=executable.fingerprint,
         **facts,
     )
@@ -567,6 +596,24 @@ def around_each_run(loaded: Any, wrapper: Callable[[Callable[[], Any]], Any]) ->
     loaded.build_unsafe_call = Wrapped
 
 
+def has_callbacks(loaded: Any) -> bool:
+    return bool(loaded.unsafe_call.has_host_callbacks)
+
+
+def choose_run_ids(loaded: Any, choose: Callable[[], int]) -> None:
+    """For the launches that JAX makes from Python."""
+    own = loaded.xla_executable
+
+    class WithIds:
+        def execute_sharded(self, *args: Any, **kwargs: Any) -> Any:
+            return own.execute_sharded(*args, **kwargs | {"launch_id": choose()})
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(own, name)
+
+    loaded.unsafe_call.xla_executable = WithIds()
+
+
 def distributed_state() -> Any:
     return _module("distributed").global_state
 
@@ -589,10 +636,8 @@ def make_gloo_client() -> Any:
     return _module("xla_bridge").make_cpu_client(gloo)
 
 
-def make_local_mpi_client() -> Any:
-    collectives = _module("lib")._jax.make_mpi_collectives()
-    collectives.Init()
-    return _module("xla_bridge").make_cpu_client(collectives)
+def make_mpi_collectives() -> Any:
+    return _module("lib")._jax.make_mpi_collectives()
 
 
 def cpu_client() -> Any:

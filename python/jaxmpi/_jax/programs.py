@@ -8,27 +8,27 @@ import contextvars
 import functools
 import hashlib
 import os
-import re
 import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-
 from jaxmpi import _native
-from jaxmpi._jax import calls, changes, choice, constants, internals, nans, reduced, transposes
-from jaxmpi._jax.hlo import groups, outline, overlap, slices
-from jaxmpi._jax.hlo.outline import Collective
+from jaxmpi._jax import calls, changes, choice, constants, internals, launches, nans, transposes
+from jaxmpi._jax.attach import XlaCollectives
+from jaxmpi._jax.compiler import hook, rewrite, summary
+from jaxmpi._jax.compiler.graph import Module
+from jaxmpi._jax.compiler.groups import Groupings, ReplicaGroupings
+from jaxmpi._jax.digest import digest
 
 _SOURCE = "jaxmpi source digest"  # Stored in serialized executables.
 _SWAPPED = "jaxmpi swapped products"  # The same.
 _DEVICE_IDS = "jaxmpi device ids"  # The same, for a pmap, which keeps only its local devices.
 _DIGEST_BYTES = 32
 _TYPES_SHOWN = 3
-_TYPE_NAMES = {"s": "int", "u": "uint", "f": "float", "c": "complex", "pred": "bool"}
+_ONE_PROCESS = 1 << 31  # More ids than it can have.
 
-_followers: "weakref.WeakKeyDictionary[Any, Follower]" = weakref.WeakKeyDictionary()
+_followers: "weakref.WeakKeyDictionary[Any, _Follower]" = weakref.WeakKeyDictionary()
 
 
 class _Source(NamedTuple):
@@ -43,53 +43,30 @@ _building: contextvars.ContextVar[_Source | None] = contextvars.ContextVar("buil
 
 
 class Tricks(NamedTuple):
-    folds_transposes: bool = False
-    scatters_sums: bool = False
-    overlap_bytes: int | None = None
+    rewrites: bool
+    folds_transposes: bool
+    scatters_sums: bool
+    overlap_bytes: int | None
 
 
-class Follower:
+class _Follower(NamedTuple):
     """Of one client's programs."""
 
-    def __init__(self, job: _native.Job, *, attached: bool, tricks: Tricks | None = None) -> None:
-        self._job = job
-        self.tricks = tricks or Tricks()
-        self._reduced = None if attached else reduced.Mode()
+    job: _native.Job
+    of_xla: XlaCollectives
+    tricks: Tricks
+    ids_per_process: int
 
-    def follow(self, client: Any) -> None:
-        _followers[client] = self
-        if self._reduced or len(client.local_devices()) > 1:
-            calls.note_that_runs_take_turns()
-        _install()
 
-    def add(self, compiled: internals.Compiled, source: _Source, loaded: Any) -> _native.Program:
-        collectives = outline.read(compiled.text)
-        large = self.tricks.overlap_bytes
-        early = overlap.plan(compiled.text, collectives, large) if large else overlap.Plan()
-        facts = _facts(compiled, source, collectives, early, self._scattered(compiled, collectives))
-        program = self._job.add_program(facts)
-        if collectives and compiled.gives_shards and len(compiled.local_devices) < program.devices:
-            nans.forbid_second_run(program.code, program.name)
-        if self._reduced:
-            if collectives:
-                self._reduced.check(program.name, collectives, compiled.devices)
-            internals.around_each_run(loaded, functools.partial(self._reduced.run, program))
-        return program
-
-    def register(self, unloaded: Any, program: _native.Program | None) -> None:
-        if not self._reduced:
-            internals.keep_with(unloaded, functools.partial(_native.Registration, program))
-
-    def _scattered(
-        self, compiled: internals.Compiled, collectives: list[Collective]
-    ) -> dict[int, int]:
-        lengths = self.tricks.scatters_sums and slices.candidates(compiled.text, collectives)
-        if not lengths:
-            return {}
-        try:
-            return slices.scattered(compiled.serialize(), lengths, len(compiled.devices))
-        except jax.errors.JaxRuntimeError:  # Its constants are too large to be serialized.
-            return {}
+def follow(client: Any, job: _native.Job, of_xla: XlaCollectives, tricks: Tricks) -> None:
+    ids = (device.id for device in client.devices() if device.process_index == 1)
+    follower = _followers[client] = _Follower(job, of_xla, tricks, min(ids, default=_ONE_PROCESS))
+    _native.set_ids_per_process(follower.ids_per_process)
+    if len(client.local_devices()) > 1:
+        calls.note_that_runs_take_turns()
+    if tricks.rewrites:
+        launches.install()
+    _install()
 
 
 @functools.cache
@@ -116,9 +93,19 @@ def _build(original: Callable[..., Any], module: Any, client: Any, devices: Any)
         if follower.tricks.folds_transposes and b"\0dot_general\0" in code:
             module, swapped = transposes.fold(module, has_callbacks=b"callback" in code)
         module = constants.protect(module)
+    if follower.tricks.rewrites:
+        module = hook.marked(module, _options(follower, devices))
     context = contextvars.copy_context()
     context.run(_building.set, _Source(hashlib.sha256(code).digest(), swapped, devices))
     return context.run(original, hlo=module)
+
+
+def _options(follower: _Follower, devices: Any) -> rewrite.Options:
+    ids = [device.id for device in devices]
+    if devices.is_fully_addressable:  # All ranks may share its entry in the cache.
+        ids = [each % follower.ids_per_process for each in ids]
+    tricks = follower.tricks
+    return rewrite.Options(len(ids), digest(ids), tricks.scatters_sums, tricks.overlap_bytes)
 
 
 def _build_pmap(original: Callable[..., Any], module: Any, call: Any, shards: Any) -> Any:
@@ -146,25 +133,42 @@ def _add(
 ) -> Any:
     if not (follower := _followers.get(client)):
         return loaded
-    program = None
-    if _is_followed(devices):
-        compiled, built = describe(unloaded, devices), _building.get() or _Source()
-        digest = internals.set_default_note(unloaded, _SOURCE, built.digest or compiled.fingerprint)
-        swapped = internals.set_default_note(unloaded, _SWAPPED, built.swapped)
-        program = follower.add(compiled, _Source(digest[:_DIGEST_BYTES], swapped), loaded)
-    follower.register(unloaded, program)
+    if not _is_followed(devices):
+        if not follower.tricks.rewrites:
+            follower.of_xla.follow(loaded, unloaded, None)
+        return loaded
+    compiled, built = describe(unloaded, devices), _building.get() or _Source()
+    code = internals.set_default_note(unloaded, _SOURCE, built.digest or compiled.fingerprint)
+    swapped = internals.set_default_note(unloaded, _SWAPPED, built.swapped)
+
+    module = Module(compiled.serialized)
+    notes = rewrite.notes_of(module)
+    kind = ReplicaGroupings if internals.HAS_OWN_PMAP else Groupings
+    arrays = [] if notes else summary.arrays_of(module, kind(len(devices)))
+    summarized = notes.summary if notes else summary.summarize(arrays)
+    program = _facts(compiled, _Source(code[:_DIGEST_BYTES], swapped), summarized)
+    places = summary.places_of(arrays)
+    program.places = {
+        each.instruction.message.name: at
+        for each in arrays
+        if (at := places[each.instruction.parent])
+    }
+    program = follower.job.add_program(program)
+
+    is_partial = compiled.gives_shards and len(compiled.local_devices) < program.devices
+    if summarized.collectives and is_partial:
+        nans.forbid_second_run(program.code, program.name)
+    if follower.tricks.rewrites and not arrays:
+        launches.follow(loaded, program, notes, compiled.devices, follower.ids_per_process)
+    else:
+        follower.of_xla.follow(loaded, unloaded, program, arrays, compiled.devices)
     return loaded
 
 
 def _facts(
-    compiled: internals.Compiled,
-    source: _Source,
-    collectives: list[Collective],
-    early: overlap.Plan,
-    scattered: dict[int, int],
+    compiled: internals.Compiled, source: _Source, found: summary.Summary
 ) -> _native.Program:
-    digest, program = calls.digest, _native.Program()
-    devices = [device.id for device in compiled.devices]
+    program, devices = _native.Program(), [device.id for device in compiled.devices]
     # Files are left out, as a notebook's differ by rank.
     line = compiled.defined_at.rpartition(":")[2]
     program.name = _name(compiled)
@@ -172,47 +176,13 @@ def _facts(
     program.function = digest(compiled.function, line, devices, compiled.splits, compiled.gives)
     program.devices, program.local_devices = len(devices), len(compiled.local_devices)
     program.first_local_device = compiled.local_devices[0].id
-
-    program.collectives = [_in_words(each, len(devices)) for each in collectives]
-    program.narrowed = digest([each.type == "bf16" for each in collectives])
-    program.combined = digest([each.follows for each in collectives])
     program.swapped = digest(source.swapped)
-    clues = [[each.clues[kind] for each in collectives] for kind in range(outline.CLUES)]
-    program.clues = [(digest(sorted(each)), digest(each)) for each in clues]
-    program.scattered = scattered
-    program.early_all_reduce, program.early_products = early
-
-    lines: dict[str, str] = {}
-    for each in collectives:
-        lines.setdefault(each.computation, each.source or "an unknown line")
-    places = {computation: place for place, computation in enumerate(lines)}
-    program.lines_of_places = list(lines.values())
-    program.places = {each.name: at for each in collectives if (at := places[each.computation])}
-
-    order = clues if len(collectives) > 1 else None
-    rewrites = (program.narrowed, program.combined, program.swapped, scattered, early)
-    program.outline = digest(program.collectives, order, rewrites, len(lines))
+    for field, value in found._asdict().items():
+        setattr(program, field, value)
+    order = found.clues if len(found.collectives) > 1 else None
+    rewrites = (found.narrowed, found.combined, program.swapped, found.scattered, found.early)
+    program.outline = digest(found.collectives, order, rewrites, len(found.lines_of_places))
     return program
-
-
-def _layout(collective: Collective, devices: int) -> str:
-    """In which order the elements of a block travel. Empty for the usual one."""
-    sizes = list(collective.sizes)
-    if collective.split_axis is not None:
-        sizes[collective.split_axis] //= len(groups.members(collective.groups, devices)[0])
-    order = [axis for axis in collective.minor_to_major if sizes[axis] != 1]
-    is_usual = order == sorted(order, reverse=True)
-    return "" if is_usual else ",".join(str(sorted(order).index(axis)) for axis in order)
-
-
-def _in_words(collective: Collective, devices: int) -> str:
-    # Whether bfloat16 travels as float32 is for each rank's rewrite to decide.
-    type = collective.type.replace("bf16", "f32")
-    type = re.sub(r"^[a-z]+", lambda kind: _TYPE_NAMES.get(kind[0], kind[0]), type)
-    words = f"{collective.kind.removeprefix('collective-')} of {type}[{collective.elements}]"
-    layout = _layout(collective, devices)
-    words += f" in the layout {layout}" * bool(layout)
-    return words + f" with the pairs {collective.pairs}" * bool(collective.pairs)
 
 
 def _name(compiled: internals.Compiled) -> str:

@@ -1,6 +1,5 @@
 """Reduced mode: jaxmpi sees only XLA's MPI calls, so Python must make sure that they are enough."""
 
-import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,13 +8,13 @@ import jax
 
 from jaxmpi import _native
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._jax.hlo import groups
-from jaxmpi._jax.hlo.outline import Collective, numbers
+from jaxmpi._jax.compiler.shape import TYPES
+from jaxmpi._jax.compiler.summary import Array
 from jaxmpi._runtime import census
 
 _Group = tuple[int, ...]
 
-_TYPES_OF_MPI = re.compile(r"pred|[su](8|16|32|64)|f(32|64)|c(64|128)")
+_NOT_IN_MPI = ("float16", "bfloat16", "a narrow type")
 _SENT_AS_BYTES = ("all-to-all", "collective-permute")
 
 
@@ -24,9 +23,9 @@ class Mode:
         self._one_run = threading.Lock()
         self._grouping_of: dict[_Group, frozenset[_Group]] = {}
 
-    def check(self, name: str, collectives: list[Collective], devices: Sequence[Any]) -> None:
+    def check(self, name: str, arrays: Sequence[Array], devices: Sequence[Any]) -> None:
         is_subset = len(devices) != devices[0].client.device_count()
-        problems = (self._problem(collective, devices) for collective in collectives)
+        problems = (self._problem(array, devices) for array in arrays)
         for problem in ["it uses a subset of the devices"] if is_subset else problems:
             if problem:
                 raise Error(
@@ -35,16 +34,15 @@ class Mode:
                     "JAX_CPU_COLLECTIVES_IMPLEMENTATION=gloo."
                 )
 
-    def _problem(self, collective: Collective, devices: Sequence[Any]) -> str | None:
-        patched = _native.serves_patched_jaxlib() and collective.kind == "all-gather"
-        is_typed = collective.kind not in _SENT_AS_BYTES and not patched
-        if is_typed and not _TYPES_OF_MPI.fullmatch(collective.type):
-            return f"its {collective.kind} is of {re.sub('f(?=.)', 'float', collective.type)}"
-        bits = (numbers(collective.type) or [8])[0]
-        if collective.elements * bits >= 8 << 31:
-            return f"its {collective.kind} moves 2 GiB or more"
+    def _problem(self, array: Array, devices: Sequence[Any]) -> str | None:
+        kind, type = array.instruction.opcode, TYPES.get(array.shape.type, _NOT_IN_MPI[-1])
+        patched = _native.serves_patched_jaxlib() and kind == "all-gather"
+        if kind not in _SENT_AS_BYTES and not patched and type in _NOT_IN_MPI:
+            return f"its {kind} is of {type}"
+        if array.shape.bytes * array.elements // array.shape.count >= 1 << 31:
+            return f"its {kind} moves 2 GiB or more"
         # All ranks form their groups together, and XLA forms each group only once.
-        places = groups.members(collective.groups, len(devices))
+        places = array.grouping.groups
         grouping = frozenset(tuple(devices[place].id for place in group) for group in places)
         if any(self._grouping_of.setdefault(group, grouping) != grouping for group in grouping):
             return "it groups the devices in a way that shares only some groups with an earlier one"

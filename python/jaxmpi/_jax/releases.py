@@ -19,8 +19,8 @@ class Releases(NamedTuple):
 
 
 SUPPORTED = Releases(first="0.6.2")
-# A newer jaxlib must pass a trial before jaxmpi attaches to it.
-TESTED = Releases(SUPPORTED.first, "0.12.2")
+# xla_abi.h holds for these. It is frozen, so this never grows.
+KNOWN_SYMBOLS = Releases(SUPPORTED.first, "0.12.2")
 
 # A program's devices are its `device_list`, and before that its `device_assignment`.
 DEVICE_LIST = Releases(first="0.7.0")
@@ -44,13 +44,10 @@ ENABLE_X64 = Releases(first="0.8.0")
 PLUGIN_CLIENT = Releases(first="0.7.1")
 # jax.pmap can compile programs by itself. Later it always goes through jax.jit.
 OWN_PMAP = Releases(last="0.9.2")
-# XLA takes a pass from Python. Our edits rest on the order of its own passes, and on how its
-# runtime hands over a reduction's arrays, so tests/test_rewrites.py must have passed.
-REWRITES = Releases("0.10.2", TESTED.last)
+# XLA takes a pass from Python.
+REWRITES = Releases(first="0.10.2")
 # XLA keeps a program's donations when it takes the program back from such a pass.
 REWRITES_WITH_DONATIONS = Releases(first="0.11.0")
-# The native code can tell when a product is done, and so send a gradient early.
-OVERLAP = Releases("0.10.2", TESTED.last)
 # The profiler hands a trace to Python, which then has it written.
 PROFILE_DATA = Releases(first="0.12.0")
 # The rule that lowers an all-reduce has another name.

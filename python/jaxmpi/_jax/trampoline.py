@@ -3,11 +3,13 @@
 import functools
 import os
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
 from jaxmpi._bootstrap import launchers, settings
 from jaxmpi._bootstrap.errors import Error
+from jaxmpi._jax import releases
 
 if TYPE_CHECKING:
     from jaxmpi._bootstrap.mpi.session import Comm
@@ -26,6 +28,8 @@ def _verify() -> "Jaxlib | str":
     """The jaxlib, or why it is unknown."""
     from jaxmpi import _native
 
+    if not releases.KNOWN_SYMBOLS.include(sys.modules["jaxlib"].__version__):
+        return f"it is newer than {releases.KNOWN_SYMBOLS.last}"
     try:
         if "symbols" in _heard:
             return _native.Jaxlib(jaxlib_path(), list(map(tuple, _heard["symbols"])))
@@ -93,14 +97,22 @@ def why_unknown() -> str | None:
     return jaxlib if isinstance(jaxlib, str) else None
 
 
-@functools.cache
 def attach() -> str | None:
     """Attaches to jaxlib, or returns why it was left untouched."""
+    return _change(lambda jaxlib: jaxlib.attach())
+
+
+def wrap_pools() -> str | None:
+    """The same for XLA's thread pools."""
+    return _change(lambda jaxlib: jaxlib.wrap_pools())
+
+
+def _change(change: Callable[["Jaxlib"], None]) -> str | None:
     jaxlib = _verify()
     if isinstance(jaxlib, str):
         return jaxlib
     try:
-        jaxlib.attach()
+        change(jaxlib)
     except Error as error:
         return str(error)
     return None

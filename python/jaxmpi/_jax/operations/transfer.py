@@ -16,7 +16,8 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 from jaxmpi import _native
-from jaxmpi._jax import calls, changes, internals
+from jaxmpi._jax import changes, internals
+from jaxmpi._jax.digest import digest
 from jaxmpi._jax.operations import bits
 
 _AXIS = "jaxmpi_transfer"
@@ -83,7 +84,7 @@ def _others_agree(x: jax.Array, target: Sharding) -> bool:
 def _ends(source: Sharding, target: Sharding) -> tuple[_native.Job, int, list[int]]:
     ids = [[device.id for device in _devices(end)] for end in (source, target)]
     processes = sorted(_processes(source) | _processes(target))
-    return _jobs[_devices(source)[0].client], calls.digest(ids), processes
+    return _jobs[_devices(source)[0].client], digest(ids), processes
 
 
 def _is_here(x: jax.Array, target: Sharding) -> bool:

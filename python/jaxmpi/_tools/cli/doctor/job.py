@@ -39,8 +39,7 @@ def _join(report: Report, launcher: Launcher) -> None:
     import jax
     import numpy as np
 
-    from jaxmpi import _native
-    from jaxmpi._jax import compile, connection, internals, releases
+    from jaxmpi._jax import attach, backend, connection, internals, releases
     from jaxmpi._tools.cli.doctor import network
 
     jax.distributed.initialize()
@@ -58,13 +57,14 @@ def _join(report: Report, launcher: Launcher) -> None:
         raise Error(f"a sum of {jax.device_count()} ones gave {total}. Please report this bug.")
 
     library, node, world = job.session.library, job.node, job.session.world
-    patched = _native.serves_patched_jaxlib()
+    patched = attach.is_jaxlib_patched()
     report.facts["jax"] += ", patched" if internals.is_patched() else ", official"
     report.facts["jaxlib"] += ", patched" if patched else ", official"
-    report.facts["jaxlib"] += ", attached" if job.attached else ", not attached"
+    no_rewrites = backend.why_not_rewritten()
+    if no_rewrites:
+        report.facts["jaxlib"] += ", attached" if job.attached else ", not attached"
     if not job.attached:
         report.warnings.append("jaxmpi runs in reduced mode here. Install an official jaxlib.")
-    no_rewrites = compile.objection() if job.attached else "jaxmpi is not attached"
     report.facts["rewrites"] = f"none, as {no_rewrites}" if no_rewrites else "on"
     report.facts["coordinator"] = internals.distributed_state().coordinator_address
     if not releases.CREDENTIALS.include(jax.__version__):

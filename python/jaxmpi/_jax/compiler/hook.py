@@ -1,25 +1,21 @@
-"""Has programs for our CPU client rewritten while XLA compiles them."""
+"""Has XLA run our pass on the programs that are marked for it."""
 
 import contextlib
 import functools
 import threading
-import weakref
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jaxlib.version
 
 from jaxmpi._bootstrap import settings
-from jaxmpi._jax import changes, hlo, internals, releases
-from jaxmpi._jax.hlo import all_to_all
+from jaxmpi._jax import changes, internals, releases
+from jaxmpi._jax.compiler import all_to_all, donations, rewrite
 
-_NAME = "jaxmpi"
 _KEEPS_DONATIONS = releases.REWRITES_WITH_DONATIONS.include(jaxlib.version.__version__)
 _REMEDY = "jaxmpi was rewriting this program. If JAXMPI_REWRITE=0 helps, please report the bug."
 _TOO_LARGE = "Failed to serialize HLO module"  # What XLA says from 2 GiB.
-
-_clients: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 class _Pass:
@@ -28,8 +24,8 @@ class _Pass:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._is_added = False
-        self._compiling = self._wanted = 0
-        self.runs = self.edits = 0
+        self._compiling = 0
+        self.runs = self.edits = self.donations = 0
         self.raised: BaseException | None = None
 
     @contextlib.contextmanager
@@ -37,68 +33,62 @@ class _Pass:
         """It is removed only when nothing compiles, or XLA might free it without the GIL."""
         with self._lock:
             if wanted and not self._is_added:
-                internals.add_hlo_pass(_NAME, self._run)
+                internals.add_hlo_pass(rewrite.MARK, self._run)
                 self._is_added = True
-            self._compiling, self._wanted = self._compiling + 1, self._wanted + wanted
+            self._compiling += 1
         try:
             yield
         finally:
             with self._lock:
-                self._compiling, self._wanted = self._compiling - 1, self._wanted - wanted
+                self._compiling -= 1
                 if self._is_added and not self._compiling:
-                    internals.remove_hlo_pass(_NAME)
+                    internals.remove_hlo_pass(rewrite.MARK)
                     self._is_added = False
 
     def _run(self, program: bytes) -> bytes | None:
         try:
-            rewritten = (
-                hlo.rewrite(program, keeps_donations=_KEEPS_DONATIONS) if self._wanted else None
-            )
+            rewritten = rewrite.rewrite(program, keeps_donations=_KEEPS_DONATIONS)
         except BaseException as error:
             self.raised = error  # XLA keeps only its text, even of a KeyboardInterrupt.
             raise
+        if rewritten is None:
+            return None
         self.runs += 1
-        self.edits += rewritten is not None
-        return rewritten
+        self.edits += rewritten.serialized is not None
+        self.donations += rewritten.protects_donations
+        return rewritten.serialized
 
 
 _pass = _Pass()
 
 
-def objection() -> str | None:
-    """Why programs are not rewritten."""
-    if not settings.rewrite():
-        return "JAXMPI_REWRITE is off"
-    if not releases.REWRITES.include(jaxlib.version.__version__):
-        return (
-            f"rewriting needs a jaxlib from {releases.REWRITES.first} to {releases.REWRITES.last}"
-        )
-    name = internals.missing_for_rewrites()
-    return name and f"this JAX lacks {name}"
-
-
-def rewrite_for(client: Any) -> None:
-    if why := objection():
-        return settings.explain(f"programs are not rewritten: {why}")
-    _clients.add(client)
+def marked(module: Any, options: rewrite.Options) -> Any:
+    """Takes StableHLO, and gives a copy."""
     _install()
+    return internals.with_frontend_attribute(module, rewrite.MARK, rewrite.mark_of(options))
 
 
 @functools.cache
 def _install() -> None:
-    changes.COMPILE.wrap_call(_compile, "backend", "executable_devices", "options")
-    changes.CACHE_KEY.wrap_call(_cache_key, "backend")
+    changes.COMPILE.wrap_call(
+        _compile, "module", "backend", "executable_devices", "options", "host_callbacks"
+    )
 
 
-def _cache_key(original: Callable[[], str], client: Any) -> str:
-    """Other backends cannot run what was rewritten, and may share the cache."""
-    return original() + f"-{_NAME}{hlo.VERSION}" * (client in _clients)
-
-
-def _compile(original: Callable[[], Any], client: Any, devices: Sized, options: Any) -> Any:
-    executable = None
-    if len(devices) > 1 and client in _clients:
+def _compile(
+    original: Callable[[], Any],
+    module: Any,
+    client: Any,
+    devices: Any,
+    options: Any,
+    callbacks: Any,
+) -> Any:
+    executable, donated = None, _pass.donations
+    if rewrite.MARK in internals.frontend_attributes(module):
         executable = _compile_rewritten(original, options)
+    if executable and _pass.donations != donated:
+        restored = donations.restore(executable.serialize())
+        return client.deserialize_executable(restored, devices, options, callbacks)
     with _pass.compiling(wanted=False):
         return executable or original()
 

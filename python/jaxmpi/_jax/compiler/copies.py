@@ -4,7 +4,7 @@ XLA lets an instruction overwrite a buffer only if all readers of its old value 
 first, through data or a control dependency. It will not look again, so both edits keep that so.
 """
 
-from jaxmpi._jax.hlo.graph import Instruction
+from jaxmpi._jax.compiler.graph import Instruction
 
 
 def drop_around(collective: Instruction) -> None:
@@ -12,33 +12,27 @@ def drop_around(collective: Instruction) -> None:
         _read_original(operand)
     if not collective.shape.parts:
         return _write_instead_of_copy(collective, collective)
-    indices = [element.tuple_index for element in collective.users]
-    for element in collective.users:
-        if indices.count(element.tuple_index) == 1 and not element.is_ordered:
-            _write_instead_of_copy(element, collective)
+    for part in range(len(collective.shape.parts)):
+        if len(holders := collective.holders(part)) == 1 and not holders[0].is_ordered:
+            _write_instead_of_copy(holders[0], collective)
 
 
 def _read_original(copy: Instruction) -> None:
     """Whatever waited for a copy with one user also waits for that user."""
-    while _has_one_user(copy) and not copy.is_ordered and (original := _original_of(copy)):
-        copy.become_bitcast_of(original)
+    while copy.only_user and not copy.is_ordered and (original := _original_of(copy)):
+        copy.become("bitcast", [original])
         copy = original
 
 
 def _write_instead_of_copy(result: Instruction, collective: Instruction) -> None:
     """Whatever came before the copy came before the collective, or is the collective itself."""
-    while _has_one_user(result):
-        copy = result.users[0]
+    while copy := result.only_user:
         if copy.is_ordered or _original_of(copy) is not result:
             return
         if copy.opcode != "bitcast" and _may_overwrite_input(copy, collective):
             return
-        copy.become_bitcast_of(result)
+        copy.become("bitcast", [result])
         result = copy
-
-
-def _has_one_user(instruction: Instruction) -> bool:
-    return len(instruction.users) == 1 and not instruction.is_root
 
 
 def _original_of(instruction: Instruction) -> Instruction | None:
@@ -67,19 +61,19 @@ def _may_overwrite_input(copy: Instruction, collective: Instruction) -> bool:
         return False  # Only a loop, a branch or a donation puts results where inputs were.
     if all(operand.shape.count != copy.shape.count for operand in collective.operands):
         return False  # Only arrays of one size can be one buffer.
-    return not _is_only_read(copy)
+    return not is_only_read(copy)
 
 
-def _is_only_read(array: Instruction) -> bool:
+def is_only_read(array: Instruction) -> bool:
     """Whether its buffer is sure to be neither updated nor passed on."""
     return not array.is_root and all(_only_reads(user, array) for user in array.users)
 
 
 def _only_reads(user: Instruction, array: Instruction) -> bool:
     if user.opcode == "bitcast":
-        return _is_only_read(user)
+        return is_only_read(user)
     if body := user.fused:
-        return all(_is_only_read(body.parameters[each]) for each in user.positions_of(array))
+        return all(is_only_read(body.parameters[each]) for each in user.positions_of(array))
     if user.parent.fusion is None:
         return user.opcode in ("convolution", "copy", "dot")
     if user.opcode == "dynamic-update-slice":

@@ -1,18 +1,17 @@
 """Finds the all-reduces of which each device reads only its own block.
 
-XLA sums the gradient of a sharded weight whole, and then slices it. The program stays as it is: the
-native code runs a reduce-scatter instead, if all ranks have found the same.
+XLA sums the gradient of a sharded weight whole, and then slices it. The call says so, and is a
+reduce-scatter into that block if all ranks have found the same.
 """
 
 import operator
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmpi._jax.hlo import groups
-from jaxmpi._jax.hlo.graph import Instruction, Module
-from jaxmpi._jax.hlo.outline import Collective
+from jaxmpi._jax.compiler import proto
+from jaxmpi._jax.compiler.graph import Instruction, Module
+from jaxmpi._jax.compiler.groups import Groupings
 
 Values = NDArray[np.int64]  # A row for each device, and in it the elements of an array.
 
@@ -33,41 +32,21 @@ _DEEPEST = 20  # XLA's own formulas for an offset are shorter.
 _LIMIT = 1 << 31  # From zero up to here, all those types agree.
 
 
-def candidates(text: str, collectives: Sequence[Collective]) -> dict[int, str]:
-    """Lengths whose all-reduces all have the same groups, with those groups."""
-    found: dict[int, set[str]] = {}
-    for each in collectives if " partition-id(" in text else ():
-        if each.kind == "all-reduce" and each.elements >= _LEAST_ELEMENTS:
-            found.setdefault(each.elements, set()).add(each.groups)
-    return {length: texts.pop() for length, texts in found.items() if len(texts) == 1}
-
-
-def scattered(serialized: bytes, lengths: dict[int, str], devices: int) -> dict[int, int]:
-    """The native code knows a call by its length, so all of that length must qualify."""
-    results: dict[int, list[Instruction | None]] = {}
-    for reduction in Module(serialized).find(["all-reduce"]):
-        for part, shape in enumerate(reduction.shape.parts or [reduction.shape]):
-            results.setdefault(shape.count, []).extend(_holders(reduction, part))
-    found = {}
-    for length, text in lengths.items():
-        members = groups.members(text, devices)
-        size, place = len(members[0]), {each: i for row in members for i, each in enumerate(row)}
-        if {len(row) for row in members} != {size} or len(place) != devices:
+def scattered(module: Module, groupings: Groupings) -> list[tuple[Instruction, int]]:
+    """Each all-reduce, with the position of the array."""
+    found = []
+    for step in module.steps:
+        if step.opcode != "all-reduce" or (step.shape.parts and step.is_used_whole):
             continue
-        blocks = np.array([place[device] for device in range(devices)])
-        holders = results.get(length, [None])
-        if all(each and _reads_only(each, blocks, size) for each in holders):
-            found[length] = size
+        large = [at for at, each in enumerate(step.operands) if each.shape.count >= _LEAST_ELEMENTS]
+        groups = groupings[step].groups
+        if not large or len(set(map(len, groups))) != 1:
+            continue
+        blocks, size = np.argsort(np.ravel(groups)) % len(groups[0]), len(groups[0])
+        for at in large:
+            if all(_reads_only(each, blocks, size) for each in step.holders(at)):
+                found.append((step, at))
     return found
-
-
-def _holders(reduction: Instruction, part: int) -> Sequence[Instruction | None]:
-    """The instructions that stand for that result. None for a use of the whole tuple."""
-    if not reduction.shape.parts:
-        return [reduction]
-    if reduction.is_root or any(user.opcode != "get-tuple-element" for user in reduction.users):
-        return [None]
-    return [user for user in reduction.users if user.tuple_index == part]
 
 
 def _reads_only(array: Instruction, blocks: Values, count: int) -> bool:
@@ -104,8 +83,9 @@ def _evaluate(instruction: Instruction, devices: int, depth: int = 0) -> Values 
     if instruction.opcode == "partition-id":
         return np.arange(devices)[:, None]
     if instruction.opcode == "constant":
-        numbers = instruction.integers
-        is_small = len(numbers) == shape.count and max(numbers, default=_LIMIT) < _LIMIT
+        literal = proto.parse("Literal", instruction.message.literal)
+        numbers = [*literal.s32s, *literal.s64s, *literal.u32s, *literal.u64s]
+        is_small = len(numbers) == shape.count > 0 and 0 <= min(numbers) <= max(numbers) < _LIMIT
         return np.broadcast_to(numbers, (devices, shape.count)) if is_small else None
     values = _apply(instruction, devices, depth)
     return values if values is not None and 0 <= values.min() <= values.max() < _LIMIT else None
@@ -124,7 +104,7 @@ def _apply(instruction: Instruction, devices: int, depth: int) -> Values | None:
     if opcode in _ARITHMETIC:
         return np.asarray(_ARITHMETIC[opcode](*operands))
     if opcode == "compare":  # JAX counts a negative index from the end.
-        compare = _COMPARISONS.get(instruction.comparison)
+        compare = _COMPARISONS.get(instruction.message.comparison)
         return np.asarray(compare(*operands), np.int64) if compare else None
     if opcode == "clamp":
         return np.asarray(np.minimum(np.maximum(operands[0], operands[1]), operands[2]))

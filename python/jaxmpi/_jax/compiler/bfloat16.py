@@ -7,12 +7,10 @@ stay narrow. Only types change here, and only of temporaries that nothing update
 from collections import defaultdict
 from typing import NamedTuple
 
-from jaxmpi._jax.hlo.graph import COLLECTIVES, REDUCTIONS, Instruction
-from jaxmpi._jax.hlo.shape import BF16, F32
+from jaxmpi._jax.compiler.graph import COLLECTIVES, REDUCTIONS, Instruction
+from jaxmpi._jax.compiler.shape import BF16, F32
 
 _MOVES = ("bitcast", "concatenate", "copy", "dynamic-slice", "slice", "transpose")
-# With fewer elements, XLA spends longer on the placeholder than on the conversions.
-_LEAST_REDUCED = 2048
 
 
 class _Array(NamedTuple):
@@ -30,7 +28,9 @@ def narrow(collectives: list[Instruction]) -> list[Instruction]:
             for instruction, part in region if _allows_its_reductions(region) else ():
                 parts[instruction].add(part)
     for instruction, narrowed in parts.items():
-        instruction.set_shape(instruction.shape.with_type(BF16, narrowed))
+        shape = instruction.edit_shape()
+        for part in narrowed:
+            (shape if part is None else shape.parts[part]).type = BF16
     return [collective for collective in collectives if collective in parts]
 
 
@@ -39,11 +39,8 @@ def _result(collective: Instruction, position: int) -> _Array:
 
 
 def _allows_its_reductions(region: list[_Array]) -> bool:
-    reduced = [each.operands[part or 0] for each, part in region if each.opcode in REDUCTIONS]
-    if not reduced:
-        return True
-    # Between two reductions there would be a rounding that the program does not have.
-    return len(reduced) == 1 and reduced[0].shape.count >= _LEAST_REDUCED
+    """Between two there would be a rounding that the program does not have."""
+    return sum(each.opcode in REDUCTIONS for each, _ in region) <= 1
 
 
 def _region(start: _Array) -> list[_Array]:
@@ -89,9 +86,7 @@ def _targets(instruction: Instruction, part: int | None) -> list[_Array] | None:
             return None
         targets.append(_Array(instruction.parent.fusion))
     if part is not None:
-        if any(user.opcode != "get-tuple-element" for user in users):
-            return None
-        return [_Array(user) for user in users if user.tuple_index == part]
+        return None if instruction.is_used_whole else list(map(_Array, instruction.holders(part)))
     for user in users:
         if user.opcode in _MOVES:
             targets.append(_Array(user))

@@ -1,7 +1,7 @@
 """An all-to-all on one whole array, where XLA would make a buffer for each peer."""
 
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._jax.hlo.graph import Instruction
+from jaxmpi._jax.compiler.graph import Instruction
 
 # Copies the array into those buffers, and what arrives into an array again.
 SPLITTING_PASS = "all_to_all_decomposer"
@@ -13,7 +13,7 @@ def check(collective: Instruction) -> None:
     shape = collective.shape
     if collective.opcode != "all-to-all" or shape.parts or shape.count == 0:
         return
-    (axis,) = collective.axes
+    (axis,) = collective.message.axes
     is_slowest = shape.dimensions[axis] == 1 or shape.order[0] == axis
-    if not (shape.plain and is_slowest and collective.operands[0].shape == shape):
+    if not (shape.plain and is_slowest and collective.operands[0].shape.order == shape.order):
         raise Error(f"{NOT_IN_BLOCKS}. Leave XLA's pass {SPLITTING_PASS} enabled.")

@@ -1,0 +1,54 @@
+"""jaxlib 0.10.2 forgets which results take their arguments' buffers once a pass has edited.
+
+So a call that does nothing makes each such pair one buffer, and holds the list. The list is put
+back into the serialized executable, which is then loaded again.
+"""
+
+import io
+from collections.abc import Sequence
+
+from google.protobuf import proto as protobuf
+
+from jaxmpi._jax.compiler import calls, proto
+from jaxmpi._jax.compiler.graph import Instruction, Module
+from jaxmpi._jax.compiler.shape import tuple_of
+
+_TARGET = "jaxmpi_share_buffers"
+
+
+def protect(module: Module) -> None:
+    entry, aliases = module.entry, module.message.aliases
+    operands = []
+    for alias in aliases.entries:
+        result = _part_of(entry.root, alias.result_index)
+        argument = _part_of(entry.parameters[alias.parameter], alias.parameter_index)
+        operands += [result, entry.add("bitcast", result.shape, [argument])]
+    entry.add(
+        "custom-call",
+        tuple_of(*(each.shape for each in operands[::2])),
+        operands,
+        attributes={"entries": [{"key": _TARGET, "value": aliases.SerializeToString().hex()}]},
+        **calls.fields_of_call(_TARGET, [(at // 2, at) for at in range(len(operands))]),
+    )
+
+
+def _part_of(value: Instruction, index: Sequence[int]) -> Instruction:
+    for at in index:
+        value = value.parent.add(
+            "get-tuple-element", value.shape.parts[at], [value], tuple_index=at
+        )
+    return value
+
+
+def restore(serialized: bytes) -> bytes:
+    """Of a whole executable, which starts with a message that is not XLA's own."""
+    file = io.BytesIO(serialized)
+    protobuf.parse_length_prefixed(type(proto.message("Opaque")), file)
+    start = file.tell()
+    executable = proto.parse("Executable", serialized[start:])
+    module = executable.compiled.with_config.module
+    entry = next(each for each in module.computations if each.id == module.entry_id)
+    for call in entry.instructions:
+        if call.target == _TARGET:
+            module.aliases.ParseFromString(bytes.fromhex(proto.attribute(call, _TARGET) or ""))
+    return serialized[:start] + bytes(executable.SerializeToString())

@@ -1,0 +1,96 @@
+"""The pass. XLA runs it last, when it has partitioned a program and put its steps in order."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxmpi._jax.compiler import (
+    all_to_all,
+    bfloat16,
+    calls,
+    copies,
+    donations,
+    overlap,
+    proto,
+    slices,
+    summary,
+)
+from jaxmpi._jax.compiler.graph import COLLECTIVES, Module
+from jaxmpi._jax.compiler.groups import Grouping, Groupings
+from jaxmpi._jax.digest import digest
+
+# The frontend attribute in which a program brings its options, and its first call keeps the notes.
+MARK = "jaxmpi"
+
+
+class Options(NamedTuple):
+    """They are part of the program, and so of its key in JAX's compilation cache."""
+
+    devices: int
+    digest_of_devices: int
+    scatters_sums: bool
+    overlap_bytes: int | None
+    version: int = 2  # Raise it with every change to the edits.
+
+
+class Notes(NamedTuple):
+    """What loading a rewritten program needs. Stored executables hold them."""
+
+    key: int
+    groupings: Sequence[Grouping]
+    summary: summary.Summary
+
+
+class Rewritten(NamedTuple):
+    serialized: bytes | None  # None for no change.
+    protects_donations: bool = False
+
+
+def rewrite(serialized: bytes, *, keeps_donations: bool) -> Rewritten | None:
+    """Takes an HloModuleProto. None if it is no program of ours."""
+    module = Module(serialized)
+    if not (mark := proto.attribute(module.message, MARK)):
+        return None
+    options = Options(*map(json.loads, mark.split()))
+    collectives = [each for each in module.steps if each.opcode in COLLECTIVES]
+    for collective in collectives:
+        all_to_all.check(collective)
+    if not collectives or not all(map(calls.can_make, collectives)):
+        return Rewritten(None)
+    for collective in bfloat16.narrow(collectives):
+        copies.drop_around(collective)
+    _replace_collectives(module, options, int.from_bytes(hashlib.sha256(serialized).digest()[:8]))
+    if protects := module.donates and not keeps_donations:
+        donations.protect(module)
+    return Rewritten(module.serialize(), protects)
+
+
+def mark_of(options: Options) -> str:
+    return " ".join(map(json.dumps, options))
+
+
+def _replace_collectives(module: Module, options: Options, key: int) -> None:
+    groupings = Groupings(options.devices)
+    arrays = summary.arrays_of(module, groupings)
+    scattered = slices.scattered(module, groupings) if options.scatters_sums else []
+    starts = overlap.plan(module, options.overlap_bytes) if options.overlap_bytes else {}
+    order = {each.instruction: place for place, each in enumerate(arrays)}
+    early = [(order[each], at) for after in starts.values() for each, at in after]
+    summarized = summary.summarize(arrays)._replace(
+        scattered=digest(sorted((order[each], at) for each, at in scattered)) if scattered else 0,
+        early=digest(early) if early else 0,
+    )
+    plan = calls.Plan(groupings, summary.places_of(arrays), set(scattered), starts)
+    begin = calls.replace_collectives(module, plan, key)
+    notes = json.dumps(Notes(key, groupings.all, summarized))
+    begin.message.attributes.entries.add(key=MARK, value=notes)
+
+
+def notes_of(module: Module) -> Notes | None:
+    """None unless it was rewritten."""
+    for instruction in module.entry.message.instructions:
+        if instruction.target == calls.BEGIN:
+            key, groupings, summarized = json.loads(proto.attribute(instruction, MARK) or "")
+            return Notes(key, [Grouping(*each) for each in groupings], summary.Summary(*summarized))
+    return None

@@ -1,0 +1,106 @@
+// The part of XLA's foreign function interface that the handlers use, at its version 0.3.
+//
+// It is a public C interface whose structures only grow at their ends. jaxlib's wheel has the whole
+// header, and tests/test_ffi.py compares the two, so building needs no jaxlib.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace jaxmpi::ffi::c {
+
+inline constexpr int kMajorVersion = 0, kMinorVersion = 3;
+
+struct Error;
+struct Context;
+
+struct Extension {
+  static constexpr int kMetadata = 1;
+
+  std::size_t size;
+  int type;
+  Extension* next;
+};
+
+// What each of the structures below starts with.
+struct Header {
+  std::size_t size;
+  Extension* extension;
+};
+
+struct Version {
+  Header header;
+  int major, minor;
+};
+
+struct Metadata {
+  std::size_t size;
+  Version version;
+  std::uint32_t traits;
+  std::int64_t state_type;
+};
+
+struct MetadataExtension {
+  Extension base;
+  Metadata* metadata;
+};
+
+struct Buffer {
+  Header header;
+  int type;
+  void* data;
+};
+
+struct Buffers {
+  Header header;
+  std::int64_t count;
+  int* kinds;
+  Buffer** buffers;
+};
+
+struct Scalar {
+  int type;
+  void* value;
+};
+
+struct Array {
+  int type;
+  std::size_t count;
+  void* data;
+};
+
+struct Attributes {  // They are sorted by name.
+  Header header;
+  std::int64_t count;
+  int* kinds;
+  void* names;
+  void** values;
+};
+
+template <typename Value>
+struct Query {
+  Header header;
+  Context* context;
+  Value value;
+};
+
+struct Api {
+  Header header;
+  Version version;
+  void* unused[17];
+  Error* (*get_run_id)(Query<std::int64_t>*);
+  Error* (*get_device)(Query<std::int32_t>*);
+};
+
+struct CallFrame {
+  Header header;
+  const Api* api;
+  Context* context;
+  int stage;
+  Buffers operands, results;
+  Attributes attributes;
+};
+
+using Handler = Error* (*)(CallFrame*);
+
+}  // namespace jaxmpi::ffi::c

@@ -1,0 +1,169 @@
+#include "xla_overlay/ffi/handlers.h"
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "xla_overlay/base/error.h"
+#include "xla_overlay/ffi/overlap.h"
+#include "xla_overlay/kernels/copy.h"
+
+namespace jaxmpi::ffi {
+namespace {
+
+Job* job = nullptr;
+Launches* launches = nullptr;
+
+struct Token {
+  Run run;
+  const Route* routes = nullptr;
+  Overlap* overlap = nullptr;  // From the first start to the all-reduce that waits for it.
+};
+static_assert(sizeof(Token) <= 64);
+
+// The attribute `arrays` has one of these for each.
+struct ArrayFacts {
+  std::int64_t type, bytes, reads_own_block, is_started;
+};
+
+// A call's operands, results and attributes.
+class Frame {
+ public:
+  explicit Frame(const c::CallFrame& frame) : frame_(frame) {}
+
+  std::byte* operand(std::size_t at) const { return DataOf(frame_.operands, at); }
+  std::byte* result(std::size_t at) const { return DataOf(frame_.results, at); }
+  std::size_t arrays() const { return frame_.results.count - 1; }
+  Token& token() const { return *reinterpret_cast<Token*>(result(arrays())); }
+  const Route& route() const { return token().routes[Number(kGroups)]; }
+  Kind kind() const { return static_cast<Kind>(Number(kKind)); }
+
+  const ArrayFacts& facts(std::size_t at) const {
+    const auto* all = static_cast<const c::Array*>(frame_.attributes.values[kArrays]);
+    return static_cast<const ArrayFacts*>(all->data)[at];
+  }
+
+  Call CallOf(std::size_t at) const {
+    Call call{{kind(), static_cast<Type>(facts(at).type), static_cast<Op>(Number(kOp)),
+               static_cast<std::size_t>(facts(at).bytes)}};
+    call.place = Number(kPlace);
+    call.send = operand(at);
+    call.recv = result(at);
+    call.reads_own_block = facts(at).reads_own_block != 0;
+    return call;
+  }
+
+  template <typename Value>
+  Value Ask(c::Error* (*get)(c::Query<Value>*)) const {
+    c::Query<Value> query{{sizeof query, nullptr}, frame_.context, {}};
+    if (get(&query) != nullptr) Throw("XLA does not say which run a call is of. Upgrade jaxmpi");
+    return query.value;
+  }
+  const c::Api& api() const { return *frame_.api; }
+
+ private:
+  enum Attribute : std::uint8_t { kArrays, kGroups, kKind, kOp, kPlace };
+
+  static std::byte* DataOf(const c::Buffers& all, std::size_t at) {
+    return static_cast<std::byte*>(all.buffers[at]->data);
+  }
+  std::int64_t Number(Attribute which) const {
+    const auto* scalar = static_cast<const c::Scalar*>(frame_.attributes.values[which]);
+    return *static_cast<const std::int64_t*>(scalar->value);
+  }
+
+  const c::CallFrame& frame_;
+};
+
+void Begin(const Frame& frame) {
+  const auto key = *reinterpret_cast<const std::uint64_t*>(frame.operand(0));
+  const auto [executable, run] = launches->Begin(key, frame.Ask(frame.api().get_run_id));
+  frame.token() = {run, executable->routes.at(frame.Ask(frame.api().get_device)).data()};
+}
+
+void StartAllReduce(const Frame& frame) {
+  Token& token = frame.token();
+  Member& member = frame.route().MemberIn(*job);
+  if (!member.spans_nodes()) return;
+  if (token.overlap == nullptr) token.overlap = new Overlap(*job, member, token.run);
+  token.overlap->Start(frame.CallOf(0));
+}
+
+void AllReduce(const Frame& frame, Member& member) {
+  static thread_local std::vector<Call> arrays;  // So that a call allocates nothing.
+  Token& token = frame.token();
+  const std::unique_ptr<Overlap> overlap(std::exchange(token.overlap, nullptr));
+  const bool has_summed = overlap && overlap->Wait();
+  arrays.clear();
+  for (std::size_t at = 0; at < frame.arrays(); ++at) {
+    const Call array = frame.CallOf(at);
+    if (!has_summed || frame.facts(at).is_started == 0) {
+      arrays.push_back(array);
+    } else if (array.recv != array.send) {
+      Copy(array.recv, array.send, array.bytes);
+    }
+  }
+  if (!arrays.empty()) member.PerformTogether(arrays, token.run);
+}
+
+// It has one array, or one for each member.
+void AllToAll(const Frame& frame, Member& member) {
+  Call call = frame.CallOf(0);
+  if (frame.arrays() == 1)
+    return member.Perform(CutIntoBlocks(call, member.size()), frame.token().run);
+  static thread_local std::vector<std::byte*> blocks;
+  blocks.clear();
+  for (std::size_t at = 0; at < frame.arrays(); ++at)
+    blocks.insert(blocks.end(), {frame.operand(at), frame.result(at)});
+  call.sends = {&blocks[0], 2 * sizeof blocks[0]};
+  call.recvs = {&blocks[1], 2 * sizeof blocks[0]};
+  member.Perform(call, frame.token().run);
+}
+
+void Collective(const Frame& frame) {
+  const Route& route = frame.route();
+  Member& member = route.MemberIn(*job);
+  if (frame.kind() == Kind::kAllReduce) return AllReduce(frame, member);
+  if (frame.kind() == Kind::kAllToAll) return AllToAll(frame, member);
+  for (std::size_t at = 0; at < frame.arrays(); ++at) {
+    Call call = frame.CallOf(at);
+    call.source = route.source;
+    call.targets = route.targets.data();
+    call.target_count = route.targets.size();
+    member.Perform(call, frame.token().run);
+  }
+}
+
+void DoNothing(const Frame&) {}
+
+template <void (*work)(const Frame&)>
+c::Error* Handle(c::CallFrame* frame) {
+  const c::Extension* const extension = frame->header.extension;
+  if (extension != nullptr && extension->type == c::Extension::kMetadata) {
+    c::Metadata& metadata = *reinterpret_cast<const c::MetadataExtension*>(extension)->metadata;
+    metadata.version = {{sizeof(c::Version), nullptr}, c::kMajorVersion, c::kMinorVersion};
+    metadata.traits = 0;
+    metadata.state_type = 0;
+    return nullptr;
+  }
+  job->OrEnd([&] { work(Frame(*frame)); });
+  return nullptr;
+}
+
+}  // namespace
+
+void Serve(Job& served) {
+  job = &served;
+  launches = new Launches(served.catalogue());
+}
+
+Launches* ServedLaunches() { return launches; }
+
+std::map<std::string, c::Handler> Handlers() {
+  return {{"jaxmpi_begin", Handle<Begin>},
+          {"jaxmpi_collective", Handle<Collective>},
+          {"jaxmpi_start_all_reduce", Handle<StartAllReduce>},
+          {"jaxmpi_share_buffers", Handle<DoNothing>}};
+}
+
+}  // namespace jaxmpi::ffi

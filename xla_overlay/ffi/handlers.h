@@ -1,0 +1,22 @@
+// What XLA runs for the calls that python/jaxmpi/_jax/compiler/calls.py puts into a program.
+//
+// Contract: the last operand and the last result of each call are one buffer, the run's token. So
+// XLA makes the calls of a run one at a time, in the order of the program, on any of its threads.
+// Stored executables hold the names, attributes and the token's size, so those never change.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "xla_overlay/ffi/c_api.h"
+#include "xla_overlay/ffi/launches.h"
+
+namespace jaxmpi::ffi {
+
+// The job must outlive the process.
+void Serve(Job& job);
+Launches* ServedLaunches();  // Null before that.
+
+std::map<std::string, c::Handler> Handlers();
+
+}  // namespace jaxmpi::ffi
