@@ -10,6 +10,7 @@ import jaxmpi
 import jobs
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.mpi import search
+from jaxmpi._jax import releases
 from jobs import SUM, job, slow
 
 CHOICE = "JAX_CPU_COLLECTIVES_IMPLEMENTATION"
@@ -141,14 +142,45 @@ def stripped(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("stripped")
     shutil.copytree(jaxlib.__path__[0], folder / "jaxlib")
-    subprocess.run(["strip", folder / "jaxlib" / "libjax_common.so"], check=True)
+    subprocess.run(["strip", "--strip-all", *folder.rglob("*.so")], check=True)
     yield {"PYTHONPATH": f"{folder}:{jobs.PROGRAMS}"}
     shutil.rmtree(folder)
 
 
+@pytest.fixture(scope="module")
+def reduced(stripped):
+    return stripped | {"JAXMPI_REWRITE": 0}
+
+
 @pytest.mark.per_jax
-def test_an_unknown_jaxlib_runs_in_reduced_mode(stripped):
-    result = job(["values.py", 1, "collectives", "extremes", "pool_threads"], 3, stripped)
+@jobs.needs(releases.REWRITES)
+@pytest.mark.parametrize(
+    ("program", "ranks"),
+    [
+        (["values.py", 3], 2),
+        slow(["values.py", 1], 4),
+        slow(["operations.py", 0, 3], 3),
+        slow(["matching.py", "threads_in_pmaps", "threads_in_one_program", "constants_differ"], 2),
+    ],
+    ids=str,
+)
+def test_a_stripped_jaxlib_runs_everything(stripped, program, ranks):
+    result = job(program, ranks, stripped)
+    result.succeeded(ranks)
+    assert result.err == ""
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_threads_for_which_a_stripped_jaxlib_has_no_room_get_an_error(stripped):
+    program = ["matching.py", "threads_that_start_late"]
+    job(program, env=stripped | {"PJRT_NPROC": 1}, timeout=40).failed("PJRT_NPROC must be")
+    job(program, env=stripped | {"PJRT_NPROC": 4}).succeeded(2)
+
+
+@pytest.mark.per_jax
+def test_xlas_own_collectives_run_in_reduced_mode_on_an_unknown_jaxlib(reduced):
+    result = job(["values.py", 1, "collectives", "extremes", "pool_threads"], 3, reduced)
     assert [report["attached"] for report in result.succeeded(3)] == [False] * 3
     assert result.err.count("\n") == 1
     assert "reduced mode" in result.err
@@ -164,20 +196,23 @@ def test_a_jaxlib_that_lacks_some_symbols_runs_in_reduced_mode(tmp_path, change)
 
     folder = shutil.copytree(jaxlib.__path__[0], tmp_path / "jaxlib")
     subprocess.run(["objcopy", *change, folder / "libjax_common.so"], check=True)
-    result = job(SUM, env={"PYTHONPATH": f"{tmp_path}:{jobs.PROGRAMS}"})
+    env = {"PYTHONPATH": f"{tmp_path}:{jobs.PROGRAMS}"}
+    usual, result = job(SUM, env=env), job(SUM, env=env | {"JAXMPI_REWRITE": 0})
     shutil.rmtree(folder)
     assert [report["attached"] for report in result.succeeded(2)] == [False] * 2
     assert "it has no symbol like" in result.err
+    usual.succeeded(2)
+    assert usual.err == ""
 
 
 @pytest.mark.slow
-def test_reduced_mode_refuses_several_devices(stripped):
-    job(["values.py", 2], env=stripped).failed("several devices a process")
+def test_reduced_mode_refuses_several_devices(reduced):
+    job(["values.py", 2], env=reduced).failed("several devices a process")
 
 
 @pytest.mark.slow
 @pytest.mark.per_jax
-def test_reduced_mode_refuses_a_program_when_it_is_compiled(stripped):
+def test_reduced_mode_refuses_a_program_when_it_is_compiled(reduced):
     code = """
         import jaxmpi
         jax.distributed.initialize()
@@ -200,7 +235,7 @@ def test_reduced_mode_refuses_a_program_when_it_is_compiled(stripped):
         check_sum()
         report(refusals=refusals)
     """
-    refusals = job(code, 4, stripped).succeeded(4)[0]["refusals"]
+    refusals = job(code, 4, reduced).succeeded(4)[0]["refusals"]
     causes = ["shares only some groups", "subset of the devices", "float16", "2 GiB"]
     for cause, refusal in zip(causes, refusals, strict=True):
         assert refusal.startswith("reduced mode cannot run `")
@@ -208,34 +243,26 @@ def test_reduced_mode_refuses_a_program_when_it_is_compiled(stripped):
 
 
 @pytest.mark.slow
-def test_reduced_mode_matches_by_program_too(stripped):
-    job(["matching.py", "constants_differ", "threads_in_one_program"], env=stripped).succeeded(2)
+def test_reduced_mode_matches_by_program_too(reduced):
+    job(["matching.py", "constants_differ", "threads_in_one_program"], env=reduced).succeeded(2)
     code = """
         jax.distributed.initialize()
         RANK or mapped(lambda v: lax.psum(v * v, "i"), rows(5))
         check_sum()
     """
-    job(code, env=stripped, timeout=30).failed("out of step")
+    job(code, env=reduced, timeout=30).failed("out of step")
 
 
 @pytest.mark.slow
 @pytest.mark.per_jax
-@pytest.mark.parametrize(
-    ("fault", "phrase"),
-    [
-        ("pass", None),
-        ("jax.lax.pmax = jax.lax.pmin", "a wrong max of float32"),
-        ("os.abort()", "failed a trial"),
-    ],
-)
-def test_a_newer_jaxlib_proves_itself_or_gets_reduced_mode(tmp_path, fault, phrase):
-    (tmp_path / "sitecustomize.py").write_text(
-        f"import os, sys\nif sys.orig_argv[-1].endswith('.trial'): import jax; {fault}"
+@pytest.mark.parametrize("rewrites", [1, 0])
+def test_a_newer_jaxlib_is_never_attached_to(rewrites):
+    code = (
+        "import jaxlib.version; jaxlib.__version__ = jaxlib.version.__version__ = '9.0.0'; " + SUM
     )
-    code = "import jaxlib.version; jaxlib.version.__version__ = '9.0.0'; " + SUM
-    result = job(code, env={"PYTHONPATH": f"{tmp_path}:{jobs.PROGRAMS}"})
-    assert [report["attached"] for report in result.succeeded(2)] == [phrase is None] * 2
-    assert phrase in result.err if phrase else result.err == ""
+    result = job(code, env={"JAXMPI_REWRITE": rewrites})
+    result.succeeded(2)
+    assert result.err == "" if rewrites else "as it is newer than 0.12.2" in result.err
 
 
 @pytest.mark.slow

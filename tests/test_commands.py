@@ -108,7 +108,7 @@ def test_doctor_proves_the_installation():
     result = jaxmpi("doctor", "--json")
     found = json.loads(result.out)
     assert (result.status, found["ok"], found["problems"]) == (0, True, [])
-    assert found["facts"]["jaxlib"].endswith("official, attached")
+    assert found["facts"]["jaxlib"].endswith("official")
     assert found["facts"]["sum"].startswith("right, over 2 ranks")
     assert len(found["facts"]["binding"]) == 2
 

@@ -70,11 +70,13 @@ def test_a_misspelt_setting_is_warned_of_once(result):
 def test_verbose_explains_each_decision(result):
     for phrase in ("started by", "found beside", "coordinator: 127.0.0.1", "collectives: mpi, as"):
         assert phrase in result.err
-    assert "jaxlib: attached" in result.err
+    assert ("jaxlib: attached" in result.err) != jobs.has(releases.REWRITES)
 
 
-def test_the_trampoline_starts_when_the_client_is_made(result):
-    assert result.err.index("imported") < result.err.index("Initialization complete")
+def test_the_trampoline_starts_late_and_only_for_xlas_own_collectives(result):
+    before, _, after = result.err.partition("imported")
+    assert "Initialization complete" not in before
+    assert ("Initialization complete" in after) != jobs.has(releases.REWRITES)
 
 
 def test_a_dead_proxy_is_bypassed_but_kept(result, reports, proxy):

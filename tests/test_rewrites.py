@@ -44,23 +44,23 @@ def test_rewrites_that_were_serialized_load_here_and_fail_on_gloo(tmp_path):
     program = ["rewrites.py", f"serialized={tmp_path / 'program'}"]
     job(program).succeeded(2)
     result = job(program, env=GLOO)
-    result.failed("send_buffers.size()")
+    result.failed("jaxmpi_begin")
     assert "Mismatched elements" not in result.err
 
 
 @pytest.mark.parametrize(
     ("fault", "phrase"),
     [
-        slow("b'no program'", "If JAXMPI_REWRITE=0 helps"),
+        slow("compiler.Rewritten(b'no program')", "If JAXMPI_REWRITE=0 helps"),
         ("1 / 0", "If JAXMPI_REWRITE=0 helps"),
         slow("sys.exit(7)", "sys.exit(7)"),
     ],
 )
 def test_rewrites_that_fail_on_one_rank_end_the_job(fault, phrase):
     result = job(f"""
-        import jaxmpi._jax.hlo
+        import jaxmpi._jax.compiler.rewrite as compiler
         if RANK == 1:
-            jaxmpi._jax.hlo.rewrite = lambda *_, **__: {fault}
+            compiler.rewrite = lambda *_, **__: {fault}
         jax.distributed.initialize(); check_sum(); report()
     """)
     result.failed("rank 1 failed", phrase)
@@ -75,10 +75,10 @@ def test_rewrites_leave_a_program_that_is_too_large_to_hand_over():
     binary = Path(jaxlib.__path__[0], "libjax_common.so").read_bytes()
     assert b"Failed to serialize HLO module" in binary
     job("""
-        import jaxmpi._jax.hlo
+        import jaxmpi._jax.compiler.rewrite as compiler
         def refuse(*_, **__):
             raise RuntimeError("Failed to serialize HLO module")
-        jaxmpi._jax.hlo.rewrite = refuse
+        compiler.rewrite = refuse
         jax.distributed.initialize(); check_sum(); report()
     """).succeeded(2)
 

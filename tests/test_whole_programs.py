@@ -5,7 +5,6 @@ import operator
 import os
 
 import pytest
-from jaxmpi._jax.hlo import outline, overlap
 
 import jobs
 from jaxmpi._jax import releases
@@ -19,8 +18,8 @@ EARLY = {"JAXMPI_TUNE": "overlap_bytes=64K"}
 @pytest.mark.per_jax
 @pytest.mark.parametrize(("devices", "env"), [(1, {}), slow(2, MPI_ONLY)])
 def test_the_tricks_save_work_and_keep_values(devices, env):
-    checks = ["gradients_are_not_transposed", "any_transposed_product_keeps_its_values", *SLICES]
-    checks += ["freed_programs_leave_nothing_behind"]
+    checks = ["gradients_are_not_transposed", "any_transposed_product_keeps_its_values"]
+    checks += ["freed_programs_leave_nothing_behind", *SLICES * jobs.has(releases.REWRITES)]
     job(["whole_programs.py", devices, *checks], env=env).succeeded(2)
 
 
@@ -37,10 +36,15 @@ def test_weights_sharded_in_any_way():
 
 @pytest.mark.slow
 @pytest.mark.per_jax
-@jobs.needs(releases.OVERLAP)
+@jobs.needs(releases.REWRITES)
 @pytest.mark.parametrize(("devices", "places"), [(1, [0, 1]), (2, [0, 0, 1])])
 def test_gradients_travel_early_between_nodes(cluster, devices, places):
-    checks = ["gradients_travel_early", "one_rank_cannot_send_early", *SLICES]
+    checks = [
+        "gradients_travel_early",
+        "gradients_travel_early_in_a_scan",
+        "one_rank_cannot_send_early",
+        *SLICES,
+    ]
     command = jobs.python(["whole_programs.py", devices, *checks])
     cluster.run(command, places, EARLY).succeeded(len(places))
 
@@ -51,39 +55,12 @@ def test_gradients_travel_early_between_nodes(cluster, devices, places):
     [
         ("fold_transposes", "gradients_are_not_transposed", '" transpose(" not in'),
         ("scatter_sums", "sliced_sums_move_less", "moved(own, given) =="),
-        ("overlap", "gradients_travel_early", "_native.arrays_sent_early() >="),
-        ("repeat_all_reduce", "gradients_travel_early", "_native.arrays_sent_early() >="),
+        ("overlap", "gradients_travel_early", "_native.arrays_sent_early() =="),
     ],
 )
 def test_each_trick_can_be_turned_off(knob, check, assertion):
     env = {"JAXMPI_TUNE": f"overlap_bytes=64K,{knob}=off", **MPI_ONLY}
     job(["whole_programs.py", 1, check], env=env).failed(f"assert {assertion}")
-
-
-def program_with(*steps):
-    lines = [
-        "%x = f32[8,8] parameter(0)",
-        *steps,
-        "%a = f32[8,8] dot(%y, %x)",
-        "%b = f32[8,8] dot(%x, %y)",
-        "ROOT %sum = (f32[8,8], f32[8,8]) all-reduce(%b, %a)",
-    ]
-    return "ENTRY %main () -> f32[] {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
-
-
-@pytest.mark.parametrize(
-    ("steps", "early"),
-    [
-        (["%y = f32[8,8] negate(%x)"], True),
-        (["%y = f32[8,8] all-gather(%x)"], True),
-        (["%z = f32[8,8] all-gather(%x)", "%y = f32[8,8] negate(%x)"], False),
-        (["%y = f32[8,8] custom-call(%x)"], False),
-    ],
-)
-def test_only_products_after_all_earlier_collectives_are_sent_early(steps, early):
-    text = program_with(*steps)
-    planned = overlap.plan(text, outline.read(text), 256)
-    assert list(planned.products) == [("a", 1), ("b", 0)] * early
 
 
 @pytest.mark.parametrize(

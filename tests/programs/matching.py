@@ -148,7 +148,7 @@ def combined_on_some_ranks():
     lowered = jitted(lambda v: lax.psum(v, "i")).lower([spread(x), spread(2 * x)])
     compiled = lowered.compile(options)
     if jax.__version_info__ >= (0, 10, 2):  # The oldest releases never combine.
-        assert compiled.as_text().count(" all-reduce(") == (2 if RANK == 0 else 1)
+        assert compiled.as_text().count('"jaxmpi_collective"') == (2 if RANK == 0 else 1)
     for factor, got in enumerate(compiled([spread(x), spread(2 * x)]), 1):
         check(got, factor * x.sum(0))
 

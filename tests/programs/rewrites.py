@@ -81,7 +81,7 @@ def float32_stays_wide():
 def all_to_all_needs_no_buffers():
     n = jax.device_count()
     program, x = compiled(exchange, rows(n * 1000))
-    assert program.memory_analysis().temp_size_in_bytes == 0
+    assert program.memory_analysis().temp_size_in_bytes < 1000  # Its token, and no block.
     check(program(x), exchanged(rows(n * 1000)))
 
 

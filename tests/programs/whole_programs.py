@@ -163,7 +163,25 @@ def _train(width, prints=False):
 
 def gradients_travel_early():
     _train(128)
-    assert _native.arrays_sent_early() >= 4 * jax.local_device_count()
+    assert _native.arrays_sent_early() == 6 * 4 * jax.local_device_count()  # In the first run too.
+
+
+def gradients_travel_early_in_a_scan():
+    mesh, before = line(), _native.arrays_sent_early()
+    a, b, batches = small(128, 128), small(128, 128), small(3, 16 * mesh.size, 128)
+
+    @jax.jit
+    def summed(weights, batches):
+        def add(sums, x):
+            gradients = jax.grad(lambda w: (x @ w[0] @ w[1] * x).sum())(weights)
+            return jax.tree.map(lax.add, sums, gradients), None
+
+        return lax.scan(add, weights, batches)[0]
+
+    got = summed([place(a, mesh), place(b, mesh)], place(batches, mesh, None, "i"))
+    check(got[0], a + sum(x.T @ x @ b.T for x in batches))
+    check(got[1], b + sum((x @ a).T @ x for x in batches))
+    assert _native.arrays_sent_early() - before == 3 * 2 * jax.local_device_count()
 
 
 def one_rank_cannot_send_early():

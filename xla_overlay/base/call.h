@@ -37,7 +37,7 @@ enum class Type : std::uint8_t {
   kBytes,  // Can be moved but not reduced.
   kOffer,  // See kernels/offer.h.
 };
-inline constexpr int kKindCount = 5;  // Without kRagged, which only group/ragged.h makes.
+inline constexpr int kKindCount = 5;  // Without kRagged, for which group/ragged.h makes the call.
 inline constexpr int kOpCount = 4;
 inline constexpr int kTypeCount = 16;  // Without kOffer.
 
@@ -76,6 +76,16 @@ struct Blocks {
 
 inline constexpr int kNobody = -1;
 
+// The arguments of lax.ragged_all_to_all. The output is updated in place.
+struct Ragged {
+  enum Table : std::uint8_t { kInputOffsets, kSendSizes, kOutputOffsets, kRecvSizes };
+
+  std::uint64_t slices = 0, row_bytes = 0, operand_rows = 0, output_rows = 0;
+  const std::byte* tables[4] = {};  // Of 64-bit numbers, one for each slice.
+  const std::byte* operand = nullptr;
+  std::byte* output = nullptr;
+};
+
 // An all-reduce may have `send == recv`, and a reduce-scatter its own block of `send` as `recv`. No
 // other buffers may overlap.
 struct Call : Signature {
@@ -89,6 +99,8 @@ struct Call : Signature {
   int source = kNobody;  // Permute: without a source, `recv` is filled with zeros.
   const std::int64_t* targets = nullptr;
   std::size_t target_count = 0;
+
+  const Ragged* ragged = nullptr;
 };
 
 std::size_t Width(Type type);

@@ -49,6 +49,8 @@ struct Buffer {
   Header header;
   int type;
   void* data;
+  std::int64_t axes;
+  std::int64_t* dimensions;
 };
 
 struct Buffers {

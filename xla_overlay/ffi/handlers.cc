@@ -1,11 +1,13 @@
 #include "xla_overlay/ffi/handlers.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/ffi/overlap.h"
+#include "xla_overlay/group/ragged.h"
 #include "xla_overlay/kernels/copy.h"
 
 namespace jaxmpi::ffi {
@@ -33,6 +35,7 @@ class Frame {
 
   std::byte* operand(std::size_t at) const { return DataOf(frame_.operands, at); }
   std::byte* result(std::size_t at) const { return DataOf(frame_.results, at); }
+  std::uint64_t rows(std::size_t at) const { return frame_.operands.buffers[at]->dimensions[0]; }
   std::size_t arrays() const { return frame_.results.count - 1; }
   Token& token() const { return *reinterpret_cast<Token*>(result(arrays())); }
   const Route& route() const { return token().routes[Number(kGroups)]; }
@@ -50,6 +53,10 @@ class Frame {
     call.send = operand(at);
     call.recv = result(at);
     call.reads_own_block = facts(at).reads_own_block != 0;
+    if (call.kind != Kind::kPermute) return call;
+    call.source = route().source;
+    call.targets = route().targets.data();
+    call.target_count = route().targets.size();
     return call;
   }
 
@@ -120,18 +127,42 @@ void AllToAll(const Frame& frame, Member& member) {
   member.Perform(call, frame.token().run);
 }
 
+// The operands are those of lax.ragged_all_to_all, and the attribute has the bytes of a row.
+void RaggedAllToAll(const Frame& frame, Member& member) {
+  const Call row = frame.CallOf(0);
+  const Ragged arguments{frame.rows(2),
+                         row.bytes,
+                         frame.rows(0),
+                         frame.rows(1),
+                         {frame.operand(2), frame.operand(3), frame.operand(4), frame.operand(5)},
+                         row.send,
+                         row.recv};
+  member.Perform(CallFor(arguments, row.place), frame.token().run);
+}
+
+// On a node it is a permute from the source to all. Between nodes the source would have to send
+// to each, so it is a sum of the source's bytes and the others' zeros.
+void Broadcast(const Frame& frame) {
+  Member& member = frame.route().MemberIn(*job);
+  Call call = frame.CallOf(0);
+  if (member.spans_nodes()) {
+    if (frame.route().source != member.index()) {
+      std::fill_n(call.recv, call.bytes, std::byte{0});
+      call.send = call.recv;
+    }
+    call.kind = Kind::kAllReduce;
+    call.type = Type::kUint8;
+  }
+  member.Perform(call, frame.token().run);
+}
+
 void Collective(const Frame& frame) {
-  const Route& route = frame.route();
-  Member& member = route.MemberIn(*job);
+  Member& member = frame.route().MemberIn(*job);
   if (frame.kind() == Kind::kAllReduce) return AllReduce(frame, member);
   if (frame.kind() == Kind::kAllToAll) return AllToAll(frame, member);
-  for (std::size_t at = 0; at < frame.arrays(); ++at) {
-    Call call = frame.CallOf(at);
-    call.source = route.source;
-    call.targets = route.targets.data();
-    call.target_count = route.targets.size();
-    member.Perform(call, frame.token().run);
-  }
+  if (frame.kind() == Kind::kRagged) return RaggedAllToAll(frame, member);
+  for (std::size_t at = 0; at < frame.arrays(); ++at)
+    member.Perform(frame.CallOf(at), frame.token().run);
 }
 
 void DoNothing(const Frame&) {}
@@ -161,6 +192,7 @@ Launches* ServedLaunches() { return launches; }
 
 std::map<std::string, c::Handler> Handlers() {
   return {{"jaxmpi_begin", Handle<Begin>},
+          {"jaxmpi_broadcast", Handle<Broadcast>},
           {"jaxmpi_collective", Handle<Collective>},
           {"jaxmpi_start_all_reduce", Handle<StartAllReduce>},
           {"jaxmpi_share_buffers", Handle<DoNothing>}};

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "xla_overlay/base/layout.h"
-#include "xla_overlay/group/ragged.h"
 #include "xla_overlay/kernels/copy.h"
 
 namespace jaxmpi {
@@ -38,7 +37,7 @@ void PerformFused(const std::vector<Call>& arrays, std::size_t largest, std::siz
                   const std::function<void(const Call&)>& perform) {
   std::vector<const Call*> small;
   for (const Call& array : arrays)
-    array.bytes <= largest && !IsCarrier(array) ? small.push_back(&array) : perform(array);
+    array.bytes <= largest ? small.push_back(&array) : perform(array);
   const auto sort_of = [](const Call* array) { return std::pair(array->type, array->op); };
   std::stable_sort(small.begin(), small.end(),
                    [&](const Call* a, const Call* b) { return sort_of(a) < sort_of(b); });

@@ -5,7 +5,6 @@
 
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/group/fusion.h"
-#include "xla_overlay/group/ragged.h"
 #include "xla_overlay/group/widened.h"
 #include "xla_overlay/kernels/offer.h"
 
@@ -65,6 +64,8 @@ void Member::Check(const Call& call) const {
   if (sends_to_others && size() > 1 && call.bytes != 0 && call.send && call.send == call.recv) {
     Throw(Describe(call), " cannot work in place");
   }
+  if (call.ragged && (call.ragged->slices == 0 || call.ragged->slices % size() != 0))
+    Throw("XLA has split the arrays of a ragged all-to-all. Make all axes of its shard_map manual");
   const auto outside = [&](std::int64_t member) { return member < 0 || member >= size(); };
   if ((call.source != kNobody && outside(call.source)) ||
       std::any_of(call.targets, call.targets + call.target_count, outside)) {
@@ -148,7 +149,6 @@ Pairing Member::Meet(const Run& run, const Call& call) {
 }
 
 void Member::Perform(const Call& call, const Run& run, double deadline_seconds) {
-  if (IsCarrier(call)) return Perform(RaggedCallOf(call, size()), run, deadline_seconds);
   Check(call);
   Task task{call, kNoRun, run, deadline_seconds, call};
   Recording(&call, task, [&] {
@@ -180,8 +180,7 @@ void Member::PerformTogether(const std::vector<Call>& arrays, const Run& run) {
   const Tuning& tuning = around_.tuning;
   const Call& first = arrays.front();
   if (arrays.size() == 1 && !first.reads_own_block) return Perform(first, run);
-  const Differences differences =
-      Meet(run, IsCarrier(first) ? RaggedCallOf(first, size()) : first).differences;
+  const Differences differences = Meet(run, first).differences;
   const bool may_scatter = !differences.scattered && !differences.narrowed;
   const auto perform = [&](const Call& call) {
     Perform(may_scatter ? OnlyWhatIsRead(call) : call, run);

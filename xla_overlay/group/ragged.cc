@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <string_view>
 #include <vector>
 
 #include "xla_overlay/base/error.h"
@@ -12,24 +11,6 @@ namespace jaxmpi {
 namespace {
 
 using Word = std::int64_t;
-
-// It stands for this layout too, as serialized executables hold it.
-constexpr std::string_view kMark = "jaxmpi ragged 1\xff";
-
-struct Header {
-  char mark[kMark.size()];
-  std::uint64_t slices, row_bytes, operand_rows, output_rows;
-
-  static Header Of(const Call& call) {
-    Header header{};
-    std::memcpy(&header, call.send, sizeof header);
-    return header;
-  }
-  std::size_t operand_at() const { return sizeof(Header) + 4 * slices * sizeof(Word); }
-  std::size_t output_at() const { return operand_at() + operand_rows * row_bytes; }
-  std::size_t end() const { return output_at() + output_rows * row_bytes; }
-};
-enum Table : std::uint8_t { kInputOffsets, kSendSizes, kOutputOffsets, kRecvSizes };
 
 struct Piece {
   std::byte* data;
@@ -60,11 +41,10 @@ struct Stream {
 class Exchange {
  public:
   Exchange(const Call& call, Peers& peers)
-      : call_(call),
-        peers_(peers),
+      : peers_(peers),
         layout_(peers.layout),
-        header_(Header::Of(call)),
-        each_(header_.slices / layout_.size()) {}
+        given_(*call.ragged),
+        each_(given_.slices / layout_.size()) {}
 
   void Announce(const std::function<void(const Call&)>& all_to_all);
   void MoveOwn();
@@ -72,10 +52,9 @@ class Exchange {
   void MoveBetweenNodes(Link& link);
 
  private:
-  Word Entry(Table table, std::size_t slice) const {
+  Word Entry(Ragged::Table table, std::size_t slice) const {
     Word word = 0;
-    const std::size_t place = table * header_.slices + slice;
-    std::memcpy(&word, call_.send + sizeof(Header) + place * sizeof word, sizeof word);
+    std::memcpy(&word, given_.tables[table] + slice * sizeof word, sizeof word);
     return word;
   }
   Stream StreamOf(std::vector<Piece>& pieces, int member) const {
@@ -83,10 +62,9 @@ class Exchange {
   }
   Piece Locate(bool is_output, int sender, std::size_t slice, Word offset, Word rows) const;
 
-  const Call& call_;
   Peers& peers_;
   const Layout& layout_;
-  const Header header_;
+  const Ragged& given_;
   const std::size_t each_;  // Slices for each member.
   std::vector<Piece> outgoing_, incoming_;
   std::size_t longest_on_node_ = 0;  // Of the streams between any two members there.
@@ -94,8 +72,8 @@ class Exchange {
 
 Piece Exchange::Locate(bool is_output, int sender, std::size_t slice, Word offset,
                        Word rows) const {
-  const auto limit = static_cast<Word>(is_output ? header_.output_rows : header_.operand_rows);
-  if (rows == 0) return {call_.recv, 0};
+  const auto limit = static_cast<Word>(is_output ? given_.output_rows : given_.operand_rows);
+  if (rows == 0) return {given_.output, 0};
   if (rows < 0 || offset < 0 || rows > limit - offset) {
     Throw(peers_.activity.Describe(), " is out of bounds: on rank ",
           peers_.activity.ProcessOf(sender).rank, ", ", is_output ? "output" : "input", "_offsets[",
@@ -103,9 +81,8 @@ Piece Exchange::Locate(bool is_output, int sender, std::size_t slice, Word offse
           is_output ? "output" : "operand", " has ", limit,
           " rows. Correct these, or make it larger");
   }
-  std::byte* const first = is_output ? call_.recv + header_.output_at()
-                                     : const_cast<std::byte*>(call_.send) + header_.operand_at();
-  return {first + offset * header_.row_bytes, rows * header_.row_bytes};
+  std::byte* const first = is_output ? given_.output : const_cast<std::byte*>(given_.operand);
+  return {first + offset * given_.row_bytes, rows * given_.row_bytes};
 }
 
 // A member's block has the offset and size of each slice, and then the sender's longest stream.
@@ -113,10 +90,11 @@ void Exchange::Announce(const std::function<void(const Call&)>& all_to_all) {
   const std::size_t words = 2 * each_ + 1;
   const auto place_of = [&](std::size_t slice) { return 2 * slice + slice / each_; };
   std::vector<Word> told(words * layout_.size()), heard(told.size());
-  for (std::size_t slice = 0; slice < header_.slices; ++slice) {
-    const Word rows = Entry(kSendSizes, slice);
-    outgoing_.push_back(Locate(false, layout_.me, slice, Entry(kInputOffsets, slice), rows));
-    told[place_of(slice)] = Entry(kOutputOffsets, slice);
+  for (std::size_t slice = 0; slice < given_.slices; ++slice) {
+    const Word rows = Entry(Ragged::kSendSizes, slice);
+    outgoing_.push_back(
+        Locate(false, layout_.me, slice, Entry(Ragged::kInputOffsets, slice), rows));
+    told[place_of(slice)] = Entry(Ragged::kOutputOffsets, slice);
     told[place_of(slice) + 1] = rows;
   }
   peers_.ForEachOther([&](int peer) {
@@ -132,14 +110,14 @@ void Exchange::Announce(const std::function<void(const Call&)>& all_to_all) {
 
   for (const int member : layout_.local)
     longest_on_node_ = std::max<std::size_t>(longest_on_node_, heard[(member + 1) * words - 1]);
-  for (std::size_t slice = 0; slice < header_.slices; ++slice) {
+  for (std::size_t slice = 0; slice < given_.slices; ++slice) {
     const auto sender = static_cast<int>(slice / each_);
     const std::size_t theirs = layout_.me * each_ + slice % each_;
     const Word rows = heard[place_of(slice) + 1];
-    if (rows != Entry(kRecvSizes, slice)) {
+    if (rows != Entry(Ragged::kRecvSizes, slice)) {
       Throw("sizes disagree in ", peers_.activity.Describe(), ": recv_sizes[", slice, "] is ",
-            Entry(kRecvSizes, slice), " here, but send_sizes[", theirs, "] is ", rows, " on rank ",
-            peers_.activity.ProcessOf(sender).rank,
+            Entry(Ragged::kRecvSizes, slice), " here, but send_sizes[", theirs, "] is ", rows,
+            " on rank ", peers_.activity.ProcessOf(sender).rank,
             ". Pass lax.all_to_all(send_sizes, axis, 0, 0, tiled=True) as recv_sizes");
     }
     incoming_.push_back(Locate(true, sender, theirs, heard[place_of(slice)], rows));
@@ -147,8 +125,6 @@ void Exchange::Announce(const std::function<void(const Call&)>& all_to_all) {
 }
 
 void Exchange::MoveOwn() {
-  const std::size_t at = header_.output_at();
-  if (call_.recv != call_.send) Copy(call_.recv + at, call_.send + at, header_.end() - at);
   for (std::size_t slice = layout_.me * each_; slice < (layout_.me + 1) * each_; ++slice)
     Copy(incoming_[slice].data, outgoing_[slice].data, outgoing_[slice].bytes);
 }
@@ -201,19 +177,10 @@ void Exchange::MoveBetweenNodes(Link& link) {
 
 }  // namespace
 
-bool HasCarriersMark(const Call& all_reduce) {
-  return all_reduce.bytes >= sizeof(Header) &&
-         std::memcmp(all_reduce.send, kMark.data(), kMark.size()) == 0;
-}
-
-Call RaggedCallOf(const Call& carrier, std::size_t members) {
-  const Header header = Header::Of(carrier);
-  if (header.end() != carrier.bytes || header.slices == 0 || header.slices % members != 0) {
-    Throw("XLA has split the arrays of a ragged all-to-all. Make all axes of its shard_map manual");
-  }
-  Call call = carrier;
-  const std::size_t bytes = std::max(header.operand_rows, header.output_rows) * header.row_bytes;
-  static_cast<Signature&>(call) = {Kind::kRagged, Type::kBytes, Op::kSum, bytes, 0, carrier.place};
+Call CallFor(const Ragged& arguments, std::uint32_t place) {
+  const std::size_t rows = std::max(arguments.operand_rows, arguments.output_rows);
+  Call call{{Kind::kRagged, Type::kBytes, Op::kSum, rows * arguments.row_bytes, 0, place}};
+  call.ragged = &arguments;
   return call;
 }
 

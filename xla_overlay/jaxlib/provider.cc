@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/jaxlib/carrier.h"
 
 namespace jaxmpi::provider {
 namespace {
@@ -106,6 +107,7 @@ int RunPlain(Kind kind, const void* send, void* recv, int count, Handle type, Ha
     call.bytes = count * Width(call.type);
     call.send = static_cast<const std::byte*>(send);
     call.recv = static_cast<std::byte*>(recv);
+    if (IsCarrier(call)) return PerformCarried(call, MemberOf(comm), AnnouncedRun());
     MemberOf(comm).Perform(call, AnnouncedRun());
   });
 }

@@ -1,5 +1,8 @@
 #include "xla_overlay/jaxlib/thunks.h"
 
+#include <algorithm>
+
+#include "xla_overlay/jaxlib/carrier.h"
 #include "xla_overlay/jaxlib/provider.h"
 
 namespace jaxmpi::attach {
@@ -21,8 +24,16 @@ xla::Event RunAllReduce(xla::Thunk* self, const void* parameters) {
   provider::CollectInto(&call);
   void* const outcome = RunCollective<0>(self, parameters).value;
   provider::CollectInto(nullptr);
-  if (!call.arrays.empty())
-    provider::Served()->OrEnd([] { call.member->PerformTogether(call.arrays, call.run); });
+  provider::Served()->OrEnd([] {
+    if (std::none_of(call.arrays.begin(), call.arrays.end(), IsCarrier)) {
+      if (!call.arrays.empty()) call.member->PerformTogether(call.arrays, call.run);
+      return;
+    }
+    for (const Call& array : call.arrays) {
+      IsCarrier(array) ? PerformCarried(array, *call.member, call.run)
+                       : call.member->Perform(array, call.run);
+    }
+  });
   return xla::Event(outcome);
 }
 

@@ -44,6 +44,7 @@ cc_binary(
         ("collectives_test", "//xla_overlay:process"),
         ("elf_symbols_test", "//xla_overlay:jaxlib"),
         ("kernels_test", "//xla_overlay:kernels"),
+        ("launches_test", "//xla_overlay:ffi"),
         ("scaling_test", ":simulator"),
         ("script_test", "//xla_overlay:script"),
     ]

@@ -11,6 +11,7 @@
 #include <random>
 #include <thread>
 
+#include "xla_overlay/group/ragged.h"
 #include "xla_overlay/process/job.h"
 #include "xla_overlay/tests/plans.h"
 
@@ -99,28 +100,28 @@ void TestProgramsThatRace(const Settings& settings) {
 }
 
 // Member i sends (i + 2 j) % 3 * kRows words to member j, unless `forged` replaces one number.
-void ExchangeRagged(Member& member, std::size_t forged_at = 0, std::int64_t forged = 0) {
+void ExchangeRagged(Member& member, int forged_at = -1, std::int64_t forged = 0) {
   constexpr std::int64_t kRows = 9001, kRoom = 2 * kRows;
   const std::int64_t size = member.size(), me = member.index();
   const auto rows = [](std::int64_t from, std::int64_t to) { return (from + 2 * to) % 3 * kRows; };
-  const std::int64_t operand = 6 + 4 * size, output = operand + size * kRoom;
-  std::vector<std::int64_t> words{0, 0, size, sizeof(std::int64_t), size * kRoom, size * kRoom};
-  std::memcpy(words.data(), "jaxmpi ragged 1\xff", 2 * sizeof words[0]);
-  words.resize(output + size * kRoom, -1);
+  const std::int64_t operand = 4 * size, output = operand + size * kRoom;
+  std::vector<std::int64_t> words(output + size * kRoom, -1);
   std::iota(words.begin() + operand, words.begin() + output, me << 32);
   std::vector<std::int64_t> expected(size * kRoom, -1);
   for (std::int64_t peer = 0; peer < size; ++peer) {
     const std::int64_t entries[] = {peer * kRoom, rows(me, peer), me * kRoom, rows(peer, me)};
-    for (int table = 0; table < 4; ++table) words[6 + table * size + peer] = entries[table];
+    for (int table = 0; table < 4; ++table) words[table * size + peer] = entries[table];
     const auto piece = expected.begin() + peer * kRoom;
     std::iota(piece, piece + rows(peer, me), (peer << 32) + me * kRoom);
   }
-  if (forged_at != 0) words[forged_at] = forged;
-  std::vector<std::int64_t> result(words.size());
-  member.Perform({{Kind::kAllReduce, Type::kUint64, Op::kProduct, words.size() * sizeof words[0]},
-                  reinterpret_cast<const std::byte*>(words.data()),
-                  reinterpret_cast<std::byte*>(result.data())});
-  CHECK(std::equal(expected.begin(), expected.end(), result.begin() + output), "on member ", me);
+  if (forged_at >= 0) words[forged_at] = forged;
+  const auto at = [&](std::int64_t word) { return reinterpret_cast<std::byte*>(&words[word]); };
+  const std::uint64_t slices = size, room = size * kRoom;
+  const Ragged ragged{
+      slices,      sizeof words[0], room, room, {at(0), at(size), at(2 * size), at(3 * size)},
+      at(operand), at(output)};
+  member.Perform(CallFor(ragged, 0));
+  CHECK(std::equal(expected.begin(), expected.end(), words.begin() + output), "on member ", me);
 }
 
 void TestRagged(const Settings& settings) {
@@ -142,7 +143,7 @@ void TestRaggedOutOfBounds() {
       OnEach(2, [&](std::size_t index) {
         Member& member = job.Join({{0, 0}, {1, 0}}, static_cast<int>(index));
         const std::string error =
-            ErrorOf([&] { ExchangeRagged(member, 7 + 2 * table - index, bad); });
+            ErrorOf([&] { ExchangeRagged(member, 1 + 2 * table - static_cast<int>(index), bad); });
         CHECK(error.find("out of bounds") != std::string::npos, error);
       });
     }

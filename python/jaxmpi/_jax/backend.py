@@ -76,7 +76,7 @@ def make_client(original: Callable[..., Any], job: Job, on_mpi: bool) -> Any:
         settings.explain(f"programs are not rewritten: {why}")
         job.attached = of_xla.start(client)
     programs.follow(client, job.native, of_xla, _tricks(job, rewrites=not why))
-    operations.add_for(client, job.native)
+    operations.add_for(client, job.native, rewrites=not why)
     if job.knobs["share_cache"] == "on":
         cache.share_for(client, job)
     if job.knobs["device_put_digests"] == "on":

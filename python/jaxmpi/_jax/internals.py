@@ -11,7 +11,7 @@ import operator
 import re
 import traceback
 import types
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -148,6 +148,7 @@ _NAMES_FOR_COLLECTIVES = {
         "register_lowering(platform)",
     ),
     "jax._src.lax.parallel": (
+        "_pbroadcast_lowering(axis_name, source)",
         "_ragged_all_to_all_lowering(axis_name, axis_index_groups)",
         f"{_ALL_REDUCE}(prim, pos_fn, ctx, axes, axis_index_groups)",
     ),
@@ -211,9 +212,10 @@ def lower_on_cpu(collective: str, rule: Callable[..., Any]) -> None:
         _module("interpreters.mlir").register_lowering(primitive, rule, platform="cpu")
 
 
-def is_lowered_for(context: Any, clients: Container[Any]) -> bool:
+def lowered_for(context: Any) -> Any:
+    """The client, or None for jax.export."""
     module = context.module_context
-    return not module.lowering_parameters.for_export and (module.backend or cpu_client()) in clients
+    return None if module.lowering_parameters.for_export else module.backend or cpu_client()
 
 
 def keep_with_executable(context: Any, note: object) -> None:
@@ -222,6 +224,20 @@ def keep_with_executable(context: Any, note: object) -> None:
 
 def lower_ragged_as_jax_does(context: Any, *arrays: Any, **parameters: Any) -> Any:
     return _module("lax.parallel")._ragged_all_to_all_lowering(context, *arrays, **parameters)
+
+
+def as_on_accelerators(collective: str, *arrays: jax.Array, like: int, **parameters: Any) -> Any:
+    """XLA's own operation, which only our pass can run on CPUs. Its result is like that array."""
+    return _of_accelerators(collective, like).bind(*arrays, **parameters)
+
+
+@functools.cache
+def _of_accelerators(collective: str, like: int) -> Any:
+    primitive = _module("core").Primitive(collective)
+    primitive.def_abstract_eval(lambda *arrays, **_: arrays[like])
+    rule = getattr(_module("lax.parallel"), f"_{collective}_lowering")
+    _module("interpreters.mlir").register_lowering(primitive, rule)
+    return primitive
 
 
 def product_over(array: jax.Array, axes: Any, groups: Any) -> Any:

@@ -6,13 +6,17 @@ one more argument.
 """
 
 import functools
+import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxmpi._jax.compiler import copies, proto
 from jaxmpi._jax.compiler.graph import (
+    BROADCAST,
     COLLECTIVES,
     CONTROL_FLOW,
+    PERMUTE,
+    RAGGED,
     REDUCTIONS,
     Computation,
     Instruction,
@@ -103,16 +107,12 @@ class _Chain:
     def _config(self, collective: Instruction, positions: Iterable[int]) -> bytes:
         arrays = []
         for position in positions:
-            shape, array = collective.operands[position].shape, (collective, position)
-            is_scatter = collective.opcode == "reduce-scatter"
-            block = (
-                (collective.shape.parts or [collective.shape])[position] if is_scatter else shape
-            )
-            arrays += [_TYPE_NUMBERS.get(shape.type, len(TYPES)), block.bytes]
+            type, array = collective.operands[position].shape.type, (collective, position)
+            arrays += [_TYPE_NUMBERS.get(type, len(TYPES)), _bytes(collective, position)]
             arrays += [array in self._plan.scattered, array in self._started]
         numbers = {
             "groups": self._plan.groupings.number_of(collective),
-            "kind": COLLECTIVES.index(collective.opcode),
+            "kind": COLLECTIVES.index(collective.opcode.replace(BROADCAST, PERMUTE)),
             "op": _operator(collective) if collective.opcode in REDUCTIONS else 0,
             "place": self._plan.places.get(collective.parent, 0),
         }
@@ -120,9 +120,11 @@ class _Chain:
         return f"{{arrays = array<i64: {', '.join(f'{n:d}' for n in arrays)}>, {listed}}}".encode()
 
     def _replace(self, collective: Instruction, token: Instruction) -> Instruction:
-        computation, count = collective.parent, len(collective.operands)
-        in_place = [at for at in range(count) if self._may_stay_in_place(collective, at)]
-        fields = fields_of_call("jaxmpi_collective", [(at, at) for at in (*in_place, count)])
+        computation, count = collective.parent, len(_parts(collective.shape))
+        in_place = [(at, at) for at in range(count) if self._may_stay_in_place(collective, at)]
+        in_place += [(0, 1)] * (collective.opcode == RAGGED)
+        target = "jaxmpi_broadcast" if collective.opcode == BROADCAST else "jaxmpi_collective"
+        fields = fields_of_call(target, [*in_place, (count, len(collective.operands))])
         fields["config"] = self._config(collective, range(count))
         operands = [*collective.operands, token]
         if collective.shape.type == TUPLE:
@@ -185,6 +187,15 @@ class _Chain:
         token = self.link(computation, steps, token)
         if is_body:
             computation.root_id = _paired(computation.root, token).id
+
+
+def _bytes(collective: Instruction, position: int) -> int:
+    if collective.opcode == "reduce-scatter":
+        return _parts(collective.shape)[position].bytes
+    shape = collective.operands[position].shape
+    if collective.opcode == RAGGED:
+        return array_of(shape.type, math.prod(shape.dimensions[1:])).bytes
+    return shape.bytes
 
 
 def _elements(whole: Instruction) -> list[Instruction]:

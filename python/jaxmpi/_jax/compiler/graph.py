@@ -8,8 +8,9 @@ from jaxmpi._jax.compiler import proto
 from jaxmpi._jax.compiler.shape import TUPLE, Shape
 
 REDUCTIONS = ("all-reduce", "reduce-scatter")
-# In the order of `Kind` in xla_overlay/base/call.h.
-COLLECTIVES = (*REDUCTIONS, "all-gather", "all-to-all", "collective-permute")
+PERMUTE, RAGGED, BROADCAST = "collective-permute", "ragged-all-to-all", "collective-broadcast"
+# But for the last, they are in the order of `Kind` in xla_overlay/base/call.h.
+COLLECTIVES = (*REDUCTIONS, "all-gather", "all-to-all", PERMUTE, RAGGED, BROADCAST)
 CONTROL_FLOW = ("call", "conditional", "while")
 
 

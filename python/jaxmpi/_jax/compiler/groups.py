@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmpi._jax.compiler import proto
-from jaxmpi._jax.compiler.graph import Instruction
+from jaxmpi._jax.compiler.graph import BROADCAST, PERMUTE, RAGGED, Instruction
 
 _FIELDS = ("old_groups", "listed_groups", "iota_groups", "mesh_groups", "pairs")
 
 
 class Grouping(NamedTuple):
     groups: Sequence[Sequence[int]]
-    pairs: Sequence[Sequence[int]] = ()  # A permute's sources and targets.
+    pairs: Sequence[Sequence[int]] = ()  # Sources and targets, by their places in a group.
 
 
 class Groupings:
@@ -23,20 +23,21 @@ class Groupings:
 
     def __init__(self, devices: int) -> None:
         self._devices = devices
-        self._numbers: dict[tuple[bytes, bool, bool], int] = {}
+        self._numbers: dict[tuple[bytes, bool, bool, bool], int] = {}
         self.all: list[Grouping] = []
 
     def number_of(self, collective: Instruction) -> int:
         message = collective.message
         fields = {field.name: v for field, v in message.ListFields() if field.name in _FIELDS}
         # Otherwise the ids are of replicas, of which a program from jax.jit has one.
-        moves = collective.opcode in ("all-to-all", "collective-permute")
+        moves = collective.opcode in ("all-to-all", PERMUTE, RAGGED, BROADCAST)
         names_devices = message.has_global_ids or (moves and message.channel > 0)
         text = proto.message("Instruction", **fields).SerializeToString()
-        key = text, names_devices, message.channel > 0
+        key = text, names_devices, message.channel > 0, collective.opcode == BROADCAST
         if key not in self._numbers:
             self._numbers[key] = len(self.all)
-            self.all.append(self._read(message, names_devices))
+            grouping = self._read(message, names_devices)
+            self.all.append(_from_first(grouping) if collective.opcode == BROADCAST else grouping)
         return self._numbers[key]
 
     def __getitem__(self, collective: Instruction) -> Grouping:
@@ -57,6 +58,12 @@ class ReplicaGroupings(Groupings):
 
     def _read(self, message: Any, names_devices: bool) -> Grouping:
         return super()._read(message, names_devices or not message.channel)
+
+
+def _from_first(broadcast: Grouping) -> Grouping:
+    """XLA names the source by putting it first. Sorted again, all sources share one group."""
+    groups, source = [sorted(group) for group in broadcast.groups], broadcast.groups[0][0]
+    return Grouping(groups, [[groups[0].index(source), each] for each in range(len(groups[0]))])
 
 
 def _listed(message: Any) -> list[list[int]]:

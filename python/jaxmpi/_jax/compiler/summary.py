@@ -6,7 +6,14 @@ import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxmpi._jax.compiler.graph import COLLECTIVES, CONTROL_FLOW, Computation, Instruction, Module
+from jaxmpi._jax.compiler.graph import (
+    COLLECTIVES,
+    CONTROL_FLOW,
+    RAGGED,
+    Computation,
+    Instruction,
+    Module,
+)
 from jaxmpi._jax.compiler.groups import Grouping, Groupings
 from jaxmpi._jax.compiler.shape import BF16, F32, TYPES, Shape
 from jaxmpi._jax.digest import digest
@@ -141,7 +148,7 @@ class _Reader:
         if opcode == "get-tuple-element":
             index, parts = instruction.tuple_index, operands[0].parts
             return parts[index] if index < len(parts) else _combine(str(index), operands)
-        if opcode in COLLECTIVES and opcode != "all-to-all" and len(operands) > 1:
+        if opcode in COLLECTIVES and not opcode.endswith("all-to-all") and len(operands) > 1:
             return _tuple([_combine(opcode, [each]) for each in operands])
         if opcode == "conditional":
             branches = zip(instruction.called, operands[1:], strict=True)
@@ -166,6 +173,8 @@ class _Reader:
         blocks, operands = 1, collective.operands
         if collective.opcode == "all-to-all":  # A rewrite decides whether its blocks are arrays.
             blocks, operands, values = len(operands), operands[:1], [_combine("", values)]
+        if collective.opcode == RAGGED:  # Its first table is never empty.
+            operands, values = operands[2:3], [_combine("", values)]
         for operand, value in zip(operands, values, strict=True):
             if elements := blocks * operand.shape.count:
                 clues = line, value.sources, value.recipe

@@ -1,5 +1,11 @@
-"""lax.pbroadcast, as a sum of the source's bits and the others' zeros."""
+"""lax.pbroadcast.
 
+With a traced source, and in a program that is not rewritten, it is a sum of the source's bits and
+the others' zeros.
+"""
+
+import functools
+import weakref
 from typing import Any, NoReturn
 
 import jax
@@ -16,17 +22,39 @@ from jaxmpi._jax.operations import bits
 _ERROR_MARK = b"jaxmpi error 1\xff"
 
 
-def install() -> None:
+_rewriting: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def install(client: Any, rewrites: bool) -> None:
+    if rewrites:
+        _rewriting.add(client)
     for name in ("pbroadcast_p", "pbroadcast_dynamic_p"):
-        internals.lower_on_cpu(name, internals.rule_of(_broadcast))
+        internals.lower_on_cpu(name, _lower)
 
 
-def _broadcast(array: jax.Array, source: int | jax.Array, *, axis_name: Any) -> Any:
+def _lower(context: Any, *arrays: Any, **parameters: Any) -> Any:
+    broadcast = functools.partial(_broadcast, internals.lowered_for(context) in _rewriting)
+    return internals.rule_of(broadcast)(context, *arrays, **parameters)
+
+
+def _broadcast(
+    is_rewritten: bool, array: jax.Array, source: int | jax.Array, *, axis_name: Any
+) -> Any:
     size = lax.axis_size(axis_name)
     remedy = f"but its axis has {size} devices. Pass one from 0 to {size - 1}"
     if isinstance(source, int) and not 0 <= source < size:
         raise Error(f"pbroadcast has the source {source}, {remedy}.")
     own, is_source = bits.of(array), lax.axis_index(axis_name) == source
+    # XLA cannot split its own broadcast along axes that a shard_map leaves out.
+    mesh = jax.sharding.get_abstract_mesh()
+    is_direct = (
+        is_rewritten and size > 1 and own.size and not (mesh.explicit_axes or mesh.auto_axes)
+    )
+    if is_direct and isinstance(source, int):
+        sent = internals.as_on_accelerators(
+            "pbroadcast", own, like=0, axis_name=axis_name, source=source
+        )
+        return bits.restore(sent, array)
     received = lax.psum(jnp.where(is_source, own, jnp.zeros_like(own)), axis_name)
     if not isinstance(source, int):
         cause = f"pbroadcast has a source that is out of range, {remedy}, the same on all of them"

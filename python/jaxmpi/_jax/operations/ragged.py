@@ -1,7 +1,7 @@
-"""lax.ragged_all_to_all, as an all-reduce that xla_overlay/group/ragged.cc recognises.
+"""lax.ragged_all_to_all.
 
-Only through a collective does XLA name the group, and keep the order of the calls. It is a product,
-as XLA simplifies sums, maxima and minima.
+In a program that is not rewritten, it is an all-reduce that xla_overlay/jaxlib/carrier.h
+recognises. That is a product, as XLA simplifies sums, maxima and minima.
 """
 
 import functools
@@ -24,11 +24,12 @@ Array = np.ndarray[Any, Any]
 
 _MARK = b"jaxmpi ragged 1\xff"
 
-_clients: "weakref.WeakSet[Any]" = weakref.WeakSet()
+# Whether it rewrites programs, for each client.
+_clients: "weakref.WeakKeyDictionary[Any, bool]" = weakref.WeakKeyDictionary()
 
 
-def install(client: Any) -> None:
-    _clients.add(client)
+def install(client: Any, rewrites: bool) -> None:
+    _clients[client] = rewrites
     internals.lower_on_cpu("ragged_all_to_all_p", _lower)
 
 
@@ -46,14 +47,17 @@ def check_backend() -> NeedsMpi:
 
 
 def _lower(context: Any, *arrays: Any, **parameters: Any) -> Any:
-    if not internals.is_lowered_for(context, _clients):
+    if (client := internals.lowered_for(context)) not in _clients:
         return internals.lower_ragged_as_jax_does(context, *arrays, **parameters)
     internals.keep_with_executable(context, NeedsMpi())
     with internals.using_x64(True):
-        return internals.rule_of(_exchange)(context, *arrays, **parameters)
+        return internals.rule_of(functools.partial(_exchange, _clients[client]))(
+            context, *arrays, **parameters
+        )
 
 
 def _exchange(
+    is_rewritten: bool,
     operand: jax.Array,
     output: jax.Array,
     *tables: jax.Array,
@@ -67,6 +71,14 @@ def _exchange(
     if sizes == {1}:  # XLA would drop the all-reduce.
         packed = lax.bitcast_convert_type(numbers, jnp.uint32)
         return bits.restore(_within_one_device(given, blank, packed), output)
+    if is_rewritten:
+        groups = axis_index_groups and tuple(map(tuple, axis_index_groups))
+        arrays, axes = (
+            (given, blank, *numbers),
+            {"axis_name": axis_name, "axis_index_groups": groups},
+        )
+        result = internals.as_on_accelerators("ragged_all_to_all", *arrays, like=1, **axes)
+        return bits.restore(_whole(result), output)
 
     row_bytes = math.prod(blank.shape[1:]) * blank.dtype.itemsize
     header = _MARK + np.array([len(tables[0]), row_bytes, len(given), len(blank)], "u8").tobytes()

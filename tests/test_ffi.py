@@ -1,0 +1,100 @@
+"""Collectives as calls through XLA's foreign function interface."""
+
+import subprocess
+
+import jax
+import pytest
+
+import jobs
+from jaxmpi._jax import releases
+from jobs import MPI_ONLY, job, slow
+
+pytestmark = [pytest.mark.per_jax, jobs.needs(releases.REWRITES)]
+
+ORDERING = [
+    "independent_loops_and_branches",
+    "collectives_in_every_part_of_a_loop",
+    "donations_in_loops_and_across_shapes",
+    "donation_beside_a_callback",
+    "runs_in_flight_with_failed_calls_between",
+    "one_function_on_two_meshes",
+]
+# Each of our structures: XLA's name for it, and the names of a field in both.
+FIELDS = {
+    "Extension": ("Metadata_Extension", {"type": "extension_base.type"}),
+    "MetadataExtension": ("Metadata_Extension", {"metadata": "metadata"}),
+    "Version": ("Api_Version", {"major": "major_version", "minor": "minor_version"}),
+    "Metadata": ("Metadata", {"version": "api_version", "state_type": "state_type_id"}),
+    "Buffer": ("Buffer", {"data": "data", "dimensions": "dims"}),
+    "Buffers": ("Args", {"count": "size", "buffers": "args"}),
+    "Scalar": ("Scalar", {"value": "value"}),
+    "Array": ("Array", {"data": "data"}),
+    "Attributes": ("Attrs", {"values": "attrs"}),
+    "Query<long>": ("RunId_Get_Args", {"context": "ctx", "value": "run_id"}),
+    "Query<int>": ("DeviceOrdinal_Get_Args", {"value": "device_ordinal"}),
+    "Api": ("Api", {"get_run_id": "XLA_FFI_RunId_Get", "get_device": "XLA_FFI_DeviceOrdinal_Get"}),
+    "CallFrame": ("CallFrame", {"context": "ctx", "results": "rets", "attributes": "attrs"}),
+}
+
+
+def test_our_declarations_agree_with_jaxlibs_header():
+    lines = ['#include "xla/ffi/api/c_api.h"', '#include "xla_overlay/ffi/c_api.h"']
+    lines += [
+        f"static_assert(offsetof(jaxmpi::ffi::c::{ours}, {a}) == offsetof(XLA_FFI_{theirs}, {b}));"
+        for ours, (theirs, fields) in FIELDS.items()
+        for a, b in fields.items()
+    ]
+    command = [
+        "c++",
+        "-fsyntax-only",
+        "-w",
+        "-xc++",
+        "-",
+        "-I",
+        jobs.ROOT,
+        "-I",
+        jax.ffi.include_dir(),
+    ]
+    result = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize(
+    ("ranks", "env"), [(3, {"PJRT_NPROC": 3}), slow(2, MPI_ONLY | {"JAX_NUM_CPU_DEVICES": 2})]
+)
+def test_calls_keep_their_order_and_find_their_runs(ranks, env):
+    result = job(["ordering.py", *ORDERING], ranks, env | {"JAXMPI_VERBOSE": 1})
+    result.succeeded(ranks)
+    assert "jaxlib: attached" not in result.err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("failing", [1, 2, 5])
+def test_a_run_that_xla_drops_on_one_rank_is_not_taken_for_the_next(failing):
+    code = f"""
+        import logging; logging.disable()
+        jax.distributed.initialize()
+        def gate(v):
+            time.sleep(0.1)
+            assert RANK == 0 or v[0, 1] != 5 * {failing} + 1e6
+            return v
+        load = jitted(lambda v: jax.pure_callback(gate, v, jax.numpy.abs(v)))
+        step, x = jitted(lambda v: lax.psum(v * 2, "i")), rows(4000) * 0 + 5
+        results = [step(load(spread(x * turn + 1e6))) for turn in range(8)]
+        for turn, got in enumerate(results):
+            try: check(got, 4 * (x[0] * turn + 1e6))
+            except (jax.errors.JaxRuntimeError, ValueError): pass
+    """
+    result = job(code, timeout=40)
+    result.failed("ranks disagree")
+    assert "Mismatched elements" not in result.err
+
+
+@pytest.mark.slow
+def test_an_executable_with_xlas_own_collectives_runs_beside_rewritten_ones(tmp_path):
+    program = ["rewrites.py", "sum_and_exchange", f"serialized={tmp_path / 'x'}", "resharding"]
+    job(program, env={"JAXMPI_REWRITE": 0}).succeeded(2)
+    (tmp_path / "x.1").unlink()  # That rank compiles it anew.
+    result = job(program, env={"JAXMPI_VERBOSE": 1})
+    result.succeeded(2)
+    assert "jaxlib: attached" in result.err
