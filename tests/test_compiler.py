@@ -106,15 +106,15 @@ def test_a_sum_starts_after_its_product_and_all_earlier_collectives(middle, star
         ROOT sums = (f32[8,8], f32[8,8]) all-reduce(b, a), {EVERYONE}, to_apply=sum
     }}"""
     planned = overlap.plan(Module(serialized(text)), 256)
-    assert {step.message.name: [at for _, at in all] for step, all in planned.items()} == starts
+    assert {step.message.name[0]: [at for _, at in all] for step, all in planned.items()} == starts
 
 
 def test_the_work_of_the_pass_grows_in_proportion_to_the_program():
     def calls_for(count):
         steps = [
             f"w{i} = f32[20000] convert(x)\n"
-            f"s{i} = f32[20000] all-reduce(w{i}), {EVERYONE}, to_apply=sum\n"
-            f"n{i} = bf16[20000] convert(s{i})\n"
+            f"t{i} = f32[20000] all-reduce(w{i}), {EVERYONE}, to_apply=sum\n"
+            f"n{i} = bf16[20000] convert(t{i})\n"
             for i in range(count)
         ]
         shapes, names = ", ".join(["bf16[20000]"] * count), ", ".join(f"n{i}" for i in range(count))

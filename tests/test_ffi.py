@@ -78,9 +78,10 @@ def test_a_run_that_xla_drops_on_one_rank_is_not_taken_for_the_next(failing):
             time.sleep(0.1)
             assert RANK == 0 or v[0, 1] != 5 * {failing} + 1e6
             return v
-        load = jitted(lambda v: jax.pure_callback(gate, v, jax.numpy.abs(v)))
+        late = jitted(lambda v: lax.fori_loop(0, 50_000, lambda _, v: abs(v), v))
+        load = jitted(lambda v: jax.pure_callback(gate, v, v))
         step, x = jitted(lambda v: lax.psum(v * 2, "i")), rows(4000) * 0 + 5
-        results = [step(load(spread(x * turn + 1e6))) for turn in range(8)]
+        results = [step(load(late(spread(x * turn + 1e6)))) for turn in range(8)]
         for turn, got in enumerate(results):
             try: check(got, 4 * (x[0] * turn + 1e6))
             except (jax.errors.JaxRuntimeError, ValueError): pass

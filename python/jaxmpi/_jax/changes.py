@@ -22,6 +22,10 @@ class Change(NamedTuple):
     why: str
     needed_with: str
 
+    def each(self) -> list["Change"]:
+        """For a row whose names are different functions."""
+        return [self._replace(names=(name,)) for name in self.names]
+
     def wrap(self, wrapper: Wrapper) -> Callable[..., Any]:
         """Replaces the function, under each of its names, by `wrapper(original, *arguments)`."""
         original = pkgutil.resolve_name(self.names[0])
@@ -105,18 +109,12 @@ PLUGIN_OPTIONS = _row(
     "It accepts spaces in a list of GPUs, and names a setting that it cannot read.",
     "a jax that lacks our patches",
 )
-PLUGIN_CLIENT = _row(
+PLUGIN_CLIENT, REGISTER_PLUGIN = _row(
     "initialize",
-    "jax._src.xla_bridge.make_pjrt_c_api_client",
-    "It passes the list of GPUs to JAX's GPU plugin, which JAX drops in a distributed job.",
-    f"a jax from {releases.PLUGIN_CLIENT.first} that lacks our patches",
-)
-REGISTER_PLUGIN = _row(
-    "initialize",
-    "jax._src.xla_bridge.register_plugin",
-    "It passes that list in the same way.",
-    f"a jax before {releases.PLUGIN_CLIENT.first}",
-)
+    "jax._src.xla_bridge.make_pjrt_c_api_client jax._src.xla_bridge.register_plugin",
+    "One of them passes the list of GPUs to JAX's GPU plugin, which JAX drops in a distributed job.",
+    "a jax that lacks our patches",
+).each()
 SHUTDOWN = _row(
     "initialize",
     "jax._src.distributed.global_state.shutdown",
@@ -151,23 +149,12 @@ _row(
     "os.register_at_fork",
     "A forked child closes the rank's own sockets.",
 )
-EXPORT_TRACE = _row(
+EXPORT_TRACE, STOP_TRACE, WRITE_FOR_PERFETTO = _row(
     "initialize",
-    "jaxlib._profiler.export_to_xprof",
-    "The files of `jax.profiler.trace` get the rank into their names, where ranks share a node.",
-    f"jax from {releases.PROFILE_DATA.first}",
-)
-STOP_TRACE = _row(
-    "initialize",
-    "jaxlib._profiler.ProfilerSession.stop_and_export",
-    "It names them in the same way.",
-    f"a jax before {releases.PROFILE_DATA.first}",
-)
-WRITE_FOR_PERFETTO = _row(
-    "initialize",
+    "jaxlib._profiler.export_to_xprof jaxlib._profiler.ProfilerSession.stop_and_export "
     "jax._src.profiler._write_perfetto_trace_file",
-    "It does so for the file of `create_perfetto_trace`.",
-)
+    "The files of `jax.profiler.trace` get the rank into their names, where ranks share a node.",
+).each()
 _row(
     "initialize",
     "no_grpc_proxy jax_check_proxy_envs",
@@ -259,15 +246,12 @@ _row(
 _row(
     "mpi", "jax_cpu_collectives_implementation", "It becomes `mpi`, unless you have chosen another."
 )
-START_THREAD = _row(
+START_THREAD, SUBMIT = _row(
     "mpi",
-    "threading.Thread.start",
-    "It notes which line starts a thread, so that the thread's runs meet those of its counterpart "
-    "on the other ranks.",
-)
-SUBMIT = _row(
-    "mpi", "concurrent.futures.thread.ThreadPoolExecutor.submit", "It does so for a pool's task."
-)
+    "threading.Thread.start concurrent.futures.thread.ThreadPoolExecutor.submit",
+    "They note which line starts a thread or a task, so that its runs meet those of its "
+    "counterpart on the other ranks.",
+).each()
 
 _row(
     "client",
@@ -325,83 +309,48 @@ _row(
     "jax.lax.pbroadcast jax.lax.ragged_all_to_all",
     "Each gets a rule by which JAX compiles it for CPU devices.",
 )
-_row(
+*_, CALL_COMPILED = _row(
     "client",
-    "jaxlib._jax.PjitFunction jaxlib._jax.PmapFunction",
+    "jaxlib._jax.PjitFunction jaxlib._jax.PmapFunction jax._src.stages.Compiled.call",
     "A call of a compiled function notes its line, and which arrays it takes and gives.",
-)
-CALL_COMPILED = _row(
+).each()
+BUILD_ARRAY, PLACE_ARRAY = _row(
     "client",
-    "jax._src.stages.Compiled.call",
-    "It does so for a function that was compiled ahead of time.",
-)
-BUILD_ARRAY = _row(
-    "client",
-    "jaxlib._jax.ArrayImpl.__init__",
-    "It notes which line builds an array that spans ranks. The note is dropped with the array.",
-)
-PLACE_ARRAY = _row(
-    "client",
-    "jaxlib.xla_client.batched_device_put",
-    "It does so for an array that is made of the host's data.",
-)
+    "jaxlib._jax.ArrayImpl.__init__ jaxlib.xla_client.batched_device_put",
+    "They note which line builds an array that spans ranks. The note is dropped with the array.",
+).each()
 CHECK_NANS = _row(
     "client",
     "jax._src.dispatch._check_special",
     "Under `jax_debug_nans`, a rank does not run a function with collectives again on its own.",
 )
-BUILD_PROGRAM = _row(
+BUILD_PROGRAM, BUILD_PMAP = _row(
     "client",
-    "jax._src.interpreters.pxla.UnloadedMeshExecutable.from_hlo",
-    "It takes a digest of each program that spans ranks, folds its transposes into products, "
-    "and keeps XLA from working out its collectives of constants.",
-)
-LOAD_PROGRAM = _row(
-    "client",
-    "jax._src.interpreters.pxla.UnloadedMeshExecutable.load",
-    "It notes such a program's name and collectives, for the ranks to compare.",
-)
-BUILD_PMAP = _row(
-    "client",
+    "jax._src.interpreters.pxla.UnloadedMeshExecutable.from_hlo "
     "jax._src.interpreters.pxla.UnloadedPmapExecutable.from_hlo",
-    "It takes the digest of a `pmap`.",
-    f"jax up to {releases.OWN_PMAP.last}",
-)
-LOAD_PMAP = _row(
+    "They take a digest of each program that spans ranks, fold its transposes into products, "
+    "and keep XLA from working out its collectives of constants.",
+).each()
+LOAD_PROGRAM, LOAD_PMAP = _row(
     "client",
+    "jax._src.interpreters.pxla.UnloadedMeshExecutable.load "
     "jax._src.interpreters.pxla.UnloadedPmapExecutable.load",
-    "It notes the name and collectives of a `pmap`.",
-    f"jax up to {releases.OWN_PMAP.last}",
-)
-COMPILE = _row(
+    "They note such a program's name and collectives, for the ranks to compare.",
+).each()
+COMPILE, FAST_PATH = _row(
     "client",
-    "jax._src.compiler.backend_compile_and_load",
-    "It rewrites programs for several devices, so that their collectives are calls of jaxmpi.",
-    f"jax from {releases.REWRITES.first}",
-)
-FAST_PATH = _row(
-    "client",
+    "jax._src.compiler.backend_compile_and_load "
     "jax._src.interpreters.pxla.MeshExecutableFastpathData",
-    "It tells jaxmpi which program a call has launched.",
+    "A program's collectives become calls of jaxmpi, which learns of each launch.",
     f"jax from {releases.REWRITES.first}",
-)
-CACHE_KEY = _row(
+).each()
+CACHE_KEY, CACHE_KEY_OF_DEVICES = _row(
     "client",
-    "jax._src.cache_key.get",
-    "All ranks get the same key in the compilation cache.",
-)
-CACHE_KEY_OF_DEVICES = _row(
+    "jax._src.cache_key.get jax._src.cache_key._hash_accelerator_config",
+    "A key in the compilation cache depends on the kind of CPU, and not on the process.",
+).each()
+CACHE_WRITE, CACHE_PUT = _row(
     "client",
-    "jax._src.cache_key._hash_accelerator_config",
-    "That key depends on the kind of CPU, and not on the process.",
-)
-CACHE_WRITE = _row(
-    "client",
-    "jax._src.compiler._cache_write",
-    "Any rank may add a program that the cache lacks.",
-)
-CACHE_PUT = _row(
-    "client",
-    "jax._src.lru_cache.LRUCache.put",
-    "An entry appears whole, so that no rank reads half of it.",
-)
+    "jax._src.compiler._cache_write jax._src.lru_cache.LRUCache.put",
+    "Any rank may add a program that the cache lacks. It appears whole, so none reads half of it.",
+).each()

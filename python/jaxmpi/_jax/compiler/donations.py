@@ -4,16 +4,14 @@ So a call that does nothing makes each such pair one buffer, and holds the list.
 back into the serialized executable, which is then loaded again.
 """
 
-import io
 from collections.abc import Sequence
-
-from google.protobuf import proto as protobuf
 
 from jaxmpi._jax.compiler import calls, proto
 from jaxmpi._jax.compiler.graph import Instruction, Module
 from jaxmpi._jax.compiler.shape import tuple_of
 
 _TARGET = "jaxmpi_share_buffers"
+_TAG_OF_HEADER = b"\xfa\x07"  # Makes the header, which starts with its length, a field.
 
 
 def protect(module: Module) -> None:
@@ -41,14 +39,12 @@ def _part_of(value: Instruction, index: Sequence[int]) -> Instruction:
 
 
 def restore(serialized: bytes) -> bytes:
-    """Of a whole executable, which starts with a message that is not XLA's own."""
-    file = io.BytesIO(serialized)
-    protobuf.parse_length_prefixed(type(proto.message("Opaque")), file)
-    start = file.tell()
-    executable = proto.parse("Executable", serialized[start:])
+    executable = proto.parse("Executable", _TAG_OF_HEADER + serialized)
+    header = proto.message("Executable", header=executable.header).SerializeToString()
+    executable.ClearField("header")
     module = executable.compiled.with_config.module
     entry = next(each for each in module.computations if each.id == module.entry_id)
     for call in entry.instructions:
         if call.target == _TARGET:
             module.aliases.ParseFromString(bytes.fromhex(proto.attribute(call, _TARGET) or ""))
-    return serialized[:start] + bytes(executable.SerializeToString())
+    return bytes(header.removeprefix(_TAG_OF_HEADER) + executable.SerializeToString())

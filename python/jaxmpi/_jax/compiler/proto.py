@@ -49,10 +49,9 @@ _SCHEMA = {
     "Iota": "dimensions 1 int64*, permutation 2 int64*",
     "AxisPart": "axis 1 int64, part 2 SubAxis",
     "SubAxis": "size_before 1 int64, size 2 int64",
-    "Executable": "compiled 1 Compiled",
+    "Executable": "compiled 1 Compiled, header 127 bytes",
     "Compiled": "with_config 1 ModuleWithConfig",
     "ModuleWithConfig": "module 1 Module",
-    "Opaque": "",
 }
 
 
@@ -63,7 +62,7 @@ def _classes() -> dict[str, Any]:
     )
     for name, fields in _SCHEMA.items():
         message = file.message_type.add(name=name)
-        for field in filter(None, fields.split(",")):
+        for field in fields.split(","):
             label, number, kind = field.split()
             repeats = kinds.LABEL_REPEATED if kind.endswith("*") else kinds.LABEL_OPTIONAL
             added = message.field.add(name=label, number=int(number), label=repeats)
