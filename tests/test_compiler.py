@@ -105,8 +105,34 @@ def test_a_sum_starts_after_its_product_and_all_earlier_collectives(middle, star
         b = f32[8,8] dot(x, y), {axes}
         ROOT sums = (f32[8,8], f32[8,8]) all-reduce(b, a), {EVERYONE}, to_apply=sum
     }}"""
-    planned = overlap.plan(Module(serialized(text)), 256)
+    planned = overlap.plan(Module(serialized(text)), 256).early
     assert {step.message.name[0]: [at for _, at in all] for step, all in planned.items()} == starts
+
+
+@pytest.mark.parametrize(
+    ("work", "waits"),
+    [
+        ("dot(x, x), {axes}", {"used": [("moved", "work")]}),
+        ("dot(x, view), {axes}", {}),
+        ("dot(x, x), {axes}, control-predecessors={{moved}}", {}),
+        ("negate(x)", {}),
+    ],
+)
+def test_a_wait_comes_before_the_first_use_and_after_some_work(work, waits):
+    axes = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+    text = f"""ENTRY main {{
+        x = f32[8,8] parameter(0)
+        moved = f32[8,8] collective-permute(x), channel_id=1, source_target_pairs={{{{0,1}}}}
+        view = f32[8,8] bitcast(moved)
+        work = f32[8,8] {work.format(axes=axes)}
+        used = f32[8,8] add(view, work)
+        ROOT result = f32[8,8] negate(used)
+    }}"""
+    planned = overlap.plan(Module(serialized(text)), 256).waits
+    assert waits == {
+        step.message.name: [tuple(each.message.name for each in wait) for wait in all]
+        for step, all in planned.items()
+    }
 
 
 def test_the_work_of_the_pass_grows_in_proportion_to_the_program():

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from jaxmpi._jax import releases
-from jobs import GLOO, caching_in, job, needs, slow
+from jobs import GLOO, MPI_ONLY, caching_in, job, needs, slow
 
 pytestmark = needs(releases.REWRITES)
 
@@ -25,6 +25,13 @@ def test_rewrites_of_random_programs_equal_numpy(seeds):
     result = job(["random_programs.py", 2, *seeds])
     result.succeeded(2)
     assert result.err == ""
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_random_programs_equal_numpy_when_all_that_can_overlap_does():
+    env = MPI_ONLY | {"JAXMPI_TUNE": "overlap_bytes=1"}
+    job(["random_programs.py", 2, 80, 109], env=env).succeeded(2)
 
 
 @pytest.mark.slow

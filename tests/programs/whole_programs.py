@@ -184,6 +184,22 @@ def gradients_travel_early_in_a_scan():
     assert _native.arrays_sent_early() - before == 3 * 2 * jax.local_device_count()
 
 
+def gathered_weights_travel_ahead():
+    mesh, before = line(), _native.arrays_sent_early()
+    weights, x = [small(144, 144) for _ in range(3)], small(8 * mesh.size, 144)
+
+    def layers(given):
+        x, weights = given
+        for w in weights:
+            x = x @ lax.all_gather(w, "i", tiled=True)
+        return x
+
+    program = jitted(layers)
+    for _ in range(3):
+        check(program((spread(x), list(map(spread, weights)))), x @ np.linalg.multi_dot(weights))
+    assert _native.arrays_sent_early() - before == 3 * 2 * jax.local_device_count()
+
+
 def one_rank_cannot_send_early():
     before = _native.arrays_sent_early()
     _train(136, prints=RANK == 1)

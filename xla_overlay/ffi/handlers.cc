@@ -1,7 +1,7 @@
 #include "xla_overlay/ffi/handlers.h"
 
 #include <algorithm>
-#include <memory>
+#include <atomic>
 #include <utility>
 #include <vector>
 
@@ -15,17 +15,18 @@ namespace {
 
 Job* job = nullptr;
 Launches* launches = nullptr;
+std::atomic<std::size_t> arrays_overlapped{0};
 
 struct Token {
   Run run;
   const Route* routes = nullptr;
-  Overlap* overlap = nullptr;  // From the first start to the all-reduce that waits for it.
+  Overlap* overlap = nullptr;  // While calls that were started may be under way.
 };
 static_assert(sizeof(Token) <= 64);
 
 // The attribute `arrays` has one of these for each.
 struct ArrayFacts {
-  std::int64_t type, bytes, reads_own_block, is_started;
+  std::int64_t type, bytes, reads_own_block, is_early;
 };
 
 // A call's operands, results and attributes.
@@ -88,29 +89,64 @@ void Begin(const Frame& frame) {
   frame.token() = {run, executable->routes.at(frame.Ask(frame.api().get_device)).data()};
 }
 
-void StartAllReduce(const Frame& frame) {
+template <typename Work>
+void InBackground(Token& token, const Call& call, const Work& work) {
+  if (token.overlap == nullptr) token.overlap = new Overlap;
+  token.overlap->Start(call.recv, [work] { job->OrEnd(work); });
+}
+
+void WaitForAll(Token& token) { delete std::exchange(token.overlap, nullptr); }
+
+void Wait(const Frame& frame) {
   Token& token = frame.token();
+  if (token.overlap != nullptr && token.overlap->Wait(frame.result(0))) WaitForAll(token);
+}
+
+// Only if all members take the same arrays out of their all-reduce.
+bool SumsEarly(Member& member, const Run& run, const Call& array) {
+  if (!member.spans_nodes()) return false;
+  const Differences differences = member.Meet(run, array).differences;
+  return !differences.early && !differences.combined && !differences.narrowed;
+}
+
+// One array of an all-reduce that comes later. It is summed where it lies.
+void StartEarly(const Frame& frame) {
   Member& member = frame.route().MemberIn(*job);
   if (!member.spans_nodes()) return;
-  if (token.overlap == nullptr) token.overlap = new Overlap(*job, member, token.run);
-  token.overlap->Start(frame.CallOf(0));
+  const Call array = frame.CallOf(0);
+  InBackground(frame.token(), array, [&member, array, run = frame.token().run] {
+    if (!SumsEarly(member, run, array)) return;
+    member.PerformTogether({array}, run);
+    ++arrays_overlapped;
+  });
+}
+
+// A whole collective of one array. The others need not know: its place among the calls stays.
+void Start(const Frame& frame) {
+  Member& member = frame.route().MemberIn(*job);
+  Call call = frame.CallOf(0);
+  if (call.kind == Kind::kAllToAll) call = CutIntoBlocks(call, member.size());
+  if (!member.spans_nodes() && frame.token().overlap == nullptr)
+    return member.PerformTogether({call}, frame.token().run);
+  InBackground(frame.token(), call, [&member, call, run = frame.token().run] {
+    member.PerformTogether({call}, run);
+    ++arrays_overlapped;
+  });
 }
 
 void AllReduce(const Frame& frame, Member& member) {
   static thread_local std::vector<Call> arrays;  // So that a call allocates nothing.
-  Token& token = frame.token();
-  const std::unique_ptr<Overlap> overlap(std::exchange(token.overlap, nullptr));
-  const bool has_summed = overlap && overlap->Wait();
+  const Run& run = frame.token().run;
   arrays.clear();
   for (std::size_t at = 0; at < frame.arrays(); ++at) {
     const Call array = frame.CallOf(at);
-    if (!has_summed || frame.facts(at).is_started == 0) {
+    if (frame.facts(at).is_early == 0 || !SumsEarly(member, run, array)) {
       arrays.push_back(array);
     } else if (array.recv != array.send) {
       Copy(array.recv, array.send, array.bytes);
     }
   }
-  if (!arrays.empty()) member.PerformTogether(arrays, token.run);
+  if (!arrays.empty()) member.PerformTogether(arrays, run);
 }
 
 // It has one array, or one for each member.
@@ -143,6 +179,7 @@ void RaggedAllToAll(const Frame& frame, Member& member) {
 // On a node it is a permute from the source to all. Between nodes the source would have to send
 // to each, so it is a sum of the source's bytes and the others' zeros.
 void Broadcast(const Frame& frame) {
+  WaitForAll(frame.token());
   Member& member = frame.route().MemberIn(*job);
   Call call = frame.CallOf(0);
   if (member.spans_nodes()) {
@@ -157,6 +194,7 @@ void Broadcast(const Frame& frame) {
 }
 
 void Collective(const Frame& frame) {
+  WaitForAll(frame.token());
   Member& member = frame.route().MemberIn(*job);
   if (frame.kind() == Kind::kAllReduce) return AllReduce(frame, member);
   if (frame.kind() == Kind::kAllToAll) return AllToAll(frame, member);
@@ -190,11 +228,15 @@ void Serve(Job& served) {
 
 Launches* ServedLaunches() { return launches; }
 
+std::size_t ArraysOverlapped() { return arrays_overlapped; }
+
 std::map<std::string, c::Handler> Handlers() {
   return {{"jaxmpi_begin", Handle<Begin>},
           {"jaxmpi_broadcast", Handle<Broadcast>},
           {"jaxmpi_collective", Handle<Collective>},
-          {"jaxmpi_start_all_reduce", Handle<StartAllReduce>},
+          {"jaxmpi_start", Handle<Start>},
+          {"jaxmpi_start_early", Handle<StartEarly>},
+          {"jaxmpi_wait", Handle<Wait>},
           {"jaxmpi_share_buffers", Handle<DoNothing>}};
 }
 

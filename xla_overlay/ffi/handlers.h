@@ -19,4 +19,6 @@ Launches* ServedLaunches();  // Null before that.
 
 std::map<std::string, c::Handler> Handlers();
 
+std::size_t ArraysOverlapped();  // That this process has sent while it was computing.
+
 }  // namespace jaxmpi::ffi

@@ -4,14 +4,14 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "xla_overlay/base/wait.h"
 
 namespace jaxmpi::ffi {
 namespace {
-
-std::atomic<std::size_t> arrays_summed{0};
 
 // From Linux 6.12, a thread that asks for short turns gets the core as soon as it wakes.
 void AskForShortTurns() {
@@ -29,41 +29,48 @@ void AskForShortTurns() {
 
 }  // namespace
 
-Overlap::Overlap(Job& job, Member& member, const Run& run)
-    : job_(job), member_(member), run_(run), thread_([this] { job_.OrEnd([this] { Work(); }); }) {}
+Overlap::Overlap() : thread_(&Overlap::Work, this) {}
 
-void Overlap::Start(const Call& array) {
-  const std::lock_guard<std::mutex> lock(mutex_);
-  arrays_.push_back(array);
+Overlap::~Overlap() {
+  std::unique_lock<std::mutex> lock(mutex_);
+  is_closed_ = true;
+  computing_ = false;
   changed_.notify_all();
+  lock.unlock();
+  thread_.join();
+}
+
+void Overlap::Start(const std::byte* result, std::function<void()> perform) {
+  const std::lock_guard<std::mutex> lock(mutex_);
+  calls_.push_back({result, std::move(perform)});
+  changed_.notify_all();
+}
+
+bool Overlap::Wait(const std::byte* result) {
+  std::unique_lock<std::mutex> lock(mutex_);
+  computing_ = false;
+  changed_.wait(lock, [&] {
+    return std::none_of(calls_.begin(), calls_.end(),
+                        [&](const Started& each) { return each.result == result; });
+  });
+  computing_ = true;
+  return calls_.empty();
 }
 
 void Overlap::Work() {
   AskForShortTurns();
   shares_core_with_computing = &computing_;
-  for (std::size_t next = 0;; ++next) {
-    std::unique_lock<std::mutex> lock(mutex_);
-    changed_.wait(lock, [&] { return next < arrays_.size() || !computing_; });
-    if (next == arrays_.size()) return;
-    const Call array = arrays_[next];
+  std::unique_lock<std::mutex> lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [&] { return !calls_.empty() || is_closed_; });
+    if (calls_.empty()) return;
+    const std::function<void()> perform = std::move(calls_.front().perform);
     lock.unlock();
-    const Differences differences = member_.Meet(run_, array).differences;
-    is_agreed_ = !differences.early && !differences.combined && !differences.narrowed;
-    if (!is_agreed_) return;
-    member_.PerformTogether({array}, run_);
-    ++arrays_summed;
+    perform();
+    lock.lock();
+    calls_.pop_front();
+    changed_.notify_all();
   }
 }
-
-bool Overlap::Wait() {
-  std::unique_lock<std::mutex> lock(mutex_);
-  computing_ = false;
-  changed_.notify_all();
-  lock.unlock();
-  thread_.join();
-  return is_agreed_;
-}
-
-std::size_t Overlap::ArraysSummed() { return arrays_summed; }
 
 }  // namespace jaxmpi::ffi

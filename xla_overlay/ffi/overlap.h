@@ -1,38 +1,39 @@
-// Sums the first arrays of an all-reduce, in a thread, while the program computes the others.
+// Makes a run's calls in a thread, one after the other, while the program computes.
 #pragma once
 
 #include <atomic>
 #include <condition_variable>
 #include <cstddef>
+#include <deque>
+#include <functional>
 #include <mutex>
 #include <thread>
-#include <vector>
-
-#include "xla_overlay/process/job.h"
 
 namespace jaxmpi::ffi {
 
 class Overlap {
  public:
-  Overlap(Job& job, Member& member, const Run& run);
+  Overlap();
+  ~Overlap();  // Waits for all calls.
+  Overlap(const Overlap&) = delete;
+  Overlap& operator=(const Overlap&) = delete;
 
-  // Each is summed where it lies, in this order.
-  void Start(const Call& array);
-  // Must be called. False, with nothing summed, if the members have not all planned the same.
-  bool Wait();
-
-  static std::size_t ArraysSummed();  // By this process.
+  // `perform` must not throw.
+  void Start(const std::byte* result, std::function<void()> perform);
+  // Until the call with that result is over. Returns whether all are.
+  bool Wait(const std::byte* result);
 
  private:
+  struct Started {
+    const std::byte* result;
+    std::function<void()> perform;
+  };
   void Work();
 
-  Job& job_;
-  Member& member_;
-  const Run run_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Call> arrays_;
-  bool is_agreed_ = true;
+  std::deque<Started> calls_;  // The first is being made.
+  bool is_closed_ = false;
   std::atomic<bool> computing_{true};
   std::thread thread_;
 };

@@ -70,7 +70,7 @@ std::vector<Knob> Table() {
       Trick("scatter_sums", ReadByPython,
             "An all-reduce of which each device reads only its block becomes a reduce-scatter."),
       Trick("overlap", ReadByPython,
-            "Between nodes, early gradients travel while later ones are computed."),
+            "Between nodes, large arrays travel while the program computes."),
       Trick("credentials", ReadByPython,
             "The coordinator admits only those who have the job's credentials."),
 
@@ -155,7 +155,7 @@ std::vector<Knob> Table() {
             "The most that fused arrays take together."),
       // Handing it to a thread takes some tens of microseconds.
       Bytes("overlap_bytes", kMiB, 1, 1024 * kGiB, ReadByPython,
-            "The smallest gradient that is sent early."),
+            "The smallest array that travels while the program computes."),
       // From here a huge page is sure to fit. NumPy draws the same line.
       Bytes("large_buffer_bytes", 4 * kMiB, 64 * kKiB, kGiB, Field<&Tuning::large_buffer_bytes>,
             "The smallest buffer that gets huge pages and is kept."),

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "xla_overlay/ffi/handlers.h"
-#include "xla_overlay/ffi/overlap.h"
 
 namespace jaxmpi {
 namespace {
@@ -70,7 +69,7 @@ void BindExecutables(py::module_& module) {
   module.def("may_take_fast_path", [](const py::capsule& executable) {
     return ffi::ServedLaunches()->MayTakeFastPath(ExecutableIn(executable));
   });
-  module.def("arrays_sent_early", ffi::Overlap::ArraysSummed);
+  module.def("arrays_sent_early", ffi::ArraysOverlapped);
   static PyMethodDef functions[] = {
       {"note_launched", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(NoteLaunched)),
        METH_FASTCALL, nullptr},

@@ -112,7 +112,7 @@ PLUGIN_OPTIONS = _row(
 PLUGIN_CLIENT, REGISTER_PLUGIN = _row(
     "initialize",
     "jax._src.xla_bridge.make_pjrt_c_api_client jax._src.xla_bridge.register_plugin",
-    "One of them passes the list of GPUs to JAX's GPU plugin, which JAX drops in a distributed job.",
+    "They pass the list of GPUs to JAX's GPU plugin, which JAX drops in a distributed job.",
     "a jax that lacks our patches",
 ).each()
 SHUTDOWN = _row(

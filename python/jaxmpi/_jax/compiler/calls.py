@@ -10,7 +10,7 @@ import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxmpi._jax.compiler import copies, proto
+from jaxmpi._jax.compiler import copies, overlap, proto
 from jaxmpi._jax.compiler.graph import (
     BROADCAST,
     COLLECTIVES,
@@ -23,7 +23,6 @@ from jaxmpi._jax.compiler.graph import (
     Module,
 )
 from jaxmpi._jax.compiler.groups import Groupings
-from jaxmpi._jax.compiler.overlap import Start
 from jaxmpi._jax.compiler.shape import PRED, TUPLE, TYPES, U64, Shape, array_of, tuple_of
 
 BEGIN = "jaxmpi_begin"
@@ -39,7 +38,7 @@ class Plan(NamedTuple):
     groupings: Groupings
     places: Mapping[Computation, int]
     scattered: Container[tuple[Instruction, int]]
-    starts: Mapping[Instruction, Sequence[Start]]
+    overlapped: overlap.Plan
 
 
 def can_make(collective: Instruction) -> bool:
@@ -77,7 +76,8 @@ def replace_collectives(module: Module, plan: Plan, key: int) -> Instruction:
 class _Chain:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._started = {start for starts in plan.starts.values() for start in starts}
+        self._early = {each for all in plan.overlapped.early.values() for each in all}
+        self._started = {each.collective for all in plan.overlapped.waits.values() for each in all}
         self._has_collectives = functools.cache(self._find_collectives)
         self._with_token: set[Computation] = set()
 
@@ -94,14 +94,16 @@ class _Chain:
     ) -> Instruction:
         """Appends the steps, and returns the token after the last."""
         for step in steps:
+            for wait in self._plan.overlapped.waits.get(step, ()):
+                token = _wait(wait, token)
             if step.opcode in COLLECTIVES:
                 token = self._replace(step, token)
             elif self._needs_token(step):
                 token = self._pass_into(step, token)
             else:
                 computation.instructions.append(step)
-            for start in self._plan.starts.get(step, ()):
-                token = self._start(start, token)
+            for early in self._plan.overlapped.early.get(step, ()):
+                token = self._start_early(early, token)
         return token
 
     def _config(self, collective: Instruction, positions: Iterable[int]) -> bytes:
@@ -109,7 +111,7 @@ class _Chain:
         for position in positions:
             type, array = collective.operands[position].shape.type, (collective, position)
             arrays += [_TYPE_NUMBERS.get(type, len(TYPES)), _bytes(collective, position)]
-            arrays += [array in self._plan.scattered, array in self._started]
+            arrays += [array in self._plan.scattered, array in self._early]
         numbers = {
             "groups": self._plan.groupings.number_of(collective),
             "kind": COLLECTIVES.index(collective.opcode.replace(BROADCAST, PERMUTE)),
@@ -124,6 +126,7 @@ class _Chain:
         in_place = [(at, at) for at in range(count) if self._may_stay_in_place(collective, at)]
         in_place += [(0, 1)] * (collective.opcode == RAGGED)
         target = "jaxmpi_broadcast" if collective.opcode == BROADCAST else "jaxmpi_collective"
+        target = "jaxmpi_start" if collective in self._started else target
         fields = fields_of_call(target, [*in_place, (count, len(collective.operands))])
         fields["config"] = self._config(collective, range(count))
         operands = [*collective.operands, token]
@@ -141,19 +144,19 @@ class _Chain:
 
     def _may_stay_in_place(self, all_reduce: Instruction, position: int) -> bool:
         """The result's buffer is then in use from the start on, so it must be nothing else's."""
-        if (all_reduce, position) not in self._started or all_reduce.is_used_whole:
+        if (all_reduce, position) not in self._early or all_reduce.is_used_whole:
             return False
         return all(map(copies.is_only_read, all_reduce.holders(position)))
 
-    def _start(self, start: Start, token: Instruction) -> Instruction:
-        all_reduce, position = start
+    def _start_early(self, early: overlap.Early, token: Instruction) -> Instruction:
+        all_reduce, position = early
         computation, operands = all_reduce.parent, list(all_reduce.operands)
         call = computation.add(
             "custom-call",
             tuple_of(operands[position].shape, _TOKEN),
             [operands[position], token],
             config=self._config(all_reduce, [position]),
-            **fields_of_call("jaxmpi_start_all_reduce", [(0, 0), (1, 1)]),
+            **fields_of_call("jaxmpi_start_early", [(0, 0), (1, 1)]),
         )
         operands[position], token = _elements(call)
         all_reduce.set_operands(operands)
@@ -187,6 +190,16 @@ class _Chain:
         token = self.link(computation, steps, token)
         if is_body:
             computation.root_id = _paired(computation.root, token).id
+
+
+def _wait(wait: overlap.Wait, token: Instruction) -> Instruction:
+    """It counts as writing the result, so XLA runs the steps that read that after it."""
+    result = wait.collective
+    operands = [result, result.operands[0].operands[0], wait.work, token]
+    fields = fields_of_call("jaxmpi_wait", [(0, 0), (1, 3)])
+    return _elements(
+        result.parent.add("custom-call", tuple_of(result.shape, _TOKEN), operands, **fields)
+    )[1]
 
 
 def _bytes(collective: Instruction, position: int) -> int:

@@ -1,25 +1,78 @@
-"""Finds the gradients that can travel while later ones are computed.
+"""Finds the collectives that can travel while the program computes."""
 
-XLA merges a program's all-reduces into one, which comes when the last gradient is there. A large
-one starts as soon as the product that makes it is done, and that all-reduce then waits for it.
-"""
-
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxmpi._jax.compiler.graph import COLLECTIVES, CONTROL_FLOW, Instruction, Module
+from jaxmpi._jax.compiler.graph import (
+    BROADCAST,
+    COLLECTIVES,
+    CONTROL_FLOW,
+    RAGGED,
+    Instruction,
+    Module,
+)
+
+_WORK = ("convolution", "dot", "fft", "fusion")
 
 
-class Start(NamedTuple):
+class Early(NamedTuple):
     all_reduce: Instruction
     position: int  # Of the array among its operands.
 
 
-def plan(module: Module, least_bytes: int) -> dict[Instruction, list[Start]]:
-    """By the instruction after which they come."""
+class Wait(NamedTuple):
+    collective: Instruction
+    work: Instruction  # The last that it overlaps with.
+
+
+class Plan(NamedTuple):
+    early: dict[Instruction, list[Early]]  # By the step after which they start.
+    waits: dict[Instruction, list[Wait]]  # By the step before which they come.
+
+
+def plan(module: Module, least_bytes: int | None) -> Plan:
     # A callback that fails ends the run, and frees buffers that might still be travelling.
-    if any(each.opcode == "custom-call" for each in module.steps):
-        return {}
-    starts: dict[Instruction, list[Start]] = {}
+    if not least_bytes or any(each.opcode == "custom-call" for each in module.steps):
+        return Plan({}, {})
+    return Plan(_early_sums(module, least_bytes), _waits(module.steps, least_bytes))
+
+
+def _waits(steps: Sequence[Instruction], least_bytes: int) -> dict[Instruction, list[Wait]]:
+    """A large collective only starts at its place, if work comes before its result is needed."""
+    waits: dict[Instruction, list[Wait]] = {}
+    open: dict[Instruction, Instruction | None] = {}  # With the work before each.
+    work = None
+    for step in steps:
+        # What must follow a collective, but does not use its result, has a control dependency.
+        if step.is_ordered or step.is_root or step.opcode in CONTROL_FLOW:
+            due = list(open)
+        else:
+            due = [_before_bitcasts(each) for each in step.operands if step.opcode != "bitcast"]
+        for collective in due:
+            if open.pop(collective, work) is not work and work:
+                waits.setdefault(step, []).append(Wait(collective, work))
+        arrays = [step, *step.operands]
+        is_large = any(each.shape.bytes >= least_bytes for each in arrays)
+        if is_large and step.opcode in _WORK:
+            work = step
+        is_single = len(step.operands) == 1 and not (step.shape.parts or step.is_root)
+        if is_large and is_single and step.opcode in set(COLLECTIVES) - {BROADCAST, RAGGED}:
+            open[step] = work
+        if step.parent.instructions[-1] is step:
+            open.clear()
+    return waits
+
+
+def _before_bitcasts(array: Instruction) -> Instruction:
+    return _before_bitcasts(array.operands[0]) if array.opcode == "bitcast" else array
+
+
+def _early_sums(module: Module, least_bytes: int) -> dict[Instruction, list[Early]]:
+    """XLA merges a program's all-reduces into one, which comes when the last gradient is there.
+
+    A large one starts as soon as the product that makes it is done.
+    """
+    starts: dict[Instruction, list[Early]] = {}
     places = {each: place for place, each in enumerate(module.steps)}
     # All ranks must make their calls in one order, so none may come between a start and its wait.
     previous = module.steps[0]
@@ -28,7 +81,7 @@ def plan(module: Module, least_bytes: int) -> dict[Instruction, list[Start]]:
         if step.opcode == "all-reduce" and len(products) > 1:
             for product in sorted(products, key=places.__getitem__):
                 after = max(product, previous, key=places.__getitem__)
-                starts.setdefault(after, []).append(Start(step, step.operands.index(product)))
+                starts.setdefault(after, []).append(Early(step, step.operands.index(product)))
         if step.opcode in COLLECTIVES or step.opcode in CONTROL_FLOW:
             previous = step
     return starts

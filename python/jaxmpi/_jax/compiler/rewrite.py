@@ -74,14 +74,14 @@ def _replace_collectives(module: Module, options: Options, key: int) -> None:
     groupings = Groupings(options.devices)
     arrays = summary.arrays_of(module, groupings)
     scattered = slices.scattered(module, groupings) if options.scatters_sums else []
-    starts = overlap.plan(module, options.overlap_bytes) if options.overlap_bytes else {}
+    overlapped = overlap.plan(module, options.overlap_bytes)
     order = {each.instruction: place for place, each in enumerate(arrays)}
-    early = [(order[each], at) for after in starts.values() for each, at in after]
+    early = [(order[each], at) for after in overlapped.early.values() for each, at in after]
     summarized = summary.summarize(arrays)._replace(
         scattered=digest(sorted((order[each], at) for each, at in scattered)) if scattered else 0,
         early=digest(early) if early else 0,
     )
-    plan = calls.Plan(groupings, summary.places_of(arrays), set(scattered), starts)
+    plan = calls.Plan(groupings, summary.places_of(arrays), set(scattered), overlapped)
     begin = calls.replace_collectives(module, plan, key)
     notes = json.dumps(Notes(key, groupings.all, summarized))
     begin.message.attributes.entries.add(key=MARK, value=notes)
