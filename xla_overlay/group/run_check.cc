@@ -145,12 +145,14 @@ class Judge {
 
 Signs Signs::Of(const Launch& launch, const void* member, const Signature& first_call) {
   const Program& program = *launch.program;
+  // In a statement of its own, so that the lock is open again before the catalogue's is taken.
+  const std::uint64_t arrays = Origins::Locked()->IdOf(launch.arguments);
   return {launch.order.time,
           program.code,
           program.function,
           launch.run->line,
           launch.run->thread,
-          Origins::Locked()->IdOf(launch.arguments),
+          arrays,
           program.outline,
           Hash(first_call.kind, first_call.type, first_call.op, first_call.bytes, first_call.place),
           launch.run->count,

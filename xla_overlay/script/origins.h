@@ -99,7 +99,7 @@ struct Invocation {
 // Of the whole process. An array is known by the address of its Python object.
 class Origins {
  public:
-  // Held during every use but that of the static functions.
+  // Held during every use but that of the static functions. Take no other lock under it.
   class Locked {
    public:
     Locked();
