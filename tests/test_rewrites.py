@@ -20,6 +20,14 @@ def test_rewrites_save_bytes_and_keep_values():
 
 
 @pytest.mark.per_jax
+@pytest.mark.parametrize(
+    "env", [{}, slow(MPI_ONLY | {"JAXMPI_TUNE": "bucket_bytes=300K"})], ids=["shm", "mpi"]
+)
+def test_rewrites_exchange_along_any_axis_without_buffers(env):
+    job(["rewrites.py", "all_to_all_on_any_axis"], 3, env).succeeded(3)
+
+
+@pytest.mark.per_jax
 @pytest.mark.parametrize("seeds", [(0, 19), slow((20, 79))], ids=str)
 def test_rewrites_of_random_programs_equal_numpy(seeds):
     result = job(["random_programs.py", 2, *seeds])
@@ -107,7 +115,7 @@ def test_rewrites_refuse_an_all_to_all_that_the_user_left_unsplit():
     result = job(
         """
         jax.distributed.initialize()
-        mapped(lambda v: lax.all_to_all(v.reshape(4, 4), "i", 1, 1, tiled=True), rows(16))
+        mapped(lambda v: lax.all_to_all(v, "i", 1, 1, tiled=True), rows(6, jax.numpy.int4))
         """,
         env={"XLA_FLAGS": "--xla_disable_hlo_passes=all_to_all_decomposer"},
     )

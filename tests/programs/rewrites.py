@@ -85,6 +85,25 @@ def all_to_all_needs_no_buffers():
     check(program(x), exchanged(rows(n * 1000)))
 
 
+def all_to_all_on_any_axis():
+    """Pieces from one byte to 48 KiB, in one call, in several, and with a short last one."""
+    n = jax.device_count()
+    for before, piece, dtype in (
+        (5, 1, np.int8),
+        (20000, 1, np.float32),
+        (9000, 1, np.complex64),
+        (700, 37, BF16),
+        (3, 12288, np.float32),
+        (0, 3, np.float32),
+        (3, 3, jnp.int4),
+    ):
+        shape = n, before, n, piece
+        values = np.random.default_rng(0).integers(-8, 8, shape).astype(dtype)
+        program, x = compiled(lambda v: lax.all_to_all(v, "i", 2, 2, tiled=True), values)
+        check(program(x), values.swapaxes(0, 2))
+        assert program.memory_analysis().temp_size_in_bytes < 1000
+
+
 def resharding():
     """Here the compiler adds the all-to-all, for one axis and then for the other."""
     side = 4 * jax.device_count()

@@ -8,6 +8,7 @@
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/ffi/overlap.h"
 #include "xla_overlay/group/ragged.h"
+#include "xla_overlay/group/strided.h"
 #include "xla_overlay/kernels/copy.h"
 
 namespace jaxmpi::ffi {
@@ -36,11 +37,12 @@ class Frame {
 
   std::byte* operand(std::size_t at) const { return DataOf(frame_.operands, at); }
   std::byte* result(std::size_t at) const { return DataOf(frame_.results, at); }
-  std::uint64_t rows(std::size_t at) const { return frame_.operands.buffers[at]->dimensions[0]; }
+  std::uint64_t length(std::size_t at) const { return frame_.operands.buffers[at]->dimensions[0]; }
   std::size_t arrays() const { return frame_.results.count - 1; }
   Token& token() const { return *reinterpret_cast<Token*>(result(arrays())); }
   const Route& route() const { return token().routes[Number(kGroups)]; }
   Kind kind() const { return static_cast<Kind>(Number(kKind)); }
+  std::size_t rows() const { return Number(kRows); }
 
   const ArrayFacts& facts(std::size_t at) const {
     const auto* all = static_cast<const c::Array*>(frame_.attributes.values[kArrays]);
@@ -70,7 +72,7 @@ class Frame {
   const c::Api& api() const { return *frame_.api; }
 
  private:
-  enum Attribute : std::uint8_t { kArrays, kGroups, kKind, kOp, kPlace };
+  enum Attribute : std::uint8_t { kArrays, kGroups, kKind, kOp, kPlace, kRows };
 
   static std::byte* DataOf(const c::Buffers& all, std::size_t at) {
     return static_cast<std::byte*>(all.buffers[at]->data);
@@ -124,12 +126,14 @@ void StartEarly(const Frame& frame) {
 // A whole collective of one array. The others need not know: its place among the calls stays.
 void Start(const Frame& frame) {
   Member& member = frame.route().MemberIn(*job);
-  Call call = frame.CallOf(0);
-  if (call.kind == Kind::kAllToAll) call = CutIntoBlocks(call, member.size());
-  if (!member.spans_nodes() && frame.token().overlap == nullptr)
-    return member.PerformTogether({call}, frame.token().run);
-  InBackground(frame.token(), call, [&member, call, run = frame.token().run] {
+  const Call call = frame.CallOf(0);
+  const auto perform = [&member, call, rows = frame.rows(), run = frame.token().run] {
+    if (call.kind == Kind::kAllToAll) return AllToAllOfRows(call, rows, member, run, job->tuning());
     member.PerformTogether({call}, run);
+  };
+  if (!member.spans_nodes() && frame.token().overlap == nullptr) return perform();
+  InBackground(frame.token(), call, [perform] {
+    perform();
     ++arrays_overlapped;
   });
 }
@@ -153,7 +157,7 @@ void AllReduce(const Frame& frame, Member& member) {
 void AllToAll(const Frame& frame, Member& member) {
   Call call = frame.CallOf(0);
   if (frame.arrays() == 1)
-    return member.Perform(CutIntoBlocks(call, member.size()), frame.token().run);
+    return AllToAllOfRows(call, frame.rows(), member, frame.token().run, job->tuning());
   static thread_local std::vector<std::byte*> blocks;
   blocks.clear();
   for (std::size_t at = 0; at < frame.arrays(); ++at)
@@ -166,10 +170,10 @@ void AllToAll(const Frame& frame, Member& member) {
 // The operands are those of lax.ragged_all_to_all, and the attribute has the bytes of a row.
 void RaggedAllToAll(const Frame& frame, Member& member) {
   const Call row = frame.CallOf(0);
-  const Ragged arguments{frame.rows(2),
+  const Ragged arguments{frame.length(2),
                          row.bytes,
-                         frame.rows(0),
-                         frame.rows(1),
+                         frame.length(0),
+                         frame.length(1),
                          {frame.operand(2), frame.operand(3), frame.operand(4), frame.operand(5)},
                          row.send,
                          row.recv};

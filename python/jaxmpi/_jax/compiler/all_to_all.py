@@ -1,19 +1,22 @@
 """An all-to-all on one whole array, where XLA would make a buffer for each peer."""
 
+import math
+
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax.compiler.graph import Instruction
 
 # Copies the array into those buffers, and what arrives into an array again.
 SPLITTING_PASS = "all_to_all_decomposer"
-NOT_IN_BLOCKS = "an all-to-all does not split its array's slowest axis"
+NOT_IN_BYTES = "an all-to-all's array is not laid out in whole bytes, as its result is"
 
 
-def check(collective: Instruction) -> None:
-    """The native code gets only an address and a size, and cuts that into equal blocks."""
+def rows(collective: Instruction) -> int:
+    """The product of the axes that are slower than the one that it splits. 1 for other calls."""
     shape = collective.shape
     if collective.opcode != "all-to-all" or shape.parts or shape.count == 0:
-        return
+        return 1
+    if not (shape.plain and collective.operands[0].shape.order == shape.order):
+        raise Error(f"{NOT_IN_BYTES}. Leave XLA's pass {SPLITTING_PASS} enabled.")
     (axis,) = collective.message.axes
-    is_slowest = shape.dimensions[axis] == 1 or shape.order[0] == axis
-    if not (shape.plain and is_slowest and collective.operands[0].shape.order == shape.order):
-        raise Error(f"{NOT_IN_BLOCKS}. Leave XLA's pass {SPLITTING_PASS} enabled.")
+    slower = shape.order[: shape.order.index(axis)] if axis in shape.order else []
+    return math.prod(shape.dimensions[each] for each in slower)

@@ -10,7 +10,7 @@ import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxmpi._jax.compiler import copies, overlap, proto
+from jaxmpi._jax.compiler import all_to_all, copies, overlap, proto
 from jaxmpi._jax.compiler.graph import (
     BROADCAST,
     COLLECTIVES,
@@ -117,6 +117,7 @@ class _Chain:
             "kind": COLLECTIVES.index(collective.opcode.replace(BROADCAST, PERMUTE)),
             "op": _operator(collective) if collective.opcode in REDUCTIONS else 0,
             "place": self._plan.places.get(collective.parent, 0),
+            "rows": all_to_all.rows(collective),
         }
         listed = ", ".join(f"{name} = {number} : i64" for name, number in numbers.items())
         return f"{{arrays = array<i64: {', '.join(f'{n:d}' for n in arrays)}>, {listed}}}".encode()

@@ -117,7 +117,7 @@ def _with_whole_all_to_alls(original: Callable[[], Any], options: Any) -> Any:
         with internals.without_pass(options, all_to_all.SPLITTING_PASS):
             executable = original()
     except jax.errors.JaxRuntimeError as error:
-        if all_to_all.NOT_IN_BLOCKS not in str(error):
+        if all_to_all.NOT_IN_BYTES not in str(error):
             raise
         _pass.raised = None
         return None

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxmpi._jax.compiler import (
-    all_to_all,
     bfloat16,
     calls,
     copies,
@@ -31,7 +30,7 @@ class Options(NamedTuple):
     digest_of_devices: int
     scatters_sums: bool
     overlap_bytes: int | None
-    version: int = 2  # Raise it with every change to the edits.
+    version: int = 3  # Raise it with every change to the edits.
 
 
 class Notes(NamedTuple):
@@ -54,8 +53,6 @@ def rewrite(serialized: bytes, *, keeps_donations: bool) -> Rewritten | None:
         return None
     options = Options(*map(json.loads, mark.split()))
     collectives = [each for each in module.steps if each.opcode in COLLECTIVES]
-    for collective in collectives:
-        all_to_all.check(collective)
     if not collectives or not all(map(calls.can_make, collectives)):
         return Rewritten(None)
     for collective in bfloat16.narrow(collectives):
