@@ -75,6 +75,7 @@ def test_a_serialized_exchange_runs_over_mpi_and_nowhere_else(tmp_path):
     load = "    loaded = se.deserialize_and_load(*pickle.load(open(path, 'rb')))\n"
     load += "    check(loaded(arguments), rows(2).T.ravel()); report()"
     job(start + save + load).succeeded(2)
+    job(start + save + load, env={"JAXMPI_REWRITE": 0}).succeeded(2)
     job(start + load, env=jobs.GLOO).failed("Load it in a job over MPI")
 
 

@@ -115,7 +115,7 @@ def test_rewrites_refuse_an_all_to_all_that_the_user_left_unsplit():
     result = job(
         """
         jax.distributed.initialize()
-        mapped(lambda v: lax.all_to_all(v, "i", 1, 1, tiled=True), rows(6, jax.numpy.int4))
+        mapped(lambda v: lax.all_to_all(v, "i", 1, 1, tiled=True), rows(6, jax.numpy.uint2))
         """,
         env={"XLA_FLAGS": "--xla_disable_hlo_passes=all_to_all_decomposer"},
     )

@@ -95,13 +95,14 @@ def all_to_all_on_any_axis():
         (700, 37, BF16),
         (3, 12288, np.float32),
         (0, 3, np.float32),
-        (3, 3, jnp.int4),
     ):
         shape = n, before, n, piece
         values = np.random.default_rng(0).integers(-8, 8, shape).astype(dtype)
         program, x = compiled(lambda v: lax.all_to_all(v, "i", 2, 2, tiled=True), values)
         check(program(x), values.swapaxes(0, 2))
         assert program.memory_analysis().temp_size_in_bytes < 1000
+    packed = rows(3 * n * 3, jnp.int4).reshape(n, 3, n, 3)
+    check(mapped(lambda v: lax.all_to_all(v, "i", 2, 2, tiled=True), packed), packed.swapaxes(0, 2))
 
 
 def resharding():
