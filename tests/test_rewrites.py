@@ -28,6 +28,12 @@ def test_rewrites_exchange_along_any_axis_without_buffers(env):
 
 
 @pytest.mark.per_jax
+@pytest.mark.parametrize("case", ["on_one_device", slow("past_jax")])
+def test_collectives_that_xla_would_run_itself(case):
+    job(["rewrites.py", case, "sum_and_exchange"]).succeeded(2)
+
+
+@pytest.mark.per_jax
 @pytest.mark.parametrize("seeds", [(0, 19), slow((20, 79))], ids=str)
 def test_rewrites_of_random_programs_equal_numpy(seeds):
     result = job(["random_programs.py", 2, *seeds])

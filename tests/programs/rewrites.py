@@ -8,9 +8,10 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from common import check, check_sum, mapped, report, rows
+from common import check, check_sum, jitted, mapped, report, rows, spread
 from jax import lax
 from jax.experimental import serialize_executable
+from jax.extend.backend import get_backend, get_compile_options
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxmpi
@@ -145,6 +146,36 @@ def serialized(path):
         path.write_bytes(pickle.dumps(serialize_executable.serialize(program)))
     loaded = serialize_executable.deserialize_and_load(*pickle.loads(path.read_bytes()))
     check(loaded(x), rows(3000, BF16).sum(0))
+
+
+def on_one_device():
+    """As the baseline of a scaling study does. XLA keeps some of these collectives."""
+    x, own = rows(6, count=1), jax.local_devices()[:1]
+    for function, want in (
+        (lambda v: lax.ppermute(v, "i", [(0, 0)]), x),
+        (lambda v: lax.ppermute(v, "i", []), 0 * x),
+        (lambda v: lax.psum(v, "i") + lax.pmax(v, "i"), 2 * x),
+        (lambda v: lax.all_gather(v, "i", tiled=True), x),
+        (lambda v: lax.psum_scatter(v, "i", tiled=True), x),
+        (exchange, x),
+        (lambda v: lax.fori_loop(0, 3, lambda _, u: lax.ppermute(u, "i", [(0, 0)]) + 1, v), x + 3),
+    ):
+        program, placed = jitted(function, own), spread(x, own)
+        for _ in range(1 + jax.process_index()):
+            check(program(placed), want)
+        stored = serialize_executable.serialize(program.lower(placed).compile())
+        check(serialize_executable.deserialize_and_load(*stored, execution_devices=own)(placed), want)
+    check(jax.pmap(lambda v: lax.ppermute(v, "i", [(0, 0)]), "i", devices=own)(x), x)
+
+
+def past_jax():
+    x = spread(rows(4))
+    lowered = jitted(lambda v: lax.psum(v, "i")).lower(x)
+    options = get_compile_options(1, jax.device_count(), [jax.devices()])
+    options.executable_build_options.use_shardy_partitioner = True
+    loaded = get_backend().compile_and_load(lowered.as_text(), jax.devices(), options)
+    ((got,),) = loaded.execute_sharded([x]).disassemble_into_single_device_arrays()
+    check(got, rows(4).sum(0))
 
 
 if __name__ == "__main__":

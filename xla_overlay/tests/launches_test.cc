@@ -32,7 +32,7 @@ struct Process {
 
   Catalogue catalogue;
   Launches launches{catalogue};
-  const Program program;
+  const Program program{};
   const Executable& executable = launches.Add({&program, kKey, {}});
 };
 

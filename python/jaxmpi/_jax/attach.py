@@ -39,6 +39,11 @@ class XlaCollectives:
         self._is_started = False
         self._reduced: reduced.Mode | None = None
 
+    def connect(self) -> None:
+        """For a program that is compiled past JAX. XLA would call through null pointers."""
+        if not trampoline.why_unknown():
+            _connect(self.of_jaxlib)
+
     def start(self, client: Any) -> bool:
         """Returns whether it has attached."""
         with self._lock:

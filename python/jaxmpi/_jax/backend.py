@@ -75,6 +75,8 @@ def make_client(original: Callable[..., Any], job: Job, on_mpi: bool) -> Any:
     if why := why_not_rewritten():
         settings.explain(f"programs are not rewritten: {why}")
         job.attached = of_xla.start(client)
+    else:
+        of_xla.connect()
     programs.follow(client, job.native, of_xla, _tricks(job, rewrites=not why))
     operations.add_for(client, job.native, rewrites=not why)
     if job.knobs["share_cache"] == "on":

@@ -25,6 +25,7 @@ _SOURCE = "jaxmpi source digest"  # Stored in serialized executables.
 _SWAPPED = "jaxmpi swapped products"  # The same.
 _DEVICE_IDS = "jaxmpi device ids"  # The same, for a pmap, which keeps only its local devices.
 _DIGEST_BYTES = 32
+_COLLECTIVES = ("stablehlo.all_", "stablehlo.collective_", "stablehlo.reduce_scatter")
 _TYPES_SHOWN = 3
 _ONE_PROCESS = 1 << 31  # More ids than it can have.
 
@@ -79,14 +80,24 @@ def _install() -> None:
         changes.LOAD_PMAP.wrap(_load_pmap)
 
 
-def _is_followed(devices: Any) -> bool:
-    return devices is not None and len(devices) > 1 and len(devices.addressable_device_list) > 0
+def _is_addressable(devices: Any) -> bool:
+    return devices is not None and len(devices.addressable_device_list) > 0
+
+
+def _is_followed(devices: Any, follower: _Follower) -> bool:
+    """XLA keeps a permute even on one device, and a program that is only loaded may have one."""
+    if not _is_addressable(devices):
+        return False
+    built = _building.get()
+    return len(devices) > 1 or (follower.tricks.rewrites and not (built and built.digest is None))
 
 
 def _build(original: Callable[..., Any], module: Any, client: Any, devices: Any) -> Any:
     devices, follower = internals.as_device_list(devices), _followers.get(client)
-    if not (follower and _is_followed(devices)):
+    if not (follower and _is_addressable(devices)):
         return original()
+    if len(devices) == 1 and not (follower.tricks.rewrites and _names_a_collective(module)):
+        return _building_with(_Source(), original)
     code = internals.bytes_without_locations(module)
     swapped: list[int] = []
     if not devices.is_fully_addressable:
@@ -95,9 +106,18 @@ def _build(original: Callable[..., Any], module: Any, client: Any, devices: Any)
         module = constants.protect(module)
     if follower.tricks.rewrites:
         module = hook.marked(module, _options(follower, devices))
+    source = _Source(hashlib.sha256(code).digest(), swapped, devices)
+    return _building_with(source, functools.partial(original, hlo=module))
+
+
+def _names_a_collective(module: Any) -> bool:
+    return any(each.name.startswith(_COLLECTIVES) for each in internals.operations(module))
+
+
+def _building_with(source: _Source, build: Callable[[], Any]) -> Any:
     context = contextvars.copy_context()
-    context.run(_building.set, _Source(hashlib.sha256(code).digest(), swapped, devices))
-    return context.run(original, hlo=module)
+    context.run(_building.set, source)
+    return context.run(build)
 
 
 def _options(follower: _Follower, devices: Any) -> rewrite.Options:
@@ -133,7 +153,7 @@ def _add(
 ) -> Any:
     if not (follower := _followers.get(client)):
         return loaded
-    if not _is_followed(devices):
+    if not _is_followed(devices, follower):
         if not follower.tricks.rewrites:
             follower.of_xla.follow(loaded, unloaded, None)
         return loaded
