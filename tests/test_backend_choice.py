@@ -159,6 +159,7 @@ def reduced(stripped):
     [
         (["values.py", 3], 2),
         slow(["values.py", 1], 4),
+        slow(["rewrites.py", "on_one_device"], 2),
         slow(["operations.py", 0, 3], 3),
         slow(["matching.py", "threads_in_pmaps", "threads_in_one_program", "constants_differ"], 2),
     ],

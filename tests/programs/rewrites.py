@@ -164,7 +164,9 @@ def on_one_device():
         for _ in range(1 + jax.process_index()):
             check(program(placed), want)
         stored = serialize_executable.serialize(program.lower(placed).compile())
-        check(serialize_executable.deserialize_and_load(*stored, execution_devices=own)(placed), want)
+        check(
+            serialize_executable.deserialize_and_load(*stored, execution_devices=own)(placed), want
+        )
     check(jax.pmap(lambda v: lax.ppermute(v, "i", [(0, 0)]), "i", devices=own)(x), x)
 
 
