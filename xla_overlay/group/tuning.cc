@@ -65,8 +65,6 @@ std::vector<Knob> Table() {
       Trick("share_cache", ReadByPython, "All ranks read and write one compilation cache."),
       Trick("fold_transposes", ReadByPython,
             "A matrix product that is then transposed is computed in that order."),
-      Trick("one_thread", ReadByPython,
-            "A rank with one core computes a program on the thread that runs it."),
       Trick("scatter_sums", ReadByPython,
             "An all-reduce of which each device reads only its block becomes a reduce-scatter."),
       Trick("overlap", ReadByPython,

@@ -11,7 +11,7 @@ namespace {
 PoolOriginals originals;
 std::atomic<int> own_threads{0}, extra_threads{0};
 std::atomic<bool (*)()> in_script{nullptr};
-std::atomic<bool> uses_larger_pool{false}, runs_on_the_spot{false};
+std::atomic<bool> uses_larger_pool{false};
 
 void** LargerPool() {
   static void** const pool = [] {
@@ -33,23 +33,8 @@ bool MustMove(const void* pool) {
   return uses_larger_pool;
 }
 
-// With one core, handing a task to another thread only costs two wake-ups. Eigen's pool itself runs
-// a task on the spot when its queue is full, so all callers must bear that.
-bool RanOnTheSpot(const void* pool, void* task) {
-  constexpr int kDeepest = 8;  // Tasks may start tasks, and the stack is finite.
-  static thread_local int depth = 0;
-  if (!runs_on_the_spot || uses_larger_pool || depth == kDeepest) return false;
-  if (!static_cast<const xla::EigenPool*>(pool)->name.Is(xla::kComputingPool, originals.release))
-    return false;
-  ++depth;
-  xla::CallFunction(task, originals.release);
-  --depth;
-  return true;
-}
-
 // XLA still cuts its work into as many parts as its own pool has threads.
 void Schedule(void* self, void* task, int first_thread, int end_thread) {
-  if (RanOnTheSpot(self, task)) return;
   if (!MustMove(self)) return originals.schedule(self, task, first_thread, end_thread);
   originals.schedule(xla::PoolInside(LargerPool(), self), task, 0, extra_threads);
 }
@@ -73,8 +58,6 @@ void AllowLargerPool(int threads, int extra, bool (*is_in_script)()) {
   extra_threads = extra;
   in_script = is_in_script;
 }
-
-void RunTasksOnTheSpot() { runs_on_the_spot = true; }
 
 bool UsesLargerPool() { return uses_larger_pool; }
 

@@ -26,7 +26,4 @@ void NoteCaller();
 void AllowLargerPool(int threads, int extra, bool (*is_in_script)());
 bool UsesLargerPool();
 
-// For a rank whose pool has one thread.
-void RunTasksOnTheSpot();
-
 }  // namespace jaxmpi::attach

@@ -224,15 +224,6 @@ class String {
   };
 };
 
-// Calls a std::function<void()> of either library.
-inline void CallFunction(void* function, Release release) {
-  using Method = void (*)(void*);
-  void** const words = static_cast<void**>(function);
-  if (!release.is_libcxx) return reinterpret_cast<Method>(words[3])(function);
-  void* const callable = words[4];
-  (*static_cast<Method**>(callable))[6](callable);
-}
-
 struct Thunk {  // Its start.
   const void* table;
   int kind;

@@ -213,7 +213,6 @@ PYBIND11_MODULE(_native, module) {
                             [] { return PyGILState_GetThisThreadState() != nullptr; });
   });
   module.def("set_ids_per_process", attach::SetIdsPerProcess);
-  module.def("run_tasks_on_the_spot", attach::RunTasksOnTheSpot);
   module.def("uses_larger_pool", attach::UsesLargerPool);
 
   py::class_<Tuning>(module, "Tuning")

@@ -65,13 +65,11 @@ def make_client(original: Callable[..., Any], job: Job, on_mpi: bool) -> Any:
             return original()
     search.check_unchanged(job.session.library)
     _native.wrap_imports_of(trampoline.jaxlib_path())
-    has_pools = _wrap_pools(job, threads)
+    _wrap_pools(job, threads)
     of_xla = XlaCollectives(is_rank_zero=job.session.world.rank == 0)
     with settings.temporarily(PJRT_NPROC=str(threads)):
         client = original(collectives=of_xla.of_jaxlib)
     job.native.set_device_count(client.device_count())
-    if has_pools and job.knobs["one_thread"] == "on" and threads == 1:
-        _native.run_tasks_on_the_spot()
     if why := why_not_rewritten():
         settings.explain(f"programs are not rewritten: {why}")
         job.attached = of_xla.start(client)
@@ -86,13 +84,12 @@ def make_client(original: Callable[..., Any], job: Job, on_mpi: bool) -> Any:
     return client
 
 
-def _wrap_pools(job: Job, threads: int) -> bool:
+def _wrap_pools(job: Job, threads: int) -> None:
     if why := trampoline.wrap_pools():
         settings.explain(f"XLA's thread pools stay as they are: {why}")
         job.native.note_that_pools_are_fixed()
     else:
         _native.allow_larger_pool(threads)
-    return not why
 
 
 def _tricks(job: Job, rewrites: bool) -> programs.Tricks:

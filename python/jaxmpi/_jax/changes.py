@@ -271,8 +271,7 @@ _row(
     "client",
     "Eigen::ThreadPoolTempl",
     "Once a thread other than the main one gives it work, XLA gets 32 more threads, so that "
-    "a program that waits does not hold up the others. Until then, a rank with one core does the "
-    "pool's work on the thread that asks for it.",
+    "a program that waits does not hold up the others.",
     _WITH_SYMBOLS,
 )
 _row(
