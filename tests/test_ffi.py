@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.per_jax, jobs.needs(releases.REWRITES)]
 
 ORDERING = [
     "independent_loops_and_branches",
+    "more_calls_than_share_a_token",
     "collectives_in_every_part_of_a_loop",
     "donations_in_loops_and_across_shapes",
     "donation_beside_a_callback",

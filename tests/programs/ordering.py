@@ -50,6 +50,13 @@ def independent_loops_and_branches():
             check(got, np.roll(x + add + 1, shift % n, 0))
 
 
+def more_calls_than_share_a_token():
+    x = [rows(WIDTH) + add for add in range(130)]
+    program = jitted(lambda arrays: list(map(shifted, arrays)))
+    for got, given in zip(program(list(map(spread, x))), x, strict=True):
+        check(got, np.roll(given, 1, 0))
+
+
 def collectives_in_every_part_of_a_loop():
     x, n = rows(3), jax.device_count()
     grow = jitted(lambda v: lax.while_loop(lambda v: total(v.sum()) < 500, lambda v: v + 1, v))

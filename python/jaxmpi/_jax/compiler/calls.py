@@ -6,6 +6,7 @@ one more argument.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -27,6 +28,8 @@ from jaxmpi._jax.compiler.shape import PRED, TUPLE, TYPES, U64, Shape, array_of,
 
 BEGIN = "jaxmpi_begin"
 _TOKEN = array_of(U64, 8)
+# XLA's time and memory grow with the square of the calls that share a buffer.
+_CALLS_A_TOKEN = 64
 _TYPED_FFI = 4
 # In the order of `Op` in xla_overlay/base/call.h.
 _OPERATORS = {"add": 0, "multiply": 1, "minimum": 2, "maximum": 3}
@@ -93,11 +96,14 @@ class _Chain:
         self, computation: Computation, steps: Sequence[Instruction], token: Instruction
     ) -> Instruction:
         """Appends the steps, and returns the token after the last."""
+        calls = itertools.count(1)
         for step in steps:
             for wait in self._plan.overlapped.waits.get(step, ()):
                 token = _wait(wait, token)
             if step.opcode in COLLECTIVES:
                 token = self._replace(step, token)
+                if computation is computation.module.entry and next(calls) % _CALLS_A_TOKEN == 0:
+                    token = computation.add("copy", _TOKEN, [token])
             elif self._needs_token(step):
                 token = self._pass_into(step, token)
             else:
