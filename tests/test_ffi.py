@@ -69,8 +69,7 @@ def test_calls_keep_their_order_and_find_their_runs(ranks, env):
     assert "jaxlib: attached" not in result.err
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("failing", [1, 2, 5])
+@pytest.mark.parametrize("failing", [slow(1), 2, slow(5)])
 def test_a_run_that_xla_drops_on_one_rank_is_not_taken_for_the_next(failing):
     code = f"""
         import logging; logging.disable()
@@ -82,10 +81,13 @@ def test_a_run_that_xla_drops_on_one_rank_is_not_taken_for_the_next(failing):
         late = jitted(lambda v: lax.fori_loop(0, 50_000, lambda _, v: abs(v), v))
         load = jitted(lambda v: jax.pure_callback(gate, v, v))
         step, x = jitted(lambda v: lax.psum(v * 2, "i")), rows(4000) * 0 + 5
-        results = [step(load(late(spread(x * turn + 1e6)))) for turn in range(8)]
-        for turn, got in enumerate(results):
+        results, errors = {{}}, (jax.errors.JaxRuntimeError, ValueError)
+        for turn in range(8):  # Newer releases raise the callback's error at once.
+            try: results[turn] = step(load(late(spread(x * turn + 1e6))))
+            except errors: pass
+        for turn, got in results.items():
             try: check(got, 4 * (x[0] * turn + 1e6))
-            except (jax.errors.JaxRuntimeError, ValueError): pass
+            except errors: pass
     """
     result = job(code, timeout=40)
     result.failed("ranks disagree")

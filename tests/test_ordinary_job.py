@@ -73,10 +73,10 @@ def test_verbose_explains_each_decision(result):
     assert ("jaxlib: attached" in result.err) != jobs.has(releases.REWRITES)
 
 
-def test_the_trampoline_starts_late_and_only_for_xlas_own_collectives(result):
+def test_the_trampoline_starts_late(result):
     before, _, after = result.err.partition("imported")
     assert "Initialization complete" not in before
-    assert ("Initialization complete" in after) != jobs.has(releases.REWRITES)
+    assert "Initialization complete" in after
 
 
 def test_a_dead_proxy_is_bypassed_but_kept(result, reports, proxy):

@@ -17,6 +17,13 @@ std::string Doing(const Blocked& blocked) {
   return Join("rank ", blocked.rank, " waits in ", blocked.doing);
 }
 
+std::string LackOfThread(const Blocked& blocked) {
+  return Join("Rank ", blocked.rank,
+              " has also launched a program for which XLA has no thread left. With this jaxlib, "
+              "threads must start their programs in one order, or PJRT_NPROC must be twice their "
+              "number");
+}
+
 std::string LikelyCause(const Blocked& one, const Blocked& other) {
   switch (std::max(one.objection, other.objection)) {
     case Objection::Cause::kArrays:
@@ -85,10 +92,7 @@ std::string Disagreement(const Blocked& waiting, const Blocked& awaited) {
         ". With several devices a rank, XLA runs one program at a time, so threads too must "
         "start them in one order";
   } else if (awaited.lacks_thread) {
-    text += Join(
-        ". Rank ", awaited.rank,
-        " has also launched a program for which XLA has no thread left. With this jaxlib, threads "
-        "must start their programs in one order, or PJRT_NPROC must be twice their number");
+    text += ". " + LackOfThread(awaited);
   }
   return text;
 }
@@ -100,8 +104,12 @@ std::string ExplainTrail(const std::vector<Blocked>& waits, const std::string& c
     return OutOfMemory(blocked.rank, blocked.unmet_allocation);
   }
   if (!cause.empty() || !is_deadlock) return cause;
+  const auto lacking =
+      std::find_if(waits.begin(), waits.end(), [](const auto& each) { return each.lacks_thread; });
   return Join("ranks disagree, and wait for each other: ", Doing(waits.front()), ", and ",
-              Doing(waits.back()), ". Look for a branch or a loop that depends on the rank");
+              Doing(waits.back()), ". ",
+              lacking != waits.end() ? LackOfThread(*lacking)
+                                     : "Look for a branch or a loop that depends on the rank");
 }
 
 std::string OutOfMemory(int rank, std::size_t bytes) {

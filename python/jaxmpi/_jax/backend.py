@@ -88,6 +88,7 @@ def _wrap_pools(job: Job, threads: int) -> None:
     if why := trampoline.wrap_pools():
         settings.explain(f"XLA's thread pools stay as they are: {why}")
         job.native.note_that_pools_are_fixed()
+        calls.note_that_runs_take_turns()
     else:
         _native.allow_larger_pool(threads)
 
