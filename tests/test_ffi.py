@@ -69,31 +69,6 @@ def test_calls_keep_their_order_and_find_their_runs(ranks, env):
     assert "jaxlib: attached" not in result.err
 
 
-@pytest.mark.parametrize("failing", [slow(1), 2, slow(5)])
-def test_a_run_that_xla_drops_on_one_rank_is_not_taken_for_the_next(failing):
-    code = f"""
-        import logging; logging.disable()
-        jax.distributed.initialize()
-        def gate(v):
-            time.sleep(0.1)
-            assert RANK == 0 or v[0, 1] != 5 * {failing} + 1e6
-            return v
-        late = jitted(lambda v: lax.fori_loop(0, 50_000, lambda _, v: abs(v), v))
-        load = jitted(lambda v: jax.pure_callback(gate, v, v))
-        step, x = jitted(lambda v: lax.psum(v * 2, "i")), rows(4000) * 0 + 5
-        results, errors = {{}}, (jax.errors.JaxRuntimeError, ValueError)
-        for turn in range(8):  # Newer releases raise the callback's error at once.
-            try: results[turn] = step(load(late(spread(x * turn + 1e6))))
-            except errors: pass
-        for turn, got in results.items():
-            try: check(got, 4 * (x[0] * turn + 1e6))
-            except errors: pass
-    """
-    result = job(code, timeout=40)
-    result.failed("ranks disagree")
-    assert "Mismatched elements" not in result.err
-
-
 @pytest.mark.slow
 def test_an_executable_with_xlas_own_collectives_runs_beside_rewritten_ones(tmp_path):
     program = ["rewrites.py", "sum_and_exchange", f"serialized={tmp_path / 'x'}", "resharding"]

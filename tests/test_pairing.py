@@ -6,7 +6,8 @@ import re
 import pytest
 
 import scripts
-from jobs import MPI_ONLY, job, slow
+from jaxmpi._jax import releases
+from jobs import MPI_ONLY, job, needs, slow
 
 
 def seeds(variable, usual):
@@ -139,3 +140,27 @@ def test_each_rank_gives_its_own_constant_in_any_type():
         report()
     """
     job(code).succeeded(2)
+
+
+@pytest.mark.slow
+@needs(releases.Releases("0.10.2", "0.10.2"))  # Later ones raise a callback's error at once.
+@pytest.mark.parametrize("failing", [1, 2, 5])
+def test_a_run_that_xla_drops_on_one_rank_is_not_taken_for_the_next(failing):
+    code = f"""
+        import logging; logging.disable()
+        jax.distributed.initialize()
+        def gate(v):
+            time.sleep(0.1)
+            assert RANK == 0 or v[0, 1] != 5 * {failing} + 1e6
+            return v
+        late = jitted(lambda v: lax.fori_loop(0, 50_000, lambda _, v: abs(v), v))
+        load = jitted(lambda v: jax.pure_callback(gate, v, v))
+        step, x = jitted(lambda v: lax.psum(v * 2, "i")), rows(4000) * 0 + 5
+        results = [step(load(late(spread(x * turn + 1e6)))) for turn in range(8)]
+        for turn, got in enumerate(results):
+            try: check(got, 4 * (x[0] * turn + 1e6))
+            except (jax.errors.JaxRuntimeError, ValueError): pass
+    """
+    result = job(code, timeout=40)
+    result.failed("ranks disagree")
+    assert "Mismatched elements" not in result.err

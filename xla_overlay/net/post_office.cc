@@ -115,7 +115,7 @@ void PostOffice::Post(int rank, std::string letter) {
 
 void PostOffice::Tell(int rank, const Count& count) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  Send(rank, Subject::kCount, count.value, {count.key, count.has_failed});
+  Send(rank, Subject::kCount, count.value, {count.key, count.state});
 }
 
 std::optional<std::string> PostOffice::TakeAnswer(std::int64_t asked) {
@@ -158,7 +158,8 @@ void PostOffice::Handle(const Message& message, const std::string& text) {
       break;
     }
     case Subject::kCount:
-      counter_(message.sender, {message.channel.high, message.value, message.channel.low != 0});
+      counter_(message.sender, {message.channel.high, message.value,
+                                static_cast<Count::State>(message.channel.low)});
       break;
     case Subject::kAnswer:
       --peer.unanswered;

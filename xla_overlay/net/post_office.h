@@ -55,9 +55,11 @@ class PostOffice {
 
   // A number for a key. The counter gets it on a thread that polls.
   struct Count {
+    enum State : std::uint8_t { kWaits, kGoesOn, kHasFailed };  // Of its sender.
+
     std::uint64_t key;
     std::int64_t value;
-    bool has_failed;
+    State state;
   };
   using Counter = std::function<void(int rank, const Count& count)>;
   void CountWith(Counter counter) { counter_ = std::move(counter); }

@@ -8,6 +8,8 @@
 namespace jaxmpi {
 namespace {
 
+using Count = PostOffice::Count;
+
 constexpr Seconds kPolling{1e-3}, kLongestSleep{0.02};
 
 // In a binary tree, the parent first.
@@ -27,11 +29,12 @@ TransferCheck::TransferCheck(const Roster& roster, const WaitLimits& limits, Att
                              PostOffice& post_office)
     : roster_(roster), limits_(limits), attendance_(attendance), post_office_(post_office) {
   device_put_.name = "`device_put`";
-  post_office.CountWith([this](int process, const PostOffice::Count& count) {
+  post_office.CountWith([this](int process, const Count& count) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    std::int64_t& heard = heard_[{count.key, process}];
-    heard = count.has_failed ? count.value : std::max(heard, count.value);
-    failures_[process] += static_cast<int>(count.has_failed);
+    const bool has_failed = count.state == Count::kHasFailed;
+    Count& heard = heard_[{count.key, process}];
+    if (has_failed || count.value > heard.value) heard = count;
+    failures_[process] += static_cast<int>(has_failed);
   });
 }
 
@@ -45,8 +48,9 @@ bool TransferCheck::Agree(std::uint64_t ends, const std::vector<int>& processes,
   if (is_news) counts.told = only_tells ? 2 * count - 1 : count;
   const std::int64_t told = counts.told;
   lock.unlock();
+  const Count::State state = only_tells ? Count::kGoesOn : Count::kWaits;
   for (const int neighbour : neighbours) {
-    if (is_news) post_office_.Tell(neighbour, {ends, told, /*has_failed=*/false});
+    if (is_news) post_office_.Tell(neighbour, {ends, told, state});
   }
   const auto has_named_them = [&](int neighbour) { return Await(neighbour, ends, count); };
   if (only_tells || std::all_of(neighbours.begin(), neighbours.end(), has_named_them)) return true;
@@ -61,7 +65,7 @@ bool TransferCheck::Await(int process, std::uint64_t ends, std::int64_t count) {
   while (true) {
     post_office_.Poll();
     std::unique_lock<std::mutex> lock(mutex_);
-    if (heard_[{ends, process}] >= count) return true;
+    if (heard_[{ends, process}].value >= count) return true;
     const auto has_given_up = [](const auto& entry) { return entry.second > 0; };
     if (std::any_of(failures_.begin(), failures_.end(), has_given_up)) return false;
     lock.unlock();
@@ -82,7 +86,8 @@ void TransferCheck::GiveUp(std::uint64_t ends, std::set<int> neighbours) {
   Counts& counts = own_[ends];
   const std::int64_t count = counts.told = --counts.named;
   for (const auto& [key, heard] : heard_) {
-    if (heard > own_[key.first].named) neighbours.insert(key.second);
+    if (heard.state == Count::kWaits && heard.value > own_[key.first].named)
+      neighbours.insert(key.second);
   }
   for (const auto& [process, failures] : failures_) {
     if (failures > 0) neighbours.insert(process);
@@ -90,7 +95,7 @@ void TransferCheck::GiveUp(std::uint64_t ends, std::set<int> neighbours) {
   for (const int neighbour : neighbours) --failures_[neighbour];
   lock.unlock();
   for (const int neighbour : neighbours)
-    post_office_.Tell(neighbour, {ends, count, /*has_failed=*/true});
+    post_office_.Tell(neighbour, {ends, count, Count::kHasFailed});
 }
 
 }  // namespace jaxmpi

@@ -40,7 +40,7 @@ class TransferCheck {
     std::int64_t named = 0, told = 0;
   };
   std::map<std::uint64_t, Counts> own_;
-  std::map<std::pair<std::uint64_t, int>, std::int64_t> heard_;  // By ends and process.
+  std::map<std::pair<std::uint64_t, int>, PostOffice::Count> heard_;  // By ends and process.
   std::map<int, int> failures_;  // By process: those that it has told of, less those told to it.
 };
 

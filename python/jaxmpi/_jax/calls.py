@@ -43,7 +43,7 @@ def name_threads() -> None:
 
 
 def note_that_runs_take_turns() -> None:
-    """As they do with several devices a rank, and in reduced mode."""
+    """As they do with several devices a rank, in reduced mode, or with one thread of XLA's."""
     global _takes_turns
     _takes_turns = True
 
