@@ -76,7 +76,8 @@ page_faults()
 report(
     changed=observe.changes(before),
     cores=len(cores),
-    environ=dict(os.environ),
+    # Not all of it: a launcher may mix the ranks' lines from 4 KiB.
+    environ={name: value for name, value in os.environ.items() if "proxy" in name.lower()},
     faults=page_faults(),
     files=our_files(),
     flags=observe.flags_of_a_large_buffer(),
