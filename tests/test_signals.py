@@ -39,6 +39,8 @@ def test_a_second_ctrl_c_ends_the_job(under, to_launcher):
         time.sleep(0.5)
     result = running.finish(PROMISED_SECONDS)
     # At its own second SIGINT, MPICH's mpiexec kills the ranks, and its status may then be 0.
+    if not (to_launcher and under == "mpich5"):
+        result.failed()
     assert to_launcher or (result.status, "a second SIGINT" in result.err) == (130, True), result
 
 
