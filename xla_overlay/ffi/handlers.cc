@@ -10,6 +10,7 @@
 #include "xla_overlay/group/ragged.h"
 #include "xla_overlay/group/strided.h"
 #include "xla_overlay/kernels/copy.h"
+#include "xla_overlay/kernels/counting_sort.h"
 
 namespace jaxmpi::ffi {
 namespace {
@@ -38,15 +39,19 @@ class Frame {
   std::byte* operand(std::size_t at) const { return DataOf(frame_.operands, at); }
   std::byte* result(std::size_t at) const { return DataOf(frame_.results, at); }
   std::uint64_t length(std::size_t at) const { return frame_.operands.buffers[at]->dimensions[0]; }
+  std::uint64_t result_length(std::size_t at) const {
+    return frame_.results.buffers[at]->dimensions[0];
+  }
   std::size_t arrays() const { return frame_.results.count - 1; }
   Token& token() const { return *reinterpret_cast<Token*>(result(arrays())); }
   const Route& route() const { return token().routes[Number(kGroups)]; }
   Kind kind() const { return static_cast<Kind>(Number(kKind)); }
   std::size_t rows() const { return Number(kRows); }
 
-  const ArrayFacts& facts(std::size_t at) const {
+  template <typename Facts = ArrayFacts>
+  const Facts& facts(std::size_t at) const {
     const auto* all = static_cast<const c::Array*>(frame_.attributes.values[kArrays]);
-    return static_cast<const ArrayFacts*>(all->data)[at];
+    return static_cast<const Facts*>(all->data)[at];
   }
 
   Call CallOf(std::size_t at) const {
@@ -207,6 +212,18 @@ void Collective(const Frame& frame) {
     member.Perform(frame.CallOf(at), frame.token().run);
 }
 
+// Takes arrays and then their rows' buckets. Gives the arrays and then the buckets' sizes. The
+// attribute has the bytes of a row of each.
+void CountingSort(const Frame& frame) {
+  const std::size_t last = frame.arrays();
+  const Buckets buckets{reinterpret_cast<const std::uint16_t*>(frame.operand(last)),
+                        frame.length(last), frame.result_length(last),
+                        reinterpret_cast<std::int64_t*>(frame.result(last))};
+  CountRows(buckets);
+  for (std::size_t at = 0; at < last; ++at)
+    SortRows(buckets, frame.result(at), frame.operand(at), frame.facts<std::int64_t>(at));
+}
+
 void DoNothing(const Frame&) {}
 
 template <void (*work)(const Frame&)>
@@ -238,6 +255,7 @@ std::map<std::string, c::Handler> Handlers() {
   return {{"jaxmpi_begin", Handle<Begin>},
           {"jaxmpi_broadcast", Handle<Broadcast>},
           {"jaxmpi_collective", Handle<Collective>},
+          {"jaxmpi_counting_sort", Handle<CountingSort>},
           {"jaxmpi_start", Handle<Start>},
           {"jaxmpi_start_early", Handle<StartEarly>},
           {"jaxmpi_wait", Handle<Wait>},

@@ -69,6 +69,8 @@ std::vector<Knob> Table() {
             "An all-reduce of which each device reads only its block becomes a reduce-scatter."),
       Trick("overlap", ReadByPython,
             "Between nodes, large arrays travel while the program computes."),
+      Trick("sharded_operations", ReadByPython,
+            "FFTs, sorts, running sums and indexing run on the shards."),
       Trick("credentials", ReadByPython,
             "The coordinator admits only those who have the job's credentials."),
 
@@ -154,6 +156,10 @@ std::vector<Knob> Table() {
       // Handing it to a thread takes some tens of microseconds.
       Bytes("overlap_bytes", kMiB, 1, 1024 * kGiB, ReadByPython,
             "The smallest array that travels while the program computes."),
+      Bytes("sharded_bytes", 64 * kKiB, 1, 1024 * kGiB, ReadByPython,
+            "The smallest array whose FFT, sort or indexing runs on the shards."),
+      Bytes("whole_array_bytes", 256 * kMiB, 1, 1024 * kGiB, ReadByPython,
+            "Rank 0 names the first larger array that is whole on every device."),
       // From here a huge page is sure to fit. NumPy draws the same line.
       Bytes("large_buffer_bytes", 4 * kMiB, 64 * kKiB, kGiB, Field<&Tuning::large_buffer_bytes>,
             "The smallest buffer that gets huge pages and is kept."),

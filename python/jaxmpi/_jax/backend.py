@@ -100,11 +100,13 @@ def _tricks(job: Job, rewrites: bool) -> programs.Tricks:
         return settings.rewrite() and job.knobs[knob] == "on"
 
     overlaps = is_on("overlap") and job.spans_nodes
+    shards = rewrites and is_on("sharded_operations") and not internals.missing_for_collectives()
     return programs.Tricks(
         rewrites=rewrites,
         folds_transposes=is_on("fold_transposes"),
         scatters_sums=is_on("scatter_sums"),
         overlap_bytes=tuning.value("overlap_bytes") if overlaps else None,
+        sharded_bytes=tuning.value("sharded_bytes") if shards else None,
     )
 
 

@@ -14,7 +14,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jaxmpi import _native
-from jaxmpi._jax import calls, changes, choice, constants, internals, launches, nans, transposes
+from jaxmpi._jax import (
+    calls,
+    changes,
+    choice,
+    constants,
+    internals,
+    launches,
+    nans,
+    operations,
+    transposes,
+)
 from jaxmpi._jax.attach import XlaCollectives
 from jaxmpi._jax.compiler import hook, rewrite, summary
 from jaxmpi._jax.compiler.graph import Module
@@ -48,6 +58,7 @@ class Tricks(NamedTuple):
     folds_transposes: bool
     scatters_sums: bool
     overlap_bytes: int | None
+    sharded_bytes: int | None
 
 
 class _Follower(NamedTuple):
@@ -100,6 +111,8 @@ def _build(original: Callable[..., Any], module: Any, client: Any, devices: Any)
         return _building_with(_Source(), original)
     code = internals.bytes_without_locations(module)
     swapped: list[int] = []
+    if follower.tricks.sharded_bytes and len(devices) > 1:
+        module = operations.on_shards(module, code, follower.tricks.sharded_bytes)
     if not devices.is_fully_addressable:
         if follower.tricks.folds_transposes and b"\0dot_general\0" in code:
             module, swapped = transposes.fold(module, has_callbacks=b"callback" in code)

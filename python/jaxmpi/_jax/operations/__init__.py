@@ -1,5 +1,6 @@
 """What JAX does on accelerators but not on CPUs, made of what it does there."""
 
+import re
 from typing import Any
 
 import jax
@@ -20,3 +21,12 @@ def add_for(client: Any, job: _native.Job, *, rewrites: bool) -> None:
         settings.explain(f"no device_put between processes: this JAX lacks {name}")
     elif releases.TRANSFERS.include(jax.__version__):
         transfer.install(client, job)
+
+
+def on_shards(module: Any, code: bytes, least_bytes: int) -> Any:
+    """Takes StableHLO and its bytes. Gives a copy if any operation is to run on the shards."""
+    if not re.search(rb"\0(broadcast_in_dim|fft|gather|reduce_window|scatter|sort|top_k)\0", code):
+        return module
+    from jaxmpi._jax.operations.sharded import replace  # Ten files, which many jobs never need.
+
+    return replace.on_shards(module, least_bytes)

@@ -11,10 +11,12 @@ def is_key(array: jax.Array) -> bool:
     return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
-def _in_whole_bytes(dtype: Any) -> Any:
+def in_whole_bytes(dtype: Any) -> Any:
     """A type that holds all of its values."""
     if dtype == jnp.bool_:
         return jnp.uint8
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        return dtype
     if jnp.issubdtype(dtype, jnp.integer):
         return jnp.int8 if jnp.iinfo(dtype).bits < 8 else dtype  # type: ignore[no-untyped-call]
     return jnp.float32 if jnp.finfo(dtype).bits < 8 else dtype  # type: ignore[no-untyped-call]
@@ -26,7 +28,7 @@ def of(array: jax.Array) -> jax.Array:
         return jax.random.key_data(array)
     if jnp.iscomplexobj(array):
         array = jnp.stack([array.real, array.imag], -1)
-    array = array.astype(_in_whole_bytes(array.dtype))
+    array = array.astype(in_whole_bytes(array.dtype))
     return lax.bitcast_convert_type(array, f"uint{8 * array.dtype.itemsize}")
 
 
@@ -36,4 +38,4 @@ def restore(bits: jax.Array, like: jax.Array) -> Any:
     if jnp.iscomplexobj(like):
         parts = lax.bitcast_convert_type(bits, like.real.dtype)
         return lax.complex(parts[..., 0], parts[..., 1])
-    return lax.bitcast_convert_type(bits, _in_whole_bytes(like.dtype)).astype(like.dtype)
+    return lax.bitcast_convert_type(bits, in_whole_bytes(like.dtype)).astype(like.dtype)

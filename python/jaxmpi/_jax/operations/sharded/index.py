@@ -1,0 +1,252 @@
+"""x[indices] and x.at[indices]. Each index goes to the device that holds its element.
+
+A device takes a bounded number of indices in a round, so skewed ones cost time and no memory. It
+takes them in the order of their senders, so repeated ones act in the same order as on one device.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxlib.mlir.dialects import stablehlo as dialect
+
+from jaxmpi._jax.operations.sharded import shards, stablehlo
+from jaxmpi._jax.operations.sharded.rule import Array, Axes, Layout, Rule, Site
+from jaxmpi._jax.operations.sharded.shards import Arrays
+
+_SCATTERS = (
+    lax.scatter_add,
+    lax.scatter,
+    lax.scatter_min,
+    lax.scatter_max,
+    lax.scatter_sub,
+    lax.scatter_mul,
+)
+_SPARE = 1 / 16  # Of a round's room, so that evenly spread indices take one round.
+
+
+class _Access(NamedTuple):
+    """What a gather and a scatter have in common. Rows are what is read or written."""
+
+    table: Array
+    indices: Array
+    rows: Array
+    row_dims: Sequence[int]  # The rows' dimensions that are the table's.
+    dropped: Sequence[int]  # The table's dimensions that the rows lack.
+    indexed: Sequence[int]  # The table's dimension for each entry of an index.
+    batched: dict[int, int]  # The indices' dimension, for those of the table that vmap added.
+
+    @property
+    def kept(self) -> list[int]:
+        return [at for at in range(len(self.table.shape)) if at not in self.dropped]
+
+    @property
+    def window(self) -> list[int]:
+        sizes = {at: self.rows.shape[dim] for at, dim in zip(self.kept, self.row_dims, strict=True)}
+        return [sizes.get(at, 1) for at in range(len(self.table.shape))]
+
+    @property
+    def local_window(self) -> tuple[int, ...]:
+        return shards.local_shape(self.window, self.table.layout)
+
+    @property
+    def axes(self) -> Axes:
+        """The indices travel among the devices along these."""
+        return tuple(axis for at in self.indexed for axis in self.table.layout[at])
+
+    @property
+    def order(self) -> list[int]:
+        """Of the rows' dimensions, with those of the indices first."""
+        others = [at for at in range(len(self.rows.shape)) if at not in self.row_dims]
+        return [*others, *self.row_dims]
+
+    def is_covered(self, vector_dim: int) -> bool:
+        count = len(self.indices.shape) - 1
+        windows = zip(self.window, self.table.shape, self.table.layout, strict=True)
+        return (
+            1 < shards.devices(self.axes) < shards.MOST_BUCKETS
+            and vector_dim == count > len(self.batched)
+            and (any(self.indices.layout) or any(self.rows.layout))
+            and all(
+                not axes or size == (1 if at in (*self.indexed, *self.batched) else whole)
+                for at, (size, whole, axes) in enumerate(windows)
+            )
+        )
+
+    def layouts(self) -> tuple[Layout, Layout]:
+        """Of the indices and the rows. Each device along `axes` gets its own share of them."""
+        table, dims = self.table.layout, range(len(self.indices.shape) - 1)
+        given = [tuple(a for a in self.indices.layout[at] if a in self.axes) for at in dims]
+        for at, dim in self.batched.items():
+            given[dim] = table[at]
+        longest = max(
+            (at for at in dims if at not in self.batched.values()),
+            key=self.indices.shape.__getitem__,
+        )
+        given[longest] += tuple(each for each in self.axes if each not in itertools.chain(*given))
+        of_rows = [*given, *(() if at in self.indexed else table[at] for at in self.kept)]
+        return (*given, ()), tuple(of_rows[at] for at in np.argsort(self.order))
+
+    def locate(self, indices: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """For each index, clamped: its device, its place there, and whether it was in range."""
+        shape = shards.local_shape(self.table.shape, self.table.layout)
+        is_small = max(self.table.shape) < 2**31 and jnp.can_cast(indices.dtype, jnp.int32)
+        if indices.dtype == jnp.uint64:
+            indices = jnp.minimum(indices, 2**62)
+        indices = indices.astype(jnp.int32 if is_small else jnp.int64)
+        device, places, in_range = jnp.zeros((), indices.dtype), [], jnp.array(True)
+        for entry, at in enumerate(self.indexed):
+            place = jnp.clip(indices[..., entry], 0, self.table.shape[at] - self.window[at])
+            in_range &= place == indices[..., entry]
+            if axes := self.table.layout[at]:
+                device = device * shards.devices(axes) + lax.div(place, place.dtype.type(shape[at]))
+                place = lax.rem(place, place.dtype.type(shape[at]))
+            places.append(place)
+        places += [
+            lax.broadcasted_iota(indices.dtype, device.shape, d) for d in self.batched.values()
+        ]
+        return device.ravel(), jnp.stack(places, -1).reshape(device.size, -1), in_range.ravel()
+
+    def local_numbers(self) -> tuple[tuple[int, ...], ...]:
+        """The dimension numbers for a list of places."""
+        dims = tuple(range(1, len(self.kept) + 1))
+        return dims, tuple(sorted(self.dropped)), (*self.indexed, *self.batched)
+
+
+def _access(site: Site, rows: Array, *numbers: Sequence[int]) -> _Access:
+    row_dims, dropped, indexed, batched, partners = numbers
+    pairs = dict(zip(batched, partners, strict=True))
+    return _Access(*site.operands[:2], rows, row_dims, [*dropped, *batched], indexed, pairs)
+
+
+def _in_rounds(
+    serve: Callable[..., jax.Array], state: jax.Array, sizes: jax.Array, count: int, axes: Axes
+) -> Any:
+    """`count` rows are sorted by device, with `sizes` for each.
+
+    `serve` gets the state, a function that brings this round's share of such rows to their devices,
+    and one that writes an answer for each into such rows.
+    """
+    room = count + math.ceil(count * _SPARE) + 4 * math.isqrt(count)
+    due = shards.swap(sizes, axes)
+    starts, queued = jnp.cumsum(sizes) - sizes, jnp.cumsum(due) - due
+    ahead = shards.swap(queued, axes)
+    rounds = lax.pmax(-(-due.sum() // room), jax.sharding.get_abstract_mesh().axis_names)
+
+    def one_round(turn: jax.Array, state: jax.Array) -> jax.Array:
+        def share(first: jax.Array, sizes: jax.Array) -> Arrays:
+            first -= turn * room
+            begin, end = jnp.clip(first, 0, room), jnp.clip(first + sizes, 0, room)
+            return begin, end - begin, begin - first
+
+        (there, sent, skipped), (here, received, _) = share(ahead, sizes), share(queued, due)
+        exchange = functools.partial(lax.ragged_all_to_all, axis_name=axes)
+
+        def bring(rows: jax.Array, fill: int) -> Any:
+            blank = shards.blank((room, *rows.shape[1:]), rows.dtype, sent, fill)
+            return exchange(rows, blank, starts + skipped, sent, there, received)
+
+        def answer(answers: jax.Array, rows: jax.Array) -> Any:
+            return exchange(
+                answers, rows, here, received, shards.swap(starts + skipped, axes), sent
+            )
+
+        return serve(state, bring, answer)
+
+    return lax.fori_loop(0, rounds, one_round, state)
+
+
+def _replace_gather(site: Site, table: jax.Array, indices: jax.Array) -> Any:
+    n = dialect.GatherDimensionNumbers(site.operation.attributes["dimension_numbers"])
+    batched = n.operand_batching_dims, n.start_indices_batching_dims
+    access = _access(
+        site, *site.results, n.offset_dims, n.collapsed_slice_dims, n.start_index_map, *batched
+    )
+    if not access.is_covered(n.index_vector_dim):
+        return None
+    of_indices, of_rows = access.layouts()
+    operands = [(table, access.table.layout, 0), (indices, of_indices, 0)]
+    return shards.run(functools.partial(_gather, access), operands, [(access.rows.shape, of_rows)])
+
+
+def _gather(access: _Access, table: jax.Array, indices: jax.Array) -> jax.Array:
+    device, places, _ = access.locate(indices)
+    count, window = len(places), access.local_window
+    order = jnp.arange(count, dtype=places.dtype)
+    (places, order), sizes = shards.counting_sort(
+        [places, order], device, shards.devices(access.axes)
+    )
+    numbers = lax.GatherDimensionNumbers(*access.local_numbers())
+
+    def serve(rows: jax.Array, bring: Any, answer: Any) -> Any:
+        return answer(lax.gather(table, bring(places, 0), numbers, window, mode="clip"), rows)
+
+    row = [window[at] for at in access.kept]
+    rows = _in_rounds(
+        serve, shards.blank((count, *row), table.dtype, sizes), sizes, count, access.axes
+    )
+    back = (
+        jnp.empty_like(order)
+        .at[order]
+        .set(
+            jnp.arange(count, dtype=order.dtype),
+            mode="promise_in_bounds",
+            unique_indices=True,
+            wrap_negative_indices=False,
+        )
+    )
+    rows = rows.at[back].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return rows.reshape(*indices.shape[:-1], *row).transpose(np.argsort(access.order))
+
+
+def _replace_scatter(site: Site, table: jax.Array, *others: jax.Array) -> Any:
+    if len(others) != 2:
+        return None
+    n = dialect.ScatterDimensionNumbers(site.operation.attributes["scatter_dimension_numbers"])
+    batched = n.input_batching_dims, n.scatter_indices_batching_dims
+    numbers = n.update_window_dims, n.inserted_window_dims, n.scattered_dims_to_operand_dims
+    access = _access(site, site.operands[2], *numbers, *batched)
+    if not access.is_covered(n.index_vector_dim):
+        return None
+    kinds = _SCATTERS[1:4] if table.dtype == jnp.bool_ else _SCATTERS
+    alike = (k for k in kinds if stablehlo.is_like(site.operation, _example(k), table.dtype))
+    if not (scatter := next(alike, None)):
+        return None
+    (indices, rows), (of_indices, of_rows) = others, access.layouts()
+    if not jnp.issubdtype(indices.dtype, jnp.signedinteger):  # The padding must be out of range.
+        indices = indices.astype(jnp.int64)
+    operands = [(table, access.table.layout, 0), (indices, of_indices, -1), (rows, of_rows, 0)]
+    body = functools.partial(_scatter, scatter, access)
+    return shards.run(body, operands, [(table.shape, access.table.layout)])
+
+
+@functools.cache
+def _example(scatter: Callable[..., Any]) -> Callable[..., Any]:
+    numbers = lax.ScatterDimensionNumbers((), (0,), (0,))
+    return lambda array: scatter(array, np.zeros((2, 1), np.int32), array, numbers)
+
+
+def _scatter(
+    scatter: Any, access: _Access, table: jax.Array, indices: jax.Array, rows: jax.Array
+) -> Any:
+    device, places, in_range = access.locate(indices)
+    rows, nobody = rows.transpose(access.order), shards.devices(access.axes)
+    rows = rows.reshape(len(places), *rows.shape[indices.ndim - 1 :])
+    buckets = jnp.where(in_range, device, nobody)
+    (places, rows), sizes = shards.counting_sort([places, rows], buckets, nobody + 1)
+    numbers = lax.ScatterDimensionNumbers(*access.local_numbers())
+
+    def serve(table: jax.Array, bring: Any, _: Any) -> Any:
+        return scatter(table, bring(places, -1), bring(rows, 0), numbers, mode="drop")
+
+    return _in_rounds(serve, table, sizes[:nobody], len(places), access.axes)
+
+
+GATHER = Rule("stablehlo.gather", _replace_gather)
+SCATTER = Rule("stablehlo.scatter", _replace_scatter)

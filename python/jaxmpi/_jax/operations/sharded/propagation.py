@@ -1,0 +1,167 @@
+"""Finds out how XLA will split a program's arrays, by running its pass, Shardy, on a copy."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import func, sdy
+
+from jaxmpi._jax import internals
+from jaxmpi._jax.operations.sharded import stablehlo
+from jaxmpi._jax.operations.sharded.rule import Array, Layout
+
+_SHARDING, _RULE, _TAG = "sdy.sharding", "sdy.sharding_rule", "jaxmpi.place"
+
+
+class Mesh(NamedTuple):
+    name: str
+    axes: tuple[tuple[str, int], ...]
+
+
+class Split(NamedTuple):
+    """Of one operation."""
+
+    mesh: Mesh
+    operands: tuple[Array, ...]
+    results: tuple[Array, ...]
+
+
+class Propagation:
+    """The results of the operations in `kept` are split as their operands are."""
+
+    def __init__(self, module: Any, operations: Sequence[Any], kept: Iterable[Any] = ()) -> None:
+        kept = set(kept)
+        for place, each in enumerate(operations):
+            each.attributes[_TAG] = ir.DenseI64ArrayAttr.get([place, each in kept])
+        self._module = copy = internals.copy_of(module)
+        for each in operations:
+            del each.attributes[_TAG]
+        for each in internals.operations(copy):
+            _prepare(each)
+        stablehlo.run_passes(copy, "sdy-propagation-pipeline")
+        self._meshes = meshes_of(copy)
+        tagged = (each for each in internals.operations(copy) if _TAG in each.attributes)
+        found = {operations[each.attributes[_TAG][0]]: self._split(each) for each in tagged}
+        # Without those that are dead, whole, or split in a way that no rule covers.
+        self.splits = {each: split for each in operations if (split := found.get(each))}
+        main = stablehlo.symbols_of(copy)["main"].opview
+        self.outputs = [_entry(main, "res_attrs", at) for at in range(len(main.type.results))]
+        ends = [*main.arguments, *list(main.entry_block.operations)[-1].operands]
+        shardings = [*map(_sharding_of, main.arguments), *self.outputs]
+        self.inputs_and_outputs = [
+            array
+            for value, sharding in zip(ends, shardings, strict=True)
+            if sharding and (array := self._array(value, sharding))
+        ]
+
+    def _split(self, operation: Any) -> Split | None:
+        values = [*operation.operands, *operation.results]
+        shardings = list(map(_sharding_of, values))
+        names = {each.mesh_or_ref.value for each in shardings if each and _names_an_axis(each)}
+        arrays = list(filter(None, map(self._array, values, shardings)))
+        if len(names) != 1 or len(arrays) < len(values):
+            return None
+        count = len(operation.operands)
+        return Split(self._meshes[names.pop()], tuple(arrays[:count]), tuple(arrays[count:]))
+
+    def _array(self, value: Any, sharding: Any) -> Array | None:
+        layout: Layout = ((),) * value.type.rank
+        if sharding and (_names_an_axis(sharding) or sharding.unreduced_axes):
+            mesh = self._meshes.get(getattr(sharding.mesh_or_ref, "value", ""))
+            axes = _axes_in(sharding)
+            is_partial = any(axis.sub_axis_info for each in axes for axis in each)
+            if not mesh or is_partial or sharding.unreduced_axes:
+                return None
+            sizes = dict(mesh.axes)
+            layout = tuple(tuple(a.name for a in each if sizes[a.name] > 1) for each in axes)
+        return Array(tuple(value.type.shape), stablehlo.dtype_of(value), layout)
+
+
+def meshes_of(module: Any) -> dict[str, Mesh]:
+    """Those that have the devices in the program's own order, as `lax.axis_index` assumes."""
+    found = {}
+    for name, each in stablehlo.symbols_of(module, "sdy.mesh").items():
+        if not (mesh := sdy.MeshAttr(each.attributes["mesh"])).device_ids:
+            axes = map(sdy.MeshAxisAttr, mesh.axes)
+            found[name] = Mesh(name, tuple((axis.name, axis.size) for axis in axes))
+    return found
+
+
+def _axes_in(sharding: Any) -> list[list[Any]]:
+    dimensions = map(sdy.DimensionShardingAttr, sharding.dimension_shardings)
+    return [list(map(sdy.AxisRefAttr, each.axes)) for each in dimensions]
+
+
+def _names_an_axis(sharding: Any) -> bool:
+    return any(_axes_in(sharding))
+
+
+def _entry(function: Any, table: str, place: int) -> Any:
+    entries = function.attributes[table][place] if table in function.attributes else {}
+    return sdy.TensorShardingAttr(entries[_SHARDING]) if _SHARDING in entries else None
+
+
+def _sharding_of(value: Any) -> Any:
+    """None if it is whole."""
+    if maker := stablehlo.maker_of(value):
+        place = ir.OpResult(value).result_number
+    else:
+        maker, place = value.owner.owner.operation, ir.BlockArgument(value).arg_number
+    if maker.name == "func.func":
+        return _entry(maker, "arg_attrs", place)
+    if "sharding" in maker.attributes:
+        return sdy.TensorShardingAttr(maker.attributes["sharding"])
+    for name in (_SHARDING, "out_shardings"):
+        if name in maker.attributes:
+            all = sdy.TensorShardingPerValueAttr(maker.attributes[name]).shardings
+            return sdy.TensorShardingAttr(all[place])
+    return None
+
+
+def _prepare(operation: Any) -> None:
+    """XLA has turned CHLO's operations and composites into others when it runs Shardy."""
+    if _TAG in operation.attributes and operation.attributes[_TAG][1]:
+        _keep_layout(operation)
+    elif operation.name == "chlo.top_k":
+        _keep_layout(operation, blocked=[operation.operands[0].type.rank - 1])
+    elif operation.name.startswith("chlo."):
+        if len({tuple(each.type.shape) for each in (*operation.operands, *operation.results)}) == 1:
+            _keep_layout(operation)
+    elif operation.name == "stablehlo.composite":
+        with operation.location, ir.InsertionPoint(operation):
+            types, callee = operation.results.types, operation.attributes["decomposition"].value
+            call = func.CallOp(list(types), callee, list(operation.operands))
+        for old, new in zip(operation.results, call.results, strict=True):
+            old.replace_all_uses_with(new)
+
+
+def _keep_layout(operation: Any, blocked: Sequence[int] = ()) -> None:
+    shape = operation.operands[0].type.shape
+    same = sdy.TensorMappingAttr.get([sdy.DimMappingAttr.get([at]) for at in range(len(shape))])
+    operands, results = [same] * len(operation.operands), [same] * len(operation.results)
+    operation.attributes[_RULE] = sdy.OpShardingRuleAttr.get(
+        shape, operands, results, blocked_propagation_factors=blocked
+    )
+
+
+def fix_outputs(module: Any, wanted: Sequence[Any], found: Sequence[Any]) -> None:
+    """Has the program return its results with the wanted shardings."""
+    main = stablehlo.symbols_of(module)["main"].opview
+    known = main.attributes["res_attrs"] if "res_attrs" in main.attributes else [()] * len(wanted)
+    tables = [{each.name: each.attr for each in table} for table in known]
+    for table, type, want, have in zip(tables, main.type.results, wanted, found, strict=True):
+        if str(want) != str(have) and _SHARDING not in table:
+            table[_SHARDING] = want or _sharding(have.mesh_or_ref, ((),) * type.rank)
+    main.attributes["res_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, tables)))
+
+
+def constrain_operand(operation: Any, mesh: Mesh, layout: Layout) -> None:
+    """Of an operation that has one."""
+    with operation.location, ir.InsertionPoint(operation):
+        sharding = _sharding(ir.FlatSymbolRefAttr.get(mesh.name), layout)
+        operation.operands[0] = sdy.ShardingConstraintOp(operation.operands[0], sharding).result
+
+
+def _sharding(mesh: Any, layout: Layout) -> Any:
+    axes = [list(map(sdy.AxisRefAttr.get, each)) for each in layout]
+    return sdy.TensorShardingAttr.get(mesh, [sdy.DimensionShardingAttr.get(a, True) for a in axes])

@@ -1,0 +1,39 @@
+"""What a family of operations gives, to have them replaced."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Axes = tuple[str, ...]  # Of the mesh. A dimension is split over them, the first outermost.
+Layout = tuple[Axes, ...]  # For each dimension.
+
+
+class Array(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    layout: Layout
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Site(NamedTuple):
+    """An operation of a program, with the layouts that XLA would give its arrays."""
+
+    operation: Any
+    operands: Sequence[Array]
+    results: Sequence[Array]
+
+
+class Rule(NamedTuple):
+    operation: str
+    # Takes a site, and then JAX arrays for its operands. It is traced under the program's mesh,
+    # and returns the results, or None to leave the operation to XLA.
+    replace: Callable[..., Any]
+    # Whether results are split as operands are, where XLA would make them whole.
+    keeps_layout: bool = False
+    # The share of the knob `sharded_bytes` from which the rule applies.
+    least_share: float = 1

@@ -1,0 +1,152 @@
+"""What the rules are written with."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import PartitionSpec
+
+from jaxmpi._jax.operations.bits import in_whole_bytes
+from jaxmpi._jax.operations.sharded.rule import Axes, Layout
+
+MOST_BUCKETS = 1 << 16
+
+Arrays = Sequence[jax.Array]
+
+
+def devices(axes: Axes) -> int:
+    return math.prod(jax.sharding.get_abstract_mesh().shape[each] for each in axes)
+
+
+def length(size: int, axes: Axes) -> int:
+    """Of a shard. As in XLA, the last ones are padded."""
+    return -(-size // devices(axes))
+
+
+def local_shape(shape: Iterable[int], layout: Layout) -> tuple[int, ...]:
+    return tuple(map(length, shape, layout))
+
+
+def with_entry(entries: Sequence[Any], place: int, entry: Any) -> tuple[Any, ...]:
+    return (*entries[:place], entry, *entries[place + 1 :])
+
+
+def _spec(layout: Layout) -> Any:
+    return PartitionSpec(*(axes or None for axes in layout))  # type: ignore[no-untyped-call]
+
+
+def constrain(array: jax.Array, layout: Layout) -> Any:
+    return lax.with_sharding_constraint(array, _spec(layout))
+
+
+def resized(array: jax.Array, shape: Iterable[int], fill: Any = 0) -> jax.Array:
+    """Padded or cut, at the end of each dimension."""
+    ends = [(0, new - old, 0) for new, old in zip(shape, array.shape, strict=True)]
+    if all(end <= 0 for _, end, _ in ends):
+        return array[tuple(slice(old + end[1]) for old, end in zip(array.shape, ends, strict=True))]
+    return lax.pad(array, jnp.asarray(fill).astype(array.dtype), ends)
+
+
+def run(
+    body: Callable[..., Any],
+    operands: Sequence[tuple[jax.Array, Layout, Any]],
+    results: Sequence[tuple[Sequence[int], Layout]],
+) -> list[jax.Array]:
+    """A shard_map for any sizes. Each operand comes with the value that pads it."""
+    padded = []
+    for array, layout, fill in operands:
+        shape = np.multiply(local_shape(array.shape, layout), list(map(devices, layout)))
+        padded.append(constrain(resized(array, map(int, shape), fill), layout))
+    made = jax.shard_map(
+        lambda *arrays: jax.tree.leaves(body(*arrays)),
+        in_specs=tuple(_spec(layout) for _, layout, _ in operands),
+        out_specs=[_spec(layout) for _, layout in results],
+        check_vma=False,
+    )(*padded)
+    return [resized(each, shape) for each, (shape, _) in zip(made, results, strict=True)]
+
+
+def swap(array: jax.Array, axes: Axes, axis: int = 0) -> Any:
+    """Device i gets entry i of that axis from each device."""
+    return lax.all_to_all(array, axes, axis, axis)
+
+
+def lines(shape: Sequence[int], axis: int) -> int:
+    """A line is all the elements that differ only in their index on that axis."""
+    return math.prod(with_entry(shape, axis, 1))
+
+
+def on_whole_lines(
+    function: Callable[..., Any], arrays: Arrays, axis: int, axes: Axes, size: int
+) -> list[jax.Array]:
+    """Deals out the lines of a sharded axis, applies the function to rows, and takes them back."""
+    count, shape = devices(axes), arrays[0].shape
+    before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    # Splitting what lies outermost moves the longest pieces, and pads the least if it is long.
+    waste = [length(each, axes) * count / each for each in (before, after)]
+    if min(waste) > 1.125 and min(before, after) > 1:
+        moved = [jnp.moveaxis(each, axis, -1) for each in arrays]
+        made = on_whole_lines(function, moved, len(shape) - 1, axes, size)
+        return [jnp.moveaxis(each, -1, axis) for each in made]
+    outer = waste[0] <= waste[1]
+    part = length(before if outer else after, axes)
+
+    def deal(array: jax.Array) -> jax.Array:
+        array = array.reshape(before, -1, after)
+        if outer:
+            array = resized(array, (count * part, shape[axis], after))
+            array = swap(array.reshape(count, part, -1, after), axes).transpose(1, 3, 0, 2)
+        else:
+            array = resized(array, (before, shape[axis], count * part))
+            array = swap(array.reshape(before, -1, count, part), axes, 2).transpose(0, 3, 2, 1)
+        return array.reshape(-1, count * shape[axis])[:, :size]
+
+    def take_back(rows: jax.Array) -> jax.Array:
+        shard = length(rows.shape[1], axes)
+        rows = resized(rows, (len(rows), count * shard))
+        if outer:
+            array = swap(rows.reshape(part, after, count, shard).transpose(2, 0, 3, 1), axes)
+            array = array.reshape(-1, shard, after)[:before]
+        else:
+            array = swap(rows.reshape(before, part, count, shard).transpose(0, 3, 2, 1), axes, 2)
+            array = array.reshape(before, shard, -1)[..., :after]
+        return array.reshape(with_entry(shape, axis, shard))  # type: ignore[no-any-return]
+
+    return list(map(take_back, jax.tree.leaves(function(*map(deal, arrays)))))
+
+
+def sum_before(counts: jax.Array, axes: Axes) -> Any:
+    """Over the devices before this one. The first axis has an entry for each device."""
+    all = swap(counts, axes)
+    return swap(jnp.cumsum(all, 0) - all, axes)
+
+
+def counting_sort(arrays: Arrays, buckets: jax.Array, count: int) -> tuple[Arrays, jax.Array]:
+    """Sorts rows stably by their buckets, which are below `count`. Also gives the buckets' sizes."""
+    wide = [each.astype(in_whole_bytes(each.dtype)) for each in arrays]
+    shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in wide]
+    call = jax.ffi.ffi_call("jaxmpi_counting_sort", [*shapes, jax.ShapeDtypeStruct((count,), "i8")])
+    row_bytes = np.array([each.nbytes // len(each) for each in wide], np.int64)
+    *made, sizes = call(*wide, buckets.astype(np.uint16), arrays=row_bytes)
+    return [new.astype(old.dtype) for new, old in zip(made, arrays, strict=True)], sizes
+
+
+def resplit(array: jax.Array, size: int, axes: Axes) -> Any:
+    """Cuts the last axis to that size, or pads it with zeros, and splits it evenly again."""
+    old, new, me = array.shape[-1], length(size, axes), lax.axis_index(axes).astype(jnp.int64)
+    others = jnp.arange(devices(axes))
+    start = jnp.maximum(me * old, others * new)
+    sizes = jnp.clip(jnp.minimum((me + 1) * old, (others + 1) * new) - start, 0)
+    rows, tables = jnp.moveaxis(array, -1, 0), (start - me * old, sizes, start - others * new)
+    blank = jnp.zeros((new, *rows.shape[1:]), rows.dtype)
+    moved = lax.ragged_all_to_all(rows, blank, *tables, swap(sizes, axes), axis_name=axes)
+    return jnp.moveaxis(moved, 0, -1)
+
+
+def blank(shape: Sequence[int], dtype: Any, after: jax.Array, fill: int = 0) -> jax.Array:
+    """A buffer to receive into. XLA would make a constant one first of all, and hold it till now."""
+    return jnp.full(shape, jnp.minimum(after.ravel()[0], fill).astype(dtype))

@@ -1,0 +1,154 @@
+"""Sorts. Each device sorts its shard, finds the exact cuts, exchanges the pieces and sorts again.
+
+Equal keys are cut by the device that they come from, so the sort is stable and no device gets more
+than a shard, whatever the keys.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmpi._jax.operations.sharded import shards, stablehlo
+from jaxmpi._jax.operations.sharded.rule import Axes, Layout, Rule, Site
+from jaxmpi._jax.operations.sharded.shards import Arrays
+
+_SORT_BITS = 11  # A pass fills 2048 buckets, whose ends stay in the cache.
+_SEARCH_BITS = 4  # A round of the search sums 17 counts for each cut.
+
+
+def _replace(site: Site, *arrays: jax.Array) -> Any:
+    axis = site.operation.attributes["dimension"].value % arrays[0].ndim
+    layouts = (each.layout for each in (*site.operands, *site.results))
+    layout = next((each for each in layouts if each[axis]), None)
+    dtypes = [each.dtype for each in arrays]
+    counts = range(1, len(arrays) + 1)
+    keys = next((n for n in counts if stablehlo.is_like(site.operation, _by(n), *dtypes)), None)
+    return layout and keys and sort(arrays, keys, axis, layout)
+
+
+@functools.cache
+def _by(keys: int) -> Callable[..., Any]:
+    return lambda *arrays: lax.sort(arrays, num_keys=keys)
+
+
+def sort(arrays: Arrays, keys: int, axis: int, layout: Layout) -> Arrays:
+    """As lax.sort does."""
+    axes, size = layout[axis], arrays[0].shape[axis]
+
+    def on_shard(*arrays: jax.Array) -> Arrays:
+        shape = arrays[0].shape
+        if shards.lines(shape, axis) >= shards.devices(axes):
+            return shards.on_whole_lines(_by(keys), arrays, axis, axes, size)
+        moved = [jnp.moveaxis(each, axis, -1) for each in arrays]
+        rows = _sort_rows([each.reshape(-1, shape[axis]) for each in moved], keys, axes)
+        return [jnp.moveaxis(each.reshape(moved[0].shape), -1, axis) for each in rows]
+
+    operands = [(each, layout, _greatest(each.dtype)) for each in arrays]
+    return shards.run(on_shard, operands, [(each.shape, layout) for each in arrays])
+
+
+def _greatest(dtype: Any) -> Any:
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        return complex(jnp.nan, jnp.nan)
+    if jnp.issubdtype(dtype, jnp.floating):
+        return jnp.nan if jnp.finfo(dtype).bits >= 8 else jnp.finfo(dtype).max
+    return dtype == jnp.bool_ or jnp.array(jnp.iinfo(dtype).max, dtype)
+
+
+def _words(keys: Arrays) -> list[jax.Array]:
+    """Unsigned integers in the keys' order, the most significant first."""
+    parts = [(k.real, k.imag) if jnp.iscomplexobj(k) else (k,) for k in keys]
+    return list(map(_word, itertools.chain(*parts)))
+
+
+def _word(key: jax.Array) -> jax.Array:
+    if jnp.issubdtype(key.dtype, jnp.floating):
+        key = key.astype(jnp.float32) if key.dtype.itemsize == 1 else key
+        word = in_total_order(jnp.where(key == 0, 0, key))
+        return jnp.where(jnp.isnan(key), ~jnp.zeros_like(word), word)
+    return in_total_order(key)
+
+
+def in_total_order(array: jax.Array) -> jax.Array:
+    """Unsigned integers that tell all values apart, also the zeros and the NaNs."""
+    wide = array.astype(shards.in_whole_bytes(array.dtype))
+    word = lax.bitcast_convert_type(wide, f"u{wide.dtype.itemsize}")
+    top = jnp.array(1 << 8 * word.dtype.itemsize - 1, word.dtype)
+    if jnp.issubdtype(wide.dtype, jnp.floating):
+        return jnp.where(word >= top, ~word, word ^ top)
+    return word ^ top if jnp.issubdtype(wide.dtype, jnp.signedinteger) else word
+
+
+def _digit(word: jax.Array, shift: Any, bits: int) -> jax.Array:
+    return (word >> jnp.asarray(shift, word.dtype)).astype(jnp.int32) & (1 << bits) - 1
+
+
+def _sort_rows(arrays: Arrays, keys: int, axes: Axes) -> Arrays:
+    arrays = _radix_sort(arrays, keys)
+    rows, size = arrays[0].shape
+    starts = _cuts(arrays[:keys], axes)
+    sizes = jnp.diff(starts, axis=0, append=size)
+    first = jnp.arange(rows) * size
+    tables = first + starts, sizes, first + shards.sum_before(sizes, axes), shards.swap(sizes, axes)
+    flat = [each.ravel() for each in arrays]
+    exchange = functools.partial(lax.ragged_all_to_all, axis_name=axes)
+    moved = [
+        exchange(each, shards.blank(each.shape, each.dtype, sizes), *map(jnp.ravel, tables))
+        for each in flat
+    ]
+    return _radix_sort([each.reshape(rows, size) for each in moved], keys)
+
+
+def _radix_sort(arrays: Arrays, keys: int) -> Arrays:
+    """Of each row."""
+    shape, flat = arrays[0].shape, [each.ravel() for each in arrays]
+    row = [lax.broadcasted_iota(jnp.uint16, shape, 0).ravel()] * (shape[0] > 1)
+    flat += row
+    for place, word in reversed(list(enumerate(_words(flat[:keys])))):
+        for shift in range(0, 8 * word.dtype.itemsize, _SORT_BITS):
+            digits = _digit(_words(flat[:keys])[place], shift, _SORT_BITS)
+            flat = list(shards.counting_sort(flat, digits, 1 << _SORT_BITS)[0])
+    if row:
+        flat = list(shards.counting_sort(flat[:-1], flat[-1], shape[0])[0])
+    return [each.reshape(shape) for each in flat]
+
+
+def _cuts(keys: Arrays, axes: Axes) -> Any:
+    """For each device and row: where the piece for that device starts in this sorted shard.
+
+    The key at each cut is found digit by digit. `low` to `high` holds the elements that agree with
+    it so far, and `wanted` is how many of those, on all devices, belong before the cut.
+    """
+    count, (rows, size) = shards.devices(axes), keys[0].shape
+    row, values = jnp.arange(rows)[:, None], jnp.arange((1 << _SEARCH_BITS) + 1)
+
+    def narrow(place: int, state: Arrays, shift: jax.Array) -> tuple[Arrays, None]:
+        low, high, wanted = state
+
+        def step(at: jax.Array, bounds: jax.Array) -> jax.Array:
+            further = bounds + (1 << size.bit_length() - 1 >> at)
+            word = _words([each.at[row, further - 1].get(mode="clip") for each in keys])[place]
+            is_before = (further <= high) & (_digit(word, shift, _SEARCH_BITS) < values)
+            return jnp.where(is_before, further, bounds)
+
+        bounds = lax.fori_loop(0, size.bit_length(), step, low + 0 * values)
+        before = lax.psum(bounds - low, axes)
+        digit = jnp.sum(before <= wanted, -1, keepdims=True) - 1
+        pick = functools.partial(jnp.take_along_axis, axis=-1)
+        return (pick(bounds, digit), pick(bounds, digit + 1), wanted - pick(before, digit)), None
+
+    low = jnp.zeros((count, rows, 1), jnp.int64)
+    state: Arrays = low, low + size, low + jnp.arange(count)[:, None, None] * size
+    for place, word in enumerate(_words(keys)):
+        shifts = jnp.arange(0, 8 * word.dtype.itemsize, _SEARCH_BITS)
+        state, _ = lax.scan(functools.partial(narrow, place), state, shifts, reverse=True)
+    low, high, wanted = (each[..., 0] for each in state)
+    return jnp.clip(low + wanted - shards.sum_before(high - low, axes), low, high)
+
+
+RULE = Rule("stablehlo.sort", _replace, keeps_layout=True)

@@ -1,0 +1,115 @@
+"""Reads and edits StableHLO."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxlib.mlir import ir, passmanager
+from jaxlib.mlir.dialects import func
+
+from jaxmpi._jax import internals
+
+_WORDS = {"i": "int", "ui": "uint", "f": "float", "bf": "bfloat"}
+_OTHERS = {"i1": "bool", "complex<f32>": "complex64", "complex<f64>": "complex128"}
+
+
+def dtype_of(value: Any) -> np.dtype[Any]:
+    text = str(value.type.element_type)
+    if text in _OTHERS:
+        return np.dtype(_OTHERS[text])
+    kind, rest = re.findall(r"([a-z]+)(.*)", text)[0]
+    return jnp.dtype(_WORDS[kind] + rest.replace("E", "_e", 1).lower())
+
+
+def bytes_of(value: Any) -> int:
+    return int(np.prod(value.type.shape)) * dtype_of(value).itemsize
+
+
+def numbers(operation: Any, attribute: str) -> tuple[int, ...]:
+    return tuple(map(int, operation.attributes[attribute]))
+
+
+def maker_of(value: Any) -> Any:
+    """None for an argument."""
+    return None if isinstance(value.owner, ir.Block) else value.owner.operation
+
+
+def symbols_of(module: Any, kind: str = "func.func") -> dict[str, Any]:
+    all = (each.operation for each in module.body.operations)
+    return {each.attributes["sym_name"].value: each for each in all if each.name == kind}
+
+
+def run_passes(module: Any, passes: str) -> None:
+    passmanager.PassManager.parse(f"builtin.module({passes})").run(module.operation)
+
+
+def lower(function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
+    """Takes shapes and types, and gives a module."""
+    shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in arrays]
+    traced = jax.jit(function, keep_unused=True).trace(*shapes)
+    return traced.lower(lowering_platforms=("cpu",)).compiler_ir()
+
+
+def is_like(operation: Any, function: Callable[..., Any], *dtypes: Any) -> bool:
+    """Whether it combines or compares as the function does, on vectors of these types."""
+    return steps_in(operation) == _steps_for(operation.name, function, dtypes)
+
+
+@functools.lru_cache(256)
+def _steps_for(name: str, function: Callable[..., Any], dtypes: tuple[Any, ...]) -> object:
+    module = lower(function, [jax.ShapeDtypeStruct((2,), each) for each in dtypes])
+    return next(map(steps_in, internals.operations(module, name)), None)
+
+
+def steps_in(operation: Any) -> tuple[object, ...]:
+    """What its regions compute, whatever their values are called, and from which constants."""
+    places: dict[Any, int] = {}
+    steps: list[object] = [_constant(each) for each in operation.operands if not each.type.rank]
+    for block in (block for region in operation.regions for block in region.blocks):
+        places.update((each, len(places)) for each in block.arguments)
+        for step in (each.operation for each in block.operations):
+            steps.append((*signature_of(step), tuple(map(places.get, step.operands))))
+            places.update((each, len(places)) for each in step.results)
+    return tuple(steps)
+
+
+def _constant(value: Any) -> object:
+    maker = maker_of(value)
+    if maker and maker.name == "stablehlo.broadcast_in_dim":
+        return _constant(maker.operands[0])
+    return maker and maker.name == "stablehlo.constant" and signature_of(maker)
+
+
+def signature_of(operation: Any) -> tuple[object, ...]:
+    names = sorted(internals.attribute_names(operation))
+    return operation.name, *((name, str(operation.attributes[name])) for name in names)
+
+
+def replace_by_call(module: Any, operation: Any, text: str, mesh: str) -> None:
+    """`text` is a module whose main function is called, on the mesh of that name."""
+    other, symbols = ir.Module.parse(text), ir.SymbolTable(module.operation)
+    functions, suffix = symbols_of(other), hashlib.sha256(text.encode()).hexdigest()[:8]
+    while f"main.{suffix}" in symbols:  # Each call has its own, for its line of the script.
+        suffix = f"{int(suffix, 16) + 1:08x}"
+    for function in functions.values():
+        for name in symbols_of(other, "sdy.mesh"):
+            ir.SymbolTable.replace_all_symbol_uses(name, mesh, function)
+        for name in functions:
+            ir.SymbolTable.replace_all_symbol_uses(name, f"{name}.{suffix}", function)
+    for name, function in functions.items():
+        ir.SymbolTable.set_symbol_name(function, f"{name}.{suffix}")
+        ir.SymbolTable.set_visibility(function, "private")
+        for each in internals.operations(function):
+            each.location = operation.location
+        module.body.append(function)
+    with operation.location, ir.InsertionPoint(operation):
+        types = [each.type for each in operation.results]
+        call = func.CallOp(types, f"main.{suffix}", list(operation.operands))
+    for old, new in zip(operation.results, call.results, strict=True):
+        old.replace_all_uses_with(new)
+    operation.erase()
