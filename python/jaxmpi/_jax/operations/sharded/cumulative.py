@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from jaxmpi._jax.operations.sharded import shards, stablehlo
-from jaxmpi._jax.operations.sharded.rule import Axes, Rule, Site
+from jaxmpi._jax.operations.sharded.rule import Axes, Plan, Rule, Site
 
 _Function = Callable[..., Any]
 _COMBINE: dict[_Function, _Function] = {
@@ -22,14 +22,15 @@ _COMBINE: dict[_Function, _Function] = {
 }
 
 
-def _replace(site: Site, array: jax.Array, identity: jax.Array, *others: jax.Array) -> Any:
+def _plan(site: Site) -> Plan | None:
     """JAX lowers a scan to a window as long as the axis, which starts from the identity."""
-    found = None if others else _axis_and_direction(site.operation, array.shape)
-    layout = site.operands[0].layout if any(site.operands[0].layout) else site.results[0].layout
+    array, result = site.operands[0], site.results[0]
+    found = len(site.results) == 1 and _axis_and_direction(site.operation, array.shape)
+    layout = array.layout if any(array.layout) else result.layout
     if not found or not layout[found[0]] or not (scan := _scan_of(site.operation, array.dtype)):
         return None
     body = functools.partial(_on_shard, scan, *found, layout[found[0]], array.shape[found[0]])
-    return shards.run(body, [(array, layout, identity)], [(array.shape, layout)])
+    return Plan(body, [layout, ()], [layout])
 
 
 def _axis_and_direction(window: Any, shape: tuple[int, ...]) -> tuple[int, bool] | None:
@@ -53,13 +54,19 @@ def _scan_of(window: Any, dtype: Any) -> _Function | None:
 
 
 def _on_shard(
-    scan: _Function, axis: int, reverse: bool, axes: Axes, size: int, array: jax.Array
+    scan: _Function,
+    axis: int,
+    reverse: bool,
+    axes: Axes,
+    size: int,
+    array: jax.Array,
+    identity: jax.Array,
 ) -> Any:
     count, me = shards.devices(axes), lax.axis_index(axes)
     if array.shape[axis] < count <= shards.lines(array.shape, axis):  # The totals would be larger.
         along_rows = functools.partial(scan, axis=1, reverse=reverse)
         return shards.on_whole_lines(along_rows, [array], axis, axes, size)
-    own = scan(array, axis=axis, reverse=reverse)
+    own = scan(shards.with_padding(identity, array, axis, axes, size), axis=axis, reverse=reverse)
     totals = lax.all_gather(lax.index_in_dim(own, 0 if reverse else -1, axis), axes)
     previous = me + (1 if reverse else -1)
     before = scan(totals, axis=0, reverse=reverse)[jnp.clip(previous, 0, count - 1)]
@@ -67,4 +74,4 @@ def _on_shard(
 
 
 # XLA's own way takes time by the square of the length, so this starts at smaller arrays.
-RULE = Rule("stablehlo.reduce_window", _replace, least_share=1 / 16)
+RULE = Rule("stablehlo.reduce_window", _plan, least_share=1 / 16)

@@ -11,23 +11,20 @@ from jax.lax import FftType
 from jaxlib.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import shards, stablehlo
-from jaxmpi._jax.operations.sharded.rule import Axes, Layout, Rule, Site
+from jaxmpi._jax.operations.sharded.rule import Axes, Layout, Plan, Rule, Site
 
 _INVERSE = (FftType.IFFT, FftType.IRFFT)
 
 
-def _replace(site: Site, array: jax.Array) -> Any:
+def _plan(site: Site) -> Plan | None:
     kind = FftType[dialect.FftTypeAttr(site.operation.attributes["fft_type"]).value]
     lengths = stablehlo.numbers(site.operation, "fft_length")
     (operand,), (result,) = site.operands, site.results
     layout = operand.layout if any(operand.layout) else result.layout
-    if not any(layout):
+    if not any(layout) or (kind == FftType.IRFFT and operand.shape[-1] != lengths[-1] // 2 + 1):
         return None
-    first = array.ndim - len(lengths)
-    # JAX's inverse real transform takes a last axis of any length.
-    shape = (*array.shape[:-1], lengths[-1] // 2 + 1) if kind == FftType.IRFFT else array.shape
-    body = functools.partial(_transform, kind, dict(enumerate(lengths, first)), layout)
-    return shards.run(body, [(shards.resized(array, shape), layout, 0)], [(result.shape, layout)])
+    by_axis = dict(enumerate(lengths, len(layout) - len(lengths)))
+    return Plan(functools.partial(_transform, kind, by_axis, layout), [layout], [layout])
 
 
 def _transform(kind: FftType, lengths: dict[int, int], layout: Layout, array: jax.Array) -> Any:
@@ -67,7 +64,7 @@ def _few_lines(kind: FftType, size: int, array: jax.Array, axes: Axes) -> Any:
     if kind != FftType.IRFFT:
         return _four_step(kind, array, axes)
     array = shards.resplit(array, size, axes)
-    place = lax.axis_index(axes).astype(jnp.int64) * array.shape[-1] + jnp.arange(array.shape[-1])
+    place = shards.places(array.shape, array.ndim - 1, axes)
     doubled = jnp.where((place == 0) | (2 * place == size), array, 2 * array)
     return _four_step(FftType.IFFT, jnp.where(2 * place <= size, doubled, 0), axes).real
 
@@ -90,4 +87,4 @@ def _four_step(kind: FftType, array: jax.Array, axes: Axes) -> Any:
     return lax.all_to_all(matrix, axes, last, last - 1, tiled=True).mT.reshape(array.shape)
 
 
-RULE = Rule("stablehlo.fft", _replace, keeps_layout=True)
+RULE = Rule("stablehlo.fft", _plan, keeps_layout=True)

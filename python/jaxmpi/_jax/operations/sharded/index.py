@@ -7,7 +7,7 @@ takes them in the order of their senders, so repeated ones act in the same order
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +17,7 @@ from jax import lax
 from jaxlib.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import shards, stablehlo
-from jaxmpi._jax.operations.sharded.rule import Array, Axes, Layout, Rule, Site
+from jaxmpi._jax.operations.sharded.rule import Array, Axes, Layout, Plan, Rule, Site
 from jaxmpi._jax.operations.sharded.shards import Arrays
 
 _SCATTERS = (
@@ -66,30 +66,35 @@ class _Access(NamedTuple):
         others = [at for at in range(len(self.rows.shape)) if at not in self.row_dims]
         return [*others, *self.row_dims]
 
+    @property
+    def is_crossed(self) -> bool:
+        """Whether the table and the indices are split over the same devices."""
+        return not set(self.axes).isdisjoint(
+            itertools.chain(*self.indices.layout, *self.rows.layout)
+        )
+
     def is_covered(self, vector_dim: int) -> bool:
-        count = len(self.indices.shape) - 1
         windows = zip(self.window, self.table.shape, self.table.layout, strict=True)
         return (
-            1 < shards.devices(self.axes) < shards.MOST_BUCKETS
-            and vector_dim == count > len(self.batched)
-            and (any(self.indices.layout) or any(self.rows.layout))
+            shards.devices(self.axes) < shards.MOST_BUCKETS
+            and vector_dim == len(self.indices.shape) - 1 > 0
+            and (vector_dim > len(self.batched) or not self.axes)
             and all(
                 not axes or size == (1 if at in (*self.indexed, *self.batched) else whole)
                 for at, (size, whole, axes) in enumerate(windows)
             )
         )
 
-    def layouts(self) -> tuple[Layout, Layout]:
-        """Of the indices and the rows. Each device along `axes` gets its own share of them."""
-        table, dims = self.table.layout, range(len(self.indices.shape) - 1)
-        given = [tuple(a for a in self.indices.layout[at] if a in self.axes) for at in dims]
+    def layouts(self, spread: Iterable[Axes]) -> tuple[Layout, Layout]:
+        """Of the indices and the rows. The indices are `spread`, and further over all of `axes`."""
+        table, shape = self.table.layout, self.indices.shape[:-1]
+        taken = {a for at, axes in enumerate(table) if at not in self.indexed for a in axes}
+        given = [tuple(axis for axis in axes if axis not in taken) for axes in spread]
         for at, dim in self.batched.items():
             given[dim] = table[at]
-        longest = max(
-            (at for at in dims if at not in self.batched.values()),
-            key=self.indices.shape.__getitem__,
-        )
-        given[longest] += tuple(each for each in self.axes if each not in itertools.chain(*given))
+        left = tuple(each for each in self.axes if each not in itertools.chain(*given))
+        free = [at for at in range(len(shape)) if at not in self.batched.values()]
+        given[max(free, key=lambda at: min(shape[at], shards.devices(left)), default=0)] += left
         of_rows = [*given, *(() if at in self.indexed else table[at] for at in self.kept)]
         return (*given, ()), tuple(of_rows[at] for at in np.argsort(self.order))
 
@@ -100,7 +105,7 @@ class _Access(NamedTuple):
         if indices.dtype == jnp.uint64:
             indices = jnp.minimum(indices, 2**62)
         indices = indices.astype(jnp.int32 if is_small else jnp.int64)
-        device, places, in_range = jnp.zeros((), indices.dtype), [], jnp.array(True)
+        device, places, in_range = jnp.zeros_like(indices[..., 0]), [], jnp.array(True)
         for entry, at in enumerate(self.indexed):
             place = jnp.clip(indices[..., entry], 0, self.table.shape[at] - self.window[at])
             in_range &= place == indices[..., entry]
@@ -162,17 +167,16 @@ def _in_rounds(
     return lax.fori_loop(0, rounds, one_round, state)
 
 
-def _replace_gather(site: Site, table: jax.Array, indices: jax.Array) -> Any:
+def _plan_gather(site: Site) -> Plan | None:
     n = dialect.GatherDimensionNumbers(site.operation.attributes["dimension_numbers"])
     batched = n.operand_batching_dims, n.start_indices_batching_dims
     access = _access(
         site, *site.results, n.offset_dims, n.collapsed_slice_dims, n.start_index_map, *batched
     )
-    if not access.is_covered(n.index_vector_dim):
+    if not (access.is_crossed and access.is_covered(n.index_vector_dim)):
         return None
-    of_indices, of_rows = access.layouts()
-    operands = [(table, access.table.layout, 0), (indices, of_indices, 0)]
-    return shards.run(functools.partial(_gather, access), operands, [(access.rows.shape, of_rows)])
+    of_indices, of_rows = access.layouts(access.indices.layout[:-1])
+    return Plan(functools.partial(_gather, access), [access.table.layout, of_indices], [of_rows])
 
 
 def _gather(access: _Access, table: jax.Array, indices: jax.Array) -> jax.Array:
@@ -205,25 +209,28 @@ def _gather(access: _Access, table: jax.Array, indices: jax.Array) -> jax.Array:
     return rows.reshape(*indices.shape[:-1], *row).transpose(np.argsort(access.order))
 
 
-def _replace_scatter(site: Site, table: jax.Array, *others: jax.Array) -> Any:
-    if len(others) != 2:
+def _plan_scatter(site: Site) -> Plan | None:
+    if len(site.results) > 1:
         return None
     n = dialect.ScatterDimensionNumbers(site.operation.attributes["scatter_dimension_numbers"])
     batched = n.input_batching_dims, n.scatter_indices_batching_dims
     numbers = n.update_window_dims, n.inserted_window_dims, n.scattered_dims_to_operand_dims
     access = _access(site, site.operands[2], *numbers, *batched)
-    if not access.is_covered(n.index_vector_dim):
+    table, indices, _ = site.operands
+    # XLA pads uneven indices with an int32, and aborts if they have another type.
+    is_uneven = any(np.remainder(indices.shape, list(map(shards.devices, indices.layout))))
+    is_needed = access.is_crossed or (is_uneven and indices.dtype != jnp.int32)
+    if not (is_needed and access.is_covered(n.index_vector_dim)):
         return None
-    kinds = _SCATTERS[1:4] if table.dtype == jnp.bool_ else _SCATTERS
-    alike = (k for k in kinds if stablehlo.is_like(site.operation, _example(k), table.dtype))
-    if not (scatter := next(alike, None)):
-        return None
-    (indices, rows), (of_indices, of_rows) = others, access.layouts()
-    if not jnp.issubdtype(indices.dtype, jnp.signedinteger):  # The padding must be out of range.
-        indices = indices.astype(jnp.int64)
-    operands = [(table, access.table.layout, 0), (indices, of_indices, -1), (rows, of_rows, 0)]
-    body = functools.partial(_scatter, scatter, access)
-    return shards.run(body, operands, [(table.shape, access.table.layout)])
+    for scatter in _SCATTERS[1:4] if table.dtype == jnp.bool_ else _SCATTERS:
+        if stablehlo.is_like(site.operation, _example(scatter), table.dtype):
+            # The last of repeated indices wins a `set`, so those are split in their own order.
+            usable = () if scatter is lax.scatter else access.axes
+            spread = [tuple(a for a in axes if a in usable) for axes in indices.layout[:-1]]
+            of_indices, of_rows = access.layouts(spread)
+            body = functools.partial(_scatter, scatter, access, of_indices)
+            return Plan(body, [table.layout, of_indices, of_rows], [table.layout])
+    return None
 
 
 @functools.cache
@@ -232,15 +239,20 @@ def _example(scatter: Callable[..., Any]) -> Callable[..., Any]:
     return lambda array: scatter(array, np.zeros((2, 1), np.int32), array, numbers)
 
 
-def _scatter(
-    scatter: Any, access: _Access, table: jax.Array, indices: jax.Array, rows: jax.Array
-) -> Any:
+def _scatter(scatter: Any, access: _Access, layout: Layout, *arrays: jax.Array) -> Any:
+    table, indices, rows = arrays
     device, places, in_range = access.locate(indices)
-    rows, nobody = rows.transpose(access.order), shards.devices(access.axes)
+    is_given = jnp.ones(indices.shape[:-1], bool)
+    for at, axes in enumerate(layout[:-1]):
+        is_given = shards.with_padding(False, is_given, at, axes, access.indices.shape[at])
+    is_used, nobody = in_range & is_given.ravel(), shards.devices(access.axes)
+    rows = rows.transpose(access.order)
     rows = rows.reshape(len(places), *rows.shape[indices.ndim - 1 :])
-    buckets = jnp.where(in_range, device, nobody)
-    (places, rows), sizes = shards.counting_sort([places, rows], buckets, nobody + 1)
     numbers = lax.ScatterDimensionNumbers(*access.local_numbers())
+    if not access.axes:
+        return scatter(table, jnp.where(is_used[:, None], places, -1), rows, numbers, mode="drop")
+    buckets = jnp.where(is_used, device, nobody)
+    (places, rows), sizes = shards.counting_sort([places, rows], buckets, nobody + 1)
 
     def serve(table: jax.Array, bring: Any, _: Any) -> Any:
         return scatter(table, bring(places, -1), bring(rows, 0), numbers, mode="drop")
@@ -248,5 +260,5 @@ def _scatter(
     return _in_rounds(serve, table, sizes[:nobody], len(places), access.axes)
 
 
-GATHER = Rule("stablehlo.gather", _replace_gather)
-SCATTER = Rule("stablehlo.scatter", _replace_scatter)
+GATHER = Rule("stablehlo.gather", _plan_gather)
+SCATTER = Rule("stablehlo.scatter", _plan_scatter)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, sdy
+from jaxlib.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax import internals
 from jaxmpi._jax.operations.sharded import stablehlo
@@ -119,14 +120,22 @@ def _sharding_of(value: Any) -> Any:
 
 
 def _prepare(operation: Any) -> None:
-    """XLA has turned CHLO's operations and composites into others when it runs Shardy."""
+    """XLA has rewritten CHLO's operations, composites and some broadcasts when it runs Shardy."""
     if _TAG in operation.attributes and operation.attributes[_TAG][1]:
         _keep_layout(operation)
     elif operation.name == "chlo.top_k":
-        _keep_layout(operation, blocked=[operation.operands[0].type.rank - 1])
+        sizes = zip(operation.operands[0].type.shape, operation.results[0].type.shape, strict=True)
+        _keep_layout(operation, blocked=[at for at, (old, new) in enumerate(sizes) if old != new])
     elif operation.name.startswith("chlo."):
         if len({tuple(each.type.shape) for each in (*operation.operands, *operation.results)}) == 1:
             _keep_layout(operation)
+    elif operation.name == "stablehlo.broadcast_in_dim" and set(
+        operation.operands[0].type.shape
+    ) == {1}:
+        with operation.location, ir.InsertionPoint(operation):
+            scalar = ir.RankedTensorType.get([], operation.result.type.element_type)
+            operation.operands[0] = dialect.reshape(scalar, operation.operands[0])
+        operation.attributes["broadcast_dimensions"] = ir.DenseI64ArrayAttr.get([])
     elif operation.name == "stablehlo.composite":
         with operation.location, ir.InsertionPoint(operation):
             types, callee = operation.results.types, operation.attributes["decomposition"].value
@@ -150,7 +159,11 @@ def fix_outputs(module: Any, wanted: Sequence[Any], found: Sequence[Any]) -> Non
     known = main.attributes["res_attrs"] if "res_attrs" in main.attributes else [()] * len(wanted)
     tables = [{each.name: each.attr for each in table} for table in known]
     for table, type, want, have in zip(tables, main.type.results, wanted, found, strict=True):
-        if str(want) != str(have) and _SHARDING not in table:
+        if (
+            (want or have)
+            and (str(want) != str(have) or not _names_an_axis(want))
+            and _SHARDING not in table
+        ):
             table[_SHARDING] = want or _sharding(have.mesh_or_ref, ((),) * type.rank)
     main.attributes["res_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, tables)))
 

@@ -3,13 +3,9 @@
 The replacements are plain StableHLO, so the compilation cache and all ranks see the same program.
 """
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any
 
-import jax
-from jax.sharding import AbstractMesh, AxisType
 from jaxlib.mlir import ir
 
 from jaxmpi._jax import internals
@@ -17,15 +13,14 @@ from jaxmpi._jax.operations.sharded import (
     cumulative,
     fft,
     index,
+    lowering,
     pairs,
     propagation,
-    shards,
     sort,
     stablehlo,
     top_k,
 )
-from jaxmpi._jax.operations.sharded.propagation import Propagation, Split
-from jaxmpi._jax.operations.sharded.rule import Site
+from jaxmpi._jax.operations.sharded.propagation import Propagation
 
 _FAMILIES = (cumulative.RULE, fft.RULE, index.GATHER, index.SCATTER, sort.RULE, top_k.RULE)
 _RULES = {rule.operation: rule for rule in _FAMILIES}
@@ -38,13 +33,13 @@ def on_shards(module: Any, least_bytes: int) -> Any:
     with module.context, ir.Location.unknown():
         copy = internals.copy_of(module)
         found = _Search(copy, least_bytes).with_own_functions("main")
-        return copy if _edit(copy, found) else module
+        return copy if _edit(copy, found, least_bytes) else module
 
 
-def _edit(module: Any, found: list[Any]) -> bool:
+def _edit(module: Any, found: list[Any], least_bytes: int) -> bool:
     broadcasts = [each for each in found if each.name == pairs.BROADCAST]
     operations = [each for each in found if each.name in _RULES]
-    kept = [each for each in operations if _RULES[each.name].keeps_layout]
+    kept = [each for each in operations if _keeps_layout(each, least_bytes)]
     stock = ours = Propagation(module, found)
     if kept:
         ours = Propagation(module, found, kept)
@@ -52,13 +47,18 @@ def _edit(module: Any, found: list[Any]) -> bool:
         ours = Propagation(module, operations, kept)
     for operation in filter(ours.splits.__contains__, operations):
         split = ours.splits[operation]
-        if text := _replacement(_Case(operation, split)):
+        if text := lowering.replacement(_RULES[operation.name], operation, split):
             stablehlo.replace_by_call(module, operation, text, split.mesh.name)
             is_edited = True
     if is_edited:
         propagation.fix_outputs(module, stock.outputs, ours.outputs)
         stablehlo.run_passes(module, "symbol-dce")
     return is_edited
+
+
+def _keeps_layout(operation: Any, least_bytes: int) -> bool:
+    is_large = max(map(stablehlo.bytes_of, operation.results)) >= least_bytes
+    return is_large and _RULES[operation.name].keeps_layout
 
 
 class _Search:
@@ -113,54 +113,3 @@ class _Search:
         sizes = list(map(stablehlo.bytes_of, (*operation.operands, *operation.results)))
         share = _RULES[kind].least_share if kind in _RULES else 1
         return min(sizes) > 0 and max(sizes) >= share * self._least_bytes
-
-
-class _Case:
-    """Equal to another that gets the same replacement."""
-
-    def __init__(self, operation: Any, split: Split) -> None:
-        self.operation, self.split = operation, split
-        self._key = stablehlo.signature_of(operation), stablehlo.steps_in(operation), split
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Case) and self._key == other._key
-
-
-class _Declined(Exception):
-    pass
-
-
-@functools.lru_cache(256)
-def _replacement(case: _Case) -> str | None:
-    mesh, operands, results = case.split
-    site = Site(case.operation, operands, results)
-
-    def replaced(*arrays: jax.Array) -> list[jax.Array]:
-        # The constraints keep a rule's own layouts from spreading through the program.
-        given = map(shards.constrain, arrays, [each.layout for each in operands])
-        if (made := _RULES[case.operation.name].replace(site, *given)) is None:
-            raise _Declined
-        return list(map(shards.constrain, jax.tree.leaves(made), [each.layout for each in results]))
-
-    try:
-        with _tracing(mesh):
-            return str(stablehlo.lower(replaced, operands))
-    except _Declined:
-        return None
-
-
-@contextlib.contextmanager
-def _tracing(mesh: propagation.Mesh) -> Iterator[None]:
-    """Whatever the script has set."""
-    names, sizes = zip(*mesh.axes, strict=True)
-    with (
-        jax.sharding.use_abstract_mesh(AbstractMesh(sizes, names, (AxisType.Auto,) * len(names))),
-        jax.disable_jit(False),
-        jax.numpy_dtype_promotion("standard"),
-        jax.numpy_rank_promotion("allow"),
-        internals.using_x64(True),
-    ):
-        yield

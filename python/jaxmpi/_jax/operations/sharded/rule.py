@@ -28,12 +28,18 @@ class Site(NamedTuple):
     results: Sequence[Array]
 
 
+class Plan(NamedTuple):
+    """A function of shards, and how its arrays are split. Uneven ones are padded with zeros."""
+
+    body: Callable[..., Any]
+    operands: Sequence[Layout]
+    results: Sequence[Layout]
+
+
 class Rule(NamedTuple):
     operation: str
-    # Takes a site, and then JAX arrays for its operands. It is traced under the program's mesh,
-    # and returns the results, or None to leave the operation to XLA.
-    replace: Callable[..., Any]
-    # Whether results are split as operands are, where XLA would make them whole.
+    plan: Callable[[Site], Plan | None]  # None leaves the operation to XLA.
+    # Whether large results are split as operands are, where XLA would make them whole.
     keeps_layout: bool = False
     # The share of the knob `sharded_bytes` from which the rule applies.
     least_share: float = 1

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import PartitionSpec
 
 from jaxmpi._jax.operations.bits import in_whole_bytes
 from jaxmpi._jax.operations.sharded.rule import Axes, Layout
@@ -35,39 +34,24 @@ def with_entry(entries: Sequence[Any], place: int, entry: Any) -> tuple[Any, ...
     return (*entries[:place], entry, *entries[place + 1 :])
 
 
-def _spec(layout: Layout) -> Any:
-    return PartitionSpec(*(axes or None for axes in layout))  # type: ignore[no-untyped-call]
-
-
-def constrain(array: jax.Array, layout: Layout) -> Any:
-    return lax.with_sharding_constraint(array, _spec(layout))
-
-
-def resized(array: jax.Array, shape: Iterable[int], fill: Any = 0) -> jax.Array:
-    """Padded or cut, at the end of each dimension."""
+def resized(array: jax.Array, shape: Iterable[int]) -> jax.Array:
+    """Padded with zeros or cut, at the end of each dimension."""
     ends = [(0, new - old, 0) for new, old in zip(shape, array.shape, strict=True)]
     if all(end <= 0 for _, end, _ in ends):
-        return array[tuple(slice(old + end[1]) for old, end in zip(array.shape, ends, strict=True))]
-    return lax.pad(array, jnp.asarray(fill).astype(array.dtype), ends)
+        return array[tuple(slice(end or None) for _, end, _ in ends)]
+    return lax.pad(array, jnp.zeros((), array.dtype), ends)
 
 
-def run(
-    body: Callable[..., Any],
-    operands: Sequence[tuple[jax.Array, Layout, Any]],
-    results: Sequence[tuple[Sequence[int], Layout]],
-) -> list[jax.Array]:
-    """A shard_map for any sizes. Each operand comes with the value that pads it."""
-    padded = []
-    for array, layout, fill in operands:
-        shape = np.multiply(local_shape(array.shape, layout), list(map(devices, layout)))
-        padded.append(constrain(resized(array, map(int, shape), fill), layout))
-    made = jax.shard_map(
-        lambda *arrays: jax.tree.leaves(body(*arrays)),
-        in_specs=tuple(_spec(layout) for _, layout, _ in operands),
-        out_specs=[_spec(layout) for _, layout in results],
-        check_vma=False,
-    )(*padded)
-    return [resized(each, shape) for each, (shape, _) in zip(made, results, strict=True)]
+def places(shape: Sequence[int], axis: int, axes: Axes) -> jax.Array:
+    """For each element of a shard, its index in the whole array along that axis."""
+    first = lax.axis_index(axes).astype(jnp.int64) * shape[axis]
+    return first + lax.broadcasted_iota(jnp.int64, shape, axis)
+
+
+def with_padding(fill: Any, array: jax.Array, axis: int, axes: Axes, size: int) -> jax.Array:
+    if size % devices(axes) == 0:
+        return array
+    return jnp.where(places(array.shape, axis, axes) < size, array, jnp.array(fill, array.dtype))
 
 
 def swap(array: jax.Array, axes: Axes, axis: int = 0) -> Any:
@@ -126,7 +110,7 @@ def sum_before(counts: jax.Array, axes: Axes) -> Any:
 
 
 def counting_sort(arrays: Arrays, buckets: jax.Array, count: int) -> tuple[Arrays, jax.Array]:
-    """Sorts rows stably by their buckets, which are below `count`. Also gives the buckets' sizes."""
+    """Sorts rows stably by their buckets, of which there are `count`, and gives their sizes."""
     wide = [each.astype(in_whole_bytes(each.dtype)) for each in arrays]
     shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in wide]
     call = jax.ffi.ffi_call("jaxmpi_counting_sort", [*shapes, jax.ShapeDtypeStruct((count,), "i8")])
@@ -148,5 +132,5 @@ def resplit(array: jax.Array, size: int, axes: Axes) -> Any:
 
 
 def blank(shape: Sequence[int], dtype: Any, after: jax.Array, fill: int = 0) -> jax.Array:
-    """A buffer to receive into. XLA would make a constant one first of all, and hold it till now."""
+    """To receive into. It depends on `after`, or XLA would make it first and hold it till now."""
     return jnp.full(shape, jnp.minimum(after.ravel()[0], fill).astype(dtype))

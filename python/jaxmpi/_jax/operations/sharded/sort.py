@@ -14,21 +14,24 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmpi._jax.operations.sharded import shards, stablehlo
-from jaxmpi._jax.operations.sharded.rule import Axes, Layout, Rule, Site
+from jaxmpi._jax.operations.sharded.rule import Axes, Plan, Rule, Site
 from jaxmpi._jax.operations.sharded.shards import Arrays
 
 _SORT_BITS = 11  # A pass fills 2048 buckets, whose ends stay in the cache.
 _SEARCH_BITS = 4  # A round of the search sums 17 counts for each cut.
 
 
-def _replace(site: Site, *arrays: jax.Array) -> Any:
-    axis = site.operation.attributes["dimension"].value % arrays[0].ndim
+def _plan(site: Site) -> Plan | None:
+    shape, dtypes = site.operands[0].shape, [each.dtype for each in site.operands]
+    axis = site.operation.attributes["dimension"].value % len(shape)
     layouts = (each.layout for each in (*site.operands, *site.results))
-    layout = next((each for each in layouts if each[axis]), None)
-    dtypes = [each.dtype for each in arrays]
-    counts = range(1, len(arrays) + 1)
-    keys = next((n for n in counts if stablehlo.is_like(site.operation, _by(n), *dtypes)), None)
-    return layout and keys and sort(arrays, keys, axis, layout)
+    if not (layout := next((each for each in layouts if each[axis]), None)):
+        return None
+    for keys in range(1, len(dtypes) + 1):
+        if stablehlo.is_like(site.operation, _by(keys), *dtypes):
+            body = functools.partial(on_shard, keys, axis, layout[axis], shape[axis])
+            return Plan(body, [layout] * len(dtypes), [layout] * len(dtypes))
+    return None
 
 
 @functools.cache
@@ -36,20 +39,14 @@ def _by(keys: int) -> Callable[..., Any]:
     return lambda *arrays: lax.sort(arrays, num_keys=keys)
 
 
-def sort(arrays: Arrays, keys: int, axis: int, layout: Layout) -> Arrays:
-    """As lax.sort does."""
-    axes, size = layout[axis], arrays[0].shape[axis]
-
-    def on_shard(*arrays: jax.Array) -> Arrays:
-        shape = arrays[0].shape
-        if shards.lines(shape, axis) >= shards.devices(axes):
-            return shards.on_whole_lines(_by(keys), arrays, axis, axes, size)
-        moved = [jnp.moveaxis(each, axis, -1) for each in arrays]
-        rows = _sort_rows([each.reshape(-1, shape[axis]) for each in moved], keys, axes)
-        return [jnp.moveaxis(each.reshape(moved[0].shape), -1, axis) for each in rows]
-
-    operands = [(each, layout, _greatest(each.dtype)) for each in arrays]
-    return shards.run(on_shard, operands, [(each.shape, layout) for each in arrays])
+def on_shard(keys: int, axis: int, axes: Axes, size: int, *arrays: jax.Array) -> Arrays:
+    """As lax.sort does, along an axis of that size."""
+    if shards.lines(arrays[0].shape, axis) >= shards.devices(axes):
+        return shards.on_whole_lines(_by(keys), arrays, axis, axes, size)
+    padded = [shards.with_padding(_greatest(a.dtype), a, axis, axes, size) for a in arrays[:keys]]
+    moved = [jnp.moveaxis(each, axis, -1) for each in (*padded, *arrays[keys:])]
+    rows = _sort_rows([each.reshape(-1, each.shape[-1]) for each in moved], keys, axes)
+    return [jnp.moveaxis(each.reshape(moved[0].shape), -1, axis) for each in rows]
 
 
 def _greatest(dtype: Any) -> Any:
@@ -151,4 +148,4 @@ def _cuts(keys: Arrays, axes: Axes) -> Any:
     return jnp.clip(low + wanted - shards.sum_before(high - low, axes), low, high)
 
 
-RULE = Rule("stablehlo.sort", _replace, keeps_layout=True)
+RULE = Rule("stablehlo.sort", _plan, keeps_layout=True)
