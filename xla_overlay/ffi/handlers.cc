@@ -10,7 +10,7 @@
 #include "xla_overlay/group/ragged.h"
 #include "xla_overlay/group/strided.h"
 #include "xla_overlay/kernels/copy.h"
-#include "xla_overlay/kernels/counting_sort.h"
+#include "xla_overlay/kernels/reorder.h"
 
 namespace jaxmpi::ffi {
 namespace {
@@ -214,14 +214,22 @@ void Collective(const Frame& frame) {
 
 // Takes arrays and then their rows' buckets. Gives the arrays and then the buckets' sizes. The
 // attribute has the bytes of a row of each.
-void CountingSort(const Frame& frame) {
+void SortRows(const Frame& frame) {
   const std::size_t last = frame.arrays();
-  const Buckets buckets{reinterpret_cast<const std::uint16_t*>(frame.operand(last)),
-                        frame.length(last), frame.result_length(last),
-                        reinterpret_cast<std::int64_t*>(frame.result(last))};
-  CountRows(buckets);
+  const CountingSort sort(reinterpret_cast<const std::uint16_t*>(frame.operand(last)),
+                          frame.length(last), frame.result_length(last),
+                          reinterpret_cast<std::int64_t*>(frame.result(last)));
   for (std::size_t at = 0; at < last; ++at)
-    SortRows(buckets, frame.result(at), frame.operand(at), frame.facts<std::int64_t>(at));
+    sort.Apply(frame.result(at), frame.operand(at), frame.facts<std::int64_t>(at));
+}
+
+void Take(const Frame& frame) {
+  TakeRows(reinterpret_cast<const std::int32_t*>(frame.operand(1)), frame.length(1),
+           frame.result(0), frame.operand(0), frame.facts<std::int64_t>(0));
+}
+
+void TransposeArray(const Frame& frame) {
+  Transpose(frame.facts<Transposition>(0), frame.result(0), frame.operand(0));
 }
 
 void DoNothing(const Frame&) {}
@@ -255,9 +263,12 @@ std::map<std::string, c::Handler> Handlers() {
   return {{"jaxmpi_begin", Handle<Begin>},
           {"jaxmpi_broadcast", Handle<Broadcast>},
           {"jaxmpi_collective", Handle<Collective>},
-          {"jaxmpi_counting_sort", Handle<CountingSort>},
+          {"jaxmpi_counting_sort", Handle<SortRows>},
+          {"jaxmpi_empty", Handle<DoNothing>},
           {"jaxmpi_start", Handle<Start>},
           {"jaxmpi_start_early", Handle<StartEarly>},
+          {"jaxmpi_take", Handle<Take>},
+          {"jaxmpi_transpose", Handle<TransposeArray>},
           {"jaxmpi_wait", Handle<Wait>},
           {"jaxmpi_share_buffers", Handle<DoNothing>}};
 }

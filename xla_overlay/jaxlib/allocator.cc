@@ -18,6 +18,8 @@ namespace jaxmpi::attach {
 namespace {
 
 constexpr std::size_t kAlignment = 64;  // That of XLA's buffers.
+// Or programs that take turns would release each other's. glibc keeps blocks up to this size too.
+constexpr std::size_t kAlwaysKept = 32 << 20;
 
 std::size_t large_buffer_bytes = SIZE_MAX;
 std::size_t most_spare_bytes = 0;
@@ -33,7 +35,7 @@ class Spares {
     };
     const auto newest = std::find_if(blocks_.rbegin(), blocks_.rend(), fits);
     if (newest == blocks_.rend()) {
-      ShrinkTo(bytes_ - std::min(bytes_, bytes));
+      ShrinkTo(std::max(kAlwaysKept, bytes_ - std::min(bytes_, bytes)));
       return nullptr;
     }
     const Block block = *newest;

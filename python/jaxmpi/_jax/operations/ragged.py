@@ -23,6 +23,8 @@ from jaxmpi._jax.operations import bits
 Array = np.ndarray[Any, Any]
 
 _MARK = b"jaxmpi ragged 1\xff"
+# By XLA, which widens some types. Turning others into bits costs a copy.
+_LEFT_ALONE = [np.dtype(each) for each in ("i4", "i8", "f4", "f8", "c8", "c16")]
 
 # Whether it rewrites programs, for each client.
 _clients: "weakref.WeakKeyDictionary[Any, bool]" = weakref.WeakKeyDictionary()
@@ -66,7 +68,8 @@ def _exchange(
 ) -> Any:
     sizes = set(map(len, axis_index_groups)) if axis_index_groups else {lax.axis_size(axis_name)}
     _check(operand, output, tables, sizes)
-    given, blank = _whole(bits.of(operand)), _whole(bits.of(output))
+    as_they_are = is_rewritten and sizes != {1} and operand.dtype in _LEFT_ALONE
+    given, blank = (_whole(each if as_they_are else bits.of(each)) for each in (operand, output))
     numbers = jnp.stack([_whole(table).astype(jnp.int64) for table in tables])
     if sizes == {1}:  # XLA would drop the all-reduce.
         packed = lax.bitcast_convert_type(numbers, jnp.uint32)
@@ -78,7 +81,7 @@ def _exchange(
             {"axis_name": axis_name, "axis_index_groups": groups},
         )
         result = internals.as_on_accelerators("ragged_all_to_all", *arrays, like=1, **axes)
-        return bits.restore(_whole(result), output)
+        return _whole(result) if as_they_are else bits.restore(_whole(result), output)
 
     row_bytes = math.prod(blank.shape[1:]) * blank.dtype.itemsize
     header = _MARK + np.array([len(tables[0]), row_bytes, len(given), len(blank)], "u8").tobytes()

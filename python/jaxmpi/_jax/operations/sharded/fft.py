@@ -41,14 +41,14 @@ def _transform(kind: FftType, lengths: dict[int, int], layout: Layout, array: ja
         if split := layout[axes[0]]:
             array = _along_sharded(step, sizes[0], array, axes[0], split)
         else:
-            array = jnp.moveaxis(function(jnp.moveaxis(array, axes[-1], -1)), -1, axes[-1])
+            array = shards.from_end(function(shards.to_end(array, axes[-1])), axes[-1])
     return array
 
 
 def _along_sharded(kind: FftType, size: int, array: jax.Array, axis: int, axes: Axes) -> Any:
     count = shards.devices(axes)
     if 2 * shards.lines(array.shape, axis) <= count and size % count**2 == 0:
-        return jnp.moveaxis(_few_lines(kind, size, jnp.moveaxis(array, axis, -1), axes), -1, axis)
+        return shards.from_end(_few_lines(kind, size, shards.to_end(array, axis), axes), axis)
     function = functools.partial(lax.fft, fft_type=kind, fft_lengths=(size,))
     taken = size // 2 + 1 if kind == FftType.IRFFT else size
     return shards.on_whole_lines(function, [array], axis, axes, taken)[0]

@@ -16,7 +16,7 @@ import numpy as np
 from jax import lax
 from jaxlib.mlir.dialects import stablehlo as dialect
 
-from jaxmpi._jax.operations.sharded import shards, stablehlo
+from jaxmpi._jax.operations.sharded import kernels, shards, stablehlo
 from jaxmpi._jax.operations.sharded.rule import Array, Axes, Layout, Plan, Rule, Site
 from jaxmpi._jax.operations.sharded.shards import Arrays
 
@@ -76,7 +76,7 @@ class _Access(NamedTuple):
     def is_covered(self, vector_dim: int) -> bool:
         windows = zip(self.window, self.table.shape, self.table.layout, strict=True)
         return (
-            shards.devices(self.axes) < shards.MOST_BUCKETS
+            shards.devices(self.axes) < kernels.MOST_BUCKETS
             and vector_dim == len(self.indices.shape) - 1 > 0
             and (vector_dim > len(self.batched) or not self.axes)
             and all(
@@ -101,10 +101,10 @@ class _Access(NamedTuple):
     def locate(self, indices: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """For each index, clamped: its device, its place there, and whether it was in range."""
         shape = shards.local_shape(self.table.shape, self.table.layout)
-        is_small = max(self.table.shape) < 2**31 and jnp.can_cast(indices.dtype, jnp.int32)
-        if indices.dtype == jnp.uint64:
-            indices = jnp.minimum(indices, 2**62)
-        indices = indices.astype(jnp.int32 if is_small else jnp.int64)
+        dtype = jnp.int32 if max(self.table.shape) < 2**31 else jnp.int64
+        if not jnp.can_cast(indices.dtype, dtype):
+            indices = jnp.clip(indices, max(jnp.iinfo(indices.dtype).min, -1), jnp.iinfo(dtype).max)
+        indices = indices.astype(dtype)
         device, places, in_range = jnp.zeros_like(indices[..., 0]), [], jnp.array(True)
         for entry, at in enumerate(self.indexed):
             place = jnp.clip(indices[..., entry], 0, self.table.shape[at] - self.window[at])
@@ -153,8 +153,9 @@ def _in_rounds(
         (there, sent, skipped), (here, received, _) = share(ahead, sizes), share(queued, due)
         exchange = functools.partial(lax.ragged_all_to_all, axis_name=axes)
 
-        def bring(rows: jax.Array, fill: int) -> Any:
-            blank = shards.blank((room, *rows.shape[1:]), rows.dtype, sent, fill)
+        def bring(rows: jax.Array, fill: int | None = None) -> Any:
+            blank = kernels.empty((room, *rows.shape[1:]), rows.dtype, sent)
+            blank = blank if fill is None else jnp.full_like(blank, fill)
             return exchange(rows, blank, starts + skipped, sent, there, received)
 
         def answer(answers: jax.Array, rows: jax.Array) -> Any:
@@ -182,30 +183,26 @@ def _plan_gather(site: Site) -> Plan | None:
 def _gather(access: _Access, table: jax.Array, indices: jax.Array) -> jax.Array:
     device, places, _ = access.locate(indices)
     count, window = len(places), access.local_window
-    order = jnp.arange(count, dtype=places.dtype)
-    (places, order), sizes = shards.counting_sort(
+    order = jnp.arange(count, dtype=jnp.int32 if count < 2**31 else jnp.int64)
+    (places, order), sizes = kernels.counting_sort(
         [places, order], device, shards.devices(access.axes)
     )
     numbers = lax.GatherDimensionNumbers(*access.local_numbers())
 
+    takes_rows = numbers[1:3] == ((0,), (0,)) and window[1:] == table.shape[1:]
+
     def serve(rows: jax.Array, bring: Any, answer: Any) -> Any:
-        return answer(lax.gather(table, bring(places, 0), numbers, window, mode="clip"), rows)
+        asked = bring(places, 0)
+        if takes_rows:
+            return answer(kernels.take(table, asked[:, 0]), rows)
+        return answer(lax.gather(table, asked, numbers, window, mode="clip"), rows)
 
     row = [window[at] for at in access.kept]
     rows = _in_rounds(
-        serve, shards.blank((count, *row), table.dtype, sizes), sizes, count, access.axes
+        serve, kernels.empty((count, *row), table.dtype, sizes), sizes, count, access.axes
     )
-    back = (
-        jnp.empty_like(order)
-        .at[order]
-        .set(
-            jnp.arange(count, dtype=order.dtype),
-            mode="promise_in_bounds",
-            unique_indices=True,
-            wrap_negative_indices=False,
-        )
-    )
-    rows = rows.at[back].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    back = jnp.empty_like(order).at[order].set(jnp.arange(count, dtype=order.dtype))
+    rows = kernels.take(rows, back)
     return rows.reshape(*indices.shape[:-1], *row).transpose(np.argsort(access.order))
 
 
@@ -252,10 +249,10 @@ def _scatter(scatter: Any, access: _Access, layout: Layout, *arrays: jax.Array) 
     if not access.axes:
         return scatter(table, jnp.where(is_used[:, None], places, -1), rows, numbers, mode="drop")
     buckets = jnp.where(is_used, device, nobody)
-    (places, rows), sizes = shards.counting_sort([places, rows], buckets, nobody + 1)
+    (places, rows), sizes = kernels.counting_sort([places, rows], buckets, nobody + 1)
 
     def serve(table: jax.Array, bring: Any, _: Any) -> Any:
-        return scatter(table, bring(places, -1), bring(rows, 0), numbers, mode="drop")
+        return scatter(table, bring(places, -1), bring(rows), numbers, mode="drop")
 
     return _in_rounds(serve, table, sizes[:nobody], len(places), access.axes)
 

@@ -78,6 +78,24 @@ class Propagation:
         return Array(tuple(value.type.shape), stablehlo.dtype_of(value), layout)
 
 
+def split_broadcasts(module: Any) -> None:
+    """XLA drops a dimension of size 1 before it repeats along it, which changes what Shardy does."""
+    for each in internals.operations(module, "stablehlo.broadcast_in_dim"):
+        dims, shape = stablehlo.numbers(each, "broadcast_dimensions"), each.result.type.shape
+        kept = [
+            at
+            for at, size in zip(dims, each.operands[0].type.shape, strict=True)
+            if size == shape[at]
+        ]
+        if len(kept) < len(dims):
+            with each.location, ir.InsertionPoint(each):
+                type = ir.RankedTensorType.get(
+                    [shape[at] for at in kept], each.result.type.element_type
+                )
+                each.operands[0] = dialect.reshape(type, each.operands[0])
+            each.attributes["broadcast_dimensions"] = ir.DenseI64ArrayAttr.get(kept)
+
+
 def meshes_of(module: Any) -> dict[str, Mesh]:
     """Those that have the devices in the program's own order, as `lax.axis_index` assumes."""
     found = {}
@@ -120,22 +138,14 @@ def _sharding_of(value: Any) -> Any:
 
 
 def _prepare(operation: Any) -> None:
-    """XLA has rewritten CHLO's operations, composites and some broadcasts when it runs Shardy."""
+    """XLA has turned CHLO's operations and composites into others when it runs Shardy."""
     if _TAG in operation.attributes and operation.attributes[_TAG][1]:
         _keep_layout(operation)
     elif operation.name == "chlo.top_k":
-        sizes = zip(operation.operands[0].type.shape, operation.results[0].type.shape, strict=True)
-        _keep_layout(operation, blocked=[at for at, (old, new) in enumerate(sizes) if old != new])
+        _keep_layout(operation, blocked=[operation.operands[0].type.rank - 1])
     elif operation.name.startswith("chlo."):
         if len({tuple(each.type.shape) for each in (*operation.operands, *operation.results)}) == 1:
             _keep_layout(operation)
-    elif operation.name == "stablehlo.broadcast_in_dim" and set(
-        operation.operands[0].type.shape
-    ) == {1}:
-        with operation.location, ir.InsertionPoint(operation):
-            scalar = ir.RankedTensorType.get([], operation.result.type.element_type)
-            operation.operands[0] = dialect.reshape(scalar, operation.operands[0])
-        operation.attributes["broadcast_dimensions"] = ir.DenseI64ArrayAttr.get([])
     elif operation.name == "stablehlo.composite":
         with operation.location, ir.InsertionPoint(operation):
             types, callee = operation.results.types, operation.attributes["decomposition"].value

@@ -32,6 +32,7 @@ def on_shards(module: Any, least_bytes: int) -> Any:
         return module
     with module.context, ir.Location.unknown():
         copy = internals.copy_of(module)
+        propagation.split_broadcasts(copy)
         found = _Search(copy, least_bytes).with_own_functions("main")
         return copy if _edit(copy, found, least_bytes) else module
 

@@ -9,10 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmpi._jax.operations.bits import in_whole_bytes
+from jaxmpi._jax.operations.sharded.kernels import transpose
 from jaxmpi._jax.operations.sharded.rule import Axes, Layout
-
-MOST_BUCKETS = 1 << 16
 
 Arrays = Sequence[jax.Array]
 
@@ -64,6 +62,19 @@ def lines(shape: Sequence[int], axis: int) -> int:
     return math.prod(with_entry(shape, axis, 1))
 
 
+def to_end(array: jax.Array, axis: int) -> jax.Array:
+    """As jnp.moveaxis(array, axis, -1)."""
+    before, size, after = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
+    moved = transpose(array.reshape(1, -1, size, math.prod(after)), 0, 1, 3, 2)
+    return moved.reshape(*before, *after, size)
+
+
+def from_end(array: jax.Array, axis: int) -> jax.Array:
+    before, after, size = array.shape[:axis], array.shape[axis:-1], array.shape[-1]
+    moved = transpose(array.reshape(1, -1, math.prod(after), size), 0, 1, 3, 2)
+    return moved.reshape(*before, size, *after)
+
+
 def on_whole_lines(
     function: Callable[..., Any], arrays: Arrays, axis: int, axes: Axes, size: int
 ) -> list[jax.Array]:
@@ -73,9 +84,9 @@ def on_whole_lines(
     # Splitting what lies outermost moves the longest pieces, and pads the least if it is long.
     waste = [length(each, axes) * count / each for each in (before, after)]
     if min(waste) > 1.125 and min(before, after) > 1:
-        moved = [jnp.moveaxis(each, axis, -1) for each in arrays]
+        moved = [to_end(each, axis) for each in arrays]
         made = on_whole_lines(function, moved, len(shape) - 1, axes, size)
-        return [jnp.moveaxis(each, -1, axis) for each in made]
+        return [from_end(each, axis) for each in made]
     outer = waste[0] <= waste[1]
     part = length(before if outer else after, axes)
 
@@ -83,20 +94,20 @@ def on_whole_lines(
         array = array.reshape(before, -1, after)
         if outer:
             array = resized(array, (count * part, shape[axis], after))
-            array = swap(array.reshape(count, part, -1, after), axes).transpose(1, 3, 0, 2)
+            array = transpose(swap(array.reshape(count, part, -1, after), axes), 1, 3, 0, 2)
         else:
             array = resized(array, (before, shape[axis], count * part))
-            array = swap(array.reshape(before, -1, count, part), axes, 2).transpose(0, 3, 2, 1)
+            array = transpose(swap(array.reshape(before, -1, count, part), axes, 2), 0, 3, 2, 1)
         return array.reshape(-1, count * shape[axis])[:, :size]
 
     def take_back(rows: jax.Array) -> jax.Array:
         shard = length(rows.shape[1], axes)
         rows = resized(rows, (len(rows), count * shard))
         if outer:
-            array = swap(rows.reshape(part, after, count, shard).transpose(2, 0, 3, 1), axes)
+            array = swap(transpose(rows.reshape(part, after, count, shard), 2, 0, 3, 1), axes)
             array = array.reshape(-1, shard, after)[:before]
         else:
-            array = swap(rows.reshape(before, part, count, shard).transpose(0, 3, 2, 1), axes, 2)
+            array = swap(transpose(rows.reshape(before, part, count, shard), 0, 3, 2, 1), axes, 2)
             array = array.reshape(before, shard, -1)[..., :after]
         return array.reshape(with_entry(shape, axis, shard))  # type: ignore[no-any-return]
 
@@ -109,16 +120,6 @@ def sum_before(counts: jax.Array, axes: Axes) -> Any:
     return swap(jnp.cumsum(all, 0) - all, axes)
 
 
-def counting_sort(arrays: Arrays, buckets: jax.Array, count: int) -> tuple[Arrays, jax.Array]:
-    """Sorts rows stably by their buckets, of which there are `count`, and gives their sizes."""
-    wide = [each.astype(in_whole_bytes(each.dtype)) for each in arrays]
-    shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in wide]
-    call = jax.ffi.ffi_call("jaxmpi_counting_sort", [*shapes, jax.ShapeDtypeStruct((count,), "i8")])
-    row_bytes = np.array([each.nbytes // len(each) for each in wide], np.int64)
-    *made, sizes = call(*wide, buckets.astype(np.uint16), arrays=row_bytes)
-    return [new.astype(old.dtype) for new, old in zip(made, arrays, strict=True)], sizes
-
-
 def resplit(array: jax.Array, size: int, axes: Axes) -> Any:
     """Cuts the last axis to that size, or pads it with zeros, and splits it evenly again."""
     old, new, me = array.shape[-1], length(size, axes), lax.axis_index(axes).astype(jnp.int64)
@@ -129,8 +130,3 @@ def resplit(array: jax.Array, size: int, axes: Axes) -> Any:
     blank = jnp.zeros((new, *rows.shape[1:]), rows.dtype)
     moved = lax.ragged_all_to_all(rows, blank, *tables, swap(sizes, axes), axis_name=axes)
     return jnp.moveaxis(moved, 0, -1)
-
-
-def blank(shape: Sequence[int], dtype: Any, after: jax.Array, fill: int = 0) -> jax.Array:
-    """To receive into. It depends on `after`, or XLA would make it first and hold it till now."""
-    return jnp.full(shape, jnp.minimum(after.ravel()[0], fill).astype(dtype))

@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmpi._jax.operations.sharded import shards, stablehlo
+from jaxmpi._jax.operations.bits import in_whole_bytes
+from jaxmpi._jax.operations.sharded import kernels, shards, stablehlo
 from jaxmpi._jax.operations.sharded.rule import Axes, Plan, Rule, Site
 from jaxmpi._jax.operations.sharded.shards import Arrays
 
@@ -73,7 +74,7 @@ def _word(key: jax.Array) -> jax.Array:
 
 def in_total_order(array: jax.Array) -> jax.Array:
     """Unsigned integers that tell all values apart, also the zeros and the NaNs."""
-    wide = array.astype(shards.in_whole_bytes(array.dtype))
+    wide = array.astype(in_whole_bytes(array.dtype))
     word = lax.bitcast_convert_type(wide, f"u{wide.dtype.itemsize}")
     top = jnp.array(1 << 8 * word.dtype.itemsize - 1, word.dtype)
     if jnp.issubdtype(wide.dtype, jnp.floating):
@@ -95,7 +96,7 @@ def _sort_rows(arrays: Arrays, keys: int, axes: Axes) -> Arrays:
     flat = [each.ravel() for each in arrays]
     exchange = functools.partial(lax.ragged_all_to_all, axis_name=axes)
     moved = [
-        exchange(each, shards.blank(each.shape, each.dtype, sizes), *map(jnp.ravel, tables))
+        exchange(each, kernels.empty(each.shape, each.dtype, each), *map(jnp.ravel, tables))
         for each in flat
     ]
     return _radix_sort([each.reshape(rows, size) for each in moved], keys)
@@ -109,9 +110,9 @@ def _radix_sort(arrays: Arrays, keys: int) -> Arrays:
     for place, word in reversed(list(enumerate(_words(flat[:keys])))):
         for shift in range(0, 8 * word.dtype.itemsize, _SORT_BITS):
             digits = _digit(_words(flat[:keys])[place], shift, _SORT_BITS)
-            flat = list(shards.counting_sort(flat, digits, 1 << _SORT_BITS)[0])
+            flat = list(kernels.counting_sort(flat, digits, 1 << _SORT_BITS)[0])
     if row:
-        flat = list(shards.counting_sort(flat[:-1], flat[-1], shape[0])[0])
+        flat = list(kernels.counting_sort(flat[:-1], flat[-1], shape[0])[0])
     return [each.reshape(shape) for each in flat]
 
 

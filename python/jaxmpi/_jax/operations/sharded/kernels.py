@@ -1,0 +1,58 @@
+"""Calls of xla_overlay/kernels/reorder.h. Stored executables hold their names and attributes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmpi._jax.operations.bits import in_whole_bytes
+
+MOST_BUCKETS = 1 << 16
+
+
+def counting_sort(
+    arrays: Sequence[jax.Array], buckets: jax.Array, count: int
+) -> tuple[list[jax.Array], jax.Array]:
+    """Sorts rows stably by their buckets, of which there are `count`, and gives their sizes."""
+    wide = [each.astype(in_whole_bytes(each.dtype)) for each in arrays]
+    shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in wide]
+    call = jax.ffi.ffi_call("jaxmpi_counting_sort", [*shapes, jax.ShapeDtypeStruct((count,), "i8")])
+    row_bytes = np.array([each.nbytes // len(each) for each in wide], np.int64)
+    *made, sizes = call(*wide, buckets.astype(np.uint16), arrays=row_bytes)
+    return [new.astype(old.dtype) for new, old in zip(made, arrays, strict=True)], sizes
+
+
+def take(array: jax.Array, places: jax.Array) -> Any:
+    """array[places], for places that are in range."""
+    if array.dtype.itemsize == 1 or places.dtype != np.int32:
+        return array[places]
+    result = jax.ShapeDtypeStruct((len(places), *array.shape[1:]), array.dtype)
+    row_bytes = np.array([array.nbytes // len(array)], np.int64)
+    return jax.ffi.ffi_call("jaxmpi_take", result)(array, places, arrays=row_bytes)
+
+
+def transpose(array: jax.Array, *order: int) -> Any:
+    """Of four dimensions."""
+    shape, read, written = [array.shape[at] for at in order], 3, order[3]
+    size = array.dtype.itemsize
+    if size < 4 or read == written or 1 in (array.shape[read], array.shape[written]):
+        return array.transpose(order)
+    loops = [*(at for at in order if at not in (read, written)), written, read]
+    steps = [
+        (
+            array.shape[at],
+            size * math.prod(array.shape[at + 1 :]),
+            size * math.prod(shape[order.index(at) + 1 :]),
+        )
+        for at in loops
+    ]
+    call = jax.ffi.ffi_call("jaxmpi_transpose", jax.ShapeDtypeStruct(shape, array.dtype))
+    return call(array, arrays=np.array(steps, np.int64).ravel())
+
+
+def empty(shape: Sequence[int], dtype: Any, after: jax.Array) -> Any:
+    """To receive into. Unless it came after something, XLA would hold it from the start on."""
+    wide = jax.ShapeDtypeStruct(shape, in_whole_bytes(dtype))
+    return jax.ffi.ffi_call("jaxmpi_empty", wide)(after).astype(dtype)

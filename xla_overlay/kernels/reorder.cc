@@ -1,0 +1,111 @@
+#include "xla_overlay/kernels/reorder.h"
+
+#include <algorithm>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+namespace jaxmpi {
+namespace {
+
+// A counter's update waits for the one before. Parts with counters of their own go side by side.
+constexpr std::size_t kParts = 4;
+
+// Rows that are read side by side. More would evict each other, if a power of two apart.
+constexpr std::int64_t kStrip = 8;
+
+// Rows that are on their way from memory at a time.
+constexpr std::size_t kAhead = 24;
+
+// With a constant size, a single number is copied without a call.
+template <typename Work>
+void WithSize(std::size_t bytes, const Work& work) {
+  if (bytes == 4) return work(std::integral_constant<std::size_t, 4>{});
+  if (bytes == 8) return work(std::integral_constant<std::size_t, 8>{});
+  if (bytes == 16) return work(std::integral_constant<std::size_t, 16>{});
+  work(bytes);
+}
+
+template <typename Size>
+void TransposeMatrix(Transposition::Dimension rows, Transposition::Dimension columns,
+                     std::byte* to, const std::byte* from, Size bytes) {
+  for (std::int64_t top = 0; top < rows.size; top += kStrip) {
+    const std::int64_t height = std::min(kStrip, rows.size - top);
+    for (std::int64_t column = 0; column < columns.size; ++column) {
+      const std::byte* const read = from + top * rows.step_from + column * bytes;
+      std::byte* const written = to + column * columns.step_to + top * bytes;
+      for (std::int64_t row = 0; row < height; ++row)
+        std::memcpy(written + row * bytes, read + row * rows.step_from, bytes);
+    }
+  }
+}
+
+}  // namespace
+
+// Calls `visit` with each row and its counter's value, and then adds one to that.
+template <typename Visit>
+void CountingSort::ForEachRow(std::vector<std::size_t>& counters, const Visit& visit) const {
+  const std::uint16_t* const buckets = buckets_;
+  std::size_t* const all = counters.data();
+  const std::size_t length = rows_ / kParts;
+  for (std::size_t row = 0; row < length; ++row) {
+    std::size_t at[kParts], value[kParts];
+#pragma GCC unroll 4
+    for (std::size_t part = 0; part < kParts; ++part) {
+      at[part] = buckets[part * length + row] * kParts + part;
+      value[part] = all[at[part]];
+    }
+#pragma GCC unroll 4
+    for (std::size_t part = 0; part < kParts; ++part) {
+      all[at[part]] = value[part] + 1;
+      visit(part * length + row, value[part]);
+    }
+  }
+  for (std::size_t row = kParts * length; row < rows_; ++row)
+    visit(row, all[buckets[row] * kParts + kParts - 1]++);
+}
+
+CountingSort::CountingSort(const std::uint16_t* buckets, std::size_t rows, std::size_t count,
+                           std::int64_t* sizes)
+    : buckets_(buckets), rows_(rows), starts_(count * kParts) {
+  ForEachRow(starts_, [](std::size_t, std::size_t) {});
+  std::fill_n(sizes, count, 0);
+  std::size_t start = 0;
+  for (std::size_t at = 0; at < starts_.size(); ++at) {
+    sizes[at / kParts] += static_cast<std::int64_t>(starts_[at]);
+    start += std::exchange(starts_[at], start);
+  }
+}
+
+void CountingSort::Apply(std::byte* to, const std::byte* from, std::size_t row_bytes) const {
+  std::vector<std::size_t> next = starts_;
+  WithSize(row_bytes, [&](auto bytes) {
+    ForEachRow(next, [=](std::size_t row, std::size_t place) {
+      std::memcpy(to + place * bytes, from + row * bytes, bytes);
+    });
+  });
+}
+
+void TakeRows(const std::int32_t* places, std::size_t count, std::byte* to, const std::byte* from,
+              std::size_t row_bytes) {
+  WithSize(row_bytes, [=](auto bytes) {
+    for (std::size_t row = 0; row < count; ++row) {
+      __builtin_prefetch(from + places[std::min(row + kAhead, count - 1)] * bytes);
+      std::memcpy(to + row * bytes, from + places[row] * bytes, bytes);
+    }
+  });
+}
+
+void Transpose(const Transposition& how, std::byte* to, const std::byte* from) {
+  const auto& all = how.dimensions;
+  WithSize(all[3].step_from, [&](auto bytes) {
+    for (std::int64_t outer = 0; outer < all[0].size; ++outer) {
+      for (std::int64_t inner = 0; inner < all[1].size; ++inner) {
+        TransposeMatrix(all[2], all[3], to + outer * all[0].step_to + inner * all[1].step_to,
+                        from + outer * all[0].step_from + inner * all[1].step_from, bytes);
+      }
+    }
+  });
+}
+
+}  // namespace jaxmpi
