@@ -235,8 +235,7 @@ def run(seed):
 
     try:
         stock, ours = compiled(lambda module, *_: module), compiled(operations.on_shards)
-        if len(arrays) == 1:  # Between two that conflict, XLA's choice is not foreseen.
-            assert ours.output_shardings == stock.output_shardings
+        assert ours.output_shardings == stock.output_shardings
         is_exact = family in (sort, top_k, gather, scatter) and around is not with_gradient
         results = ours(*placed), jax.jit(function)(*arrays)
         jax.tree.map(lambda got, want: compare(got, want, is_exact), *results)

@@ -59,11 +59,11 @@ def _few_lines(kind: FftType, size: int, array: jax.Array, axes: Axes) -> Any:
     complex = jnp.result_type(array, 1j)
     if kind == FftType.RFFT:
         return shards.resplit(
-            _four_step(FftType.FFT, array.astype(complex), axes), size // 2 + 1, axes
+            _four_step(FftType.FFT, array.astype(complex), axes), -1, size // 2 + 1, axes
         )
     if kind != FftType.IRFFT:
         return _four_step(kind, array, axes)
-    array = shards.resplit(array, size, axes)
+    array = shards.resplit(array, -1, size, axes)
     place = shards.places(array.shape, array.ndim - 1, axes)
     doubled = jnp.where((place == 0) | (2 * place == size), array, 2 * array)
     return _four_step(FftType.IFFT, jnp.where(2 * place <= size, doubled, 0), axes).real

@@ -17,6 +17,7 @@ from jax import lax
 from jaxlib.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import kernels, shards, stablehlo
+from jaxmpi._jax.operations.sharded.propagation import Propagation, constrain_operand
 from jaxmpi._jax.operations.sharded.rule import Array, Axes, Layout, Plan, Rule, Site
 from jaxmpi._jax.operations.sharded.shards import Arrays
 
@@ -255,6 +256,22 @@ def _scatter(scatter: Any, access: _Access, layout: Layout, *arrays: jax.Array) 
         return scatter(table, bring(places, -1), bring(rows), numbers, mode="drop")
 
     return _in_rounds(serve, table, sizes[:nobody], len(places), access.axes)
+
+
+def split_own_tables(found: Propagation) -> bool:
+    """Of a scatter that only gathers read, as in the gradient of `max`. Whether there were any."""
+    is_edited = False
+    for scatter, (mesh, (table, *others), _) in found.splits.items():
+        if scatter.name != SCATTER.operation or len(others) != 2 or any(table.layout):
+            continue
+        numbers = dialect.ScatterDimensionNumbers(scatter.attributes["scatter_dimension_numbers"])
+        indexed, axes = numbers.scattered_dims_to_operand_dims, sum(others[0].layout, ())
+        users = {use.owner.operation.name for use in scatter.result.uses}
+        if indexed and axes and not numbers.input_batching_dims and users == {GATHER.operation}:
+            longest = max(indexed, key=table.shape.__getitem__)
+            constrain_operand(scatter, mesh, shards.with_entry(table.layout, longest, axes))
+            is_edited = True
+    return is_edited
 
 
 GATHER = Rule("stablehlo.gather", _plan_gather)

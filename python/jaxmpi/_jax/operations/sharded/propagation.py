@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import func, sdy
+from jaxlib.mlir.dialects import sdy
 from jaxlib.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax import internals
@@ -37,6 +37,7 @@ class Propagation:
         self._module = copy = internals.copy_of(module)
         for each in operations:
             del each.attributes[_TAG]
+        stablehlo.inline_calls(copy)  # As XLA does.
         for each in internals.operations(copy):
             _prepare(each)
         stablehlo.run_passes(copy, "sdy-propagation-pipeline")
@@ -138,7 +139,7 @@ def _sharding_of(value: Any) -> Any:
 
 
 def _prepare(operation: Any) -> None:
-    """XLA has turned CHLO's operations and composites into others when it runs Shardy."""
+    """Shardy has no rules for CHLO's operations, as XLA has turned those into others by then."""
     if _TAG in operation.attributes and operation.attributes[_TAG][1]:
         _keep_layout(operation)
     elif operation.name == "chlo.top_k":
@@ -146,12 +147,6 @@ def _prepare(operation: Any) -> None:
     elif operation.name.startswith("chlo."):
         if len({tuple(each.type.shape) for each in (*operation.operands, *operation.results)}) == 1:
             _keep_layout(operation)
-    elif operation.name == "stablehlo.composite":
-        with operation.location, ir.InsertionPoint(operation):
-            types, callee = operation.results.types, operation.attributes["decomposition"].value
-            call = func.CallOp(list(types), callee, list(operation.operands))
-        for old, new in zip(operation.results, call.results, strict=True):
-            old.replace_all_uses_with(new)
 
 
 def _keep_layout(operation: Any, blocked: Sequence[int] = ()) -> None:
@@ -179,7 +174,7 @@ def fix_outputs(module: Any, wanted: Sequence[Any], found: Sequence[Any]) -> Non
 
 
 def constrain_operand(operation: Any, mesh: Mesh, layout: Layout) -> None:
-    """Of an operation that has one."""
+    """The first."""
     with operation.location, ir.InsertionPoint(operation):
         sharding = _sharding(ir.FlatSymbolRefAttr.get(mesh.name), layout)
         operation.operands[0] = sdy.ShardingConstraintOp(operation.operands[0], sharding).result

@@ -22,7 +22,15 @@ from jaxmpi._jax.operations.sharded import (
 )
 from jaxmpi._jax.operations.sharded.propagation import Propagation
 
-_FAMILIES = (cumulative.RULE, fft.RULE, index.GATHER, index.SCATTER, sort.RULE, top_k.RULE)
+_FAMILIES = (
+    cumulative.SCAN,
+    cumulative.PREPEND,
+    fft.RULE,
+    index.GATHER,
+    index.SCATTER,
+    sort.RULE,
+    top_k.RULE,
+)
 _RULES = {rule.operation: rule for rule in _FAMILIES}
 
 
@@ -44,7 +52,7 @@ def _edit(module: Any, found: list[Any], least_bytes: int) -> bool:
     stock = ours = Propagation(module, found)
     if kept:
         ours = Propagation(module, found, kept)
-    if is_edited := pairs.gather_small_operands(broadcasts, ours):
+    if is_edited := pairs.gather_small_operands(broadcasts, ours) | index.split_own_tables(ours):
         ours = Propagation(module, operations, kept)
     for operation in filter(ours.splits.__contains__, operations):
         split = ours.splits[operation]
@@ -109,7 +117,10 @@ class _Search:
         return found
 
     def _is_large(self, operation: Any, kind: str) -> bool:
-        if kind not in _RULES and not (kind == pairs.BROADCAST and pairs.expands(operation)):
+        may_cover = (
+            _RULES[kind].may_cover if kind in _RULES else kind == pairs.BROADCAST and pairs.expands
+        )
+        if not (may_cover and may_cover(operation)):
             return False
         sizes = list(map(stablehlo.bytes_of, (*operation.operands, *operation.results)))
         share = _RULES[kind].least_share if kind in _RULES else 1

@@ -39,6 +39,8 @@ class Plan(NamedTuple):
 class Rule(NamedTuple):
     operation: str
     plan: Callable[[Site], Plan | None]  # None leaves the operation to XLA.
+    # A quick look at an operation, before any layout is known. Finding the layouts takes time.
+    may_cover: Callable[[Any], bool] = lambda _: True
     # Whether large results are split as operands are, where XLA would make them whole.
     keeps_layout: bool = False
     # The share of the knob `sharded_bytes` from which the rule applies.

@@ -120,13 +120,14 @@ def sum_before(counts: jax.Array, axes: Axes) -> Any:
     return swap(jnp.cumsum(all, 0) - all, axes)
 
 
-def resplit(array: jax.Array, size: int, axes: Axes) -> Any:
-    """Cuts the last axis to that size, or pads it with zeros, and splits it evenly again."""
-    old, new, me = array.shape[-1], length(size, axes), lax.axis_index(axes).astype(jnp.int64)
-    others = jnp.arange(devices(axes))
-    start = jnp.maximum(me * old, others * new)
-    sizes = jnp.clip(jnp.minimum((me + 1) * old, (others + 1) * new) - start, 0)
-    rows, tables = jnp.moveaxis(array, -1, 0), (start - me * old, sizes, start - others * new)
+def resplit(array: jax.Array, axis: int, size: int, axes: Axes, shift: int = 0) -> Any:
+    """Shifts a sharded axis, cuts it to that size or pads it with zeros, and splits it evenly."""
+    old, new = array.shape[axis], length(size, axes)
+    mine = lax.axis_index(axes).astype(jnp.int64) * old + shift
+    theirs = jnp.arange(devices(axes)) * new
+    start = jnp.maximum(mine, theirs)
+    sizes = jnp.clip(jnp.minimum(mine + old, theirs + new) - start, 0)
+    rows, tables = jnp.moveaxis(array, axis, 0), (start - mine, sizes, start - theirs)
     blank = jnp.zeros((new, *rows.shape[1:]), rows.dtype)
     moved = lax.ragged_all_to_all(rows, blank, *tables, swap(sizes, axes), axis_name=axes)
-    return jnp.moveaxis(moved, 0, -1)
+    return jnp.moveaxis(moved, 0, axis)

@@ -14,6 +14,7 @@ from jaxlib.mlir.dialects import func
 
 from jaxmpi._jax import internals
 
+_CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 _WORDS = {"i": "int", "ui": "uint", "f": "float", "bf": "bfloat"}
 _OTHERS = {"i1": "bool", "complex<f32>": "complex64", "complex<f64>": "complex128"}
 
@@ -46,6 +47,31 @@ def symbols_of(module: Any, kind: str = "func.func") -> dict[str, Any]:
 
 def run_passes(module: Any, passes: str) -> None:
     passmanager.PassManager.parse(f"builtin.module({passes})").run(module.operation)
+
+
+def inline_calls(module: Any) -> None:
+    """Leaves only the main function."""
+    functions = symbols_of(module)
+    waiting = _calls_in(functions["main"])
+    for call in waiting:
+        name = call.attributes[_CALLEES[call.name]].value
+        copy = functions[name].clone(ip=ir.InsertionPoint(module.body)).operation
+        waiting += _calls_in(copy)
+        block = copy.regions[0].blocks[0]
+        *steps, end = block.operations
+        for step in steps:
+            step.move_before(call)
+        for argument, given in zip(block.arguments, call.operands, strict=True):
+            argument.replace_all_uses_with(given)
+        for result, made in zip(call.results, end.operands, strict=True):
+            result.replace_all_uses_with(made)
+        call.erase()
+        copy.erase()
+    run_passes(module, "symbol-dce")
+
+
+def _calls_in(function: Any) -> list[Any]:
+    return [each for each in internals.operations(function) if each.name in _CALLEES]
 
 
 def lower(function: Callable[..., Any], arrays: Sequence[Any]) -> Any:

@@ -44,7 +44,7 @@ def _by_sorting(k: int, axes: Axes, size: int, array: jax.Array) -> Any:
     last = array.ndim - 1
     places = shards.places(array.shape, last, axes).astype(jnp.int32)
     _, *both = sort.on_shard(1, last, axes, size, ~sort.in_total_order(array), array, places)
-    return [shards.resplit(each, k, axes) for each in both]
+    return [shards.resplit(each, last, k, axes) for each in both]
 
 
 RULE = Rule("chlo.top_k", _plan, keeps_layout=True)

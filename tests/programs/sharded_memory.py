@@ -1,0 +1,113 @@
+"""No device holds a whole array, and the values are those of one device. It needs eight devices.
+
+Arguments: the names of cases, or none for all.
+"""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from common import report
+from jax import lax
+from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+N = 1 << 17
+ALL, SLABS, PENCILS, LAST = ("a", "b"), P(("a", "b")), P("a", "b"), P(None, None, ("a", "b"))
+random = np.random.default_rng(0)
+LINE, CUBE = random.random(N, np.float32), random.random((64, 64, 32), np.float32)
+ORDER, BODIES = random.permutation(N).astype(np.int32), random.random((512, 3), np.float32)
+
+
+def filtered(u):
+    return jnp.fft.irfftn(jnp.fft.rfftn(u) / (1 + jnp.arange(u.shape[-1] // 2 + 1)))
+
+
+def gradient(function):
+    return jax.grad(lambda *arrays: jnp.sum(jnp.sin(function(*arrays))))
+
+
+def forces(x):
+    distance = x[None] - x[:, None]
+    return (x[None, :, :1] * distance / (1 + (distance**2).sum(-1, keepdims=True))).cumsum(2)
+
+
+# A function, its arguments, and how they and its large results are split.
+CASES = {
+    "slabs": (filtered, [CUBE], SLABS),
+    "pencils": (filtered, [CUBE], PENCILS),
+    "last_axis": (filtered, [CUBE], LAST),
+    "fft_gradient": (gradient(filtered), [CUBE], PENCILS),
+    "one_line": (filtered, [LINE], SLABS),
+    "other_axes": (lambda u: jnp.fft.fft(u, axis=0), [CUBE], SLABS),
+    "shifted": (lambda u: jnp.fft.fftshift(jnp.fft.fftn(u)), [CUBE], SLABS),
+    "cumsum": (lambda x: jnp.cumsum(x > 0.5), [LINE], SLABS),
+    "cumsum_gradient": (gradient(lambda x: jnp.cumsum(x / N)), [LINE], SLABS),
+    "cumprod_gradient": (gradient(lambda x: jnp.cumprod(1 + x / N / 8)), [LINE], SLABS),
+    "cummax_gradient": (gradient(lambda x: lax.cummax(x)), [LINE], SLABS),
+    "cumlogsumexp": (lambda x: lax.cumlogsumexp(x, reverse=True), [LINE], SLABS),
+    "sort": (lambda x: jnp.sort(x, descending=True), [LINE], SLABS),
+    "equal_keys": (lambda x: jnp.argsort(x > 2), [LINE], SLABS),
+    "sort_gradient": (gradient(jnp.sort), [LINE], SLABS),
+    "sort_columns": (lambda u: jnp.sort(u, 0), [CUBE], PENCILS),
+    "median": (jnp.median, [LINE], SLABS),
+    "median_of_all": (jnp.median, [CUBE], SLABS),
+    "quantiles": (lambda x: jnp.nanquantile(x, jnp.array([0.1, 0.9])), [LINE], SLABS),
+    "top_k": (lambda x: lax.top_k(x, 10)[1], [LINE], SLABS),
+    "top_half": (lambda x: lax.top_k(x, N // 2)[1], [LINE], SLABS),
+    "top_k_gradient": (gradient(lambda x: lax.top_k(x, 10)[0]), [LINE], SLABS),
+    "take": (jnp.take, [LINE, ORDER], SLABS),
+    "take_one": (lambda x, i: x[i // N], [LINE, ORDER], SLABS),
+    "take_gradient": (gradient(lambda x, i: x[i]), [LINE, ORDER], SLABS),
+    "sorted_by": (lambda x, i: x[jnp.argsort(i)], [LINE, ORDER], SLABS),
+    "set": (lambda x, i: x.at[i // 2].set(x), [LINE, ORDER], SLABS),
+    "max_gradient": (gradient(lambda x, i: x.at[i].max(x / 2)), [LINE, ORDER], SLABS),
+    "segment_sum": (lambda x, i: jax.ops.segment_sum(x, i, N), [LINE, ORDER], SLABS),
+    "cells": (lambda u, i: u.at[i % 64, i % 61, i % 31].add(1), [CUBE, ORDER], SLABS),
+    "pairs": (lambda x: x[:, None] - x[None], [BODIES], SLABS),
+    "forces": (forces, [BODIES], SLABS),
+    "forces_gradient": (gradient(forces), [BODIES], SLABS),
+    "mapped": (jax.vmap(jnp.sort, 1, 1), [LINE.reshape(-1, 2)], SLABS),
+    "loop": (lambda u: lax.fori_loop(0, 2, lambda _, u: filtered(u), u), [CUBE], SLABS),
+    "branch": (lambda x: lax.cond(x.sum() > 0, jnp.sort, jnp.cumsum, x), [LINE], SLABS),
+}
+
+
+def mesh_of(kind):
+    return Mesh(np.reshape(jax.devices(), (4, 2)), ALL, axis_types=(kind,) * 2)
+
+
+def placed(array, mesh, spec):
+    return jax.make_array_from_callback(array.shape, NamedSharding(mesh, spec), array.__getitem__)
+
+
+def check_close(got, want):
+    for shard in got.addressable_shards:
+        slack = 1e-4 * abs(want).max() * np.issubdtype(want.dtype, np.inexact)
+        np.testing.assert_allclose(shard.data, want[shard.index], 0, slack)
+
+
+def largest_array(compiled):
+    """In elements, of those that the compiled program names."""
+    import re
+
+    shapes = re.findall(r"\b[a-z]+\d*\[([\d,]+)\]", compiled.as_text())
+    return max(np.prod([int(size) for size in each.split(",")]) for each in shapes)
+
+
+def share_of_largest(name):
+    """The largest array on a device, over that of the program on one device."""
+    function, arrays, spec = CASES[name]
+    alone = jax.jit(function).lower(*arrays).compile()
+    want, mesh = np.asarray(alone(*arrays)), mesh_of(AxisType.Auto)
+    given = [placed(each, mesh, spec) for each in arrays]
+    result = NamedSharding(mesh, spec if want.size > 1000 else P())
+    compiled = jax.jit(function, out_shardings=result).lower(*given).compile()
+    check_close(compiled(*given), want)
+    return round(largest_array(compiled) / largest_array(alone), 2)
+
+
+if __name__ == "__main__":
+    jax.distributed.initialize()
+    report(shares={name: share_of_largest(name) for name in sys.argv[1:] or CASES})
