@@ -3,6 +3,7 @@
 Arguments: the names of cases, or none for all.
 """
 
+import re
 import sys
 
 import jax
@@ -44,8 +45,6 @@ CASES = {
     "shifted": (lambda u: jnp.fft.fftshift(jnp.fft.fftn(u)), [CUBE], SLABS),
     "cumsum": (lambda x: jnp.cumsum(x > 0.5), [LINE], SLABS),
     "cumsum_gradient": (gradient(lambda x: jnp.cumsum(x / N)), [LINE], SLABS),
-    "cumprod_gradient": (gradient(lambda x: jnp.cumprod(1 + x / N / 8)), [LINE], SLABS),
-    "cummax_gradient": (gradient(lambda x: lax.cummax(x)), [LINE], SLABS),
     "cumlogsumexp": (lambda x: lax.cumlogsumexp(x, reverse=True), [LINE], SLABS),
     "sort": (lambda x: jnp.sort(x, descending=True), [LINE], SLABS),
     "equal_keys": (lambda x: jnp.argsort(x > 2), [LINE], SLABS),
@@ -90,8 +89,6 @@ def check_close(got, want):
 
 def largest_array(compiled):
     """In elements, of those that the compiled program names."""
-    import re
-
     shapes = re.findall(r"\b[a-z]+\d*\[([\d,]+)\]", compiled.as_text())
     return max(np.prod([int(size) for size in each.split(",")]) for each in shapes)
 

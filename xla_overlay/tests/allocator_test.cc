@@ -20,11 +20,12 @@ void* New(std::size_t bytes) {
 }
 
 void TestABlockIsReusedOnlyIfItFits() {
-  void* first = New(2 * kLargeBufferBytes);
+  constexpr std::size_t kMiB = 1 << 20;
+  void* first = New(48 * kMiB);
   Free(first);
-  CHECK(SpareBytes() >= 2 * kLargeBufferBytes, SpareBytes());
-  CHECK(New(2 * kLargeBufferBytes) == first && SpareBytes() == 0, "not reused");
-  for (const std::size_t other : {kLargeBufferBytes, 3 * kLargeBufferBytes}) {
+  CHECK(SpareBytes() >= 48 * kMiB, SpareBytes());
+  CHECK(New(48 * kMiB) == first && SpareBytes() == 0, "not reused");
+  for (const std::size_t other : {40 * kMiB, 56 * kMiB}) {
     Free(first);
     first = New(other);
     CHECK(SpareBytes() == 0, "a block that does not fit was kept");
@@ -38,6 +39,14 @@ void TestOnlyLargeBlocksOfOursAreKept() {
   Free(New(kLargeBufferBytes / 2));
   Free(New(kMostSpareBytes + 1));
   CHECK(SpareBytes() == 0, SpareBytes());
+}
+
+void TestSmallBlocksOutlastOtherSizes() {
+  void* first = New(kLargeBufferBytes);
+  Free(first);
+  std::free(New(2 * kLargeBufferBytes));
+  CHECK(SpareBytes() >= kLargeBufferBytes && New(kLargeBufferBytes) == first, "it was released");
+  std::free(first);
 }
 
 void TestSparesAreBounded() {
@@ -72,6 +81,7 @@ int main() {
   TuneAllocator(jaxmpi::Tuning(), kRanksOnNode);
   TestABlockIsReusedOnlyIfItFits();
   TestOnlyLargeBlocksOfOursAreKept();
+  TestSmallBlocksOutlastOtherSizes();
   TestSparesAreBounded();
   TestThreadsNeverShareABlock();
 }

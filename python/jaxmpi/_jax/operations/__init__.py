@@ -25,7 +25,7 @@ def add_for(client: Any, job: _native.Job, *, rewrites: bool) -> None:
 
 def on_shards(module: Any, code: bytes, least_bytes: int) -> Any:
     """Takes StableHLO and its bytes. Gives a copy if any operation is to run on the shards."""
-    if not re.search(rb"\0(broadcast_in_dim|concatenate|fft|gather|reduce_window|scatter|sort|top_k)\0", code):
+    if not re.search(rb"\0(broadcast_in_dim|fft|gather|reduce_window|scatter|sort|top_k)\0", code):
         return module
     from jaxmpi._jax.operations.sharded import replace  # Ten files, which many jobs never need.
 

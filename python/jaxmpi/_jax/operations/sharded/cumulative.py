@@ -76,29 +76,7 @@ def _on_shard(
     return jnp.where((previous < 0) | (previous == count), own, _COMBINE[scan](before, own))
 
 
-def _is_prepend(concatenate: Any) -> bool:
-    """The gradients of all but cumsum do this at each level of a tree. XLA knows a roll itself."""
-    axis, parts = concatenate.attributes["dimension"].value, list(concatenate.operands)
-    if len(parts) != 2 or not parts[0].type.shape[axis] == 1 < parts[1].type.shape[axis]:
-        return False
-    makers = map(stablehlo.maker_of, parts)
-    return not all(each and each.name == "stablehlo.slice" for each in makers)
-
-
-def _plan_prepend(site: Site) -> Plan | None:
-    axis, (shape, _, layout) = site.operation.attributes["dimension"].value, site.results[0]
-    if not (axes := layout[axis]):
-        return None
-
-    def body(first: jax.Array, rest: jax.Array) -> jax.Array:
-        moved = shards.resplit(rest, axis, shape[axis], axes, shift=1)
-        return jnp.where(shards.places(moved.shape, axis, axes) == 0, first, moved)
-
-    return Plan(body, [shards.with_entry(layout, axis, ()), layout], [layout])
-
-
 # XLA's own way takes time by the square of the length, so this starts at smaller arrays.
-SCAN = Rule(
+RULE = Rule(
     "stablehlo.reduce_window", _plan, lambda w: bool(_axis_and_direction(w)), least_share=1 / 16
 )
-PREPEND = Rule("stablehlo.concatenate", _plan_prepend, _is_prepend)

@@ -44,7 +44,8 @@ class Propagation:
         self._meshes = meshes_of(copy)
         tagged = (each for each in internals.operations(copy) if _TAG in each.attributes)
         found = {operations[each.attributes[_TAG][0]]: self._split(each) for each in tagged}
-        # Without those that are dead, whole, or split in a way that no rule covers.
+        # Without those that are dead, whole, or split in a way that no rule covers. An operation's
+        # hash changes with its operands, so look none up after an edit of those.
         self.splits = {each: split for each in operations if (split := found.get(each))}
         main = stablehlo.symbols_of(copy)["main"].opview
         self.outputs = [_entry(main, "res_attrs", at) for at in range(len(main.type.results))]

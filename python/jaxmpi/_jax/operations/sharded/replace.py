@@ -22,15 +22,7 @@ from jaxmpi._jax.operations.sharded import (
 )
 from jaxmpi._jax.operations.sharded.propagation import Propagation
 
-_FAMILIES = (
-    cumulative.SCAN,
-    cumulative.PREPEND,
-    fft.RULE,
-    index.GATHER,
-    index.SCATTER,
-    sort.RULE,
-    top_k.RULE,
-)
+_FAMILIES = (cumulative.RULE, fft.RULE, index.GATHER, index.SCATTER, sort.RULE, top_k.RULE)
 _RULES = {rule.operation: rule for rule in _FAMILIES}
 
 
@@ -54,9 +46,9 @@ def _edit(module: Any, found: list[Any], least_bytes: int) -> bool:
         ours = Propagation(module, found, kept)
     if is_edited := pairs.gather_small_operands(broadcasts, ours) | index.split_own_tables(ours):
         ours = Propagation(module, operations, kept)
-    for operation in filter(ours.splits.__contains__, operations):
-        split = ours.splits[operation]
-        if text := lowering.replacement(_RULES[operation.name], operation, split):
+    for operation, split in ours.splits.items():
+        rule = _RULES.get(operation.name)
+        if rule and (text := lowering.replacement(rule, operation, split)):
             stablehlo.replace_by_call(module, operation, text, split.mesh.name)
             is_edited = True
     if is_edited:
@@ -96,12 +88,12 @@ class _Search:
                 found += self.with_own_functions(own)
         return found
 
-    def _reached_from(self, name: str) -> set[Any]:
-        steps = self._steps(name)
-        callees = [each.attributes["callee"].value for each in steps if each.name == "func.call"]
-        return {each for each in steps if each.name != "func.call"}.union(
-            *map(self._reached, callees)
-        )
+    def _reached_from(self, name: str) -> list[Any]:
+        found = []
+        for step in self._steps(name):
+            is_call = step.name == "func.call"
+            found += self._reached(step.attributes["callee"].value) if is_call else [step]
+        return list(dict.fromkeys(found))
 
     def _steps_of(self, name: str) -> list[Any]:
         found = []

@@ -120,10 +120,10 @@ def sum_before(counts: jax.Array, axes: Axes) -> Any:
     return swap(jnp.cumsum(all, 0) - all, axes)
 
 
-def resplit(array: jax.Array, axis: int, size: int, axes: Axes, shift: int = 0) -> Any:
-    """Shifts a sharded axis, cuts it to that size or pads it with zeros, and splits it evenly."""
+def resplit(array: jax.Array, axis: int, size: int, axes: Axes) -> Any:
+    """Cuts a sharded axis to that size, or pads it with zeros, and splits it evenly again."""
     old, new = array.shape[axis], length(size, axes)
-    mine = lax.axis_index(axes).astype(jnp.int64) * old + shift
+    mine = lax.axis_index(axes).astype(jnp.int64) * old
     theirs = jnp.arange(devices(axes)) * new
     start = jnp.maximum(mine, theirs)
     sizes = jnp.clip(jnp.minimum(mine + old, theirs + new) - start, 0)
