@@ -17,7 +17,7 @@ def alone(name):
 
 
 @pytest.mark.jax_hosts(2, devices=2)
-@pytest.mark.parametrize("name", ["train", jobs.slow("heat"), jobs.slow("fft")])
+@pytest.mark.parametrize("name", ["train", jobs.slow("heat"), jobs.slow("spectral")])
 def test_example(name, tmp_path):
     import jaxmpi
 

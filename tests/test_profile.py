@@ -149,7 +149,7 @@ def made_up(rank, waits):
         )
         for group, wait in waits.items()
     ]
-    return Part(rank, 1.0, 0.0, 10.0, rows, [], "", 0)
+    return Part(rank, 1.0, 0.0, 10.0, rows, [], "", 0, 1 << 20, [])
 
 
 def test_many_ranks_fit_on_a_page_and_a_rank_that_takes_no_part_is_not_blamed():

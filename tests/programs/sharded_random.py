@@ -234,8 +234,10 @@ def run(seed):
             return jax.jit(functools.partial(sharded)).lower(*placed).compile()
 
     try:
-        stock, ours = compiled(lambda module, *_: module), compiled(operations.on_shards)
-        assert ours.output_shardings == stock.output_shardings
+        ours = compiled(operations.on_shards)
+        is_even = all(size % draw.mesh.size == 0 for each in arrays for size in each.shape)
+        if is_even or not (family is scatter or around is with_gradient):  # Or XLA may abort.
+            assert ours.output_shardings == compiled(lambda module, *_: module).output_shardings
         is_exact = family in (sort, top_k, gather, scatter) and around is not with_gradient
         results = ours(*placed), jax.jit(function)(*arrays)
         jax.tree.map(lambda got, want: compare(got, want, is_exact), *results)

@@ -485,6 +485,9 @@ class Compiled(NamedTuple):
     gives: list[str]
     splits: list[str]  # The types of the arguments that are sharded, and how they are.
     gives_shards: bool
+    # The bytes and types of the arguments, and of the results, that every device holds whole.
+    takes_whole: list[tuple[int, str]]
+    gives_whole: list[tuple[int, str]]
     devices: list[Any]
     local_devices: list[Any]
     serialized: bytes
@@ -522,6 +525,14 @@ def set_default_note(unloaded: Any, key: str, default: Note) -> Note:
 def _types(arrays: Sequence[Any]) -> list[str]:
     shaped = [each for each in arrays if hasattr(each, "dtype")]  # Tokens are not.
     return [f"{each.dtype}[{','.join(map(str, each.shape))}]" for each in shaped]
+
+
+def _whole(arrays: Sequence[Any], shardings: Sequence[Any]) -> list[tuple[int, str]]:
+    pairs = zip(arrays, shardings, strict=False)
+    whole = [each for each, how in pairs if hasattr(each, "dtype") and how.is_fully_replicated]
+    return list(
+        zip([each.size * each.dtype.itemsize for each in whole], _types(whole), strict=True)
+    )
 
 
 def _serialize(module: Any) -> bytes:
@@ -580,6 +591,8 @@ def describe(unloaded: Any, devices: Any) -> Compiled:
             if not each.is_fully_replicated
         ],
         gives_shards=not all(each.is_fully_replicated for each in unloaded.output_shardings),
+        takes_whole=_whole(unloaded.input_avals, unloaded.input_shardings),
+        gives_whole=_whole(unloaded.output_avals, unloaded.output_shardings),
         devices=list(devices),
     )
 
@@ -594,6 +607,8 @@ def describe_pmap(unloaded: Any, devices: Any) -> Compiled:
         gives=_types(unloaded.local_output_avals),
         splits=_types(unloaded.local_input_avals),
         gives_shards=True,
+        takes_whole=[],
+        gives_whole=[],
         devices=list(devices),
     )
 

@@ -10,7 +10,7 @@ import hashlib
 import os
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from jaxmpi import _native
@@ -26,10 +26,12 @@ from jaxmpi._jax import (
     transposes,
 )
 from jaxmpi._jax.attach import XlaCollectives
-from jaxmpi._jax.compiler import hook, rewrite, summary
+from jaxmpi._jax.compiler import hook, rewrite, summary, whole
 from jaxmpi._jax.compiler.graph import Module
 from jaxmpi._jax.compiler.groups import Groupings, ReplicaGroupings
 from jaxmpi._jax.digest import digest
+from jaxmpi._runtime import whole_arrays
+from jaxmpi._runtime.whole_arrays import WholeArray
 
 _SOURCE = "jaxmpi source digest"  # Stored in serialized executables.
 _SWAPPED = "jaxmpi swapped products"  # The same.
@@ -187,6 +189,10 @@ def _add(
         if (at := places[each.instruction.parent])
     }
     program = follower.job.add_program(program)
+    if len(devices) > 1:
+        made = notes.whole if notes else whole.among(arrays, len(devices))
+        found = _whole_arrays(compiled, module, made)
+        whole_arrays.note(found, is_rank_zero=client.process_index() == 0)
 
     is_partial = compiled.gives_shards and len(compiled.local_devices) < program.devices
     if summarized.collectives and is_partial:
@@ -196,6 +202,19 @@ def _add(
     else:
         follower.of_xla.follow(loaded, unloaded, program, arrays, compiled.devices)
     return loaded
+
+
+def _whole_arrays(
+    compiled: internals.Compiled, module: Module, made: Sequence[WholeArray]
+) -> list[WholeArray]:
+    least, returned = whole_arrays.least_of_interest(), {size for size, _ in compiled.gives_whole}
+    found = [
+        *(WholeArray(*each, "given", "") for each in compiled.takes_whole),
+        *(WholeArray(*each, "returned", "") for each in compiled.gives_whole),
+        *(each for each in made if each.bytes not in returned),
+        *(whole.constants(module) if len(compiled.serialized) >= least else ()),
+    ]
+    return [each._replace(program=_name(compiled)) for each in found if each.bytes >= least]
 
 
 def _facts(

@@ -14,10 +14,12 @@ from jaxmpi._jax.compiler import (
     proto,
     slices,
     summary,
+    whole,
 )
 from jaxmpi._jax.compiler.graph import COLLECTIVES, Module
 from jaxmpi._jax.compiler.groups import Grouping, Groupings
 from jaxmpi._jax.digest import digest
+from jaxmpi._runtime.whole_arrays import WholeArray
 
 # The frontend attribute in which a program brings its options, and its first call keeps the notes.
 MARK = "jaxmpi"
@@ -30,7 +32,7 @@ class Options(NamedTuple):
     digest_of_devices: int
     scatters_sums: bool
     overlap_bytes: int | None
-    version: int = 3  # Raise it with every change to the edits.
+    version: int = 4  # Raise it with every change to the edits.
 
 
 class Notes(NamedTuple):
@@ -39,6 +41,7 @@ class Notes(NamedTuple):
     key: int
     groupings: Sequence[Grouping]
     summary: summary.Summary
+    whole: Sequence[WholeArray]
 
 
 class Rewritten(NamedTuple):
@@ -79,8 +82,9 @@ def _replace_collectives(module: Module, options: Options, key: int) -> None:
         early=digest(early) if early else 0,
     )
     plan = calls.Plan(groupings, summary.places_of(arrays), set(scattered), overlapped)
+    found_whole = whole.among(arrays, options.devices)
     begin = calls.replace_collectives(module, plan, key)
-    notes = json.dumps(Notes(key, groupings.all, summarized))
+    notes = json.dumps(Notes(key, groupings.all, summarized, found_whole))
     begin.message.attributes.entries.add(key=MARK, value=notes)
 
 
@@ -88,6 +92,11 @@ def notes_of(module: Module) -> Notes | None:
     """None unless it was rewritten."""
     for instruction in module.entry.message.instructions:
         if instruction.target == calls.BEGIN:
-            key, groupings, summarized = json.loads(proto.attribute(instruction, MARK) or "")
-            return Notes(key, [Grouping(*each) for each in groupings], summary.Summary(*summarized))
+            key, groupings, summarized, found = json.loads(proto.attribute(instruction, MARK) or "")
+            return Notes(
+                key,
+                [Grouping(*each) for each in groupings],
+                summary.Summary(*summarized),
+                [WholeArray(*each) for each in found],
+            )
     return None

@@ -8,8 +8,7 @@ from jaxmpi._runtime import words
 from jaxmpi._runtime.profile.summary import Summary, title
 
 _MOST_RANKS, _MOST_COLLECTIVES = 16, 8
-_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
-_SHARES = ("computing", "waiting", "moving")
+_COLUMNS = ("computing", "waiting", "moving", "peak_bytes")
 
 
 def render(summary: Summary, folder: Path) -> str:
@@ -22,6 +21,7 @@ def render(summary: Summary, folder: Path) -> str:
         "",
         *_collectives(summary["collectives"]),
         "",
+        *_whole(summary["whole_arrays"]),
         *(f"Hint: {hint}" for hint in summary["hints"]),
         *_dropped(summary["dropped"]),
         f"Files: profile.json and trace.json in {words.one_line(str(folder))}",
@@ -33,15 +33,16 @@ def _ranks(summary: Summary) -> Iterator[str]:
     ranks, slowest = summary["ranks"], summary["slowest_rank"]
     rows = [(str(row["rank"]), row) for row in ranks]
     if len(ranks) > _MOST_RANKS:
-        columns = {share: sorted(row[share] for row in ranks) for share in _SHARES}
+        columns = {name: sorted(row[name] for row in ranks) for name in _COLUMNS}
         places = {"least": 0, "median": len(ranks) // 2, "most": -1}
         rows = [
-            *((name, {s: columns[s][at] for s in _SHARES}) for name, at in places.items()),
+            *((name, {s: columns[s][at] for s in _COLUMNS}) for name, at in places.items()),
             *((label, row) for label, row in rows if row["rank"] == slowest),
         ]
-    yield "    rank  computing  waiting  moving data"
+    yield "    rank  computing  waiting  moving data  peak memory"
     for label, row in rows:
-        yield f"{label:>8}  {row['computing']:9.1%}  {row['waiting']:7.1%}  {row['moving']:11.1%}"
+        shares = f"{row['computing']:9.1%}  {row['waiting']:7.1%}  {row['moving']:11.1%}"
+        yield f"{label:>8}  {shares}  {words.size(row['peak_bytes']):>11}"
     if slowest is not None:
         yield f"Slowest: rank {slowest}, for which the others waited most."
 
@@ -55,16 +56,19 @@ def _collectives(rows: list[dict[str, Any]]) -> Iterator[str]:
         details = f" ({words.one_line(row['details'])})" * bool(row["details"])
         yield (
             f"{row['seconds']:8.3f} {row['waiting_seconds']:8.3f} {row['calls']:10,} "
-            f"{_size(row['bytes']):>10} {_size(row['bytes_per_second']):>10}/s  "
+            f"{words.size(row['bytes']):>10} {words.size(row['bytes_per_second']):>10}/s  "
             f"{title(row)}{details}"
         )
     if rows[_MOST_COLLECTIVES:]:
         yield f"and {len(rows) - _MOST_COLLECTIVES} more in profile.json"
 
 
-def _size(count: float) -> str:
-    power = min(len(_UNITS) - 1, max(0, int(count).bit_length() - 1) // 10)
-    return f"{count / 1024**power:.{min(power, 1)}f} {_UNITS[power]}"
+def _whole(rows: list[dict[str, Any]]) -> Iterator[str]:
+    if rows:
+        yield "Whole on every device:"
+        yield from (f"{words.size(row['bytes']):>12}  {row['description']}" for row in rows)
+        yield from {f"If {row['how']}: {row['remedy']}": None for row in rows}
+        yield ""
 
 
 def _dropped(dropped: dict[str, Any]) -> Iterator[str]:

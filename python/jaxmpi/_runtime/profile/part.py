@@ -3,12 +3,14 @@
 import base64
 import dataclasses
 import operator
+import resource
 import struct
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from jaxmpi import _native
+from jaxmpi._runtime import whole_arrays
 
 OTHERS = "other collectives"
 _EVENT = struct.Struct("3d2Q")  # Recorder::Event
@@ -59,6 +61,8 @@ class Part:
     row_of_site: list[int]
     packed_events: str
     dropped: int
+    peak_bytes: int
+    whole_arrays: list[Any]
 
     def sums(self) -> list[tuple[Site, Sums]]:
         return [(Site(*site), Sums(*sums)) for site, sums in self.rows]
@@ -91,4 +95,6 @@ def take(
     places = {label: place for place, label in enumerate(rows)}
     packed = base64.b64encode(events).decode()
     row_of_site = [places[label] for label in labels]
-    return Part(rank, cores, origin, end - origin, list(rows.items()), row_of_site, packed, dropped)
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, whole_arrays.noted()
+    timings = list(rows.items()), row_of_site, packed, dropped
+    return Part(rank, cores, origin, end - origin, *timings, *memory)

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxmpi._runtime import words
+from jaxmpi._runtime import whole_arrays, words
 from jaxmpi._runtime.profile.part import OTHERS, Part, Sums
 
 Summary = dict[str, Any]
@@ -24,6 +24,7 @@ def summarise(parts: Sequence[Part], absent: Sequence[int], *, is_complete: bool
         "slowest_rank": max(delays, key=delays.__getitem__) if any(delays.values()) else None,
         "ranks": [_shares(part) | {"awaited_seconds": delays[part.rank]} for part in parts],
         "collectives": collectives[:_MOST_COLLECTIVES],
+        "whole_arrays": _whole_arrays(parts),
         "dropped": {
             "calls_in_trace": sum(part.dropped for part in parts),
             "cheap_collectives": is_folded or len(collectives) > _MOST_COLLECTIVES,
@@ -56,7 +57,16 @@ def _shares(part: Part) -> dict[str, Any]:
         "computing": 1 - inside / whole,
         "waiting": waiting / whole,
         "moving": max(0.0, inside - waiting) / whole,
+        "peak_bytes": part.peak_bytes,
     }
+
+
+def _whole_arrays(parts: Sequence[Part]) -> list[dict[str, Any]]:
+    found = (whole_arrays.WholeArray(*each) for part in parts for each in part.whole_arrays)
+    return [
+        each._asdict() | {"description": str(each), "remedy": whole_arrays.REMEDIES[each.how]}
+        for each in whole_arrays.largest_of(found)
+    ]
 
 
 def _delays(parts: Sequence[Part]) -> dict[int, float]:

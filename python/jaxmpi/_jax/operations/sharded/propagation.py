@@ -81,7 +81,7 @@ class Propagation:
 
 
 def split_broadcasts(module: Any) -> None:
-    """XLA drops a dimension of size 1 before it repeats along it, which changes what Shardy does."""
+    """XLA drops a dimension of size 1 before it repeats along it, and Shardy must see that."""
     for each in internals.operations(module, "stablehlo.broadcast_in_dim"):
         dims, shape = stablehlo.numbers(each, "broadcast_dimensions"), each.result.type.shape
         kept = [
@@ -145,9 +145,12 @@ def _prepare(operation: Any) -> None:
         _keep_layout(operation)
     elif operation.name == "chlo.top_k":
         _keep_layout(operation, blocked=[operation.operands[0].type.rank - 1])
-    elif operation.name.startswith("chlo."):
-        if len({tuple(each.type.shape) for each in (*operation.operands, *operation.results)}) == 1:
-            _keep_layout(operation)
+    elif operation.name.startswith("chlo.") and _is_elementwise(operation):
+        _keep_layout(operation)
+
+
+def _is_elementwise(operation: Any) -> bool:
+    return len({tuple(each.type.shape) for each in (*operation.operands, *operation.results)}) == 1
 
 
 def _keep_layout(operation: Any, blocked: Sequence[int] = ()) -> None:

@@ -112,6 +112,8 @@ def _constant(value: Any) -> object:
 
 
 def signature_of(operation: Any) -> tuple[object, ...]:
+    if operation.name == "stablehlo.constant":  # MLIR's bindings cannot read a complex one.
+        return (operation.get_asm(use_local_scope=True).partition("=")[2],)
     names = sorted(internals.attribute_names(operation))
     return operation.name, *((name, str(operation.attributes[name])) for name in names)
 

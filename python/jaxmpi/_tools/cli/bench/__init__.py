@@ -3,7 +3,9 @@
 The peers take turns within one job, and every result is checked against NumPy. Alone, it starts
 its own ranks; under a launcher (`srun jaxmpi bench`) it uses that job. Bare MPI needs mpi4py, and
 --plot needs matplotlib. With --programs it times whole programs, beside gloo and beside the same
-work with no communication. The peer float32 is jaxmpi on as many bytes of that type.
+work with no communication. With --arrays it times plain jax.numpy on sharded arrays, beside stock
+JAX over gloo, one device, and those of jaxDecomp, mpi4py-fft and Heat that are installed. The peer
+float32 is jaxmpi on as many bytes of that type.
 """
 
 import argparse
@@ -24,7 +26,19 @@ PROGRAMS = (
     "many_leaves",
     "python_loop",
 )
-PEERS = ("gloo", "mpi", "mpi4jax", "copy", "float32")
+ARRAYS = (
+    "fftn",
+    "fft2",
+    "spectral_step",
+    "cumsum",
+    "sort",
+    "argsort",
+    "top_k",
+    "take",
+    "deposit",
+    "pairs",
+)
+PEERS = ("gloo", "mpi", "mpi4jax", "copy", "float32", "jaxdecomp", "mpi4py_fft", "heat")
 TYPES = ("float32", "bfloat16", "float16", "float64", "int32")
 
 
@@ -45,14 +59,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     parser.add_argument("-n", type=arguments.count, default=2, help="ranks to start (default: 2)")
     add_names("--operations", (*COLLECTIVES, "train"), (*COLLECTIVES, "train"), "+")
-    parser.add_argument(
-        "--programs",
-        nargs="*",
-        type=arguments.name,
-        choices=PROGRAMS,
-        metavar="NAME",
-        help=f"time these in place of the operations, or all of {', '.join(PROGRAMS)}",
-    )
+    instead = parser.add_mutually_exclusive_group()
+    for flag, names in (("--programs", PROGRAMS), ("--arrays", ARRAYS)):
+        instead.add_argument(
+            flag,
+            nargs="*",
+            type=arguments.name,
+            choices=names,
+            metavar="NAME",
+            help=f"time these in place of the operations, or all of {', '.join(names)}",
+        )
     add_names("--types", TYPES, TYPES[:2], "+")
     add_names("--peers", PEERS, PEERS, "*")
     parser.add_argument(
@@ -82,6 +98,8 @@ def _run(options: argparse.Namespace) -> int:
         raise Error("--plot needs matplotlib. Run `pip install matplotlib`.")
     if options.programs == []:
         options.programs = PROGRAMS
+    if options.arrays == []:
+        options.arrays = ARRAYS
     if launchers.detect():
         from jaxmpi._tools.cli.bench import measure
 

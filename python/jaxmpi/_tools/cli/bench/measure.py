@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -19,7 +19,7 @@ from jaxmpi._jax import internals
 from jaxmpi._jax.info import info
 from jaxmpi._runtime import tuning
 from jaxmpi._runtime.rank import this_rank
-from jaxmpi._tools.cli.bench import cases, peers, programs, results
+from jaxmpi._tools.cli.bench import arrays, cases, peers, programs, results
 from jaxmpi._tools.cli.bench.cases import Case, Run
 
 _ROUND_SECONDS = 0.1
@@ -35,10 +35,14 @@ def run(options: argparse.Namespace) -> None:
     rank, ranks = jax.process_index(), jax.process_count()
     if info()["backend"] != "mpi" or this_rank.job is None or ranks < 2:
         raise Error("the benchmark needs two or more ranks on jaxmpi. See `jaxmpi doctor`.")
+    kind = "programs" if options.programs else "arrays" if options.arrays else "results"
+    measure, table = {
+        "results": (_rows, results.table),
+        "programs": (_program_rows, results.program_table),
+        "arrays": (_array_rows, results.array_table),
+    }[kind]
     with _without_stdout():
-        rows = (
-            list(_program_rows(options, rank)) if options.programs else _rows(options, rank, ranks)
-        )
+        rows = list(measure(options, rank, ranks))
     if rank != 0:
         return
     setup = {"ranks": ranks, "jax": jax.__version__, "kernels": tuning.kernels()}
@@ -46,10 +50,10 @@ def run(options: argparse.Namespace) -> None:
         "library": info()["library_version"],
         "shared_memory": this_rank.job.node.shared_memory,
     }
-    print((results.program_table if options.programs else results.table)(setup, rows))
+    print(table(setup, rows))
     if options.json:
-        found = {"results": [], "programs": rows} if options.programs else {"results": rows}
-        options.json.write_text(json.dumps({"setup": setup, **found}, indent=1) + "\n")
+        found = {"setup": setup, "results": [], kind: rows}
+        options.json.write_text(json.dumps(found, indent=1) + "\n")
     if options.plot:
         results.plot(rows, options.plot)
 
@@ -65,7 +69,7 @@ def _without_stdout() -> Iterator[None]:
         os.dup2(kept, 1)
 
 
-def _rows(options: argparse.Namespace, rank: int, ranks: int) -> list[results.Row]:
+def _rows(options: argparse.Namespace, rank: int, ranks: int) -> Iterable[results.Row]:
     ways, backends = peers.available(options.peers)
     collectives = [name for name in options.operations if name != "train"]
     plan = list(itertools.product(options.types, collectives, options.sizes))
@@ -99,7 +103,7 @@ def _rows(options: argparse.Namespace, rank: int, ranks: int) -> list[results.Ro
     return [rows[place] for place in range(len(plan))]
 
 
-def _program_rows(options: argparse.Namespace, rank: int) -> Iterator[results.Row]:
+def _program_rows(options: argparse.Namespace, rank: int, ranks: int) -> Iterable[results.Row]:
     backends = peers.available({"gloo"} & set(options.peers))[1]
     backends["alone"] = jax.local_devices()
     for number, name in enumerate(options.programs, 1):
@@ -113,6 +117,24 @@ def _program_rows(options: argparse.Namespace, rank: int) -> Iterator[results.Ro
         traffic = _traffic_of_one_call(runs["jaxmpi"])
         seconds = _time_in_turns(runs, options.rounds, least_repeats=2)
         yield {"operation": name, "type": "float32", "seconds": seconds, "traffic": traffic}
+
+
+def _array_rows(options: argparse.Namespace, rank: int, ranks: int) -> Iterable[results.Row]:
+    backends = peers.available({"gloo"} & set(options.peers))[1] | {"alone": jax.local_devices()}
+    for number, name in enumerate(options.arrays, 1):
+        if rank == 0:
+            print(f"[{number}/{len(options.arrays)}] {name}", file=sys.stderr, flush=True)
+        problem, runs = arrays.problem(name, ranks), {}
+        all = {peer: arrays.in_jax(devices, problem) for peer, devices in backends.items()}
+        all |= {peer: way(name, problem) for peer, way in arrays.packages(options.peers).items()}
+        for peer, (call, pieces) in ((peer, each) for peer, each in all.items() if each):
+            if not arrays.is_right(pieces, problem.expected):
+                raise Error(f"{peer} gave wrong values for {name}. Please report this bug.")
+            runs[peer] = peers.repeated(call)
+        traffic = _traffic_of_one_call(runs["jaxmpi"])
+        seconds = _time_in_turns(runs, options.rounds, least_repeats=1)
+        type = str(problem.arguments[0].dtype)
+        yield {"operation": name, "type": type, "seconds": seconds, "traffic": traffic}
 
 
 def _checked(name: str, way: peers.Peer, case: Case) -> Run | None:

@@ -41,7 +41,7 @@ def available(wanted: Collection[str]) -> tuple[dict[str, Peer], dict[str, list[
 def _looped(collective: Callable[[Any], Any], wrap: Callable[..., Any], x: Any) -> Prepared:
     """A compiled loop, so that Python's dispatch is not counted. XLA's own copies are."""
 
-    def repeated(value: Any, repeats: Any) -> Any:
+    def in_a_loop(value: Any, repeats: Any) -> Any:
         def step(_: Any, last: Any) -> Any:
             # Keeps the call in the loop. Writing to `value` would too, but copies it in bfloat16.
             tied, last = lax.optimization_barrier((value, last))
@@ -51,7 +51,7 @@ def _looped(collective: Callable[[Any], Any], wrap: Callable[..., Any], x: Any) 
 
     once = jax.jit(wrap(lambda value, _: collective(value)))
     result = np.asarray(once(x, np.int32(0)).addressable_data(0))
-    loop = jax.jit(wrap(repeated))
+    loop = jax.jit(wrap(in_a_loop))
     return lambda repeats: loop(x, np.int32(repeats)).block_until_ready(), result
 
 
@@ -102,7 +102,7 @@ def _mpi4jax(case: Case) -> Prepared:
     return _looped(collectives[case.operation], lambda f: f, jax.numpy.asarray(case.input()))
 
 
-def _repeated(call: Callable[[], object]) -> Run:
+def repeated(call: Callable[[], object]) -> Run:
     def run(repeats: int) -> None:
         for _ in range(repeats):
             call()
@@ -125,9 +125,9 @@ def _bare_mpi(case: Case) -> Prepared:
         "permute": lambda: world.Sendrecv(source, after, recvbuf=target, source=before),
     }
     calls[case.operation]()
-    return _repeated(calls[case.operation]), target
+    return repeated(calls[case.operation]), target
 
 
 def _copy(case: Case) -> Prepared:
     source, target = np.ones((2, case.count * case.dtype.itemsize), np.uint8)
-    return _repeated(lambda: np.copyto(target, source)), None
+    return repeated(lambda: np.copyto(target, source)), None

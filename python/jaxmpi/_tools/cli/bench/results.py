@@ -41,16 +41,23 @@ def table(setup: dict[str, Any], rows: list[Row]) -> str:
 
 
 def program_table(setup: dict[str, Any], rows: list[Row]) -> str:
+    alone = "the same work for each rank with no communication, so 1 is the limit"
+    return _step_table(setup, rows, "program", f"alone: {alone}")
+
+
+def array_table(setup: dict[str, Any], rows: list[Row]) -> str:
+    notes = "gloo: stock JAX\nalone: the whole problem on one device"
+    return _step_table(setup, rows, "operation", notes)
+
+
+def _step_table(setup: dict[str, Any], rows: list[Row], heading: str, notes: str) -> str:
     peers = _peers(rows)[1:]
-    cells = [["program", "ms", *(f"vs {peer}" for peer in peers)]]
+    cells = [[heading, "ms", *(f"vs {peer}" for peer in peers)]]
     for row in rows:
         milliseconds = f"{statistics.median(row['seconds']['jaxmpi']) * 1e3:.3f}"
         cells.append([row["operation"], milliseconds, *(_ratio(row, peer) for peer in peers)])
-    legend = (
-        "vs: how many times as fast a step is with jaxmpi; the median of the rounds, and their "
-        "range\nalone: the same work for each rank with no communication, so 1 is the limit"
-    )
-    return _laid_out(setup, cells, 1, legend)
+    legend = "vs: how many times as fast a step is with jaxmpi; the median of the rounds, and their"
+    return _laid_out(setup, cells, 1, f"{legend} range\n{notes}")
 
 
 def _laid_out(setup: dict[str, Any], cells: list[list[str]], labels: int, legend: str) -> str:

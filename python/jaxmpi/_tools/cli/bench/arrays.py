@@ -1,0 +1,142 @@
+"""Plain jax.numpy on arrays that are split along their first axis, and the same in other packages.
+
+The problem is the same on any number of ranks.
+"""
+
+import importlib.util
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxmpi._tools.cli.bench.cases import Array
+
+_TOLERANCE = 1e-3  # Of the largest value.
+
+# A call, and the pieces of its result on this rank: pairs of an index and an array.
+Prepared = tuple[Callable[[], object], list[tuple[Any, Any]]] | None
+
+
+class Problem(NamedTuple):
+    function: Callable[..., Any]
+    arguments: list[Array]
+    expected: Array
+
+
+def _filtered(xp: Any, u: Any) -> Any:
+    spectrum = xp.fft.rfftn(u) / (1 + xp.arange(u.shape[-1] // 2 + 1))
+    return xp.fft.irfftn(spectrum, u.shape, (0, 1, 2))
+
+
+def _smoothed(xp: Any, x: Any) -> Any:
+    return xp.exp(-((x[:, None] - x[None]) ** 2).mean(-1)) @ x
+
+
+def problem(name: str, ranks: int) -> Problem:
+    random = np.random.default_rng(0)
+
+    def noise(length: int, *others: int) -> Array:
+        return random.standard_normal((-(-length // ranks) * ranks, *others), np.float32)
+
+    if name in ("fftn", "fft2"):
+        u = (noise(128, 128, 128) if name == "fftn" else noise(2048, 1024)).astype(np.complex64)
+        return Problem(jnp.fft.fftn, [u], np.fft.fftn(u))
+    if name == "spectral_step":
+        return Problem(lambda u: _filtered(jnp, u), [u := noise(128, 128, 128)], _filtered(np, u))
+    if name == "cumsum":  # Short, as stock JAX takes time by the square of the length.
+        return Problem(jnp.cumsum, [x := noise(1 << 17)], np.cumsum(x, dtype=float))
+    if name == "pairs":
+        return Problem(lambda x: _smoothed(jnp, x), [x := noise(960, 16)], _smoothed(np, x))
+    if name == "top_k":
+        return Problem(lambda x: lax.top_k(x, 100)[0], [x := noise(1 << 22)], np.sort(x)[:-101:-1])
+    if name == "take":
+        order = random.permutation(len(x := noise(1 << 18, 16))).astype(np.int32)
+        return Problem(lambda x, order: x[order], [x, order], x[order])
+    x = noise(1 << 20)
+    if name == "sort":
+        return Problem(jnp.sort, [x], np.sort(x))
+    if name == "argsort":
+        return Problem(jnp.argsort, [x], np.argsort(x, kind="stable"))
+    cells = noise(1 << 22)
+    at = random.integers(0, len(cells), len(x), np.int32)
+    total = cells + np.bincount(at, x, len(cells))
+    return Problem(lambda cells, at, x: cells.at[at].add(x), [cells, at, x], total)
+
+
+def is_right(pieces: list[tuple[Any, Any]], expected: Array) -> bool:
+    slack = _TOLERANCE * np.abs(expected).max() * np.issubdtype(expected.dtype, np.inexact)
+    return all(np.allclose(piece, expected[index], 0, slack) for index, piece in pieces)
+
+
+def _placed(array: Array, mesh: Mesh) -> Any:
+    sharding = NamedSharding(mesh, PartitionSpec(*mesh.axis_names))
+    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+
+def _pieces(array: Any) -> list[tuple[Any, Any]]:
+    return [(each.index, np.asarray(each.data)) for each in array.addressable_shards]
+
+
+def in_jax(devices: list[Any], problem: Problem) -> Prepared:
+    arrays = [_placed(each, Mesh(np.array(devices), "i")) for each in problem.arguments]
+    is_split = len(problem.expected) == len(arrays[0])
+    function = jax.jit(problem.function, out_shardings=arrays[0].sharding if is_split else None)
+    return lambda: function(*arrays).block_until_ready(), _pieces(function(*arrays))
+
+
+def _jaxdecomp(name: str, problem: Problem) -> Prepared:
+    """Over jaxmpi's collectives. It leaves its result transposed, which saves an all-to-all."""
+    import jaxdecomp
+
+    if name != "fftn":
+        return None
+    array = _placed(problem.arguments[0], Mesh(np.reshape(jax.devices(), (-1, 1)), ("x", "y")))
+    function = jax.jit(jaxdecomp.pfft3d)
+    pieces = [((z, x, y), data.transpose(2, 0, 1)) for (x, y, z), data in _pieces(function(array))]
+    return lambda: function(array).block_until_ready(), pieces
+
+
+def _mpi4py_fft(name: str, problem: Problem) -> Prepared:
+    """It leaves a spectrum split along its second axis, which saves an all-to-all."""
+    from mpi4py import MPI
+    from mpi4py_fft import PFFT
+
+    if name not in ("fftn", "fft2", "spectral_step"):
+        return None
+    (u,) = problem.arguments
+    plan = PFFT(MPI.COMM_WORLD, u.shape, dtype=u.dtype, grid=(-1,), collapse=True)
+    given, spectral = u[plan.local_slice(False)].copy(), plan.local_slice(True)
+    if name != "spectral_step":
+        return lambda: plan.forward(given), [(spectral, plan.forward(given) * u.size)]
+    weights = 1 + np.arange(u.shape[-1] // 2 + 1, dtype=u.dtype)
+
+    def step() -> Any:
+        return plan.backward(plan.forward(given) / weights)
+
+    return step, [(plan.local_slice(False), step().copy())]
+
+
+def _heat(name: str, problem: Problem) -> Prepared:
+    import heat
+
+    functions = {
+        "fftn": heat.fft.fftn,
+        "fft2": heat.fft.fft2,
+        "cumsum": lambda x: heat.cumsum(x, 0),
+        "sort": lambda x: heat.sort(x)[0],
+        "top_k": lambda x: heat.topk(x, 100)[0],
+    }
+    if name not in functions:
+        return None
+    array = heat.array(problem.arguments[0], split=0)
+    return lambda: functions[name](array), [(..., functions[name](array).numpy())]
+
+
+def packages(wanted: Collection[str]) -> dict[str, Callable[[str, Problem], Prepared]]:
+    """Those that are installed."""
+    all = {"jaxdecomp": _jaxdecomp, "mpi4py_fft": _mpi4py_fft, "heat": _heat}
+    return {n: each for n, each in all.items() if n in wanted and importlib.util.find_spec(n)}

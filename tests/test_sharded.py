@@ -1,0 +1,127 @@
+"""Plain jax.numpy on sharded arrays, and what is said about arrays that stay whole."""
+
+import json
+import re
+
+import pytest
+
+import jobs
+from jaxmpi._jax import releases
+from jaxmpi._tools.cli import bench
+from jobs import job, python, slow
+
+needs_rewrites = jobs.needs(releases.REWRITES)
+EVERY_SIZE = {"JAX_NUM_CPU_DEVICES": 3, "JAXMPI_TUNE": "sharded_bytes=1"}
+EIGHT_DEVICES = {"JAX_NUM_CPU_DEVICES": 4}
+FAMILIES = {"fft", "scan", "sort", "top_k", "gather", "scatter", "pairs"}
+SORT = """
+    import jax.numpy as jnp
+    jax.distributed.initialize()
+    events = []
+    jax.monitoring.register_event_listener(lambda name, **_: events.append(name))
+    x = np.random.default_rng(0).random(1 << 16, np.float32)
+    sort = jax.jit(lambda x: jnp.sort(x)[jnp.argsort(x)]).lower(spread(x)).compile()
+    check(sort(spread(x)), np.sort(x)[np.argsort(x, kind="stable")])
+    hits = events.count("/jax/compilation_cache/cache_hits")
+    report(is_replaced="jaxmpi_counting_sort" in sort.as_text(), hits=hits)
+"""
+WHOLE = """\
+import jax, jax.numpy as jnp, numpy as np
+from common import report, spread
+jax.distributed.initialize()
+x, table = spread(np.ones((512, 256), "f4")), np.random.default_rng(0).random((512, 64), "f4")
+def solve(x):
+    square = x.T @ x
+    return jnp.linalg.qr(x)[1].sum() + jnp.linalg.det(square) + jnp.sin(x[:, :64] * table).sum()
+def order(x):
+    return jnp.sort(x[:, :96], 0)
+jax.jit(solve)(x)
+jnp.max(jax.jit(order)(x)).block_until_ready()
+report()
+"""
+
+
+@needs_rewrites
+@pytest.mark.per_jax
+@pytest.mark.parametrize("seeds", [(0, 14), slow((14, 35))], ids=["first", "more"])
+def test_random_operations_agree_with_one_device(seeds):
+    for report in job(["sharded_random.py", *seeds], 2, EVERY_SIZE, timeout=300).succeeded(2):
+        assert set(report["replaced"]) == FAMILIES
+
+
+@needs_rewrites
+@pytest.mark.slow
+def test_random_operations_between_nodes(cluster):
+    result = cluster.run(python(["sharded_random.py", 42, 49]), [0, 1], EVERY_SIZE)
+    assert all(r["replaced"] and r["traffic"]["mpi"]["bytes"] for r in result.succeeded(2))
+
+
+@needs_rewrites
+@pytest.mark.parametrize(
+    "cases",
+    [["pencils", "cumsum", "equal_keys", "top_k", "take_one", "forces"], slow([])],
+    ids=["some", "all"],
+)
+def test_no_device_holds_a_whole_array(cases):
+    (report,) = job(["sharded_memory.py", *cases], 1, {"JAX_NUM_CPU_DEVICES": 8}).succeeded(1)
+    assert {name: share for name, share in report["shares"].items() if share > 0.15} == {}
+
+
+@needs_rewrites
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_they_work_with_the_rest_of_jax():
+    result = job(["sharded_in_use.py"], 2, EIGHT_DEVICES)
+    assert all(report["calls"] for report in result.succeeded(2))
+    assert not re.search("Warning|jaxmpi:|rematerialization", result.err)
+
+
+@pytest.mark.per_jax
+def test_the_cache_hits_and_older_releases_are_left_alone(tmp_path):
+    env = jobs.caching_in(tmp_path)
+    job(SORT, env=env).succeeded(2)
+    entries = set(tmp_path.iterdir())
+    for report in job(SORT, env=env).succeeded(2):
+        assert report["is_replaced"] == jobs.has(releases.REWRITES)
+        assert report["hits"] == 1
+    assert set(tmp_path.iterdir()) == entries
+
+
+@pytest.mark.slow
+def test_a_knob_turns_them_off():
+    reports = job(SORT, env={"JAXMPI_TUNE": "sharded_operations=off"}).succeeded(2)
+    assert not any(report["is_replaced"] for report in reports)
+
+
+def test_the_profile_lists_whole_arrays_and_rank_zero_names_the_first(tmp_path):
+    (tmp_path / "job.py").write_text(WHOLE)
+    env = {"JAXMPI_PROFILE": tmp_path, "JAXMPI_TUNE": "whole_array_bytes=100K"}
+    result = job([tmp_path / "job.py"], env=env)
+    result.succeeded(2)
+    profile = json.loads((tmp_path / "profile.json").read_text())
+    assert [(a["how"], a["bytes"] >> 10, a["line"]) for a in profile["whole_arrays"]] == [
+        ("gathered", 512, "job.py:7"),
+        ("summed", 256, "job.py:6"),
+        ("returned", 192, ""),
+        ("given", 192, ""),
+        ("constant", 128, ""),
+    ]
+    assert all(100 << 20 < rank["peak_bytes"] < 2 << 30 for rank in profile["ranks"])
+    assert re.search(r"peak memory\n.* \d+\.\d MiB\n", result.err)
+    assert "192.0 KiB  float32[512,96], returned by `order` (job.py:8, on" in result.err
+    assert "If returned: Pass out_shardings" in result.err
+    (notice,) = re.findall("every device holds all .*", result.err)
+    assert "512.0 KiB of float32[512,256], gathered at job.py:7 in `solve`" in notice
+
+
+@needs_rewrites
+@pytest.mark.slow
+def test_bench_times_arrays(tmp_path):
+    options = ["--rounds", 1, "--peers", "--json", tmp_path / "out.json"]
+    result = jobs.jaxmpi("bench", "--arrays", *options, timeout=300)
+    assert result.status == 0, result
+    rows = json.loads((tmp_path / "out.json").read_text())["arrays"]
+    assert tuple(row["operation"] for row in rows) == bench.ARRAYS
+    for row in rows:
+        assert list(row["seconds"]) == ["jaxmpi", "alone"]
+        assert f"\n{row['operation']} " in result.out
