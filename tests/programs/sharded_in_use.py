@@ -37,7 +37,7 @@ def explicit_axes():
     with jax.set_mesh(mesh):
         for function, array, want in (
             (jnp.fft.rfftn, cube, np.fft.rfftn(CUBE)),
-            (lambda x: lax.top_k(x, 4)[0], line, np.sort(LINE)[:-5:-1]),
+            (lambda x: lax.top_k(x, 4)[0], cube, np.sort(CUBE)[..., :-5:-1]),
             (auto_axes(jnp.sort, out_sharding=SLABS), line, np.sort(LINE)),
         ):
             compiled = jax.jit(function).lower(array).compile()
@@ -95,6 +95,28 @@ def whatever_the_script_has_set(line, order):
     check(got, np.sort(np.minimum(LINE, LINE[np.argsort(ORDER)])))
 
 
+def beside_effects(line):
+    seen, total = [], jax.new_ref(jnp.zeros_like(line))
+
+    @jax.jit
+    @jax.checkpoint
+    def inner(x):
+        return lax.composite(lambda x: jnp.sort(lax.erf(x)), "test.sorted")(x)
+
+    def noted(x, key):
+        jax.debug.callback(seen.append, x[0])
+        total[...] += inner(x)
+        return jax.random.key_data(jax.random.split(key, N)[jnp.argsort(x)]), jax.lax.create_token()
+
+    key = jax.random.key(0)
+    got, _ = jax.jit(noted)(line, key)
+    want = np.asarray(jax.random.key_data(jax.random.split(key, N)))
+    check(got, want[np.argsort(LINE, kind="stable")])
+    check_close(total[...], np.sort(jax.jit(lax.erf)(LINE)))
+    jax.effects_barrier()
+    assert seen == [LINE[0]] * (jax.process_index() == 0)
+
+
 def a_function_serves_shard_map_too(line, mesh):
     wide = placed(np.tile(LINE, 8), mesh, SLABS)
     by_hand = jax.shard_map(jnp.sort, mesh=mesh, in_specs=SLABS, out_specs=SLABS)
@@ -111,5 +133,6 @@ results_are_split_as_in_stock_jax(line, order)
 zeros_and_nans_keep_their_order(mesh)
 others_are_left_to_xla(line, mesh)
 a_function_serves_shard_map_too(line, mesh)
+beside_effects(line)
 whatever_the_script_has_set(line, order)
 report(calls=jaxmpi.info()["traffic"]["shared_memory"]["calls"])

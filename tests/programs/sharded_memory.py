@@ -67,6 +67,11 @@ CASES = {
     "pairs": (lambda x: x[:, None] - x[None], [BODIES], SLABS),
     "forces": (forces, [BODIES], SLABS),
     "forces_gradient": (gradient(forces), [BODIES], SLABS),
+    "kernel": (
+        lambda x: jax.vmap(jax.vmap(jnp.hypot, (None, 0)), (0, None))(x, x),
+        [BODIES],
+        SLABS,
+    ),
     "mapped": (jax.vmap(jnp.sort, 1, 1), [LINE.reshape(-1, 2)], SLABS),
     "loop": (lambda u: lax.fori_loop(0, 2, lambda _, u: filtered(u), u), [CUBE], SLABS),
     "branch": (lambda x: lax.cond(x.sum() > 0, jnp.sort, jnp.cumsum, x), [LINE], SLABS),
@@ -102,6 +107,8 @@ def share_of_largest(name):
     result = NamedSharding(mesh, spec if want.size > 1000 else P())
     compiled = jax.jit(function, out_shardings=result).lower(*given).compile()
     check_close(compiled(*given), want)
+    if arrays[0] is BODIES:
+        assert "kind = 3" not in compiled.as_text(), "the pairs go through an all-to-all"
     return round(largest_array(compiled) / largest_array(alone), 2)
 
 

@@ -237,7 +237,8 @@ def run(seed):
         ours = compiled(operations.on_shards)
         is_even = all(size % draw.mesh.size == 0 for each in arrays for size in each.shape)
         if is_even or not (family is scatter or around is with_gradient):  # Or XLA may abort.
-            assert ours.output_shardings == compiled(lambda module, *_: module).output_shardings
+            stock = compiled(lambda module, *_: module).output_shardings
+            assert ours.output_shardings == stock, (ours.output_shardings, stock)
         is_exact = family in (sort, top_k, gather, scatter) and around is not with_gradient
         results = ours(*placed), jax.jit(function)(*arrays)
         jax.tree.map(lambda got, want: compare(got, want, is_exact), *results)

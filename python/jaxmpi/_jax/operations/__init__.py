@@ -1,4 +1,4 @@
-"""What JAX does on accelerators but not on CPUs, made of what it does there."""
+"""What JAX lacks on CPUs, or on shards."""
 
 import re
 from typing import Any
@@ -9,6 +9,11 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._jax import internals, releases
 from jaxmpi._jax.operations import broadcast, ragged, transfer
+
+_REMEDY = (
+    "jaxmpi was moving this program's operations to the shards. If "
+    "JAXMPI_TUNE=sharded_operations=off helps, please report the bug."
+)
 
 
 def add_for(client: Any, job: _native.Job, *, rewrites: bool) -> None:
@@ -27,6 +32,10 @@ def on_shards(module: Any, code: bytes, least_bytes: int) -> Any:
     """Takes StableHLO and its bytes. Gives a copy if any operation is to run on the shards."""
     if not re.search(rb"\0(broadcast_in_dim|fft|gather|reduce_window|scatter|sort|top_k)\0", code):
         return module
-    from jaxmpi._jax.operations.sharded import replace  # Ten files, which many jobs never need.
+    from jaxmpi._jax.operations.sharded import replace  # A dozen files, which many jobs never need.
 
-    return replace.on_shards(module, least_bytes)
+    try:
+        return replace.on_shards(module, least_bytes)
+    except Exception as error:
+        error.add_note(_REMEDY)
+        raise

@@ -23,6 +23,8 @@ def _plan(site: Site) -> Plan | None:
     layout = operand.layout if any(operand.layout) else result.layout
     if not any(layout) or (kind == FftType.IRFFT and operand.shape[-1] != lengths[-1] // 2 + 1):
         return None
+    if len(layout) == 1 and lengths[0] % shards.devices(layout[0]) ** 2:
+        return None
     by_axis = dict(enumerate(lengths, len(layout) - len(lengths)))
     return Plan(functools.partial(_transform, kind, by_axis, layout), [layout], [layout])
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from jaxmpi._jax.operations.sharded import propagation, stablehlo
-from jaxmpi._jax.operations.sharded.propagation import Propagation
+from jaxmpi._jax.operations.sharded.propagation import Propagation, Split
 from jaxmpi._jax.operations.sharded.rule import Array
 
 BROADCAST = "stablehlo.broadcast_in_dim"
@@ -83,15 +83,26 @@ def gather_small_operands(broadcasts: Sequence[Any], found: Propagation) -> bool
     conflicts, is_edited = set(_conflicts(broadcasts, found)), False
     for each in broadcasts if conflicts else ():
         shape, added = each.result.type.shape, _added(each)
-        gathered = {
-            axis
+        moved = {
+            axis: new
             for axis, at in _split_dims(each, found).items()
-            if any(_Conflict(axis, shape[new], shape[at], new < at) in conflicts for new in added)
+            for new in sorted(added)
+            if _Conflict(axis, shape[new], shape[at], new < at) in conflicts
         }
-        if gathered:
-            mesh, (operand,), _ = found.splits[each]
-            layout = tuple(tuple(a for a in axes if a not in gathered) for axes in operand.layout)
-            propagation.constrain_operand(each, mesh, operand.layout)  # For its other users.
-            propagation.constrain_operand(each, mesh, layout)
+        if moved:
+            _gather_operand(each, found.splits[each], moved)
             is_edited = True
     return is_edited
+
+
+def _gather_operand(broadcast: Any, split: Split, moved: dict[str, int]) -> None:
+    """The result is split over those axes along the dimensions that they name."""
+    mesh, (operand,), (result,) = split
+    small, large = (
+        tuple(tuple(axis for axis in axes if axis not in moved) for axes in each.layout)
+        for each in (operand, result)
+    )
+    propagation.constrain_operand(broadcast, mesh, operand.layout)  # For its other users.
+    propagation.constrain_operand(broadcast, mesh, small)
+    large = tuple((*(a for a in moved if moved[a] == at), *axes) for at, axes in enumerate(large))
+    propagation.constrain_result(broadcast, mesh, large)

@@ -34,14 +34,14 @@ class Propagation:
         kept = set(kept)
         for place, each in enumerate(operations):
             each.attributes[_TAG] = ir.DenseI64ArrayAttr.get([place, each in kept])
-        self._module = copy = internals.copy_of(module)
+        copy = internals.copy_of(module)
         for each in operations:
             del each.attributes[_TAG]
         stablehlo.inline_calls(copy)  # As XLA does.
         for each in internals.operations(copy):
             _prepare(each)
         stablehlo.run_passes(copy, "sdy-propagation-pipeline")
-        self._meshes = meshes_of(copy)
+        self._meshes = meshes_of(module)
         tagged = (each for each in internals.operations(copy) if _TAG in each.attributes)
         found = {operations[each.attributes[_TAG][0]]: self._split(each) for each in tagged}
         # Without those that are dead, whole, or split in a way that no rule covers. An operation's
@@ -54,14 +54,14 @@ class Propagation:
         self.inputs_and_outputs = [
             array
             for value, sharding in zip(ends, shardings, strict=True)
-            if sharding and (array := self._array(value, sharding))
+            if sharding and _names_an_axis(sharding) and (array := self._array(value, sharding))
         ]
 
     def _split(self, operation: Any) -> Split | None:
         values = [*operation.operands, *operation.results]
         shardings = list(map(_sharding_of, values))
-        names = {each.mesh_or_ref.value for each in shardings if each and _names_an_axis(each)}
         arrays = list(filter(None, map(self._array, values, shardings)))
+        names = {str(each.mesh_or_ref) for each in shardings if each and _names_an_axis(each)}
         if len(names) != 1 or len(arrays) < len(values):
             return None
         count = len(operation.operands)
@@ -70,7 +70,7 @@ class Propagation:
     def _array(self, value: Any, sharding: Any) -> Array | None:
         layout: Layout = ((),) * value.type.rank
         if sharding and (_names_an_axis(sharding) or sharding.unreduced_axes):
-            mesh = self._meshes.get(getattr(sharding.mesh_or_ref, "value", ""))
+            mesh = self._meshes.get(str(sharding.mesh_or_ref))
             axes = _axes_in(sharding)
             is_partial = any(axis.sub_axis_info for each in axes for axis in each)
             if not mesh or is_partial or sharding.unreduced_axes:
@@ -99,12 +99,14 @@ def split_broadcasts(module: Any) -> None:
 
 
 def meshes_of(module: Any) -> dict[str, Mesh]:
-    """Those that have the devices in the program's own order, as `lax.axis_index` assumes."""
+    """By reference. Only those with the devices in the order that `lax.axis_index` assumes."""
     found = {}
     for name, each in stablehlo.symbols_of(module, "sdy.mesh").items():
         if not (mesh := sdy.MeshAttr(each.attributes["mesh"])).device_ids:
             axes = map(sdy.MeshAxisAttr, mesh.axes)
-            found[name] = Mesh(name, tuple((axis.name, axis.size) for axis in axes))
+            found[str(ir.FlatSymbolRefAttr.get(name, module.context))] = Mesh(
+                name, tuple((axis.name, axis.size) for axis in axes)
+            )
     return found
 
 
@@ -182,6 +184,13 @@ def constrain_operand(operation: Any, mesh: Mesh, layout: Layout) -> None:
     with operation.location, ir.InsertionPoint(operation):
         sharding = _sharding(ir.FlatSymbolRefAttr.get(mesh.name), layout)
         operation.operands[0] = sdy.ShardingConstraintOp(operation.operands[0], sharding).result
+
+
+def constrain_result(operation: Any, mesh: Mesh, layout: Layout) -> None:
+    with operation.location, ir.InsertionPoint.after(operation):
+        sharding = _sharding(ir.FlatSymbolRefAttr.get(mesh.name), layout)
+        constraint = sdy.ShardingConstraintOp(operation.result, sharding)
+    operation.result.replace_all_uses_except(constraint.result, constraint.operation)
 
 
 def _sharding(mesh: Any, layout: Layout) -> Any:

@@ -42,7 +42,9 @@ def _by(keys: int) -> Callable[..., Any]:
 
 def on_shard(keys: int, axis: int, axes: Axes, size: int, *arrays: jax.Array) -> Arrays:
     """As lax.sort does, along an axis of that size."""
-    if shards.lines(arrays[0].shape, axis) >= shards.devices(axes):
+    # With many lines, the search for their cuts would take more room than the lines.
+    few = min(shards.devices(axes), max(8, arrays[0].shape[axis] >> _SEARCH_BITS))
+    if shards.lines(arrays[0].shape, axis) >= few:
         return shards.on_whole_lines(_by(keys), arrays, axis, axes, size)
     padded = [shards.with_padding(_greatest(a.dtype), a, axis, axes, size) for a in arrays[:keys]]
     moved = [jnp.moveaxis(each, axis, -1) for each in (*padded, *arrays[keys:])]
