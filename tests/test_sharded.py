@@ -59,7 +59,7 @@ def test_random_operations_between_nodes(cluster):
 @needs_rewrites
 @pytest.mark.parametrize(
     "cases",
-    [["pencils", "cumsum", "equal_keys", "top_k", "take_one", "forces"], slow([])],
+    [["pencils", "cumsum", "equal_keys", "top_k", "take_one", "pairs"], slow([])],
     ids=["some", "all"],
 )
 def test_no_device_holds_a_whole_array(cases):

@@ -29,9 +29,12 @@ def gradient(function):
     return jax.grad(lambda *arrays: jnp.sum(jnp.sin(function(*arrays))))
 
 
+kernel = jax.vmap(jax.vmap(jnp.hypot, (None, 0)), (0, None))
+
+
 def forces(x):
     distance = x[None] - x[:, None]
-    return (x[None, :, :1] * distance / (1 + (distance**2).sum(-1, keepdims=True))).cumsum(2)
+    return (x[None, :, :1] * distance / (1 + (distance**2).sum(-1, keepdims=True))).sum(1)
 
 
 # A function, its arguments, and how they and its large results are split.
@@ -64,14 +67,10 @@ CASES = {
     "max_gradient": (gradient(lambda x, i: x.at[i].max(x / 2)), [LINE, ORDER], SLABS),
     "segment_sum": (lambda x, i: jax.ops.segment_sum(x, i, N), [LINE, ORDER], SLABS),
     "cells": (lambda u, i: u.at[i % 64, i % 61, i % 31].add(1), [CUBE, ORDER], SLABS),
-    "pairs": (lambda x: x[:, None] - x[None], [BODIES], SLABS),
-    "forces": (forces, [BODIES], SLABS),
+    "pairs": (lambda x: jnp.exp(-((x[:, None] - x[None]) ** 2).sum(-1)).mean(), [BODIES], SLABS),
+    "forces": (lambda x: abs(forces(x)).max(), [BODIES], SLABS),
     "forces_gradient": (gradient(forces), [BODIES], SLABS),
-    "kernel": (
-        lambda x: jax.vmap(jax.vmap(jnp.hypot, (None, 0)), (0, None))(x, x),
-        [BODIES],
-        SLABS,
-    ),
+    "kernel": (lambda x: kernel(x, x).max(), [BODIES], SLABS),
     "mapped": (jax.vmap(jnp.sort, 1, 1), [LINE.reshape(-1, 2)], SLABS),
     "loop": (lambda u: lax.fori_loop(0, 2, lambda _, u: filtered(u), u), [CUBE], SLABS),
     "branch": (lambda x: lax.cond(x.sum() > 0, jnp.sort, jnp.cumsum, x), [LINE], SLABS),

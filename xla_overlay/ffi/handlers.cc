@@ -9,8 +9,8 @@
 #include "xla_overlay/ffi/overlap.h"
 #include "xla_overlay/group/ragged.h"
 #include "xla_overlay/group/strided.h"
+#include "xla_overlay/kernels/arrays.h"
 #include "xla_overlay/kernels/copy.h"
-#include "xla_overlay/kernels/reorder.h"
 
 namespace jaxmpi::ffi {
 namespace {
@@ -223,6 +223,8 @@ void SortRows(const Frame& frame) {
     sort.Apply(frame.result(at), frame.operand(at), frame.facts<std::int64_t>(at));
 }
 
+void SumAlong(const Frame& frame) { Cumsum(frame.facts<Scan>(0), frame.result(0), frame.operand(0)); }
+
 void Take(const Frame& frame) {
   TakeRows(reinterpret_cast<const std::int32_t*>(frame.operand(1)), frame.length(1),
            frame.result(0), frame.operand(0), frame.facts<std::int64_t>(0));
@@ -264,6 +266,7 @@ std::map<std::string, c::Handler> Handlers() {
           {"jaxmpi_broadcast", Handle<Broadcast>},
           {"jaxmpi_collective", Handle<Collective>},
           {"jaxmpi_counting_sort", Handle<SortRows>},
+          {"jaxmpi_cumsum", Handle<SumAlong>},
           {"jaxmpi_empty", Handle<DoNothing>},
           {"jaxmpi_start", Handle<Start>},
           {"jaxmpi_start_early", Handle<StartEarly>},

@@ -18,8 +18,8 @@ def in_whole_bytes(dtype: Any) -> Any:
     if jnp.issubdtype(dtype, jnp.complexfloating):
         return dtype
     if jnp.issubdtype(dtype, jnp.integer):
-        return jnp.int8 if jnp.iinfo(dtype).bits < 8 else dtype  # type: ignore[no-untyped-call]
-    return jnp.float32 if jnp.finfo(dtype).bits < 8 else dtype  # type: ignore[no-untyped-call]
+        return jnp.int8 if jnp.iinfo(dtype).bits < 8 else dtype
+    return jnp.float32 if jnp.finfo(dtype).bits < 8 else dtype
 
 
 def of(array: jax.Array) -> jax.Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmpi._jax.operations.sharded import shards, stablehlo
+from jaxmpi._jax.operations.sharded import kernels, lines, shards, stablehlo
 from jaxmpi._jax.operations.sharded.rule import Axes, Plan, Rule, Site
 
 _Function = Callable[..., Any]
@@ -66,10 +66,12 @@ def _on_shard(
     identity: jax.Array,
 ) -> Any:
     count, me = shards.devices(axes), lax.axis_index(axes)
-    if array.shape[axis] < count <= shards.lines(array.shape, axis):  # The totals would be larger.
+    if array.shape[axis] < count <= lines.count(array.shape, axis):  # The totals would be larger.
         along_rows = functools.partial(scan, axis=1, reverse=reverse)
-        return shards.on_whole_lines(along_rows, [array], axis, axes, size)
-    own = scan(shards.with_padding(identity, array, axis, axes, size), axis=axis, reverse=reverse)
+        return lines.on_whole(along_rows, [array], axis, axes, size)
+    array = shards.with_padding(identity, array, axis, axes, size)
+    is_plain = scan is lax.cumsum and axis == array.ndim - 1 and array.dtype in kernels.SUMMED
+    own = kernels.cumsum(array, reverse) if is_plain else scan(array, axis=axis, reverse=reverse)
     totals = lax.all_gather(lax.index_in_dim(own, 0 if reverse else -1, axis), axes)
     previous = me + (1 if reverse else -1)
     before = scan(totals, axis=0, reverse=reverse)[jnp.clip(previous, 0, count - 1)]

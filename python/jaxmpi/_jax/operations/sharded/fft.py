@@ -10,7 +10,7 @@ from jax import lax
 from jax.lax import FftType
 from jaxlib.mlir.dialects import stablehlo as dialect
 
-from jaxmpi._jax.operations.sharded import shards, stablehlo
+from jaxmpi._jax.operations.sharded import lines, shards, stablehlo
 from jaxmpi._jax.operations.sharded.rule import Axes, Layout, Plan, Rule, Site
 
 _INVERSE = (FftType.IFFT, FftType.IRFFT)
@@ -43,17 +43,17 @@ def _transform(kind: FftType, lengths: dict[int, int], layout: Layout, array: ja
         if split := layout[axes[0]]:
             array = _along_sharded(step, sizes[0], array, axes[0], split)
         else:
-            array = shards.from_end(function(shards.to_end(array, axes[-1])), axes[-1])
+            array = lines.from_end(function(lines.to_end(array, axes[-1])), axes[-1])
     return array
 
 
 def _along_sharded(kind: FftType, size: int, array: jax.Array, axis: int, axes: Axes) -> Any:
     count = shards.devices(axes)
-    if 2 * shards.lines(array.shape, axis) <= count and size % count**2 == 0:
-        return shards.from_end(_few_lines(kind, size, shards.to_end(array, axis), axes), axis)
+    if 2 * lines.count(array.shape, axis) <= count and size % count**2 == 0:
+        return lines.from_end(_few_lines(kind, size, lines.to_end(array, axis), axes), axis)
     function = functools.partial(lax.fft, fft_type=kind, fft_lengths=(size,))
     taken = size // 2 + 1 if kind == FftType.IRFFT else size
-    return shards.on_whole_lines(function, [array], axis, axes, taken)[0]
+    return lines.on_whole(function, [array], axis, axes, taken)[0]
 
 
 def _few_lines(kind: FftType, size: int, array: jax.Array, axes: Axes) -> Any:

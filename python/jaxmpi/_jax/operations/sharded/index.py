@@ -104,7 +104,7 @@ class _Access(NamedTuple):
         shape = shards.local_shape(self.table.shape, self.table.layout)
         dtype = jnp.int32 if max(self.table.shape) < 2**31 else jnp.int64
         if not jnp.can_cast(indices.dtype, dtype):
-            indices = jnp.clip(indices, max(jnp.iinfo(indices.dtype).min, -1), jnp.iinfo(dtype).max)
+            indices = jnp.clip(indices, max(np.iinfo(indices.dtype).min, -1), np.iinfo(dtype).max)
         indices = indices.astype(dtype)
         device, places, in_range = jnp.zeros_like(indices[..., 0]), [], jnp.array(True)
         for entry, at in enumerate(self.indexed):
@@ -128,7 +128,9 @@ class _Access(NamedTuple):
 def _access(site: Site, rows: Array, *numbers: Sequence[int]) -> _Access:
     row_dims, dropped, indexed, batched, partners = numbers
     pairs = dict(zip(batched, partners, strict=True))
-    return _Access(*site.operands[:2], rows, row_dims, [*dropped, *batched], indexed, pairs)
+    return _Access(
+        site.operands[0], site.operands[1], rows, row_dims, [*dropped, *batched], indexed, pairs
+    )
 
 
 def _in_rounds(
@@ -173,7 +175,7 @@ def _plan_gather(site: Site) -> Plan | None:
     n = dialect.GatherDimensionNumbers(site.operation.attributes["dimension_numbers"])
     batched = n.operand_batching_dims, n.start_indices_batching_dims
     access = _access(
-        site, *site.results, n.offset_dims, n.collapsed_slice_dims, n.start_index_map, *batched
+        site, site.results[0], n.offset_dims, n.collapsed_slice_dims, n.start_index_map, *batched
     )
     if not (access.is_crossed and access.is_covered(n.index_vector_dim)):
         return None
@@ -181,7 +183,7 @@ def _plan_gather(site: Site) -> Plan | None:
     return Plan(functools.partial(_gather, access), [access.table.layout, of_indices], [of_rows])
 
 
-def _gather(access: _Access, table: jax.Array, indices: jax.Array) -> jax.Array:
+def _gather(access: _Access, table: jax.Array, indices: jax.Array) -> Any:
     device, places, _ = access.locate(indices)
     count, window = len(places), access.local_window
     order = jnp.arange(count, dtype=jnp.int32 if count < 2**31 else jnp.int64)

@@ -1,4 +1,4 @@
-"""Calls of xla_overlay/kernels/reorder.h. Stored executables hold their names and attributes."""
+"""Calls of xla_overlay/kernels/arrays.h. Stored executables hold their names and attributes."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ import numpy as np
 from jaxmpi._jax.operations.bits import in_whole_bytes
 
 MOST_BUCKETS = 1 << 16
+SUMMED = [np.dtype(each) for each in ("i4", "i8", "f4", "f8")]  # In the order of `Summed`.
 
 
 def counting_sort(
@@ -22,6 +23,13 @@ def counting_sort(
     row_bytes = np.array([each.nbytes // len(each) for each in wide], np.int64)
     *made, sizes = call(*wide, buckets.astype(np.uint16), arrays=row_bytes)
     return [new.astype(old.dtype) for new, old in zip(made, arrays, strict=True)], sizes
+
+
+def cumsum(array: jax.Array, reverse: bool) -> Any:
+    """Along the last axis."""
+    facts = SUMMED.index(array.dtype), math.prod(array.shape[:-1]), array.shape[-1], reverse
+    call = jax.ffi.ffi_call("jaxmpi_cumsum", jax.ShapeDtypeStruct(array.shape, array.dtype))
+    return call(array, arrays=np.array(facts, np.int64))
 
 
 def take(array: jax.Array, places: jax.Array) -> Any:

@@ -93,4 +93,4 @@ def _steps(layout: Layout, target: Layout) -> Iterator[Layout]:
 
 
 def _spec(layout: Layout) -> Any:
-    return PartitionSpec(*(axes or None for axes in layout))  # type: ignore[no-untyped-call]
+    return PartitionSpec(*(axes or None for axes in layout))

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmpi._jax.operations.bits import in_whole_bytes
-from jaxmpi._jax.operations.sharded import kernels, shards, stablehlo
+from jaxmpi._jax.operations.sharded import kernels, lines, shards, stablehlo
 from jaxmpi._jax.operations.sharded.rule import Axes, Plan, Rule, Site
 from jaxmpi._jax.operations.sharded.shards import Arrays
 
@@ -44,8 +44,8 @@ def on_shard(keys: int, axis: int, axes: Axes, size: int, *arrays: jax.Array) ->
     """As lax.sort does, along an axis of that size."""
     # With many lines, the search for their cuts would take more room than the lines.
     few = min(shards.devices(axes), max(8, arrays[0].shape[axis] >> _SEARCH_BITS))
-    if shards.lines(arrays[0].shape, axis) >= few:
-        return shards.on_whole_lines(_by(keys), arrays, axis, axes, size)
+    if lines.count(arrays[0].shape, axis) >= few:
+        return lines.on_whole(_by(keys), arrays, axis, axes, size)
     padded = [shards.with_padding(_greatest(a.dtype), a, axis, axes, size) for a in arrays[:keys]]
     moved = [jnp.moveaxis(each, axis, -1) for each in (*padded, *arrays[keys:])]
     rows = _sort_rows([each.reshape(-1, each.shape[-1]) for each in moved], keys, axes)

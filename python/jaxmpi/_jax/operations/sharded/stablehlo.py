@@ -2,12 +2,12 @@
 
 import functools
 import hashlib
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import func
@@ -19,16 +19,16 @@ _WORDS = {"i": "int", "ui": "uint", "f": "float", "bf": "bfloat"}
 _OTHERS = {"i1": "bool", "complex<f32>": "complex64", "complex<f64>": "complex128"}
 
 
-def dtype_of(value: Any) -> np.dtype[Any]:
+def dtype_of(value: Any) -> Any:
     text = str(value.type.element_type)
     if text in _OTHERS:
         return np.dtype(_OTHERS[text])
     kind, rest = re.findall(r"([a-z]+)(.*)", text)[0]
-    return jnp.dtype(_WORDS[kind] + rest.replace("E", "_e", 1).lower())
+    return np.dtype(_WORDS[kind] + rest.replace("E", "_e", 1).lower())
 
 
 def bytes_of(value: Any) -> int:
-    return int(np.prod(value.type.shape)) * dtype_of(value).itemsize
+    return int(math.prod(value.type.shape) * dtype_of(value).itemsize)
 
 
 def numbers(operation: Any, attribute: str) -> tuple[int, ...]:

@@ -101,7 +101,7 @@ def _jaxdecomp(name: str, problem: Problem) -> Prepared:
 
 
 def _mpi4py_fft(name: str, problem: Problem) -> Prepared:
-    """It leaves a spectrum split along its second axis, which saves an all-to-all."""
+    """It leaves a spectrum split along another axis, which saves an all-to-all."""
     from mpi4py import MPI
     from mpi4py_fft import PFFT
 
@@ -112,7 +112,7 @@ def _mpi4py_fft(name: str, problem: Problem) -> Prepared:
     given, spectral = u[plan.local_slice(False)].copy(), plan.local_slice(True)
     if name != "spectral_step":
         return lambda: plan.forward(given), [(spectral, plan.forward(given) * u.size)]
-    weights = 1 + np.arange(u.shape[-1] // 2 + 1, dtype=u.dtype)
+    weights = 1 + np.arange(u.shape[-1] // 2 + 1, dtype=u.dtype)[spectral[-1]]
 
     def step() -> Any:
         return plan.backward(plan.forward(given) / weights)
@@ -127,7 +127,7 @@ def _heat(name: str, problem: Problem) -> Prepared:
         "fftn": heat.fft.fftn,
         "fft2": heat.fft.fft2,
         "cumsum": lambda x: heat.cumsum(x, 0),
-        "sort": lambda x: heat.sort(x)[0],
+        "sort": lambda x: jax.tree.leaves(heat.sort(x))[0],  # Older releases add the indices.
         "top_k": lambda x: heat.topk(x, 100)[0],
     }
     if name not in functions:

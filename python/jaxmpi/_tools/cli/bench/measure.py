@@ -128,9 +128,12 @@ def _array_rows(options: argparse.Namespace, rank: int, ranks: int) -> Iterable[
         all = {peer: arrays.in_jax(devices, problem) for peer, devices in backends.items()}
         all |= {peer: way(name, problem) for peer, way in arrays.packages(options.peers).items()}
         for peer, (call, pieces) in ((peer, each) for peer, each in all.items() if each):
-            if not arrays.is_right(pieces, problem.expected):
-                raise Error(f"{peer} gave wrong values for {name}. Please report this bug.")
-            runs[peer] = peers.repeated(call)
+            if multihost_utils.process_allgather(arrays.is_right(pieces, problem.expected)).all():
+                runs[peer] = peers.repeated(call)
+            elif peer == "jaxmpi":
+                raise Error(f"jaxmpi gave wrong values for {name}. Please report this bug.")
+            elif rank == 0:
+                print(f"{peer} gave wrong values, and is left out", file=sys.stderr, flush=True)
         traffic = _traffic_of_one_call(runs["jaxmpi"])
         seconds = _time_in_turns(runs, options.rounds, least_repeats=1)
         type = str(problem.arguments[0].dtype)

@@ -1,4 +1,4 @@
-// Copies that change the order of an array, and that XLA's own code makes several times as slowly.
+// Steps of the sharded operations for which XLA's own code takes several times as long.
 #pragma once
 
 #include <array>
@@ -25,6 +25,16 @@ class CountingSort {
   std::size_t rows_;
   std::vector<std::size_t> starts_;  // For each bucket, and each part of the rows.
 };
+
+enum class Summed : std::int64_t { kInt32, kInt64, kFloat32, kFloat64 };  // NOLINT(*-enum-size)
+
+struct Scan {
+  Summed type;
+  std::int64_t rows, length, is_reversed;
+};
+
+// The running sums of each row. Floats add up in 64 bits.
+void Cumsum(const Scan& how, std::byte* to, const std::byte* from);
 
 // Row i of the result is row places[i], which must exist.
 void TakeRows(const std::int32_t* places, std::size_t count, std::byte* to, const std::byte* from,

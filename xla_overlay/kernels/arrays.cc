@@ -1,4 +1,4 @@
-#include "xla_overlay/kernels/reorder.h"
+#include "xla_overlay/kernels/arrays.h"
 
 #include <algorithm>
 #include <cstring>
@@ -36,6 +36,19 @@ void TransposeMatrix(Transposition::Dimension rows, Transposition::Dimension col
       std::byte* const written = to + column * columns.step_to + top * bytes;
       for (std::int64_t row = 0; row < height; ++row)
         std::memcpy(written + row * bytes, read + row * rows.step_from, bytes);
+    }
+  }
+}
+
+template <typename Number, typename Sum = Number>
+void CumsumOf(const Scan how, std::byte* to, const std::byte* from) {
+  const std::int64_t step = how.is_reversed != 0 ? -1 : 1;
+  for (std::int64_t row = 0; row < how.rows; ++row) {
+    Sum sum = 0;
+    std::int64_t at = row * how.length + (step < 0 ? how.length - 1 : 0);
+    for (std::int64_t left = how.length; left > 0; --left, at += step) {
+      sum += reinterpret_cast<const Number*>(from)[at];
+      reinterpret_cast<Number*>(to)[at] = static_cast<Number>(sum);
     }
   }
 }
@@ -84,6 +97,13 @@ void CountingSort::Apply(std::byte* to, const std::byte* from, std::size_t row_b
       std::memcpy(to + place * bytes, from + row * bytes, bytes);
     });
   });
+}
+
+void Cumsum(const Scan& how, std::byte* to, const std::byte* from) {
+  if (how.type == Summed::kInt32) return CumsumOf<std::uint32_t>(how, to, from);
+  if (how.type == Summed::kInt64) return CumsumOf<std::uint64_t>(how, to, from);
+  if (how.type == Summed::kFloat32) return CumsumOf<float, double>(how, to, from);
+  CumsumOf<double>(how, to, from);
 }
 
 void TakeRows(const std::int32_t* places, std::size_t count, std::byte* to, const std::byte* from,

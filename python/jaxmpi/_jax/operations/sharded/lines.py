@@ -1,0 +1,91 @@
+"""Work along one axis. A line is all the elements that differ only in their index on that axis."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax import lax
+
+from jaxmpi._jax.operations.sharded import shards
+from jaxmpi._jax.operations.sharded.kernels import transpose
+from jaxmpi._jax.operations.sharded.rule import Axes
+from jaxmpi._jax.operations.sharded.shards import Arrays
+
+_MOST_PADDING = 1.125
+# A piece stays in the core's cache while it is transposed there and back.
+_PIECE_BYTES, _LEAST_PIECE = 256 << 10, 64
+
+
+def count(shape: Sequence[int], axis: int) -> int:
+    return math.prod(shards.with_entry(shape, axis, 1))
+
+
+def to_end(array: jax.Array, axis: int) -> Any:
+    """As jnp.moveaxis(array, axis, -1)."""
+    before, size, after = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
+    moved = transpose(array.reshape(1, -1, size, math.prod(after)), 0, 1, 3, 2)
+    return moved.reshape(*before, *after, size)
+
+
+def from_end(array: jax.Array, axis: int) -> Any:
+    before, after, size = array.shape[:axis], array.shape[axis:-1], array.shape[-1]
+    moved = transpose(array.reshape(1, -1, math.prod(after), size), 0, 1, 3, 2)
+    return moved.reshape(*before, size, *after)
+
+
+def on_whole(
+    function: Callable[..., Any], arrays: Arrays, axis: int, axes: Axes, size: int
+) -> list[jax.Array]:
+    """Deals out the lines of a sharded axis, applies the function to rows, and takes them back."""
+    devices, shape = shards.devices(axes), arrays[0].shape
+    sizes = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    padding = {at: shards.length(sizes[at], axes) * devices / sizes[at] for at in (0, 2)}
+    dealt = min(padding, key=padding.__getitem__)  # What lies before the axis, or after it.
+    if padding[dealt] > _MOST_PADDING and min(sizes[0], sizes[2]) > 1:
+        made = on_whole(function, [to_end(a, axis) for a in arrays], len(shape) - 1, axes, size)
+        return [from_end(each, axis) for each in made]
+    part = shards.length(sizes[dealt], axes)
+    order = (1, 3, 0, 2) if dealt == 0 else (0, 3, 2, 1)  # Puts the device and the axis last.
+
+    def deal(array: jax.Array) -> Any:
+        array = shards.resized(
+            array.reshape(sizes), shards.with_entry(sizes, dealt, devices * part)
+        )
+        blocks = array.reshape(*sizes[:dealt], devices, part, *sizes[dealt + 1 :])
+        return shards.swap(blocks, axes, dealt)
+
+    def apply(*blocks: jax.Array) -> list[jax.Array]:
+        lines = [transpose(each, *order) for each in blocks]
+        rows = function(*(each.reshape(-1, devices * shape[axis])[:, :size] for each in lines))
+        return [to_blocks(each, lines[0].shape[:2]) for each in jax.tree.leaves(rows)]
+
+    def to_blocks(rows: jax.Array, outer: Sequence[int]) -> Any:
+        rows = shards.resized(rows, (len(rows), devices * shards.length(rows.shape[1], axes)))
+        return transpose(rows.reshape(*outer, devices, -1), *map(order.index, range(4)))
+
+    def take_back(blocks: jax.Array) -> Any:
+        array = lax.collapse(shards.swap(blocks, axes, dealt), dealt, dealt + 2)
+        array = lax.slice_in_dim(array, 0, sizes[dealt], axis=dealt)
+        return array.reshape(shards.with_entry(shape, axis, -1))
+
+    return list(map(take_back, _in_pieces(apply, list(map(deal, arrays)), 3 if dealt else 1)))
+
+
+def _in_pieces(function: Callable[..., Any], arrays: list[jax.Array], axis: int) -> Any:
+    """Along an axis that the function leaves alone, if its results are like its operands."""
+    size = arrays[0].shape[axis]
+    most = min(size, max(_LEAST_PIECE, _PIECE_BYTES * size // arrays[0].nbytes))
+    piece = next(each for each in range(most, 0, -1) if size % each == 0)
+    pairs = zip(arrays, jax.eval_shape(function, *arrays), strict=True)
+    if not most / 4 < piece < size or any(
+        (a.shape, a.dtype) != (b.shape, b.dtype) for a, b in pairs
+    ):
+        return function(*arrays)
+
+    def step(at: jax.Array, all: Arrays) -> Arrays:
+        made = function(*(lax.dynamic_slice_in_dim(each, at * piece, piece, axis) for each in all))
+        pairs = zip(all, made, strict=True)
+        return [lax.dynamic_update_slice_in_dim(old, new, at * piece, axis) for old, new in pairs]
+
+    return lax.fori_loop(0, size // piece, step, arrays)
