@@ -122,7 +122,8 @@ def indices_into(draw, size, shape):
 def access(draw):
     """An array, indices, a function that makes a subscript of them, and the indexed axis."""
     x = draw.array(draw.shape(), draw.of(ALL))
-    axis, shape = int(np.argmax(x.shape)), draw.shape()[-2:]
+    # Repeated indices keep their order if the first axis is long enough to be split.
+    axis, shape = int(np.argmax(x.shape)), sorted(draw.shape()[-2:], reverse=True)
     i, j = (indices_into(draw, size, shape) for size in (x.shape[axis], x.shape[-1]))
     head = (slice(None),) * axis
     subscripts = [lambda i, j: (*head, i)]

@@ -223,7 +223,9 @@ void SortRows(const Frame& frame) {
     sort.Apply(frame.result(at), frame.operand(at), frame.facts<std::int64_t>(at));
 }
 
-void SumAlong(const Frame& frame) { Cumsum(frame.facts<Scan>(0), frame.result(0), frame.operand(0)); }
+void SumAlong(const Frame& frame) {
+  Cumsum(frame.facts<Scan>(0), frame.result(0), frame.operand(0));
+}
 
 void Take(const Frame& frame) {
   TakeRows(reinterpret_cast<const std::int32_t*>(frame.operand(1)), frame.length(1),

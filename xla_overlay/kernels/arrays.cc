@@ -27,8 +27,8 @@ void WithSize(std::size_t bytes, const Work& work) {
 }
 
 template <typename Size>
-void TransposeMatrix(Transposition::Dimension rows, Transposition::Dimension columns,
-                     std::byte* to, const std::byte* from, Size bytes) {
+void TransposeMatrix(Transposition::Dimension rows, Transposition::Dimension columns, std::byte* to,
+                     const std::byte* from, Size bytes) {
   for (std::int64_t top = 0; top < rows.size; top += kStrip) {
     const std::int64_t height = std::min(kStrip, rows.size - top);
     for (std::int64_t column = 0; column < columns.size; ++column) {

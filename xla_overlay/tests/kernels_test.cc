@@ -1,10 +1,13 @@
 // Every set of kernels that this CPU can run, against scalar arithmetic and against each other.
 #include "xla_overlay/kernels/kernels.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <random>
 #include <vector>
 
+#include "xla_overlay/kernels/arrays.h"
 #include "xla_overlay/kernels/half.h"
 #include "xla_overlay/tests/check.h"
 
@@ -146,6 +149,41 @@ void TestAFaultySetIsPassedOver() {
   CHECK(&FirstSoundKernels(sets) == &sets[1], FirstSoundKernels(sets).name);
 }
 
+template <typename Number>
+std::byte* DataOf(std::vector<Number>& numbers) {
+  return reinterpret_cast<std::byte*>(numbers.data());
+}
+
+void TestRowsAreSortedStablyAndTaken(std::size_t rows) {
+  std::vector<std::uint16_t> buckets(rows);
+  for (std::size_t row = 0; row < rows; ++row) buckets[row] = row * 7 % 5;
+  std::vector<std::int32_t> order(rows), sorted(rows);
+  std::iota(order.begin(), order.end(), 0);
+  std::vector<std::int64_t> sizes(6, -1);
+  const CountingSort sort(buckets.data(), rows, sizes.size(), sizes.data());
+  sort.Apply(DataOf(sorted), DataOf(order), sizeof order[0]);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](int a, int b) { return buckets[a] < buckets[b]; });
+  CHECK(sorted == order, rows);
+  CHECK(sizes[2] == std::count(buckets.begin(), buckets.end(), 2) && sizes[5] == 0, rows);
+
+  std::vector<std::uint16_t> taken(rows);
+  TakeRows(sorted.data(), rows, DataOf(taken), DataOf(buckets), sizeof taken[0]);
+  std::sort(buckets.begin(), buckets.end());
+  CHECK(taken == buckets, rows);
+}
+
+void TestMatricesAreTransposedAndSummed() {
+  std::vector<float> matrices(66), result(66);  // Two of 11 rows and 3 columns.
+  std::iota(matrices.begin(), matrices.end(), 0.0F);
+  Transpose({{{{1, 0, 0}, {2, 132, 132}, {11, 12, 4}, {3, 4, 44}}}}, DataOf(result),
+            DataOf(matrices));
+  for (int at = 0; at < 66; ++at)
+    CHECK(result[at] == matrices[at / 33 * 33 + at % 11 * 3 + at % 33 / 11], at);
+  Cumsum({Summed::kFloat32, 22, 3, 1}, DataOf(result), DataOf(matrices));
+  CHECK(result[0] == 3 && result[2] == 2 && result[63] == 192, result[63]);
+}
+
 }  // namespace
 }  // namespace jaxmpi
 
@@ -162,4 +200,6 @@ int main() {
     CHECK(AgreesWithPlainKernels(kernels), kernels.name);
   }
   TestAFaultySetIsPassedOver();
+  for (const std::size_t rows : {1, 3, 4, 103}) TestRowsAreSortedStablyAndTaken(rows);
+  TestMatricesAreTransposedAndSummed();
 }

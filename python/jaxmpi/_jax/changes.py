@@ -327,8 +327,9 @@ BUILD_PROGRAM, BUILD_PMAP = _row(
     "client",
     "jax._src.interpreters.pxla.UnloadedMeshExecutable.from_hlo "
     "jax._src.interpreters.pxla.UnloadedPmapExecutable.from_hlo",
-    "They take a digest of each program that spans ranks, fold its transposes into products, "
-    "and keep XLA from working out its collectives of constants.",
+    "They take a digest of each program that spans ranks, move its FFTs, sorts and indexing to the "
+    "shards, fold its transposes into products, and keep XLA from working out its collectives of "
+    "constants.",
 ).each()
 LOAD_PROGRAM, LOAD_PMAP = _row(
     "client",

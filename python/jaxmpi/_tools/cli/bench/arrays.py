@@ -127,7 +127,7 @@ def _heat(name: str, problem: Problem) -> Prepared:
         "fftn": heat.fft.fftn,
         "fft2": heat.fft.fft2,
         "cumsum": lambda x: heat.cumsum(x, 0),
-        "sort": lambda x: jax.tree.leaves(heat.sort(x))[0],  # Older releases add the indices.
+        "sort": lambda x: heat.sort(x)[0],
         "top_k": lambda x: heat.topk(x, 100)[0],
     }
     if name not in functions:
