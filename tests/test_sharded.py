@@ -34,7 +34,7 @@ def solve(x):
     square = x.T @ x
     return jnp.linalg.qr(x)[1].sum() + jnp.linalg.det(square) + jnp.sin(x[:, :64] * table).sum()
 def order(x):
-    return jnp.sort(x[:, :96], 0)
+    return jnp.sort(x[:, :96].ravel())
 jax.jit(solve)(x)
 jnp.max(jax.jit(order)(x)).block_until_ready()
 report()
@@ -108,7 +108,7 @@ def test_the_profile_lists_whole_arrays_and_rank_zero_names_the_first(tmp_path):
     ]
     assert all(100 << 20 < rank["peak_bytes"] < 2 << 30 for rank in profile["ranks"])
     assert re.search(r"peak memory\n.* \d+\.\d MiB\n", result.err)
-    assert "192.0 KiB  float32[512,96], returned by `order` (job.py:8, on" in result.err
+    assert "192.0 KiB  float32[49152], returned by `order` (job.py:8, on" in result.err
     assert "If returned: Pass out_shardings" in result.err
     (notice,) = re.findall("every device holds all .*", result.err)
     assert "512.0 KiB of float32[512,256], gathered at job.py:7 in `solve`" in notice

@@ -156,16 +156,17 @@ std::vector<Knob> Table() {
       // Handing it to a thread takes some tens of microseconds.
       Bytes("overlap_bytes", kMiB, 1, 1024 * kGiB, ReadByPython,
             "The smallest array that travels while the program computes."),
-      Bytes("sharded_bytes", 64 * kKiB, 1, 1024 * kGiB, ReadByPython,
-            "The smallest array whose FFT, sort or indexing runs on the shards."),
-      Bytes("whole_array_bytes", 256 * kMiB, 1, 1024 * kGiB, ReadByPython,
-            "Rank 0 names the first larger array that is whole on every device."),
       // From here a huge page is sure to fit. NumPy draws the same line.
       Bytes("large_buffer_bytes", 4 * kMiB, 64 * kKiB, kGiB, Field<&Tuning::large_buffer_bytes>,
             "The smallest buffer that gets huge pages and is kept."),
       // A program that waits may hold two.
       Number("extra_threads", 32, 2, 1 << 10, Field<&Tuning::extra_threads>,
              "The threads that XLA gets once several threads of the script give it work."),
+
+      Bytes("sharded_bytes", 64 * kKiB, 1, 1024 * kGiB, ReadByPython,
+            "The smallest array whose FFT, sort or indexing runs on the shards."),
+      Bytes("whole_array_bytes", 256 * kMiB, 1, 1024 * kGiB, ReadByPython,
+            "Rank 0 names the first larger array that is whole on every device."),
 
       Number("node_spins", 128, 0, 1 << 20, kNode<&N::patience, &Patience::spins>,
              "How often a device looks at a flag before it yields its core."),

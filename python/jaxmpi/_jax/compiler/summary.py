@@ -32,6 +32,7 @@ class Array(NamedTuple):
     elements: int  # That a device gives.
     grouping: Grouping
     source: str  # "job.py:12", and the column if XLA knows it.
+    origin: str  # The same of its operand. XLA may have combined collectives of several lines.
     clues: tuple[int, int, int]  # Its line of source, the arguments it is made from, and how.
 
 
@@ -178,6 +179,7 @@ class _Reader:
         for operand, value in zip(operands, values, strict=True):
             if elements := blocks * operand.shape.count:
                 clues = line, value.sources, value.recipe
+                sources = source, self._source(operand)
                 self.arrays.append(
-                    Array(collective, operand.shape, elements, grouping, source, clues)
+                    Array(collective, operand.shape, elements, grouping, *sources, clues)
                 )

@@ -22,7 +22,8 @@ def among(arrays: Sequence[Array], devices: int) -> list[WholeArray]:
         collective = each.instruction
         if collective in groups and _reach(collective, groups) >= devices:
             shape = each.shape if collective.shape.parts else collective.shape
-            line = ":".join(each.source.split(":")[:2])
+            source = (collective.shape.parts and each.origin) or each.source
+            line = ":".join(source.split(":")[:2])
             found.append(_described(shape, _HOW[collective.opcode], line))
     return whole_arrays.largest_of(a for a in found if a.bytes >= whole_arrays.LEAST_BYTES)
 
