@@ -19,6 +19,7 @@ ALL, SLABS, PENCILS, LAST = ("a", "b"), P(("a", "b")), P("a", "b"), P(None, None
 random = np.random.default_rng(0)
 LINE, CUBE = random.random(N, np.float32), random.random((64, 64, 32), np.float32)
 ORDER, BODIES = random.permutation(N).astype(np.int32), random.random((512, 3), np.float32)
+TALL, SQUARE = LINE.reshape(-1, 8), random.random((512, 512), np.float32)
 
 
 def filtered(u):
@@ -71,6 +72,12 @@ CASES = {
     "forces": (lambda x: abs(forces(x)).max(), [BODIES], SLABS),
     "forces_gradient": (gradient(forces), [BODIES], SLABS),
     "kernel": (lambda x: kernel(x, x).max(), [BODIES], SLABS),
+    "qr": (lambda x: jnp.matmul(*jnp.linalg.qr(x)), [TALL], SLABS),
+    "qr_gradient": (gradient(lambda x: jnp.linalg.qr(x)[0]), [TALL], SLABS),
+    "svd": (lambda x: jnp.linalg.svd(x, full_matrices=False)[0], [(TALL - 0.5) * np.arange(1, 9, dtype="f4")], SLABS),
+    "lstsq": (lambda x: jnp.linalg.lstsq(x, x[:, 0] ** 2)[0], [TALL], SLABS),
+    "gram": (lambda x: x @ x.T, [SQUARE], SLABS),
+    "square": (lambda x: x @ x, [SQUARE], SLABS),
     "mapped": (jax.vmap(jnp.sort, 1, 1), [LINE.reshape(-1, 2)], SLABS),
     "loop": (lambda u: lax.fori_loop(0, 2, lambda _, u: filtered(u), u), [CUBE], SLABS),
     "branch": (lambda x: lax.cond(x.sum() > 0, jnp.sort, jnp.cumsum, x), [LINE], SLABS),

@@ -163,6 +163,28 @@ def pairs(draw):
     return lambda x, y: (first(x, y) * y[None, :, :1]).sum(-1), [x, y], 0
 
 
+def tall(draw):
+    rows, columns = draw.of([61, 12 * draw.mesh.size]), draw.of([1, 3, 5])
+    x, y = draw.random.standard_normal((2, rows, columns))
+    x = (x + 1j * y).astype("complex128") if draw.of([0, 0, 1]) else x.astype(draw.of(FLOATS))
+    function = draw.of(
+        [
+            jnp.linalg.qr,
+            functools.partial(jnp.linalg.qr, mode="r"),
+            functools.partial(jnp.linalg.svd, full_matrices=False),
+            jnp.linalg.svdvals,
+            lambda x: jnp.linalg.lstsq(x, jnp.sin(x[:, 0]))[0],
+        ]
+    )
+    return function, [x], 0
+
+
+def product(draw):
+    shape, dtype = [draw.of([7, 12, 60]) for _ in "ij"], draw.of([*NUMBERS, "complex64"])
+    functions = [lambda x, y: x @ x.T, lambda x, y: x @ y.T, lambda x, y: x @ y.reshape(y.T.shape)]
+    return draw.of(functions), [draw.array(shape, dtype) for _ in "xy"], 0
+
+
 def in_a_loop(function):
     return lambda *arrays: lax.scan(lambda c, _: (c, function(*c)), arrays, length=2)[1]
 
@@ -207,7 +229,7 @@ def compare(got, want, is_exact):
 
 def run(seed):
     """Whether an operation was replaced."""
-    draw, families = Draw(seed), [fft, scan, sort, top_k, gather, scatter, pairs]
+    draw, families = Draw(seed), [fft, scan, sort, top_k, gather, scatter, pairs, tall, product]
     family = families[seed % len(families)]
     function, arrays, axis = family(draw)
     is_smooth = all(each.dtype.itemsize >= 4 for each in arrays[:2])

@@ -10,6 +10,7 @@ from jaxmpi._bootstrap import settings
 from jaxmpi._jax import internals, releases
 from jaxmpi._jax.operations import broadcast, ragged, transfer
 
+_WORDS = rb"\0(broadcast_in_dim|dot_general|fft|gather|reduce_window|scatter|sort|top_k)\0|lapack_"
 _REMEDY = (
     "jaxmpi was moving this program's operations to the shards. If "
     "JAXMPI_TUNE=sharded_operations=off helps, please report the bug."
@@ -30,7 +31,7 @@ def add_for(client: Any, job: _native.Job, *, rewrites: bool) -> None:
 
 def on_shards(module: Any, code: bytes, least_bytes: int) -> Any:
     """Takes StableHLO and its bytes. Gives a copy if any operation is to run on the shards."""
-    if not re.search(rb"\0(broadcast_in_dim|fft|gather|reduce_window|scatter|sort|top_k)\0", code):
+    if not re.search(_WORDS, code):
         return module
     from jaxmpi._jax.operations.sharded import replace  # A dozen files, which many jobs never need.
 

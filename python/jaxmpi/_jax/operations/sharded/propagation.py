@@ -156,11 +156,19 @@ def _is_elementwise(operation: Any) -> bool:
 
 
 def _keep_layout(operation: Any, blocked: Sequence[int] = ()) -> None:
-    shape = operation.operands[0].type.shape
-    same = sdy.TensorMappingAttr.get([sdy.DimMappingAttr.get([at]) for at in range(len(shape))])
-    operands, results = [same] * len(operation.operands), [same] * len(operation.results)
+    """A call of LAPACK also has smaller arrays, which are split on their own."""
+    shape, is_call = operation.operands[0].type.shape, operation.name == "stablehlo.custom_call"
+    sizes = list(shape)
+
+    def mapping(value: Any) -> Any:
+        first = len(sizes) if is_call and value.type.shape != shape else 0
+        sizes.extend(value.type.shape if first else ())
+        factors = range(first, first + value.type.rank)
+        return sdy.TensorMappingAttr.get([sdy.DimMappingAttr.get([each]) for each in factors])
+
+    mappings = [list(map(mapping, each)) for each in (operation.operands, operation.results)]
     operation.attributes[_RULE] = sdy.OpShardingRuleAttr.get(
-        shape, operands, results, blocked_propagation_factors=blocked
+        sizes, *mappings, blocked_propagation_factors=blocked, is_custom=is_call
     )
 
 

@@ -15,15 +15,18 @@ from jaxmpi._jax.operations.sharded import (
     index,
     lowering,
     pairs,
+    product,
     propagation,
     sort,
     stablehlo,
+    tall,
     top_k,
 )
 from jaxmpi._jax.operations.sharded.propagation import Propagation
+from jaxmpi._jax.operations.sharded.stablehlo import kind_of
 
 _FAMILIES = (cumulative.RULE, fft.RULE, index.GATHER, index.SCATTER, sort.RULE, top_k.RULE)
-_RULES = {rule.operation: rule for rule in _FAMILIES}
+_RULES = {rule.operation: rule for rule in (*_FAMILIES, product.RULE, *tall.RULES)}
 
 
 def on_shards(module: Any, least_bytes: int) -> Any:
@@ -39,7 +42,7 @@ def on_shards(module: Any, least_bytes: int) -> Any:
 
 def _edit(module: Any, found: list[Any], least_bytes: int) -> bool:
     broadcasts = [each for each in found if each.name == pairs.BROADCAST]
-    operations = [each for each in found if each.name in _RULES]
+    operations = [each for each in found if kind_of(each) in _RULES]
     kept = [each for each in operations if _keeps_layout(each, least_bytes)]
     stock = ours = Propagation(module, found)
     if kept:
@@ -47,7 +50,7 @@ def _edit(module: Any, found: list[Any], least_bytes: int) -> bool:
     if is_edited := pairs.gather_small_operands(broadcasts, ours) | index.split_own_tables(ours):
         ours = Propagation(module, operations, kept)
     for operation, split in ours.splits.items():
-        rule = _RULES.get(operation.name)
+        rule = _RULES.get(kind_of(operation))
         if rule and (text := lowering.replacement(rule, operation, split)):
             stablehlo.replace_by_call(module, operation, text, split.mesh.name)
             is_edited = True
@@ -59,7 +62,7 @@ def _edit(module: Any, found: list[Any], least_bytes: int) -> bool:
 
 def _keeps_layout(operation: Any, least_bytes: int) -> bool:
     is_large = max(map(stablehlo.bytes_of, operation.results)) >= least_bytes
-    return is_large and _RULES[operation.name].keeps_layout
+    return is_large and _RULES[kind_of(operation)].keeps_layout
 
 
 class _Search:
@@ -73,7 +76,7 @@ class _Search:
 
     def is_promising(self) -> bool:
         reached = self._reached("main")
-        return any(each.name in _RULES for each in reached) or pairs.are_among(reached)
+        return any(kind_of(each) in _RULES for each in reached) or pairs.are_among(reached)
 
     def with_own_functions(self, name: str) -> list[Any]:
         """Gives each call a copy of its function, as each may bring other layouts."""
@@ -99,7 +102,7 @@ class _Search:
         found = []
 
         def visit(operation: Any) -> Any:
-            kind = operation.name
+            kind = kind_of(operation)
             if kind == "func.call" or self._is_large(operation, kind):
                 found.append(operation)
             is_manual = kind == "sdy.manual_computation"

@@ -37,7 +37,7 @@ class Plan(NamedTuple):
 
 
 class Rule(NamedTuple):
-    operation: str
+    operation: str  # As stablehlo.kind_of gives it.
     plan: Callable[[Site], Plan | None]  # None leaves the operation to XLA.
     # A quick look at an operation, before any layout is known. Finding the layouts takes time.
     may_cover: Callable[[Any], bool] = lambda _: True

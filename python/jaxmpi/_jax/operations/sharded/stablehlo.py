@@ -31,6 +31,17 @@ def bytes_of(value: Any) -> int:
     return int(math.prod(value.type.shape) * dtype_of(value).itemsize)
 
 
+def kind_of(operation: Any) -> str:
+    """Its name, or for a call of LAPACK the routine's, without the letter of its type."""
+    name: str = operation.name
+    if name != "stablehlo.custom_call":
+        return name
+    routine = re.fullmatch(
+        r"lapack_[sdcz](\w+)_ffi", operation.attributes["call_target_name"].value
+    )
+    return routine[1] if routine else name
+
+
 def numbers(operation: Any, attribute: str) -> tuple[int, ...]:
     return tuple(map(int, operation.attributes[attribute]))
 

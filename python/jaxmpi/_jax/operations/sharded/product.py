@@ -1,0 +1,87 @@
+"""x @ y.T and x @ y, for two large matrices of one size whose rows are sharded.
+
+XLA would gather one of them. Here its blocks go round a ring, and each device uses one at a time.
+A layer's weights and its batch seldom have one size, and are left to XLA: their blocks may be tiny.
+"""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmpi._jax import internals
+from jaxmpi._jax.operations.sharded import shards
+from jaxmpi._jax.operations.sharded.rule import Axes, Plan, Rule, Site
+
+
+def _is_of_equals(product: Any) -> bool:
+    left, right = (each.type for each in product.operands)
+    if not left.rank == right.rank == 2 or math.prod(left.shape) != math.prod(right.shape):
+        return False
+    (summed, _), (batch, _) = internals.axes_of_product(product)
+    is_plain = len(summed) == 1 and not batch and "algorithm" not in product.attributes
+    return is_plain and left.element_type == right.element_type == product.result.type.element_type
+
+
+def _plan(site: Site) -> Plan | None:
+    (summed, _), (result,) = internals.axes_of_product(site.operation), site.results
+    summed = [each[0] for each in summed]
+    kept = 0 if result.layout[0] else 1  # The operand that stays, and its dimension of the result.
+    axes, moving = result.layout[kept], site.operands[1 - kept]
+    if not axes or result.layout[1 - kept] or axes not in moving.layout:
+        return None
+    split = moving.layout.index(axes)
+    if moving.layout[1 - split] or site.operands[kept].layout[summed[kept]]:
+        return None
+    body = functools.partial(_ring, site, summed, kept, split, axes)
+    layouts = shards.with_entry(
+        [moving.layout] * 2, kept, shards.with_entry([axes] * 2, summed[kept], ())
+    )
+    return Plan(body, layouts, [result.layout])
+
+
+def _ring(
+    site: Site, summed: list[int], kept: int, split: int, axes: Axes, *both: jax.Array
+) -> Any:
+    count, own, dtype = shards.devices(axes), both[kept], both[0].dtype
+    is_summed, length = split == summed[1 - kept], both[1 - kept].shape[split]
+    shape = shards.local_shape(site.results[0].shape, site.results[0].layout)
+    if is_summed:
+        own = shards.resized(own, shards.with_entry(own.shape, summed[kept], count * length))
+    total = jnp.zeros(
+        shape if is_summed else shards.with_entry(shape, 1 - kept, count * length),
+        jnp.float32 if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4 else dtype,
+    )
+
+    def use(total: jax.Array, block: jax.Array, source: jax.Array) -> Any:
+        block, start = block if split == 0 else block.T, source * length
+        part = lax.dynamic_slice_in_dim(own, start, length, summed[kept]) if is_summed else own
+        pair = shards.with_entry([block] * 2, kept, part)
+        numbers = shards.with_entry([summed[1 - kept]] * 2, kept, summed[kept])
+        made = lax.dot_general(
+            *pair,
+            (tuple((each,) for each in numbers), ((), ())),
+            preferred_element_type=total.dtype,
+        )
+        return (
+            total + made
+            if is_summed
+            else lax.dynamic_update_slice_in_dim(total, made, start, 1 - kept)
+        )
+
+    def step(_: Any, state: Any) -> Any:
+        total, *held = state
+        in_order = [each for each in jax.sharding.get_abstract_mesh().axis_names if each in axes]
+        held = lax.ppermute(held, tuple(in_order), [(at, (at + 1) % count) for at in range(count)])
+        return use(total, *held), *held
+
+    # By rows, so that the transpose in x @ x.T cancels.
+    first = both[1 - kept] if split == 0 else both[1 - kept].T, lax.axis_index(axes)
+    total, _, _ = lax.fori_loop(1, count, step, (use(total, *first), *first))
+    return shards.resized(total, shape).astype(dtype)
+
+
+RULE = Rule("stablehlo.dot_general", _plan, _is_of_equals, least_share=16)
