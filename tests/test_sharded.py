@@ -32,7 +32,7 @@ jax.distributed.initialize()
 x, table = spread(np.ones((512, 256), "f4")), np.random.default_rng(0).random((512, 64), "f4")
 def solve(x):
     square = x.T @ x
-    return jnp.linalg.qr(x)[1].sum() + jnp.linalg.det(square) + jnp.sin(x[:, :64] * table).sum()
+    return jnp.linalg.qr(x)[1].sum() + jnp.linalg.eigvals(square).sum() + jnp.sin(x[:, :64] * table).sum()
 def order(x):
     return jnp.sort(x[:, :96].ravel())
 jax.jit(solve)(x)

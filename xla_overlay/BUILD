@@ -63,8 +63,15 @@ COPTS = [
             [":group"],
         ),
         (
+            "linalg",
+            [":group"],
+        ),
+        (
             "ffi",
-            [":process"],
+            [
+                ":linalg",
+                ":process",
+            ],
         ),
         (
             "jaxlib",

@@ -74,7 +74,11 @@ CASES = {
     "kernel": (lambda x: kernel(x, x).max(), [BODIES], SLABS),
     "qr": (lambda x: jnp.matmul(*jnp.linalg.qr(x)), [TALL], SLABS),
     "qr_gradient": (gradient(lambda x: jnp.linalg.qr(x)[0]), [TALL], SLABS),
-    "svd": (lambda x: jnp.linalg.svd(x, full_matrices=False)[0], [(TALL - 0.5) * np.arange(1, 9, dtype="f4")], SLABS),
+    "svd": (
+        lambda x: jnp.linalg.svd(x, full_matrices=False)[0],
+        [(TALL - 0.5) * np.arange(1, 9, dtype="f4")],
+        SLABS,
+    ),
     "lstsq": (lambda x: jnp.linalg.lstsq(x, x[:, 0] ** 2)[0], [TALL], SLABS),
     "gram": (lambda x: x @ x.T, [SQUARE], SLABS),
     "square": (lambda x: x @ x, [SQUARE], SLABS),

@@ -17,7 +17,7 @@ constexpr TypeFacts kTypes[kTypeCount + 1] = {
     {"bytes", 1},    {"offer", 16},
 };
 constexpr const char* kKinds[] = {"all-reduce", "reduce-scatter", "all-gather",
-                                  "all-to-all", "permute",        "ragged all-to-all"};
+                                  "all-to-all", "permute",        "ragged all-to-all", "ScaLAPACK"};
 constexpr const char* kOps[kOpCount] = {"sum", "product", "min", "max"};
 
 }  // namespace

@@ -15,7 +15,8 @@ enum class Kind : std::uint8_t {
   kAllGather,
   kAllToAll,
   kPermute,
-  kRagged
+  kRagged,
+  kScalapack  // Only in a profile.
 };
 enum class Op : std::uint8_t { kSum, kProduct, kMin, kMax };
 enum class Type : std::uint8_t {

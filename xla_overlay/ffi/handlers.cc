@@ -11,12 +11,15 @@
 #include "xla_overlay/group/strided.h"
 #include "xla_overlay/kernels/arrays.h"
 #include "xla_overlay/kernels/copy.h"
+#include "xla_overlay/linalg/scalapack.h"
+#include "xla_overlay/linalg/turns.h"
 
 namespace jaxmpi::ffi {
 namespace {
 
 Job* job = nullptr;
 Launches* launches = nullptr;
+std::atomic<linalg::Scalapack*> scalapack{nullptr};
 std::atomic<std::size_t> arrays_overlapped{0};
 
 struct Token {
@@ -46,6 +49,7 @@ class Frame {
   Token& token() const { return *reinterpret_cast<Token*>(result(arrays())); }
   const Route& route() const { return token().routes[Number(kGroups)]; }
   Kind kind() const { return static_cast<Kind>(Number(kKind)); }
+  std::uint32_t place() const { return Number(kPlace); }
   std::size_t rows() const { return Number(kRows); }
 
   template <typename Facts = ArrayFacts>
@@ -57,7 +61,7 @@ class Frame {
   Call CallOf(std::size_t at) const {
     Call call{{kind(), static_cast<Type>(facts(at).type), static_cast<Op>(Number(kOp)),
                static_cast<std::size_t>(facts(at).bytes)}};
-    call.place = Number(kPlace);
+    call.place = place();
     call.send = operand(at);
     call.recv = result(at);
     call.reads_own_block = facts(at).reads_own_block != 0;
@@ -212,6 +216,17 @@ void Collective(const Frame& frame) {
     member.Perform(frame.CallOf(at), frame.token().run);
 }
 
+// Its results are one to three arrays, and LAPACK's `info`.
+void CallScalapack(const Frame& frame) {
+  Member& member = frame.route().MemberIn(*job);
+  const auto turn = linalg::TakeTurn(member, frame.token().run, frame.place());
+  const Seconds start = Now();
+  const linalg::Arrays arrays{frame.result(0), frame.result(1), frame.result(2)};
+  const int info = scalapack.load()->Solve(frame.facts<linalg::Problem>(0), arrays);
+  *reinterpret_cast<std::int32_t*>(frame.result(frame.arrays() - 1)) = info;
+  member.RecordScalapack(frame.token().run, start);
+}
+
 // Takes arrays and then their rows' buckets. Gives the arrays and then the buckets' sizes. The
 // attribute has the bytes of a row of each.
 void SortRows(const Frame& frame) {
@@ -259,6 +274,11 @@ void Serve(Job& served) {
   launches = new Launches(served.catalogue());
 }
 
+void UseScalapack(const std::map<std::string, std::uintptr_t>& functions, mpi::Handle comm) {
+  static auto* const first = new linalg::Scalapack(functions, comm);
+  scalapack = first;
+}
+
 Launches* ServedLaunches() { return launches; }
 
 std::size_t ArraysOverlapped() { return arrays_overlapped; }
@@ -270,6 +290,7 @@ std::map<std::string, c::Handler> Handlers() {
           {"jaxmpi_counting_sort", Handle<SortRows>},
           {"jaxmpi_cumsum", Handle<SumAlong>},
           {"jaxmpi_empty", Handle<DoNothing>},
+          {"jaxmpi_scalapack", Handle<CallScalapack>},
           {"jaxmpi_start", Handle<Start>},
           {"jaxmpi_start_early", Handle<StartEarly>},
           {"jaxmpi_take", Handle<Take>},

@@ -17,6 +17,9 @@ namespace jaxmpi::ffi {
 void Serve(Job& job);
 Launches* ServedLaunches();  // Null before that.
 
+// Before any program that calls it is loaded. linalg/scalapack.h explains the arguments.
+void UseScalapack(const std::map<std::string, std::uintptr_t>& functions, mpi::Handle comm);
+
 std::map<std::string, c::Handler> Handlers();
 
 std::size_t ArraysOverlapped();  // That this process has sent while it was computing.

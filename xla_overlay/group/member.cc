@@ -98,6 +98,13 @@ void Member::Recording(const Call* call, Task& task, const Work& work) {
                         shares_core_with_computing != nullptr && *shares_core_with_computing);
 }
 
+void Member::RecordScalapack(const Run& run, Seconds start) const {
+  if (around_.recorder == nullptr) return;
+  const Site site{run.program, Kind::kScalapack, layout_.key.low, layout_.devices[index()].index};
+  const Recorder::Event event{start.count(), (Now() - start).count(), 0, 0, 0};
+  around_.recorder->Add(site, event, /*is_call=*/true, /*is_overlapped=*/true);
+}
+
 void Member::PerformInLane(const Call& call, Task& task) {
   task.signature = static_cast<const Signature&>(call);
   int number = lanes_.Try(task.ticket);

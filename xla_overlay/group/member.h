@@ -50,6 +50,9 @@ class Member {
   // A permute, all over MPI, in which members that neither send nor receive take no part.
   void Exchange(const Call& call, const Run& run);
 
+  // For a profile: a library has computed and communicated for the whole group since then.
+  void RecordScalapack(const Run& run, Seconds start) const;
+
   Totals Sum(const Traffic& (Lane::*traffic)() const);
 
  private:

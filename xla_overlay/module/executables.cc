@@ -64,6 +64,7 @@ void BindExecutables(py::module_& module) {
       capsules.emplace(name, py::capsule(reinterpret_cast<void*>(handler)));
     return capsules;
   });
+  module.def("use_scalapack", ffi::UseScalapack);
   module.def("add_executable", AddExecutable);
   module.def("announce_launch", Announce);
   module.def("may_take_fast_path", [](const py::capsule& executable) {

@@ -14,7 +14,8 @@ void RunIn(Way& way, const Call& call) {
     case Kind::kAllGather: return way.AllGather(call);
     case Kind::kAllToAll: return way.AllToAll(call);
     case Kind::kPermute:
-    case Kind::kRagged: return;
+    case Kind::kRagged:
+    case Kind::kScalapack: return;
   }
 }
 

@@ -75,7 +75,7 @@ def make_client(original: Callable[..., Any], job: Job, on_mpi: bool) -> Any:
         job.attached = of_xla.start(client)
     else:
         of_xla.connect()
-    programs.follow(client, job.native, of_xla, _tricks(job, rewrites=not why))
+    programs.follow(client, job, of_xla, _tricks(job, rewrites=not why))
     operations.add_for(client, job.native, rewrites=not why)
     if job.knobs["share_cache"] == "on":
         cache.share_for(client, job)

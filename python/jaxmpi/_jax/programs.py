@@ -13,7 +13,10 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
+
 from jaxmpi import _native
+from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax import (
     calls,
     changes,
@@ -27,10 +30,12 @@ from jaxmpi._jax import (
 )
 from jaxmpi._jax.attach import XlaCollectives
 from jaxmpi._jax.compiler import hook, rewrite, summary, whole
+from jaxmpi._jax.compiler.calls import SCALAPACK
 from jaxmpi._jax.compiler.graph import Module
 from jaxmpi._jax.compiler.groups import Groupings, ReplicaGroupings
 from jaxmpi._jax.digest import digest
 from jaxmpi._runtime import whole_arrays
+from jaxmpi._runtime.job import Job
 from jaxmpi._runtime.whole_arrays import WholeArray
 
 _SOURCE = "jaxmpi source digest"  # Stored in serialized executables.
@@ -70,11 +75,14 @@ class _Follower(NamedTuple):
     of_xla: XlaCollectives
     tricks: Tricks
     ids_per_process: int
+    load_scalapack: Callable[[], bool]
 
 
-def follow(client: Any, job: _native.Job, of_xla: XlaCollectives, tricks: Tricks) -> None:
+def follow(client: Any, job: Job, of_xla: XlaCollectives, tricks: Tricks) -> None:
     ids = (device.id for device in client.devices() if device.process_index == 1)
-    follower = _followers[client] = _Follower(job, of_xla, tricks, min(ids, default=_ONE_PROCESS))
+    per_process = min(ids, default=_ONE_PROCESS)
+    follower = _Follower(job.native, of_xla, tricks, per_process, job.load_scalapack)
+    _followers[client] = follower
     _native.set_ids_per_process(follower.ids_per_process)
     if len(client.local_devices()) > 1:
         calls.note_that_runs_take_turns()
@@ -114,7 +122,8 @@ def _build(original: Callable[..., Any], module: Any, client: Any, devices: Any)
     code = internals.bytes_without_locations(module)
     swapped: list[int] = []
     if follower.tricks.sharded_bytes and len(devices) > 1:
-        module = operations.on_shards(module, code, follower.tricks.sharded_bytes)
+        has_scalapack = functools.partial(_has_scalapack, follower, devices)
+        module = operations.on_shards(module, code, follower.tricks.sharded_bytes, has_scalapack)
     if not devices.is_fully_addressable:
         if follower.tricks.folds_transposes and b"\0dot_general\0" in code:
             module, swapped = transposes.fold(module, has_callbacks=b"callback" in code)
@@ -123,6 +132,13 @@ def _build(original: Callable[..., Any], module: Any, client: Any, devices: Any)
         module = hook.marked(module, _options(follower, devices))
     source = _Source(hashlib.sha256(code).digest(), swapped, devices)
     return _building_with(source, functools.partial(original, hlo=module))
+
+
+def _has_scalapack(follower: _Follower, devices: Any) -> bool:
+    """It serves programs that have one device of each process, in their order."""
+    if [each.process_index for each in devices] != list(range(jax.process_count())):
+        return False
+    return follower.load_scalapack()
 
 
 def _names_a_collective(module: Any) -> bool:
@@ -178,6 +194,11 @@ def _add(
 
     module = Module(compiled.serialized)
     notes = rewrite.notes_of(module)
+    if SCALAPACK.encode() in compiled.serialized and not _has_scalapack(follower, devices):
+        raise Error(
+            "this executable needs ScaLAPACK, and one device of each rank in their order. Run "
+            "`jaxmpi doctor`, or compile it again here."
+        )
     kind = ReplicaGroupings if internals.HAS_OWN_PMAP else Groupings
     arrays = [] if notes else summary.arrays_of(module, kind(len(devices)))
     summarized = notes.summary if notes else summary.summarize(arrays)
@@ -208,6 +229,8 @@ def _whole_arrays(
     compiled: internals.Compiled, module: Module, made: Sequence[WholeArray]
 ) -> list[WholeArray]:
     least, returned = whole_arrays.least_of_interest(), {size for size, _ in compiled.gives_whole}
+    if any(each.bytes >= least for each in made):
+        made = whole.with_factored(made, compiled.serialized)
     found = [
         *(WholeArray(*each, "given", "") for each in compiled.takes_whole),
         *(WholeArray(*each, "returned", "") for each in compiled.gives_whole),

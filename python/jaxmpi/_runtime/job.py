@@ -1,5 +1,6 @@
 """The native collectives, on top of a running MPI."""
 
+import functools
 import os
 import struct
 import sys
@@ -55,6 +56,8 @@ class Job:
         if native_tuning.may_use_library(len(set(nodes))) and all(concurrent):
             leads = next(rank for rank in ranks if nodes[rank] == node.id) == world.rank
             leaders = world.split(leads, process_id).handle
+        self._for_scalapack = self._in_order.duplicate() if all(concurrent) else None
+        self.load_scalapack = functools.cache(self._load_scalapack)
         self.native = _native.Job(
             tuning=native_tuning,
             processes=[(names[at], nodes[at], pids[at], records[at][-3:]) for at in ranks],
@@ -84,6 +87,21 @@ class Job:
         self._clerk.facts["doing"] = lambda: survey.doing(self.native) or survey.FINISHED
         self._clerk.tasks.update(survey=self._survey, status=self._status)
         self._clerk.start()
+
+    def _load_scalapack(self) -> bool:
+        from jaxmpi._runtime import scalapack
+
+        try:
+            if not self._for_scalapack:
+                raise scalapack.NotFound("ScaLAPACK needs MPI at MPI_THREAD_MULTIPLE.")
+            found = scalapack.find(self.session.library)
+        except scalapack.NotFound as error:
+            settings.explain(str(error))
+            return False
+        settings.explain(f"ScaLAPACK: {found}")
+        self._for_scalapack.make_errors_fatal()  # ScaLAPACK ignores what MPI returns.
+        _native.use_scalapack(found.functions, self._for_scalapack.handle)
+        return True
 
     def _events_to_keep(self) -> int:
         if not self._profile_folder:

@@ -12,6 +12,7 @@ LEAST_BYTES = 64 << 10
 
 REMEDIES = {
     "gathered": "Split another axis than the one that this line works along, or use shard_map.",
+    "factored": "Install ScaLAPACK (see `jaxmpi doctor`), and use one device of every rank.",
     "summed": "Shard the result with jax.lax.with_sharding_constraint, or split another axis.",
     "returned": "Pass out_shardings to jax.jit.",
     "given": "Shard it with jax.device_put or jax.make_array_from_callback.",
@@ -27,7 +28,7 @@ class WholeArray(NamedTuple):
     program: str = ""
 
     def __str__(self) -> str:
-        verb = "a constant" if self.how == "constant" else self.how
+        verb = {"constant": "a constant", "factored": "made whole for LAPACK"}.get(self.how, self.how)
         link = {"returned": "by", "given": "to"}.get(self.how, "in")
         place = f"{verb}{f' at {self.line}' * bool(self.line)} {link} {self.program}"
         return words.one_line(f"{self.type}, {place}")

@@ -17,6 +17,7 @@ _CONSTANTS: dict[str, tuple[int, int | str, int]] = {
     "sum": (0x58000003, "ompi_mpi_op_sum", 0x21),
     "info_null": (0x1C000000, "ompi_mpi_info_null", 0x130),
     "errors_return": (0x54000001, "ompi_mpi_errors_return", 0x143),
+    "errors_are_fatal": (0x54000000, "ompi_mpi_errors_are_fatal", 0x141),
     "type_shared": (1, 0, 221),
     "in_place": (-1, 1, 1),
     "status_ignore": (1, 0, 0),

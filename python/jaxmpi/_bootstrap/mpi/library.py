@@ -17,6 +17,13 @@ class _SymbolInfo(ctypes.Structure):
     _fields_ = (("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
 
 
+def file_of(library: ctypes.CDLL, symbol: str) -> str:
+    info = _SymbolInfo()
+    dladdr = ctypes.CDLL("libdl.so.2").dladdr
+    dladdr(ctypes.cast(library[symbol], ctypes.c_void_p), ctypes.byref(info))
+    return os.fsdecode(info.file)
+
+
 class Library:
     """Raises Error, with a clause that says why, if `path` does not lead to an MPI library."""
 
@@ -35,7 +42,7 @@ class Library:
             if not hasattr(self._library, symbol):
                 raise Error(f"it is no MPI-3 library (it lacks {symbol})")
         # For an MPIwrapper build this is the library behind it.
-        self.path = os.path.abspath(self._file_of("MPI_Init_thread"))
+        self.path = os.path.abspath(file_of(self._library, "MPI_Init_thread"))
         self.abi = abi.recognise(self._library)
         self.constants = self.abi.constants(self._library)
         text = ctypes.create_string_buffer(_TEXT_BYTES)
@@ -57,12 +64,6 @@ class Library:
     def __str__(self) -> str:
         return f"{self.path} ({self.version.partition(', package')[0]})"
 
-    def _file_of(self, symbol: str) -> str:
-        info = _SymbolInfo()
-        dladdr = ctypes.CDLL("libdl.so.2").dladdr
-        dladdr(ctypes.cast(self._library[symbol], ctypes.c_void_p), ctypes.byref(info))
-        return os.fsdecode(info.file)
-
     def _follows_draft_abi(self) -> bool:
         """MPICH 4.3's has other constants, and would pass for one of the real ABIs."""
         if self.abi is abi.STANDARD:
@@ -72,7 +73,9 @@ class Library:
 
     def _links_pmix(self) -> bool:
         """MPICH may define PMIx's functions itself, for Hydra alone."""
-        return hasattr(self._library, "PMIx_Init") and "libpmix" in self._file_of("PMIx_Init")
+        return hasattr(self._library, "PMIx_Init") and "libpmix" in file_of(
+            self._library, "PMIx_Init"
+        )
 
     def handle(self, name: str) -> Any:
         return self.abi.handle_type(self.constants[name])

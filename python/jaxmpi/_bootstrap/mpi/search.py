@@ -22,7 +22,7 @@ _FILE_NAMES = {
 }
 _ENDINGS = "|".join((*_CRAY_COMPILERS, "abi", "ibm"))
 _LOADED = re.compile(rf"/.*/libmpi(ch|_({_ENDINGS})[_0-9]*)?\.so[.0-9]*$")
-_FOLDERS = ("lib", "lib64", "lib/release", f"lib/{os.uname().machine}-linux-gnu")
+FOLDERS = ("lib", "lib64", "lib/release", f"lib/{os.uname().machine}-linux-gnu")
 _MODULE_VARIABLES = (
     "CRAY_MPICH_DIR",
     "I_MPI_ROOT",
@@ -146,7 +146,7 @@ def _candidates(launcher: Launcher | None) -> Iterator[tuple[str, str]]:
 
 def _places(launcher: Launcher | None) -> Iterator[tuple[str, str]]:
     def under(prefix: str | None, origin: str) -> Iterator[tuple[str, str]]:
-        return ((os.path.join(prefix, folder), origin) for folder in _FOLDERS if prefix)
+        return ((os.path.join(prefix, folder), origin) for folder in FOLDERS if prefix)
 
     if launcher:
         yield from under(launcher.installation(), f"beside {launcher.title}")

@@ -56,6 +56,11 @@ class Comm:
             call("MPI_Group_free", ctypes.byref(group))
         return made
 
+    def make_errors_fatal(self) -> None:
+        self._library.call(
+            "MPI_Comm_set_errhandler", self._handle, self._library.handle("errors_are_fatal")
+        )
+
     def free(self) -> None:
         self._library.call("MPI_Comm_free", ctypes.byref(self._handle))
 

@@ -26,7 +26,7 @@ from jaxmpi._jax.compiler.graph import (
 from jaxmpi._jax.compiler.groups import Groupings
 from jaxmpi._jax.compiler.shape import PRED, TUPLE, TYPES, U64, Shape, array_of, tuple_of
 
-BEGIN = "jaxmpi_begin"
+BEGIN, SCALAPACK = "jaxmpi_begin", "jaxmpi_scalapack"
 _TOKEN = array_of(U64, 8)
 # XLA's time and memory grow with the square of the calls that share a buffer.
 _CALLS_A_TOKEN = 64
@@ -90,7 +90,7 @@ class _Chain:
     def _needs_token(self, step: Instruction) -> bool:
         if step.opcode in CONTROL_FLOW:
             return any(list(map(self._has_collectives, step.called)))
-        return step.opcode in COLLECTIVES
+        return step.opcode in COLLECTIVES or step.message.target == SCALAPACK
 
     def link(
         self, computation: Computation, steps: Sequence[Instruction], token: Instruction
@@ -104,6 +104,8 @@ class _Chain:
                 token = self._replace(step, token)
                 if computation is computation.module.entry and next(calls) % _CALLS_A_TOKEN == 0:
                     token = computation.add("copy", _TOKEN, [token])
+            elif step.message.target == SCALAPACK:
+                token = self._order_library_call(step, token)
             elif self._needs_token(step):
                 token = self._pass_into(step, token)
             else:
@@ -148,6 +150,19 @@ class _Chain:
         collective.become("get-tuple-element", [call])
         computation.instructions.append(collective)
         return computation.add("get-tuple-element", _TOKEN, [call], tuple_index=1)
+
+    def _order_library_call(self, call: Instruction, token: Instruction) -> Instruction:
+        """It waits for all devices, as a collective does."""
+        message, place = call.message, self._plan.places.get(call.parent, 0)
+        numbers = (
+            f"groups = {self._plan.groupings.number_of_all()} : i64, kind = 0 : i64, op = 0 : i64"
+        )
+        message.config = message.config[:-1] + f", {numbers}, place = {place} : i64}}".encode()
+        message.in_place.add(result_index=[len(call.shape.parts)], operand=len(call.operands))
+        message.has_side_effect, message.fixes_layout = True, False
+        message.ClearField("operand_layouts")
+        call.set_operands([*call.operands, token])
+        return _append_with_token(call)
 
     def _may_stay_in_place(self, all_reduce: Instruction, position: int) -> bool:
         """The result's buffer is then in use from the start on, so it must be nothing else's."""

@@ -40,6 +40,11 @@ class Groupings:
             self.all.append(_from_first(grouping) if collective.opcode == BROADCAST else grouping)
         return self._numbers[key]
 
+    def number_of_all(self) -> int:
+        if (everyone := Grouping([list(range(self._devices))], [])) not in self.all:
+            self.all.append(everyone)
+        return self.all.index(everyone)
+
     def __getitem__(self, collective: Instruction) -> Grouping:
         return self.all[self.number_of(collective)]
 

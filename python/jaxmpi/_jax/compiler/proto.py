@@ -21,7 +21,7 @@ _SCHEMA = {
         has_side_effect 65 bool, attributes 68 Attributes, has_global_ids 71 bool,
         in_place 74 InPlace*, api_version 77 int32, listed_groups 87 Groups,
         original_value 88 bytes, iota_groups 92 IotaGroups, mesh_groups 93 MeshGroups,
-        fixes_layout 56 bool, shared_config 99 bytes""",
+        fixes_layout 56 bool, operand_layouts 57 bytes*, shared_config 99 bytes""",
     "Shape": """type 2 int32, dimensions 3 int64*, parts 4 Shape*, layout 5 Layout,
         is_dynamic 6 bool*""",
     "Layout": "minor_to_major 1 int64*, tiles 6 bytes*, element_bits 7 int64, alignment 16 int64",

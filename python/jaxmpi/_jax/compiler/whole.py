@@ -1,5 +1,6 @@
 """Finds the arrays that a compiled program makes whole on every device."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from jaxmpi._jax.compiler.graph import Instruction, Module
@@ -34,6 +35,13 @@ def _reach(collective: Instruction, groups: dict[Instruction, int]) -> int:
     while maker.opcode in _BETWEEN and len(maker.operands) == 1:
         maker = maker.operands[0]
     return groups[collective] * (_reach(maker, groups) if maker in groups else 1)
+
+
+def with_factored(arrays: Sequence[WholeArray], program: bytes) -> Sequence[WholeArray]:
+    """A square matrix is most likely whole for LAPACK, if the program has it factor any."""
+    if not re.search(rb"lapack_.(potrf|getrf|syevd|heevd)", program):
+        return arrays
+    return [a._replace(how="factored") if re.search(r"\[(\d+),\1\]", a.type) else a for a in arrays]
 
 
 def constants(module: Module) -> Iterator[WholeArray]:

@@ -1,6 +1,6 @@
-"""x @ y.T and x @ y, for two large matrices of one size whose rows are sharded.
+"""x @ y.T, x @ y and x.T @ x, for two large matrices of one size whose rows are sharded.
 
-XLA would gather one of them. Here its blocks go round a ring, and each device uses one at a time.
+XLA would gather one of them, or sum the whole result. Here blocks go round a ring, one at a time.
 A layer's weights and its batch seldom have one size, and are left to XLA: their blocks may be tiny.
 """
 
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmpi._jax import internals
-from jaxmpi._jax.operations.sharded import shards
+from jaxmpi._jax.operations.sharded import shards, stablehlo
 from jaxmpi._jax.operations.sharded.rule import Axes, Plan, Rule, Site
 
 
@@ -22,6 +22,8 @@ def _is_of_equals(product: Any) -> bool:
     if not left.rank == right.rank == 2 or math.prod(left.shape) != math.prod(right.shape):
         return False
     (summed, _), (batch, _) = internals.axes_of_product(product)
+    if summed == [0] and len(set(map(_source_of, product.operands))) > 1:  # A layer's gradient.
+        return False
     is_plain = len(summed) == 1 and not batch and "algorithm" not in product.attributes
     return is_plain and left.element_type == right.element_type == product.result.type.element_type
 
@@ -33,6 +35,9 @@ def _plan(site: Site) -> Plan | None:
     axes, moving = result.layout[kept], site.operands[1 - kept]
     if not axes or result.layout[1 - kept] or axes not in moving.layout:
         return None
+    if all(each.layout[at] == axes for each, at in zip(site.operands, summed, strict=True)):
+        layouts = [shards.with_entry([(), ()], at, axes) for at in summed]
+        return Plan(functools.partial(_ring_of_sums, summed, kept, axes), layouts, [result.layout])
     split = moving.layout.index(axes)
     if moving.layout[1 - split] or site.operands[kept].layout[summed[kept]]:
         return None
@@ -41,6 +46,48 @@ def _plan(site: Site) -> Plan | None:
         [moving.layout] * 2, kept, shards.with_entry([axes] * 2, summed[kept], ())
     )
     return Plan(body, layouts, [result.layout])
+
+
+def _source_of(value: Any) -> Any:
+    """The matrix of which it is the transpose or the conjugate."""
+    maker = stablehlo.maker_of(value)
+    is_view = maker and maker.name.partition(".")[2] in ("transpose", "conj", "complex", "real")
+    return _source_of(maker.operands[0]) if is_view else value
+
+
+def _next(held: Any, axes: Axes) -> Any:
+    """Each device gets its neighbour's. JAX takes the axes only in the mesh's order."""
+    count, names = shards.devices(axes), jax.sharding.get_abstract_mesh().axis_names
+    ring = [(at, (at + 1) % count) for at in range(count)]
+    return lax.ppermute(held, tuple(each for each in names if each in axes), ring)
+
+
+def _ring_of_sums(summed: list[int], kept: int, axes: Axes, *both: jax.Array) -> Any:
+    """x.T @ x. Each block of the result goes round, and each device adds its rows' part."""
+    count, free = shards.devices(axes), 1 - summed[kept]
+    length = shards.length(both[kept].shape[free], axes)
+    own = shards.resized(both[kept], shards.with_entry(both[kept].shape, free, count * length))
+
+    def part(block: jax.Array) -> Any:
+        pair = shards.with_entry(
+            both, kept, lax.dynamic_slice_in_dim(own, block * length, length, free)
+        )
+        return lax.dot_general(
+            *pair,
+            (tuple((each,) for each in summed), ((), ())),
+            preferred_element_type=_type_of_sums(own.dtype),
+        )
+
+    def step(_: Any, held: Any) -> Any:
+        total, block = _next(held, axes)
+        return total + part(block), block
+
+    first = _next(lax.axis_index(axes), axes)
+    return lax.fori_loop(1, count, step, (part(first), first))[0].astype(own.dtype)
+
+
+def _type_of_sums(dtype: Any) -> Any:
+    return jnp.float32 if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4 else dtype
 
 
 def _ring(
@@ -53,7 +100,7 @@ def _ring(
         own = shards.resized(own, shards.with_entry(own.shape, summed[kept], count * length))
     total = jnp.zeros(
         shape if is_summed else shards.with_entry(shape, 1 - kept, count * length),
-        jnp.float32 if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4 else dtype,
+        _type_of_sums(dtype),
     )
 
     def use(total: jax.Array, block: jax.Array, source: jax.Array) -> Any:
@@ -74,8 +121,7 @@ def _ring(
 
     def step(_: Any, state: Any) -> Any:
         total, *held = state
-        in_order = [each for each in jax.sharding.get_abstract_mesh().axis_names if each in axes]
-        held = lax.ppermute(held, tuple(in_order), [(at, (at + 1) % count) for at in range(count)])
+        held = _next(held, axes)
         return use(total, *held), *held
 
     # By rows, so that the transpose in x @ x.T cancels.

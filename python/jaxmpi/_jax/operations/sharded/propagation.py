@@ -157,7 +157,8 @@ def _is_elementwise(operation: Any) -> bool:
 
 def _keep_layout(operation: Any, blocked: Sequence[int] = ()) -> None:
     """A call of LAPACK also has smaller arrays, which are split on their own."""
-    shape, is_call = operation.operands[0].type.shape, operation.name == "stablehlo.custom_call"
+    is_call = operation.name == "stablehlo.custom_call"
+    shape = (operation.results if is_call else operation.operands)[0].type.shape
     sizes = list(shape)
 
     def mapping(value: Any) -> Any:

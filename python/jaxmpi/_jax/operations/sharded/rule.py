@@ -43,5 +43,7 @@ class Rule(NamedTuple):
     may_cover: Callable[[Any], bool] = lambda _: True
     # Whether large results are split as operands are, where XLA would make them whole.
     keeps_layout: bool = False
+    # Whether a first operand that is whole is split, so that the devices share the work.
+    shares_whole: bool = False
     # The share of the knob `sharded_bytes` from which the rule applies.
     least_share: float = 1

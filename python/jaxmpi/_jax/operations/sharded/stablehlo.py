@@ -42,6 +42,11 @@ def kind_of(operation: Any) -> str:
     return routine[1] if routine else name
 
 
+def letters_of(call: Any) -> dict[str, str]:
+    """The options of a call of LAPACK, such as {"uplo": "L"}."""
+    return {each.name: chr(each.attr.value) for each in call.attributes["mhlo.backend_config"]}
+
+
 def numbers(operation: Any, attribute: str) -> tuple[int, ...]:
     return tuple(map(int, operation.attributes[attribute]))
 

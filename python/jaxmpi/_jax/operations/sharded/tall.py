@@ -16,7 +16,7 @@ from jaxmpi._jax.operations.sharded import shards, stablehlo
 from jaxmpi._jax.operations.sharded.rule import Axes, Plan, Rule, Site
 
 _WHOLE = ((), ())
-_THIN, _ONLY_VALUES = ord("S"), ord("N")
+_THIN, _ONLY_VALUES = "S", "N"
 
 
 def _is_tall(operation: Any) -> bool:
@@ -107,7 +107,7 @@ def _plan_r(site: Site) -> Plan | None:
 
 def _plan_svd(site: Site) -> Plan | None:
     """The call also gives its workspace, which is as large as the matrix, and a status."""
-    axes, mode = _axes_of_rows(site), site.operation.attributes["mhlo.backend_config"]["mode"].value
+    axes, mode = _axes_of_rows(site), stablehlo.letters_of(site.operation)["mode"]
     if not axes or mode not in (_THIN, _ONLY_VALUES):
         return None
 

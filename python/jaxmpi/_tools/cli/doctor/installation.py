@@ -21,7 +21,7 @@ from jaxmpi._bootstrap.launchers.open_mpi import OpenMpi
 from jaxmpi._bootstrap.mpi import search
 from jaxmpi._bootstrap.mpi.library import Library
 from jaxmpi._jax import releases
-from jaxmpi._runtime import tuning
+from jaxmpi._runtime import scalapack, tuning
 from jaxmpi._tools.cli.doctor import traps
 from jaxmpi._tools.cli.doctor.report import Report
 from jaxmpi._tools.local import mpiexec
@@ -90,6 +90,7 @@ def examine() -> Report:
     try:
         users, library = _users_mpi()
         report.facts["library"] = f"{library}, {library.origin}"
+        report.facts["scalapack"] = _scalapack(library)
         report.warnings += library.vendor.traps()
         library.vendor.check(None)
         launcher = users or mpiexec.fitting(library)
@@ -101,6 +102,13 @@ def examine() -> Report:
     except Error as error:
         report.problems.append(str(error))
     return report
+
+
+def _scalapack(library: Library) -> str:
+    try:
+        return str(scalapack.find(library))
+    except scalapack.NotFound as error:
+        return f"none, so each rank factors whole matrices: {error}"
 
 
 def _users_mpi() -> tuple[mpiexec.Mpiexec | None, Library]:
