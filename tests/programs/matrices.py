@@ -129,10 +129,19 @@ def bad_matrices(order, dtype):
     good = definite(order, dtype, 10)
     program, (placed,) = compiled(finite, [good], P("i"))
     with_nan, with_infinity, singular = good.copy(), good.copy(), good.copy()
-    with_nan[-1, 3], with_infinity[5, 2], singular[7], singular[:, 7] = np.nan, np.inf, 0, 0
-    for matrix in (good, -good, 0 * good, np.eye(order, dtype=dtype), with_nan, with_infinity, singular):
+    with_nan[-1, 3], with_infinity[5], singular[7], singular[:, 7] = np.nan, np.inf, 0, 0
+    for matrix in (
+        good,
+        -good,
+        0 * good,
+        np.eye(order, dtype=dtype),
+        with_nan,
+        with_infinity,
+        singular,
+    ):
         given = jax.make_array_from_callback(matrix.shape, placed.sharding, matrix.__getitem__)
-        assert program(given) == jax.jit(finite)(matrix), matrix
+        got, want = program(given), jax.jit(finite)(matrix)
+        assert got == want, (np.array(got), np.array(want), np.diag(matrix)[:9])
 
 
 def from_threads(order, dtype):

@@ -11,7 +11,17 @@ from .errors import Error
 ON = ("1", "true", "yes", "on")
 OFF = ("0", "false", "no", "off")
 _PREFIX = "JAXMPI_"
-_NAMES = ("DISABLE", "LIBRARY", "PROFILE", "REWRITE", "SCALAPACK", "SHARED_MEMORY", "TIMEOUT", "TUNE", "VERBOSE")
+_NAMES = (
+    "DISABLE",
+    "LIBRARY",
+    "PROFILE",
+    "REWRITE",
+    "SCALAPACK",
+    "SHARED_MEMORY",
+    "TIMEOUT",
+    "TUNE",
+    "VERBOSE",
+)
 _NAMES_FOR_BUILDS = ("JAX_DIR", "JAX_VERSION", "XLA_DIR")
 
 

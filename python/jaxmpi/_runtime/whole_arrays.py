@@ -28,7 +28,9 @@ class WholeArray(NamedTuple):
     program: str = ""
 
     def __str__(self) -> str:
-        verb = {"constant": "a constant", "factored": "made whole for LAPACK"}.get(self.how, self.how)
+        verb = {"constant": "a constant", "factored": "made whole for LAPACK"}.get(
+            self.how, self.how
+        )
         link = {"returned": "by", "given": "to"}.get(self.how, "in")
         place = f"{verb}{f' at {self.line}' * bool(self.line)} {link} {self.program}"
         return words.one_line(f"{self.type}, {place}")

@@ -132,5 +132,7 @@ class _Search:
     def _is_large(self, operation: Any) -> bool:
         rule = self._rules.get(kind_of(operation))
         sizes = list(map(stablehlo.bytes_of, (*operation.operands, *operation.results)))
-        is_large = min(sizes) > 0 and max(sizes) >= (rule.least_share if rule else 1) * self._least_bytes
+        is_large = (
+            min(sizes) > 0 and max(sizes) >= (rule.least_share if rule else 1) * self._least_bytes
+        )
         return is_large and (rule.may_cover if rule else pairs.expands)(operation)
