@@ -1,6 +1,7 @@
 """Dense linear algebra on one sharded matrix, against LAPACK on one device.
 
-Arguments: the matrix's order, and the types. It needs the knob `sharded_bytes` at 1.
+Arguments: `all` or `some`, the matrix's order, and its type.
+It needs the knob `sharded_bytes` at 1.
 """
 
 import concurrent.futures
@@ -50,7 +51,7 @@ def both(function, *arrays, spec=None):
     return compiled(function, arrays, spec)[0](), alone
 
 
-def residuals(order, dtype):
+def residuals(order, dtype, every=1):
     is_double = np.finfo(dtype).bits == 64
     a = definite(order, dtype, 1e12 if is_double else 1e4)
     general, wide, thin = random.permutation(a), noise(a.shape, dtype), noise((order, 1), dtype)
@@ -65,7 +66,7 @@ def residuals(order, dtype):
     def by_cholesky(a, b):
         return linalg.cho_solve(linalg.cho_factor(a), b)
 
-    for function, arrays, residual in (
+    cases = (
         (jnp.linalg.cholesky, [a], lambda c: norm(c @ c.conj().T - a)),
         (by_cholesky, [a, thin], of_solution(a, thin)),
         (by_cholesky, [a, wide], of_solution(a, wide)),
@@ -73,7 +74,8 @@ def residuals(order, dtype):
         (jnp.linalg.solve, [general, thin], of_solution(general, thin)),
         (jnp.linalg.inv, [general], of_solution(general, identity)),
         (jnp.linalg.eigh, [a], lambda pair: of_eigh(*pair)),
-    ):
+    )
+    for function, arrays, residual in cases[::every]:
         ours, lapack = map(residual, both(function, *arrays))
         assert ours <= 10 * lapack, (function, dtype, ours, lapack)
 
@@ -156,9 +158,9 @@ def from_threads(order, dtype):
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     jax.distributed.initialize()
-    order, *types = sys.argv[1:]
-    for dtype in types:
-        residuals(int(order), dtype)
-    for check in (triangles, gradients, normal_equations, bad_matrices, from_threads):
-        check(int(order), types[0])
+    which, order, dtype = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+    residuals(order, dtype, every=1 if which == "all" else 3)
+    others = triangles, gradients, normal_equations, bad_matrices, from_threads
+    for check in others * (which == "all"):
+        check(order, dtype)
     report(programs=len(calls), by_library=sum(calls))

@@ -16,8 +16,8 @@ constexpr TypeFacts kTypes[kTypeCount + 1] = {
     {"bfloat16", 2}, {"float32", 4}, {"float64", 8}, {"complex64", 8}, {"complex128", 16},
     {"bytes", 1},    {"offer", 16},
 };
-constexpr const char* kKinds[] = {"all-reduce", "reduce-scatter", "all-gather",
-                                  "all-to-all", "permute",        "ragged all-to-all", "ScaLAPACK"};
+constexpr const char* kKinds[] = {"all-reduce", "reduce-scatter",    "all-gather", "all-to-all",
+                                  "permute",    "ragged all-to-all", "ScaLAPACK"};
 constexpr const char* kOps[kOpCount] = {"sum", "product", "min", "max"};
 
 }  // namespace

@@ -26,8 +26,8 @@ std::string NameOf(const Problem& problem, const char* routine) {
 std::array<int, 9> Descriptor(int grid, std::int64_t rows, std::int64_t columns, std::int64_t block,
                               std::int64_t local_rows) {
   const auto narrow = [](std::int64_t number) { return static_cast<int>(number); };
-  return {1, grid, narrow(rows), narrow(columns), narrow(block), narrow(block), 0, 0,
-          narrow(local_rows)};
+  return {1, grid, narrow(rows),      narrow(columns), narrow(block), narrow(block),
+          0, 0,    narrow(local_rows)};
 }
 
 // It first holds the size that a routine asks for, and then has that size.
@@ -116,7 +116,8 @@ int Scalapack::Eigenvectors(const Problem& problem, const Arrays& arrays, const 
   };
   run();
   if (info != 0) return info;
-  for (Workspace* each : {&numbers, &reals}) each->Grow(IsDouble(problem), 4 * block * (order + block));
+  for (Workspace* each : {&numbers, &reals})
+    each->Grow(IsDouble(problem), 4 * block * (order + block));
   run();
   return info;
 }

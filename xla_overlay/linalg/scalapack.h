@@ -18,8 +18,8 @@ struct Problem {
   std::int64_t routine;  // 0 to 3 for potrf, getrf, syevd or heevd, and trsm.
   std::int64_t type;     // The routine's letter: s, d, c or z.
   std::int64_t grid_rows, grid_columns, block;
-  std::int64_t order, local_rows;  // Of the square matrix.
-  std::int64_t rows, columns, other_local_rows;  // Of the right-hand side.
+  std::int64_t order, local_rows;                    // Of the square matrix.
+  std::int64_t rows, columns, other_local_rows;      // Of the right-hand side.
   std::int64_t side, triangle, transpose, diagonal;  // LAPACK's letters.
 };
 

@@ -35,7 +35,7 @@ class Grid(NamedTuple):
     def place(self, device: Any, dim: int) -> Any:
         return divmod(device, self.shape[1])[dim]
 
-    def indices(self, size: int, dim: int) -> jax.Array:
+    def indices(self, size: int, dim: int) -> Any:
         """In the whole matrix, of this device's rows or columns."""
         turn, within = divmod(jnp.arange(self.length(size, dim)), self.block)
         own = self.place(lax.axis_index(self.axes), dim)

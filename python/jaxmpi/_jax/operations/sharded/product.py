@@ -5,7 +5,9 @@ A layer's weights and its batch seldom have one size, and are left to XLA: their
 """
 
 import functools
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -22,22 +24,25 @@ def _is_of_equals(product: Any) -> bool:
     if not left.rank == right.rank == 2 or math.prod(left.shape) != math.prod(right.shape):
         return False
     (summed, _), (batch, _) = internals.axes_of_product(product)
-    if summed == [0] and len(set(map(_source_of, product.operands))) > 1:  # A layer's gradient.
-        return False
+    is_square = left.shape[0] == left.shape[1]
+    if summed == [0] and not is_square and len(set(map(_source_of, product.operands))) > 1:
+        return False  # The gradient of a layer's weights.
     is_plain = len(summed) == 1 and not batch and "algorithm" not in product.attributes
     return is_plain and left.element_type == right.element_type == product.result.type.element_type
 
 
 def _plan(site: Site) -> Plan | None:
-    (summed, _), (result,) = internals.axes_of_product(site.operation), site.results
-    summed = [each[0] for each in summed]
+    (result,), summed = (
+        site.results,
+        [*itertools.chain(*internals.axes_of_product(site.operation)[0])],
+    )
     kept = 0 if result.layout[0] else 1  # The operand that stays, and its dimension of the result.
     axes, moving = result.layout[kept], site.operands[1 - kept]
     if not axes or result.layout[1 - kept] or axes not in moving.layout:
         return None
     if all(each.layout[at] == axes for each, at in zip(site.operands, summed, strict=True)):
-        layouts = [shards.with_entry([(), ()], at, axes) for at in summed]
-        return Plan(functools.partial(_ring_of_sums, summed, kept, axes), layouts, [result.layout])
+        both = [shards.with_entry([(), ()], at, axes) for at in summed]
+        return Plan(functools.partial(_ring_of_sums, summed, kept, axes), both, [result.layout])
     split = moving.layout.index(axes)
     if moving.layout[1 - split] or site.operands[kept].layout[summed[kept]]:
         return None
@@ -72,11 +77,7 @@ def _ring_of_sums(summed: list[int], kept: int, axes: Axes, *both: jax.Array) ->
         pair = shards.with_entry(
             both, kept, lax.dynamic_slice_in_dim(own, block * length, length, free)
         )
-        return lax.dot_general(
-            *pair,
-            (tuple((each,) for each in summed), ((), ())),
-            preferred_element_type=_type_of_sums(own.dtype),
-        )
+        return _product(pair, summed)
 
     def step(_: Any, held: Any) -> Any:
         total, block = _next(held, axes)
@@ -84,6 +85,11 @@ def _ring_of_sums(summed: list[int], kept: int, axes: Axes, *both: jax.Array) ->
 
     first = _next(lax.axis_index(axes), axes)
     return lax.fori_loop(1, count, step, (part(first), first))[0].astype(own.dtype)
+
+
+def _product(pair: Sequence[jax.Array], summed: Sequence[int]) -> jax.Array:
+    numbers, dtype = (((summed[0],), (summed[1],)), ((), ())), _type_of_sums(pair[0].dtype)
+    return lax.dot_general(pair[0], pair[1], numbers, preferred_element_type=dtype)
 
 
 def _type_of_sums(dtype: Any) -> Any:
@@ -108,11 +114,7 @@ def _ring(
         part = lax.dynamic_slice_in_dim(own, start, length, summed[kept]) if is_summed else own
         pair = shards.with_entry([block] * 2, kept, part)
         numbers = shards.with_entry([summed[1 - kept]] * 2, kept, summed[kept])
-        made = lax.dot_general(
-            *pair,
-            (tuple((each,) for each in numbers), ((), ())),
-            preferred_element_type=total.dtype,
-        )
+        made = _product(pair, numbers)
         return (
             total + made
             if is_summed

@@ -1,4 +1,4 @@
-"""Triangular solves in which the triangle, or the right-hand side, is small. They need no library."""
+"""Triangular solves with a small triangle or right-hand side. They need no library."""
 
 import functools
 import math
@@ -82,4 +82,4 @@ def _substitute(
     return lax.fori_loop(0, count, step, shards.resized(b, (count * length, b.shape[1])))[:order]
 
 
-RULE = Rule("trsm", _plan, _is_uneven, keeps_layout=True, least_share=16)
+RULE = Rule("trsm", _plan, _is_uneven, keeps_layout=True)

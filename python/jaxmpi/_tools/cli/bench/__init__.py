@@ -37,6 +37,11 @@ ARRAYS = (
     "take",
     "deposit",
     "pairs",
+    "gram",
+    "tall_qr",
+    "cholesky",
+    "solve",
+    "eigh",
 )
 PEERS = ("gloo", "mpi", "mpi4jax", "copy", "float32", "jaxdecomp", "mpi4py_fft", "heat")
 TYPES = ("float32", "bfloat16", "float16", "float64", "int32")

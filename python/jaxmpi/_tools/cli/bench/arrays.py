@@ -36,6 +36,20 @@ def _smoothed(xp: Any, x: Any) -> Any:
     return xp.exp(-((x[:, None] - x[None]) ** 2).mean(-1)) @ x
 
 
+def _of_matrices(name: str, x: Array) -> Problem:
+    functions = {
+        "gram": lambda xp, a: a @ a.T,
+        "tall_qr": lambda xp, a: abs(xp.linalg.qr(a)[0]),
+        "cholesky": lambda xp, a: xp.linalg.cholesky(a),
+        "solve": lambda xp, a: xp.linalg.solve(a, xp.ones(len(a), a.dtype)),
+        "eigh": lambda xp, a: xp.linalg.eigh(a)[0],
+    }
+    if name not in ("gram", "tall_qr"):
+        x = x @ x.T / len(x) + np.eye(len(x), dtype=x.dtype)
+    function: Callable[..., Any] = functions[name]
+    return Problem(lambda a: function(jnp, a), [x], function(np, x))
+
+
 def problem(name: str, ranks: int) -> Problem:
     random = np.random.default_rng(0)
 
@@ -56,6 +70,8 @@ def problem(name: str, ranks: int) -> Problem:
     if name == "take":
         order = random.permutation(len(x := noise(1 << 18, 16))).astype(np.int32)
         return Problem(lambda x, order: x[order], [x, order], x[order])
+    if name in ("gram", "cholesky", "solve", "eigh", "tall_qr"):
+        return _of_matrices(name, noise(1 << 16, 128) if name == "tall_qr" else noise(2048, 2048))
     x = noise(1 << 20)
     if name == "sort":
         return Problem(jnp.sort, [x], np.sort(x))
