@@ -51,6 +51,12 @@ def test_values_are_as_good_as_lapacks(under, ranks, library, arguments):
 
 
 @pytest.mark.slow
+def test_it_works_between_nodes(cluster):
+    result = cluster.run(jobs.python(CHECKED), [0, 1], {"JAXMPI_SCALAPACK": scalapack("mkl")})
+    assert all(r["by_library"] and r["traffic"]["mpi"]["bytes"] for r in result.succeeded(2))
+
+
+@pytest.mark.slow
 def test_one_is_found_and_shows_in_the_profile_and_the_cache_keeps_it(tmp_path):
     scalapack("mkl")
     env = jobs.caching_in(tmp_path / "cache") | {"JAXMPI_PROFILE": tmp_path}

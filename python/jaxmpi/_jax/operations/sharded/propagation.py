@@ -167,9 +167,9 @@ def _keep_layout(operation: Any, blocked: Sequence[int] = ()) -> None:
         factors = range(first, first + value.type.rank)
         return sdy.TensorMappingAttr.get([sdy.DimMappingAttr.get([each]) for each in factors])
 
-    mappings = [list(map(mapping, each)) for each in (operation.operands, operation.results)]
+    given, made = (list(map(mapping, each)) for each in (operation.operands, operation.results))
     operation.attributes[_RULE] = sdy.OpShardingRuleAttr.get(
-        sizes, *mappings, blocked_propagation_factors=blocked, is_custom=is_call
+        sizes, given, made, blocked_propagation_factors=blocked, is_custom=is_call
     )
 
 
