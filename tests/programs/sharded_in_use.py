@@ -55,6 +55,21 @@ def outside_jit(line, order):
     np.testing.assert_array_equal(jnp.argsort(line), np.argsort(LINE, kind="stable"))
 
 
+def while_jax_traces(line, order):
+    check(jax.grad(lambda x: x[order] @ line)(line), LINE[np.argsort(ORDER)])
+    rows = jax.vmap(jnp.cumsum, axis_name="row")(jnp.stack([order, order]))
+    check(rows, np.cumsum(ORDER, dtype=np.int32))
+
+    def at_once():
+        with jax.ensure_compile_time_eval():
+            check(jnp.sort(order), np.arange(N, dtype=np.int32))
+            check(order[order], ORDER[ORDER])
+
+    jax.jit(at_once)()
+    with jax.disable_jit():
+        check(jnp.sort(-order), np.arange(1 - N, 1, dtype=np.int32))
+
+
 def results_are_split_as_in_stock_jax(line, order):
     def results(x, i, bodies):
         whole = 2 * jnp.sort(x), jnp.cumsum(jnp.argsort(x)), jnp.fft.rfft(x), lax.top_k(x, N // 2)
@@ -129,6 +144,7 @@ mesh = mesh_of(AxisType.Auto)
 line, order = placed(LINE, mesh, SLABS), placed(ORDER, mesh, SLABS)
 explicit_axes()
 outside_jit(line, order)
+while_jax_traces(line, order)
 results_are_split_as_in_stock_jax(line, order)
 zeros_and_nans_keep_their_order(mesh)
 others_are_left_to_xla(line, mesh)

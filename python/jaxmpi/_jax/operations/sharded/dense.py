@@ -18,7 +18,7 @@ from jaxmpi._jax.operations.sharded.rule import Array, Layout, Plan, Rule, Site
 _ROUTINES = ("potrf", "getrf", "evd", "trsm")  # In the order of xla_overlay/linalg/scalapack.h.
 _LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 _MOST_ELEMENTS = 1 << 29  # Of a device. eigh's workspace has 32-bit indices.
-LEAST_SHARE = 64
+_LEAST_SHARE = 64
 
 
 class _Matrix:
@@ -43,18 +43,9 @@ def _call(
 ) -> Any:
     """Gives the arrays, which are overwritten, then those that are made, and a status."""
     letters = stablehlo.letters_of(site.operation)
-    problem = [
-        _ROUTINES.index(routine),
-        ord(_LETTERS[arrays[0].dtype.name]),
-        *grid.shape,
-        grid.block,
-    ]
-    problem += [
-        site.operands[0].shape[0],
-        arrays[0].shape[1],
-        *site.operands[-1].shape,
-        arrays[-1].shape[1],
-    ]
+    matrix, other = site.operands[0], site.operands[-1]
+    problem = [_ROUTINES.index(routine), ord(_LETTERS[matrix.dtype.name]), *grid.shape, grid.block]
+    problem += [matrix.shape[0], arrays[0].shape[1], *other.shape, arrays[-1].shape[1]]
     problem += [ord(letters.get(name, " ")) for name in ("side", "uplo", "trans_x", "diag")]
     shapes = [*((each.shape, each.dtype) for each in arrays), *made, ((), np.int32)]
     *results, status = jax.ffi.ffi_call(
@@ -84,11 +75,8 @@ def _lu(site: Site, matrix: _Matrix, shard: jax.Array) -> Any:
     blocks, is_finite = _finite_or_diagonal(matrix, matrix.move.there(shard))
     room = ((blocks.shape[1] + grid.block,), np.int32)
     blocks, own, status = _call("getrf", site, grid, [blocks], [room])
-    pivots = (
-        jnp.zeros(order, jnp.int32)
-        .at[grid.indices(order, 0)]
-        .set(own[: blocks.shape[1]], mode="drop")
-    )
+    rows = grid.indices(order, 0)
+    pivots = jnp.zeros(order, jnp.int32).at[rows].set(own[: len(rows)], mode="drop")
     lu = jnp.where(is_finite, matrix.move.back(blocks), jnp.nan)
     return lu, lax.pmax(pivots, grid.axes), status
 
@@ -98,9 +86,8 @@ def _eigh(site: Site, matrix: _Matrix, shard: jax.Array) -> Any:
     blocks, is_finite = _finite_or_diagonal(matrix, matrix.move.there(shard), triangle)
     made = [(blocks.shape, blocks.dtype), site.results[1][:2]]
     _, vectors, values, status = _call("evd", site, grid, [blocks], made)
-    values = lax.psum(
-        jnp.where(lax.axis_index(grid.axes) == 0, values, 0), grid.axes
-    )  # One's bits.
+    is_first = lax.axis_index(grid.axes) == 0
+    values = lax.psum(jnp.where(is_first, values, 0), grid.axes)  # So that all have the same bits.
     return matrix.move.back(vectors), values, jnp.where(is_finite, status, 1)
 
 
@@ -117,11 +104,8 @@ def _fits(*matrices: _Matrix) -> bool:
 def _plan_factors(body: Callable[..., Any], site: Site) -> Plan | None:
     matrix = _Matrix(site.operands[0], site.operands[0].shape[0])
     results = [matrix.layout, *(((),) * len(each.shape) for each in site.results[1:])]
-    return (
-        Plan(functools.partial(body, site, matrix), [matrix.layout], results)
-        if _fits(matrix)
-        else None
-    )
+    plan = Plan(functools.partial(body, site, matrix), [matrix.layout], results)
+    return plan if _fits(matrix) else None
 
 
 def _plan_solve(site: Site) -> Plan | None:
@@ -129,9 +113,8 @@ def _plan_solve(site: Site) -> Plan | None:
         return triangular.RULE.plan(site)
     matrix, other = (_Matrix(each, site.operands[0].shape[0]) for each in site.operands)
     body = functools.partial(_solve, site, matrix, other)
-    return (
-        Plan(body, [matrix.layout, other.layout], [other.layout]) if _fits(matrix, other) else None
-    )
+    plan = Plan(body, [matrix.layout, other.layout], [other.layout])
+    return plan if _fits(matrix, other) else None
 
 
 def rules(has_library: Callable[[], bool], least_bytes: int) -> list[Rule]:
@@ -139,7 +122,7 @@ def rules(has_library: Callable[[], bool], least_bytes: int) -> list[Rule]:
 
     def may_cover(call: Any) -> bool:
         shape, size = call.operands[0].type.shape, stablehlo.bytes_of(call.operands[0])
-        is_large = len(shape) == 2 and shape[0] == shape[1] and size >= LEAST_SHARE * least_bytes
+        is_large = len(shape) == 2 and shape[0] == shape[1] and size >= _LEAST_SHARE * least_bytes
         return is_large and has_library()
 
     bodies = {"potrf": _cholesky, "getrf": _lu, "syevd": _eigh, "heevd": _eigh}

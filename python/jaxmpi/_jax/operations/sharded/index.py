@@ -21,14 +21,8 @@ from jaxmpi._jax.operations.sharded.propagation import Propagation, constrain_op
 from jaxmpi._jax.operations.sharded.rule import Array, Axes, Layout, Plan, Rule, Site
 from jaxmpi._jax.operations.sharded.shards import Arrays
 
-_SCATTERS = (
-    lax.scatter_add,
-    lax.scatter,
-    lax.scatter_min,
-    lax.scatter_max,
-    lax.scatter_sub,
-    lax.scatter_mul,
-)
+_SCATTERS_OF_BOOLEANS = (lax.scatter, lax.scatter_min, lax.scatter_max)
+_SCATTERS = (lax.scatter_add, *_SCATTERS_OF_BOOLEANS, lax.scatter_sub, lax.scatter_mul)
 _SPARE = 1 / 16  # Of a round's room, so that evenly spread indices take one round.
 
 
@@ -222,7 +216,7 @@ def _plan_scatter(site: Site) -> Plan | None:
     is_needed = access.is_crossed or (is_uneven and indices.dtype != jnp.int32)
     if not (is_needed and access.is_covered(n.index_vector_dim)):
         return None
-    for scatter in _SCATTERS[1:4] if table.dtype == jnp.bool_ else _SCATTERS:
+    for scatter in _SCATTERS_OF_BOOLEANS if table.dtype == jnp.bool_ else _SCATTERS:
         if stablehlo.is_like(site.operation, _example(scatter), table.dtype):
             # The last of repeated indices wins a `set`, so those are split in their own order.
             usable = () if scatter is lax.scatter else access.axes

@@ -80,7 +80,7 @@ def _is_by_columns(array: Array, axis: str, sizes: tuple[int, int]) -> bool:
 
 def gather_small_operands(broadcasts: Sequence[Any], found: Propagation) -> bool:
     """Whether there were any."""
-    conflicts, is_edited = set(_conflicts(broadcasts, found)), False
+    conflicts, edits = set(_conflicts(broadcasts, found)), []
     for each in broadcasts if conflicts else ():
         shape, added = each.result.type.shape, _added(each)
         moved = {
@@ -90,9 +90,10 @@ def gather_small_operands(broadcasts: Sequence[Any], found: Propagation) -> bool
             if _Conflict(axis, shape[new], shape[at], new < at) in conflicts
         }
         if moved:
-            _gather_operand(each, found.splits[each], moved)
-            is_edited = True
-    return is_edited
+            edits.append((each, found.splits[each], moved))
+    for edit in edits:
+        _gather_operand(*edit)
+    return bool(edits)
 
 
 def _gather_operand(broadcast: Any, split: Split, moved: dict[str, int]) -> None:

@@ -5,7 +5,6 @@ A layer's weights and its batch seldom have one size, and are left to XLA: their
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -32,10 +31,8 @@ def _is_of_equals(product: Any) -> bool:
 
 
 def _plan(site: Site) -> Plan | None:
-    (result,), summed = (
-        site.results,
-        [*itertools.chain(*internals.axes_of_product(site.operation)[0])],
-    )
+    (result,) = site.results
+    summed = [axis for (axis,) in internals.axes_of_product(site.operation)[0]]
     kept = 0 if result.layout[0] else 1  # The operand that stays, and its dimension of the result.
     axes, moving = result.layout[kept], site.operands[1 - kept]
     if not axes or result.layout[1 - kept] or axes not in moving.layout:
@@ -115,11 +112,9 @@ def _ring(
         pair = shards.with_entry([block] * 2, kept, part)
         numbers = shards.with_entry([summed[1 - kept]] * 2, kept, summed[kept])
         made = _product(pair, numbers)
-        return (
-            total + made
-            if is_summed
-            else lax.dynamic_update_slice_in_dim(total, made, start, 1 - kept)
-        )
+        if is_summed:
+            return total + made
+        return lax.dynamic_update_slice_in_dim(total, made, start, 1 - kept)
 
     def step(_: Any, state: Any) -> Any:
         total, *held = state
