@@ -168,7 +168,7 @@ def test_many_ranks_fit_on_a_page_and_a_rank_that_takes_no_part_is_not_blamed():
     assert figures["slowest_rank"] == 700
     text = page.render(figures, Path("folder"))
     assert len(text.splitlines()) < 20
-    assert re.search(r"median +60.0% +40.0% +0.0%\n.*\n +700 +100.0% +0.0%", text)
+    assert re.search(r"median +60.0% +40.0% +0.0% +1.0 MiB\n.*\n +700 +100.0% +0.0%", text)
 
 
 @pytest.mark.per_jax

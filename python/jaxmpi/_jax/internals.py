@@ -113,6 +113,7 @@ _NAMES_FOR_CACHE = {
     "jax._src.lru_cache": ("LRUCache.put", "_CACHE_SUFFIX"),
 }
 _NAMES_FOR_REWRITES = {
+    "jax._src.config": ("eager_constant_folding",),
     "jax._src.compiler": (
         "backend_compile_and_load(backend, module, executable_devices, options, host_callbacks)",
     ),
@@ -340,6 +341,11 @@ def using_x64(enabled: bool) -> Any:
     """A context for this thread alone."""
     module = "jax" if releases.ENABLE_X64.include(jax.__version__) else "jax.experimental"
     return importlib.import_module(module).enable_x64(enabled)
+
+
+def tracing_constants() -> Any:
+    """A context for this thread alone, which undoes jax.ensure_compile_time_eval."""
+    return _module("config").eager_constant_folding(False)
 
 
 def without_cache_writes() -> Any:

@@ -43,6 +43,7 @@ def _tracing(mesh: Mesh) -> Iterator[None]:
         jax.disable_jit(False),
         jax.numpy_dtype_promotion("standard"),
         jax.numpy_rank_promotion("allow"),
+        internals.tracing_constants(),
         internals.using_x64(True),
     ):
         yield
