@@ -258,7 +258,7 @@ def test_a_rank_that_runs_out_of_memory_says_so(env, then):
         RANK or result.block_until_ready()
         {then}
     """
-    result = job(script(code), env=env, timeout=40)
+    result = job(script(code), env=env | {"JAXMPI_TUNE": "whole_array_bytes=1G"}, timeout=40)
     refused(result)
     assert "rank 1 ran out of memory" in result.err.partition("\n")[0], result
 
