@@ -212,7 +212,7 @@ def _add(
     program = follower.job.add_program(program)
     if len(devices) > 1:
         made = notes.whole if notes else whole.among(arrays, len(devices))
-        found = _whole_arrays(compiled, module, made)
+        found = _whole_arrays(compiled, module, made, program.name)
         whole_arrays.note(found, is_rank_zero=client.process_index() == 0)
 
     is_partial = compiled.gives_shards and len(compiled.local_devices) < program.devices
@@ -226,7 +226,7 @@ def _add(
 
 
 def _whole_arrays(
-    compiled: internals.Compiled, module: Module, made: Sequence[WholeArray]
+    compiled: internals.Compiled, module: Module, made: Sequence[WholeArray], name: str
 ) -> list[WholeArray]:
     least, returned = whole_arrays.least_of_interest(), {size for size, _ in compiled.gives_whole}
     if any(each.bytes >= least for each in made):
@@ -237,7 +237,7 @@ def _whole_arrays(
         *(each for each in made if each.bytes not in returned),
         *(whole.constants(module) if len(compiled.serialized) >= least else ()),
     ]
-    return [each._replace(program=_name(compiled)) for each in found if each.bytes >= least]
+    return [each._replace(program=name) for each in found if each.bytes >= least]
 
 
 def _facts(

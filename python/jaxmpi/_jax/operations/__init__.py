@@ -36,7 +36,7 @@ def on_shards(module: Any, code: bytes, least_bytes: int, has_scalapack: Callabl
     """Takes StableHLO and its bytes. Gives a copy if any operation is to run on the shards."""
     if len(code) > _MOST_BYTES or not re.search(_WORDS, code):
         return module
-    from jaxmpi._jax.operations.sharded import replace  # A dozen files, which many jobs never need.
+    from jaxmpi._jax.operations.sharded import replace  # Many files, which few jobs need.
 
     try:
         return replace.on_shards(module, least_bytes, has_scalapack)
