@@ -42,13 +42,13 @@ def take(array: jax.Array, places: jax.Array) -> Any:
 
 
 def transpose(array: jax.Array, *order: int) -> Any:
-    """Of four dimensions."""
-    shape, read, written = [array.shape[at] for at in order], 3, order[3]
+    """Of up to four dimensions."""
+    shape, read, written = [array.shape[at] for at in order], array.ndim - 1, order[-1]
     size = array.dtype.itemsize
     if size < 4 or read == written or 1 in (array.shape[read], array.shape[written]):
         return array.transpose(order)
     loops = [*(at for at in order if at not in (read, written)), written, read]
-    steps = [
+    steps = [(1, 0, 0)] * (4 - array.ndim) + [
         (
             array.shape[at],
             size * math.prod(array.shape[at + 1 :]),

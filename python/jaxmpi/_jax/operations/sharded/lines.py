@@ -24,13 +24,13 @@ def count(shape: Sequence[int], axis: int) -> int:
 def to_end(array: jax.Array, axis: int) -> Any:
     """As jnp.moveaxis(array, axis, -1)."""
     before, size, after = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
-    moved = transpose(array.reshape(1, -1, size, math.prod(after)), 0, 1, 3, 2)
+    moved = transpose(array.reshape(-1, size, math.prod(after)), 0, 2, 1)
     return moved.reshape(*before, *after, size)
 
 
 def from_end(array: jax.Array, axis: int) -> Any:
     before, after, size = array.shape[:axis], array.shape[axis:-1], array.shape[-1]
-    moved = transpose(array.reshape(1, -1, math.prod(after), size), 0, 1, 3, 2)
+    moved = transpose(array.reshape(-1, math.prod(after), size), 0, 2, 1)
     return moved.reshape(*before, size, *after)
 
 
