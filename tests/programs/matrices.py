@@ -55,13 +55,17 @@ def residuals(order, dtype, every=1):
     is_double = np.finfo(dtype).bits == 64
     a = definite(order, dtype, 1e12 if is_double else 1e4)
     general, wide, thin = random.permutation(a), noise(a.shape, dtype), noise((order, 1), dtype)
-    norm, identity = np.linalg.norm, np.eye(order)
+    norm, identity, ones = np.linalg.norm, np.eye(order), np.ones_like(a)
 
     def of_solution(matrix, b):
         return lambda x: norm(matrix @ x - b) / norm(x)
 
-    def of_eigh(w, v):
-        return norm(a @ v - v * w) / norm(a) + norm(v.conj().T @ v - identity) / order**0.5
+    def of_eigh(a):
+        def residual(pair):
+            w, v = pair
+            return norm(a @ v - v * w) / norm(a) + norm(v.conj().T @ v - identity) / order**0.5
+
+        return residual
 
     def by_cholesky(a, b):
         return linalg.cho_solve(linalg.cho_factor(a), b)
@@ -73,7 +77,8 @@ def residuals(order, dtype, every=1):
         (linalg.lu, [general], lambda plu: norm(plu[0] @ plu[1] @ plu[2] - general)),
         (jnp.linalg.solve, [general, thin], of_solution(general, thin)),
         (jnp.linalg.inv, [general], of_solution(general, identity)),
-        (jnp.linalg.eigh, [a], lambda pair: of_eigh(*pair)),
+        (jnp.linalg.eigh, [a], of_eigh(a)),
+        (jnp.linalg.eigh, [ones], of_eigh(ones)),
     )
     for function, arrays, residual in cases[::every]:
         ours, lapack = map(residual, both(function, *arrays))
@@ -102,6 +107,15 @@ def triangles(order, dtype):
 
     for columns, spec in ((2, P("i")), (2, P(None, "i")), (order - 9, P("i"))):
         agree(solves, a, noise((order, columns), dtype), spec=spec)
+
+    def eigenvalues(a):
+        above = np.triu(np.full(a.shape, np.nan, dtype), 1)
+        return [
+            lax.linalg.eigh(a + nans, lower=lower, symmetrize_input=False)[1]
+            for lower, nans in ((True, above), (False, above.T))
+        ]
+
+    agree(eigenvalues, definite(order, dtype, 10))
 
 
 def gradients(order, dtype):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <complex>
 #include <memory>
 #include <vector>
@@ -53,7 +54,39 @@ class Workspace {
   std::unique_ptr<std::byte[]> data_;
 };
 
+// How many of the rows or columns before that one belong to that row or column of the grid.
+std::int64_t CountBefore(std::int64_t index, std::int64_t block, std::int64_t place,
+                         std::int64_t places) {
+  const std::int64_t turn = block * places;
+  return index / turn * block + std::clamp<std::int64_t>(index % turn - place * block, 0, block);
+}
+
+template <typename Real>
+bool IsFinite(const Problem& problem, std::int64_t process, const Real* column) {
+  const std::int64_t parts = IsComplex(problem) ? 2 : 1;
+  const auto reals_above = [&](std::int64_t row) {
+    return parts *
+           CountBefore(row, problem.block, process / problem.grid_columns, problem.grid_rows);
+  };
+  int others = 0;
+  for (std::int64_t at = 0; at < problem.order; ++at) {
+    if (at / problem.block % problem.grid_columns != process % problem.grid_columns) continue;
+    const std::int64_t end = reals_above(problem.triangle == 'U' ? at + 1 : problem.order);
+    for (std::int64_t row = reals_above(problem.triangle == 'L' ? at : 0); row < end; ++row)
+      others |= static_cast<int>(!std::isfinite(column[row]));
+    column += parts * problem.local_rows;
+  }
+  return others == 0;
+}
+
 }  // namespace
+
+bool MayEnter(const Problem& problem, std::size_t process, const std::byte* matrix) {
+  if (problem.routine == kCholesky || problem.routine == kTriangular) return true;
+  const auto index = static_cast<std::int64_t>(process);
+  return IsDouble(problem) ? IsFinite(problem, index, reinterpret_cast<const double*>(matrix))
+                           : IsFinite(problem, index, reinterpret_cast<const float*>(matrix));
+}
 
 template <typename Result, typename... Arguments>
 Result Scalapack::Call(const std::string& name, Arguments... arguments) const {
@@ -98,6 +131,8 @@ int Scalapack::Solve(const Problem& problem, const Arrays& arrays) {
   return info;
 }
 
+// Not by ELPA, which is up to a third faster: for a matrix of ones, or one whose entries fall off
+// steeply, its eigenvectors are wrong without an error (2022.11 and 2026.02, both solvers).
 int Scalapack::Eigenvectors(const Problem& problem, const Arrays& arrays, const int* layout) const {
   const std::size_t width = IsDouble(problem) ? sizeof(double) : sizeof(float);
   const int order = layout[2], block = layout[4];

@@ -30,6 +30,10 @@ struct Arrays {
   std::byte* values;  // Eigenvalues.
 };
 
+// Whether that process's part is free of NaNs and infinities, for the routines that need it. With
+// them, the processes might disagree, and wait for each other for ever.
+bool MayEnter(const Problem& problem, std::size_t process, const std::byte* matrix);
+
 class Scalapack {
  public:
   // The functions by their C names, and a communicator that nothing else uses.

@@ -9,6 +9,8 @@
 namespace jaxmpi::linalg {
 
 // Returns once all members are here in the same run, and each holds its process's one turn.
-std::unique_lock<std::mutex> TakeTurn(Member& member, const Run& run, std::uint32_t place);
+// Unless all want it, none holds it.
+std::unique_lock<std::mutex> TakeTurn(Member& member, const Run& run, std::uint32_t place,
+                                      bool is_wanted);
 
 }  // namespace jaxmpi::linalg

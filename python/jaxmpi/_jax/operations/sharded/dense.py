@@ -32,16 +32,14 @@ class _Matrix:
         self.layout: Layout = shards.with_entry([(), ()], dim, axes)
         self.move = Move(self.grid, array.shape, dim)
 
-    def is_given(self) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """For its blocks: which elements are no padding, and their rows and columns."""
-        rows, columns = (self.grid.indices(self.shape[dim], dim) for dim in (0, 1))
-        return (rows < self.shape[0]) & (columns[:, None] < self.shape[1]), rows, columns[:, None]
-
 
 def _call(
     routine: str, site: Site, grid: Grid, arrays: Sequence[jax.Array], made: Sequence[Any] = ()
 ) -> Any:
-    """Gives the arrays, which are overwritten, then those that are made, and a status."""
+    """Gives the arrays, which are overwritten, then those that are made, and a status.
+
+    That is negative if the matrix is not finite. JAX then makes the results NaN.
+    """
     letters = stablehlo.letters_of(site.operation)
     matrix, other = site.operands[0], site.operands[-1]
     problem = [_ROUTINES.index(routine), ord(_LETTERS[matrix.dtype.name]), *grid.shape, grid.block]
@@ -56,15 +54,6 @@ def _call(
     return *results, lax.pmax(status, grid.axes)
 
 
-def _finite_or_diagonal(matrix: _Matrix, blocks: jax.Array, triangle: str = "") -> Any:
-    """And whether it was finite. With a NaN, the processes might disagree, and wait for ever."""
-    is_read, rows, columns = matrix.is_given()
-    if triangle:
-        is_read &= rows >= columns if triangle == "L" else rows <= columns
-    is_finite = lax.pmin(jnp.all(jnp.isfinite(blocks) | ~is_read), matrix.grid.axes)
-    return jnp.where(is_finite & is_read, blocks, rows == columns), is_finite
-
-
 def _cholesky(site: Site, matrix: _Matrix, shard: jax.Array) -> Any:
     blocks, status = _call("potrf", site, matrix.grid, [matrix.move.there(shard)])
     return matrix.move.back(blocks), status
@@ -72,23 +61,22 @@ def _cholesky(site: Site, matrix: _Matrix, shard: jax.Array) -> Any:
 
 def _lu(site: Site, matrix: _Matrix, shard: jax.Array) -> Any:
     grid, order = matrix.grid, matrix.shape[0]
-    blocks, is_finite = _finite_or_diagonal(matrix, matrix.move.there(shard))
+    blocks = matrix.move.there(shard)
     room = ((blocks.shape[1] + grid.block,), np.int32)
     blocks, own, status = _call("getrf", site, grid, [blocks], [room])
     rows = grid.indices(order, 0)
-    pivots = jnp.zeros(order, jnp.int32).at[rows].set(own[: len(rows)], mode="drop")
-    lu = jnp.where(is_finite, matrix.move.back(blocks), jnp.nan)
-    return lu, lax.pmax(pivots, grid.axes), status
+    own = jnp.where(status < 0, rows.astype(np.int32) + 1, own[: len(rows)])
+    pivots = jnp.zeros(order, jnp.int32).at[rows].set(own, mode="drop")
+    return matrix.move.back(blocks), lax.pmax(pivots, grid.axes), status
 
 
 def _eigh(site: Site, matrix: _Matrix, shard: jax.Array) -> Any:
-    triangle, grid = stablehlo.letters_of(site.operation)["uplo"], matrix.grid
-    blocks, is_finite = _finite_or_diagonal(matrix, matrix.move.there(shard), triangle)
+    grid, blocks = matrix.grid, matrix.move.there(shard)
     made = [(blocks.shape, blocks.dtype), site.results[1][:2]]
     _, vectors, values, status = _call("evd", site, grid, [blocks], made)
     is_first = lax.axis_index(grid.axes) == 0
     values = lax.psum(jnp.where(is_first, values, 0), grid.axes)  # So that all have the same bits.
-    return matrix.move.back(vectors), values, jnp.where(is_finite, status, 1)
+    return matrix.move.back(vectors), values, status
 
 
 def _solve(site: Site, matrix: _Matrix, other: _Matrix, *both: jax.Array) -> Any:
