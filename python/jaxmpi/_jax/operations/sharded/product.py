@@ -50,11 +50,15 @@ def _plan(site: Site) -> Plan | None:
     return Plan(body, layouts, [result.layout])
 
 
-def _source_of(value: Any) -> Any:
-    """The matrix of which it is the transpose or the conjugate."""
+def _views_of(value: Any) -> list[Any]:
+    """The operations that make it the transpose or the conjugate of a matrix, from the last."""
     maker = stablehlo.maker_of(value)
     is_view = maker and maker.name.partition(".")[2] in ("transpose", "conj", "complex", "real")
-    return _source_of(maker.operands[0]) if is_view else value
+    return [maker, *_views_of(maker.operands[0])] if is_view else []
+
+
+def _source_of(value: Any) -> Any:
+    return views[-1].operands[0] if (views := _views_of(value)) else value
 
 
 def _next(held: Any, axes: Axes) -> Any:
@@ -99,6 +103,9 @@ def _ring(
     count, own, dtype = shards.devices(axes), both[kept], both[0].dtype
     is_summed, length = split == summed[1 - kept], both[1 - kept].shape[split]
     shape = shards.local_shape(site.results[0].shape, site.results[0].layout)
+    # It travels as it lies in memory, so that the transpose in x @ x.T is never made.
+    views = _views_of(site.operation.operands[1 - kept])
+    is_flipped = sum(each.name == "stablehlo.transpose" for each in views) % 2
     if is_summed:
         own = shards.resized(own, shards.with_entry(own.shape, summed[kept], count * length))
     total = jnp.zeros(
@@ -107,7 +114,7 @@ def _ring(
     )
 
     def use(total: jax.Array, block: jax.Array, source: jax.Array) -> Any:
-        block, start = block if split == 0 else block.T, source * length
+        block, start = block.T if is_flipped else block, source * length
         part = lax.dynamic_slice_in_dim(own, start, length, summed[kept]) if is_summed else own
         pair = shards.with_entry([block] * 2, kept, part)
         numbers = shards.with_entry([summed[1 - kept]] * 2, kept, summed[kept])
@@ -121,8 +128,7 @@ def _ring(
         held = _next(held, axes)
         return use(total, *held), *held
 
-    # By rows, so that the transpose in x @ x.T cancels.
-    first = both[1 - kept] if split == 0 else both[1 - kept].T, lax.axis_index(axes)
+    first = both[1 - kept].T if is_flipped else both[1 - kept], lax.axis_index(axes)
     total, _, _ = lax.fori_loop(1, count, step, (use(total, *first), *first))
     return shards.resized(total, shape).astype(dtype)
 
