@@ -10,7 +10,7 @@ import jaxmpi
 import jobs
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.mpi import search
-from jaxmpi._jax import releases
+from jaxmpi._jax.private import releases
 from jobs import SUM, job, slow
 
 CHOICE = "JAX_CPU_COLLECTIVES_IMPLEMENTATION"

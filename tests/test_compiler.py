@@ -6,9 +6,9 @@ import sys
 import pytest
 from jax._src.lib import xla_client
 
-from jaxmpi._jax import releases
 from jaxmpi._jax.compiler import groups, overlap, rewrite
 from jaxmpi._jax.compiler.graph import Module
+from jaxmpi._jax.private import releases
 from jobs import needs
 
 pytestmark = [pytest.mark.per_jax, needs(releases.REWRITES)]

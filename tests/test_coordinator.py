@@ -7,7 +7,7 @@ import pytest
 
 import jobs
 import srun
-from jaxmpi._jax import releases
+from jaxmpi._jax.private import releases
 from jaxmpi._runtime import credentials
 from jobs import SUM, python
 

@@ -6,7 +6,7 @@ import jax
 import pytest
 
 import jobs
-from jaxmpi._jax import releases
+from jaxmpi._jax.private import releases
 from jobs import MPI_ONLY, job, slow
 
 pytestmark = [pytest.mark.per_jax, jobs.needs(releases.REWRITES)]

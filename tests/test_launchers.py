@@ -5,7 +5,7 @@ import pytest
 import jobs
 import srun
 from jaxmpi._bootstrap import launchers
-from jaxmpi._runtime import cores, quota
+from jaxmpi._runtime.resources import cores, quota
 from jobs import SUM, free_port, job, python, run, slow
 
 
@@ -238,7 +238,9 @@ def test_a_cpu_quota_is_found(tmp_path, membership, files, cores):
 @pytest.mark.slow
 def test_ranks_share_a_cpu_quota_and_keep_their_own():
     code = """
-        from jaxmpi._runtime import cores, quota, rank
+        from jaxmpi._runtime import rank
+        from jaxmpi._runtime.resources import quota
+        from jaxmpi._runtime.resources import cores
         cores.allowed = lambda: 2**64 - 1
         quota.limits = lambda: {"job": 12.5} | ({"task": 2} if RANK == 1 else {})
         jax.distributed.initialize()

@@ -11,7 +11,7 @@ import sys
 import pytest
 
 import jobs
-from jaxmpi._jax import releases
+from jaxmpi._jax.private import releases
 from jobs import job, slow
 
 pytestmark = jobs.needs(releases.REWRITES)

@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 import jobs
-from jaxmpi._jax import releases
+from jaxmpi._jax.private import releases
 from jobs import BOTH_PATHS, MPI_ONLY, PROMISED_SECONDS, caching_in, job, slow
 
 ONE_PATH_FIRST = pytest.mark.parametrize("env", [{}, slow(MPI_ONLY)], ids=["shm", "mpi"])

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import jobs
-from jaxmpi._jax import releases
+from jaxmpi._jax.private import releases
 from jaxmpi._runtime import tuning
 from jobs import SUM, python, slow
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jobs
-from jaxmpi._jax import releases
+from jaxmpi._jax.private import releases
 from jobs import MPI_ONLY, job, python, slow
 
 TWO_DEVICES = {"JAX_NUM_CPU_DEVICES": 2}

@@ -6,7 +6,8 @@ import socket
 import pytest
 
 import jobs
-from jaxmpi._jax import changes, releases
+from jaxmpi._jax import changes
+from jaxmpi._jax.private import releases
 
 pytestmark = pytest.mark.per_jax
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import scripts
-from jaxmpi._jax import releases
+from jaxmpi._jax.private import releases
 from jobs import MPI_ONLY, job, needs, slow
 
 

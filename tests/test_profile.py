@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from jaxmpi._runtime.profile import page, summary
-from jaxmpi._runtime.profile.part import Part, Site, Sums
+from jaxmpi._runtime.report.profile import page, summary
+from jaxmpi._runtime.report.profile.part import Part, Site, Sums
 from jobs import GLOO, MPI_ONLY, SUM, job, python, slow
 
 ODD_NAME = 'a "b"\n\\c`\x1b'

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxmpi._jax import releases
+from jaxmpi._jax.private import releases
 from jobs import GLOO, MPI_ONLY, caching_in, job, needs, slow
 
 pytestmark = needs(releases.REWRITES)

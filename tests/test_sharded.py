@@ -6,7 +6,7 @@ import re
 import pytest
 
 import jobs
-from jaxmpi._jax import releases
+from jaxmpi._jax.private import releases
 from jobs import job, python, slow
 
 needs_rewrites = jobs.needs(releases.REWRITES)

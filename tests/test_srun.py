@@ -11,7 +11,7 @@ import pytest
 
 import jobs
 import srun
-from jaxmpi._runtime import lifeline
+from jaxmpi._runtime import failure_detector
 from jobs import PROMISED_SECONDS, SUM, Running, python, slow
 
 
@@ -145,10 +145,12 @@ class Store:
 
 
 def test_every_process_learns_that_a_link_is_cut(monkeypatch, capfd):
-    monkeypatch.setattr(lifeline.socket, "create_connection", lambda *_: open("/"))  # noqa: SIM115
+    monkeypatch.setattr(failure_detector.socket, "create_connection", lambda *_: open("/"))  # noqa: SIM115
     store = Store(2)
     with ThreadPoolExecutor(2) as threads:
-        lines = list(threads.map(lambda process: lifeline.Lifeline(store, process, 2), range(2)))
+        lines = list(
+            threads.map(lambda process: failure_detector.Lifeline(store, process, 2), range(2))
+        )
     assert [line.is_whole for line in lines] == [False, False]
     assert capfd.readouterr().err.count("--kill-on-bad-exit") == 1
 
@@ -163,7 +165,7 @@ def test_a_failure_travels_along_the_whole_tree():
             lines[process].leave(status)
             everyone.wait()
 
-        lines[process] = lifeline.Lifeline(store, process, processes)
+        lines[process] = failure_detector.Lifeline(store, process, processes)
         lines[process].watch(on_loss)
 
     with ThreadPoolExecutor(processes) as threads:

@@ -9,7 +9,8 @@ import sys
 import pytest
 
 import jobs
-from jaxmpi._runtime import desk, survey
+from jaxmpi._runtime import desk
+from jaxmpi._runtime.report import hangs
 from jobs import MPI_ONLY, job, python, slow
 from programs import procfs
 
@@ -118,17 +119,17 @@ def test_a_script_may_finalize_mpi_while_other_nodes_are_listened_for(tmp_path):
 
 
 def test_ranks_that_do_the_same_are_named_together():
-    doings = dict.fromkeys(range(64), "waits in `a\nb`") | {2: "is at `f`", 70: survey.SILENT}
-    assert survey.report(doings).split("\n  ")[1:] == [
+    doings = dict.fromkeys(range(64), "waits in `a\nb`") | {2: "is at `f`", 70: hangs.SILENT}
+    assert hangs.report(doings).split("\n  ")[1:] == [
         "ranks 0\N{EN DASH}1, 3\N{EN DASH}63 wait in `a\\nb`",
         "rank 2 is at `f`",
-        f"rank 70 {survey.SILENT}",
+        f"rank 70 {hangs.SILENT}",
     ]
 
 
 def test_the_report_of_a_large_job_stays_short_and_keeps_the_odd_rank():
     doings = {rank: f"is at line {rank % 50}" for rank in range(4096)} | {777: "is at `odd`"}
-    text = survey.report(doings)
+    text = hangs.report(doings)
     assert len(text.splitlines()) <= 18
     assert len(text) < 2500
     assert "rank 777 is at `odd`" in text

@@ -7,8 +7,9 @@ import pytest
 
 import jaxmpi
 import jobs
-from jaxmpi._jax import releases
-from jaxmpi._runtime import cores, tuning
+from jaxmpi._jax.private import releases
+from jaxmpi._runtime import tuning
+from jaxmpi._runtime.resources import cores
 from jobs import MPI_ONLY, SUM, job, slow
 
 ALL_OFF = (

@@ -7,7 +7,7 @@ import os
 import pytest
 
 import jobs
-from jaxmpi._jax import releases
+from jaxmpi._jax.private import releases
 from jaxmpi._tools.cli import bench
 from jobs import MPI_ONLY, job, slow
 

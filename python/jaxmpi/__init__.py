@@ -8,8 +8,8 @@ import sys
 import _jaxmpi_hook  # noqa: F401  (jaxmpi.pth is not read from a folder on PYTHONPATH)
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.gpus.visible import visible_gpus
-from jaxmpi._jax.communicator import initialize
 from jaxmpi._jax.info import info
+from jaxmpi._jax.start.communicator import initialize
 
 __all__ = ["Error", "info", "initialize", "visible_gpus"]
 

@@ -12,7 +12,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxmpi._jax import internals, releases
+from jaxmpi._jax.private import contexts, releases
 
 TYPES = ["float32", "bool", "bfloat16", "complex64", "int8", "float64", "int4", "uint16"]
 TYPES += ["float8_e4m3fn", "complex128", "int64", "float16"]
@@ -117,7 +117,7 @@ def ragged(random, type):
 def random_sharding(random, count):
     devices = random.permutation(jax.devices())[:count]
     if count == 1 and random.random() < 0.5:
-        return internals.on_one_device(devices[0])
+        return contexts.on_one_device(devices[0])
     return NamedSharding(Mesh(devices, "s"), [P(), P("s"), P(None, "s")][random.integers(3)])
 
 

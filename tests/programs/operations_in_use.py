@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxmpi
-from jaxmpi._jax import internals, releases
+from jaxmpi._jax.private import contexts, releases
 
 
 def swap(x, blank=None, size=1):
@@ -133,7 +133,7 @@ def transfers():
     if not releases.TRANSFERS.include(jax.__version__):
         return
     first, last = jax.devices()[0], jax.devices()[-1]
-    start = internals.on_one_device(first)
+    start = contexts.on_one_device(first)
     tree = jax.jit(lambda: {"weak": 2.0, "key": jax.random.key(7)}, out_shardings=start)()
     with set_mesh(jax.make_mesh((jax.device_count(),), ("x",))):
         tree = jax.device_put(tree, last)
@@ -145,7 +145,7 @@ def transfers():
 
     stage = jax.jit(lambda v: (v**2).sum())
     x = jax.device_put(np.float32([1, 2]), start)
-    gradient = jax.grad(lambda v: stage(jax.device_put(v, internals.on_one_device(last))))(x)
+    gradient = jax.grad(lambda v: stage(jax.device_put(v, contexts.on_one_device(last))))(x)
     assert gradient.sharding.device_set == {first}
     assert [shard.data.tolist() for shard in gradient.addressable_shards] == [[2, 4]] * (RANK == 0)
 

@@ -117,7 +117,7 @@ def main(job, rounds):
             )
             for _ in range(5)
         ]
-        assert len({d for each in world.gather_json(sums) for run in each for d in run}) == 1
+        assert len({d for each in world.allgather_json(sums) for run in each for d in run}) == 1
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ namespace jaxmpi {
 
 using Seconds = std::chrono::duration<double>;
 
-// python/jaxmpi/_jax/programs.py says how each is found.
+// python/jaxmpi/_jax/compiler/programs.py says how each is found.
 struct Program {
   std::uint32_t PlaceOf(std::string_view collective) const {
     const auto found = places.find(collective);

@@ -36,7 +36,7 @@ class Recorder {
     double seconds = 0, waiting = 0;
     double overlapped = 0, overlapped_waiting = 0;  // The parts during which the device computed.
   };
-  // python/jaxmpi/_runtime/profile/part.py reads these as bytes.
+  // python/jaxmpi/_runtime/report/profile/part.py reads these as bytes.
   struct Event {
     double start, seconds, waiting;
     std::uint64_t bytes, place_of_site;

@@ -34,7 +34,7 @@ def agree(world: Comm, root: int, port_text: str | None, ports: Iterable[int] = 
 
     One rank of each node tries them, so that the root is not flooded.
     """
-    networks = world.gather(host.network_id().encode())
+    networks = world.allgather(host.network_id().encode())
     offer = None
     if world.rank == root:
         port = read_port(port_text) if port_text else reserve(ports)
@@ -95,7 +95,7 @@ def split(address: str) -> tuple[str, str]:
 
 
 def _gather_names(world: Comm, mine: str) -> list[str]:
-    return [each.decode().strip() for each in world.gather(mine.ljust(_NAME_BYTES).encode())]
+    return [each.decode().strip() for each in world.allgather(mine.ljust(_NAME_BYTES).encode())]
 
 
 def join(name: str, port: int) -> str:

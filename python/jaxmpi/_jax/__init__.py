@@ -1,1 +1,1 @@
-"""All that knows JAX's private names: the import hook, the patches and the program rewrites."""
+"""JAX's side: what follows its import, and the table of changes to the process."""

@@ -9,7 +9,8 @@ from types import ModuleType
 from typing import Any
 
 from jaxmpi._bootstrap import settings
-from jaxmpi._jax import releases, trampoline, unsupported
+from jaxmpi._jax import unsupported
+from jaxmpi._jax.private import releases, trampoline
 
 _faults: list[Exception] = []
 
@@ -59,9 +60,10 @@ def _integrate() -> None:
     version = sys.modules["jax"].__version__
     if problem := releases.age_problem(version):
         return unsupported.stand_aside(problem, "Upgrade jax", refuses_mpi=False)
-    from jaxmpi._jax import integration, internals
+    from jaxmpi._jax import integration
+    from jaxmpi._jax.private import names
 
-    if name := internals.missing():
+    if name := names.missing():
         problem = f"jaxmpi does not support jax {version}, which lacks {name}"
         return unsupported.stand_aside(problem, "Upgrade jaxmpi", refuses_mpi=True)
     integration.install()

@@ -10,7 +10,7 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from jaxmpi._jax import releases
+from jaxmpi._jax.private import releases
 
 When = Literal["python", "import", "initialize", "mpi", "client"]
 Wrapper = Callable[..., Any]

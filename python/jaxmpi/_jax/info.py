@@ -12,10 +12,10 @@ def info() -> dict[str, Any]:
     if launcher:
         rank, size = launcher.rank, launcher.size or 1
     if "jax" in sys.modules:
-        from jaxmpi._jax import internals
+        from jaxmpi._jax.private import distributed
 
-        if (distributed := internals.distributed_state()).client is not None:
-            backend = internals.collectives()
+        if (distributed := distributed.distributed_state()).client is not None:
+            backend = distributed.collectives()
             rank, size = distributed.process_id, distributed.num_processes
     counted = job.native.traffic() if job else {}
     return {

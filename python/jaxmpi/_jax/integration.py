@@ -7,13 +7,15 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxmpi._bootstrap import launchers
-from jaxmpi._jax import changes, choice, internals, mesh
+from jaxmpi._jax import changes
+from jaxmpi._jax.private import distributed
+from jaxmpi._jax.start import choice, mesh
 
 
 def install() -> None:
     choice.watch()
     changes.INITIALIZE.wrap(_initialize)
-    internals.set_cpu_factory(changes.CPU_CLIENT.wrap(_make_cpu_client))
+    distributed.set_cpu_factory(changes.CPU_CLIENT.wrap(_make_cpu_client))
     if launchers.detect():
         changes.MAKE_MESH.wrap(mesh.make_mesh)
     # Registered now, it runs after the script's own handlers and before JAX's.
@@ -21,21 +23,21 @@ def install() -> None:
 
 
 def _initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-    from jaxmpi._jax.initialize import initialize
+    from jaxmpi._jax.start.initialize import initialize
 
     initialize(original, *args, **kwargs)
 
 
 def _make_cpu_client(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     make = functools.partial(original, *args, **kwargs)
-    if internals.distributed_state().client is None:
+    if distributed.distributed_state().client is None:
         choice.note_first_use()
         return make()
-    from jaxmpi._jax import backend, connection
+    from jaxmpi._jax.start import backend, connection
     from jaxmpi._runtime.rank import this_rank
 
     has_own_collectives = any(value is not None for value in (*args, *kwargs.values()))
-    on_mpi = not has_own_collectives and internals.collectives() == "mpi"
+    on_mpi = not has_own_collectives and distributed.collectives() == "mpi"
     if on_mpi and not (this_rank.job and this_rank.job.serves_xla):
         # The script chose it after initialize(), or without a launcher.
         this_rank.start(connection.Connection(), launchers.detect())

@@ -8,7 +8,7 @@ from jaxmpi._bootstrap.mpi.session import Comm
 
 
 def check(world: Comm, facts: dict[str, str]) -> None:
-    digests = world.gather(hashlib.sha256(json.dumps(facts).encode()).digest()[:8])
+    digests = world.allgather(hashlib.sha256(json.dumps(facts).encode()).digest()[:8])
     other = next((rank for rank, digest in enumerate(digests) if digest != digests[0]), None)
     if other is None:
         return

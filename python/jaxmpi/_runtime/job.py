@@ -11,12 +11,14 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Session
-from jaxmpi._runtime import census, cores, survey, thread_pools, tuning, words
+from jaxmpi._runtime import tuning
 from jaxmpi._runtime.clerk import Clerk
 from jaxmpi._runtime.node import meet
+from jaxmpi._runtime.report import hangs, threads, words
+from jaxmpi._runtime.resources import cores, thread_pools
 
 if TYPE_CHECKING:
-    from jaxmpi._runtime.profile.profiler import Profiler
+    from jaxmpi._runtime.report.profile.profiler import Profiler
 
 REPORT_SECONDS = 60.0
 INQUIRY_SECONDS = 1.0
@@ -38,7 +40,7 @@ class Job:
         is_concurrent = session.library.thread_level() == "MULTIPLE"
         domains = cores.domains(cores.allowed())
         mine = (process_id, world.launcher_rank, node.id, os.getpid(), is_concurrent, *domains)
-        records = list(map(_RECORD.unpack, world.gather(_RECORD.pack(*mine))))
+        records = list(map(_RECORD.unpack, world.allgather(_RECORD.pack(*mine))))
         ids, names, nodes, pids, concurrent, *_ = zip(*records, strict=True)
         if sorted(ids) != list(range(world.size)):
             absent = min(set(range(world.size)) - set(ids))
@@ -84,7 +86,7 @@ class Job:
         self._clerk = Clerk(
             self.native, process_id, by_process, node.desks, may_use_mpi=all(concurrent)
         )
-        self._clerk.facts["doing"] = lambda: survey.doing(self.native) or survey.FINISHED
+        self._clerk.facts["doing"] = lambda: hangs.doing(self.native) or hangs.FINISHED
         self._clerk.tasks.update(survey=self._survey, status=self._status)
         self._clerk.start()
 
@@ -106,7 +108,7 @@ class Job:
     def _events_to_keep(self) -> int:
         if not self._profile_folder:
             return 0
-        from jaxmpi._runtime.profile import part
+        from jaxmpi._runtime.report.profile import part
 
         return part.most_events(len(self._ranks))
 
@@ -118,10 +120,10 @@ class Job:
 
     def serve_xla(self) -> None:
         self.native.serve_xla(self.node.ranks)
-        census.start(self.native)
+        threads.start(self.native)
         self.serves_xla = True
         if self._profile_folder:
-            from jaxmpi._runtime.profile.profiler import Profiler
+            from jaxmpi._runtime.report.profile.profiler import Profiler
 
             own = "" if self.session.is_whole() else f"job-of-rank-{self._ranks[0]}"
             self.profiler = Profiler(
@@ -136,8 +138,8 @@ class Job:
 
     def _survey(self) -> str:
         heard = self._clerk.collect("doing", range(len(self._ranks)))
-        return survey.report(
-            {rank: heard.get(at, survey.SILENT) for at, rank in enumerate(self._ranks)}
+        return hangs.report(
+            {rank: heard.get(at, hangs.SILENT) for at, rank in enumerate(self._ranks)}
         )
 
     def _status(self) -> str:

@@ -4,7 +4,7 @@ The other ranks make no call for it, so MPI cannot tell. JAX's coordinator does.
 """
 
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._runtime.lifeline import Store
+from jaxmpi._runtime.failure_detector import Store
 
 GLOO = "set JAX_CPU_COLLECTIVES_IMPLEMENTATION=gloo"
 NEEDS_ALL = (

@@ -10,7 +10,8 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import beacon, settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Comm, Session
-from jaxmpi._runtime import cores, desk, quota, siblings
+from jaxmpi._runtime import desk, siblings
+from jaxmpi._runtime.resources import cores, quota
 
 _HANDOVER_SECONDS = 60
 
@@ -35,7 +36,7 @@ def meet(session: Session, process: int, direct_reads: str) -> Node:
     launched = siblings.bindings(session.launcher) if counts_others else []
     token = os.urandom(16).hex()
     probe = ctypes.create_string_buffer(token.encode())
-    peers = comm.gather_json(
+    peers = comm.allgather_json(
         {
             "rank": rank,
             "pid": os.getpid(),
@@ -70,7 +71,7 @@ def meet(session: Session, process: int, direct_reads: str) -> Node:
         )
         with contextlib.ExitStack() as serving:
             arena = _hand_over_arena(comm, f"\0jaxmpi-{peers[0]['token']}", serving)
-            results = comm.gather(bytes([arena is not None, read == peer["token"].encode()]))
+            results = comm.allgather(bytes([arena is not None, read == peer["token"].encode()]))
         single_copy = all(reads for has_arena, reads in results if has_arena)
         if direct_reads == "on" and not single_copy:
             raise Error(

@@ -17,19 +17,11 @@ from jaxmpi._bootstrap import launchers, settings, uncaught
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.mpi import search, session, vendors
-from jaxmpi._runtime import (
-    agreement,
-    exit_status,
-    interrupts,
-    members,
-    output,
-    policy,
-    siblings,
-    tuning,
-)
+from jaxmpi._runtime import agreement, exit_status, interrupts, members, policy, siblings, tuning
 from jaxmpi._runtime.exit_status import Failure
+from jaxmpi._runtime.failure_detector import Lifeline, Store
 from jaxmpi._runtime.job import Job
-from jaxmpi._runtime.lifeline import Lifeline, Store
+from jaxmpi._runtime.report import output
 
 # After a failure, the script's own threads and atexit handlers get this long.
 _CLEAN_UP_SECONDS = 5

@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator
 
 from jaxmpi._bootstrap.launchers import ancestry
 from jaxmpi._bootstrap.launchers.launcher import Launcher
-from jaxmpi._runtime import cores
 from jaxmpi._runtime.exit_status import Failure
+from jaxmpi._runtime.resources import cores
 
 _LOOK_SECONDS = 0.25
 _LOOKS_TO_BE_SURE = 8  # The launcher may still be starting the rest.

@@ -67,7 +67,7 @@ class Comm:
     def barrier(self) -> None:
         self._library.call("MPI_Barrier", self._handle)
 
-    def gather(self, mine: bytes) -> list[bytes]:
+    def allgather(self, mine: bytes) -> list[bytes]:
         """Every rank gets every rank's bytes, which must be equally long."""
         size, byte = len(mine), self._byte
         buffer = ctypes.create_string_buffer(size * self.size)
@@ -75,9 +75,9 @@ class Comm:
         everyones = buffer.raw
         return [everyones[at : at + size] for at in range(0, len(everyones), size)]
 
-    def gather_at(self, mine: bytes, root: int) -> list[bytes]:
+    def gather(self, mine: bytes, root: int) -> list[bytes]:
         """The root gets every rank's bytes, of any length. The others get none."""
-        sizes = list(map(int.from_bytes, self.gather(len(mine).to_bytes(4))))
+        sizes = list(map(int.from_bytes, self.allgather(len(mine).to_bytes(4))))
         sizes *= self.rank == root
         starts = list(itertools.accumulate(sizes, initial=0))
         buffer, ints, byte = (
@@ -92,10 +92,10 @@ class Comm:
         everyones = buffer.raw
         return [everyones[start:end] for start, end in itertools.pairwise(starts)]
 
-    def gather_json(self, mine: object) -> list[Any]:
+    def allgather_json(self, mine: object) -> list[Any]:
         text = json.dumps(mine).encode()
-        longest = max(int.from_bytes(size) for size in self.gather(len(text).to_bytes(4)))
-        return [json.loads(each) for each in self.gather(text.ljust(longest))]
+        longest = max(int.from_bytes(size) for size in self.allgather(len(text).to_bytes(4)))
+        return [json.loads(each) for each in self.allgather(text.ljust(longest))]
 
     def broadcast_json(self, value: object, root: int) -> Any:
         text = json.dumps(value).encode()

@@ -10,8 +10,9 @@ import jax
 import jaxlib.version
 
 from jaxmpi._bootstrap import settings
-from jaxmpi._jax import changes, internals, releases
+from jaxmpi._jax import changes
 from jaxmpi._jax.compiler import all_to_all, donations, rewrite
+from jaxmpi._jax.private import mlir, passes, releases
 
 _KEEPS_DONATIONS = releases.REWRITES_WITH_DONATIONS.include(jaxlib.version.__version__)
 _REMEDY = "jaxmpi was rewriting this program. If JAXMPI_REWRITE=0 helps, please report the bug."
@@ -33,7 +34,7 @@ class _Pass:
         """It is removed only when nothing compiles, or XLA might free it without the GIL."""
         with self._lock:
             if wanted and not self._is_added:
-                internals.add_hlo_pass(rewrite.MARK, self._run)
+                passes.add_hlo_pass(rewrite.MARK, self._run)
                 self._is_added = True
             self._compiling += 1
         try:
@@ -42,7 +43,7 @@ class _Pass:
             with self._lock:
                 self._compiling -= 1
                 if self._is_added and not self._compiling:
-                    internals.remove_hlo_pass(rewrite.MARK)
+                    passes.remove_hlo_pass(rewrite.MARK)
                     self._is_added = False
 
     def _run(self, program: bytes) -> bytes | None:
@@ -65,7 +66,7 @@ _pass = _Pass()
 def marked(module: Any, options: rewrite.Options) -> Any:
     """Takes StableHLO, and gives a copy."""
     _install()
-    return internals.with_frontend_attribute(module, rewrite.MARK, rewrite.mark_of(options))
+    return mlir.with_frontend_attribute(module, rewrite.MARK, rewrite.mark_of(options))
 
 
 @functools.cache
@@ -84,7 +85,7 @@ def _compile(
     callbacks: Any,
 ) -> Any:
     executable, donated = None, _pass.donations
-    if rewrite.MARK in internals.frontend_attributes(module):
+    if rewrite.MARK in mlir.frontend_attributes(module):
         executable = _compile_rewritten(original, options)
     if executable and _pass.donations != donated:
         restored = donations.restore(executable.serialize())
@@ -114,7 +115,7 @@ def _with_whole_all_to_alls(original: Callable[[], Any], options: Any) -> Any:
     """None unless our pass has checked them all."""
     runs = _pass.runs
     try:
-        with internals.without_pass(options, all_to_all.SPLITTING_PASS):
+        with passes.without_pass(options, all_to_all.SPLITTING_PASS):
             executable = original()
     except jax.errors.JaxRuntimeError as error:
         if all_to_all.NOT_IN_BYTES not in str(error):

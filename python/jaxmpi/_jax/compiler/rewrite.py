@@ -16,10 +16,10 @@ from jaxmpi._jax.compiler import (
     summary,
     whole,
 )
+from jaxmpi._jax.compiler.digest import digest
 from jaxmpi._jax.compiler.graph import COLLECTIVES, Module
 from jaxmpi._jax.compiler.groups import Grouping, Groupings
-from jaxmpi._jax.digest import digest
-from jaxmpi._runtime.whole_arrays import WholeArray
+from jaxmpi._runtime.report.whole_arrays import WholeArray
 
 # The frontend attribute in which a program brings its options, and its first call keeps the notes.
 MARK = "jaxmpi"

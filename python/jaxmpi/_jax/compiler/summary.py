@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from jaxmpi._jax.compiler.digest import digest
 from jaxmpi._jax.compiler.graph import (
     COLLECTIVES,
     CONTROL_FLOW,
@@ -16,7 +17,6 @@ from jaxmpi._jax.compiler.graph import (
 )
 from jaxmpi._jax.compiler.groups import Grouping, Groupings
 from jaxmpi._jax.compiler.shape import BF16, F32, TYPES, Shape
-from jaxmpi._jax.digest import digest
 
 # A rewrite, or a print on one rank, may add or remove these.
 _TRANSPARENT = ("bitcast", "broadcast", "convert", "copy", "reshape")

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from jaxmpi._jax.compiler.graph import Instruction, Module
 from jaxmpi._jax.compiler.shape import TYPES, Shape
 from jaxmpi._jax.compiler.summary import Array
-from jaxmpi._runtime import whole_arrays
-from jaxmpi._runtime.whole_arrays import WholeArray
+from jaxmpi._runtime.report import whole_arrays
+from jaxmpi._runtime.report.whole_arrays import WholeArray
 
 _HOW = {"all-gather": "gathered", "all-reduce": "summed"}
 _BETWEEN = ("bitcast", "convert", "copy", "fusion", "get-tuple-element", "reshape", "transpose")

@@ -9,8 +9,8 @@ import jax
 from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._jax import internals, releases
 from jaxmpi._jax.operations import broadcast, ragged, transfer
+from jaxmpi._jax.private import names, releases
 
 _WORDS = rb"\0(broadcast_in_dim|dot_general|fft|gather|reduce_window|scatter|sort|top_k)\0|lapack_"
 _MOST_BYTES = 3 << 29  # The replacements need our pass, which XLA cannot run from 2 GiB.
@@ -21,12 +21,12 @@ _REMEDY = (
 
 
 def add_for(client: Any, job: _native.Job, *, rewrites: bool) -> None:
-    if name := internals.missing_for_collectives():
+    if name := names.missing_for_collectives():
         settings.explain(f"no pbroadcast or ragged_all_to_all: this JAX lacks {name}")
     else:
         broadcast.install(client, rewrites)
         ragged.install(client, rewrites)
-    if name := internals.missing_for_transfers():
+    if name := names.missing_for_transfers():
         settings.explain(f"no device_put between processes: this JAX lacks {name}")
     elif releases.TRANSFERS.include(jax.__version__):
         transfer.install(client, job)

@@ -14,8 +14,8 @@ import numpy as np
 from jax import lax
 
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._jax import internals
 from jaxmpi._jax.operations import bits
+from jaxmpi._jax.private import lowering
 
 # An all-reduce whose array starts so ends the job, with the rest as the cause. A callback would
 # keep the program out of the cache.
@@ -29,12 +29,12 @@ def install(client: Any, rewrites: bool) -> None:
     if rewrites:
         _rewriting.add(client)
     for name in ("pbroadcast_p", "pbroadcast_dynamic_p"):
-        internals.lower_on_cpu(name, _lower)
+        lowering.lower_on_cpu(name, _lower)
 
 
 def _lower(context: Any, *arrays: Any, **parameters: Any) -> Any:
-    broadcast = functools.partial(_broadcast, internals.lowered_for(context) in _rewriting)
-    return internals.rule_of(broadcast)(context, *arrays, **parameters)
+    broadcast = functools.partial(_broadcast, lowering.lowered_for(context) in _rewriting)
+    return lowering.rule_of(broadcast)(context, *arrays, **parameters)
 
 
 def _broadcast(
@@ -51,7 +51,7 @@ def _broadcast(
         is_rewritten and size > 1 and own.size and not (mesh.explicit_axes or mesh.auto_axes)
     )
     if is_direct and isinstance(source, int):
-        sent = internals.as_on_accelerators(
+        sent = lowering.as_on_accelerators(
             "pbroadcast", own, like=0, axis_name=axis_name, source=source
         )
         return bits.restore(sent, array)
@@ -72,4 +72,4 @@ def _fail(cause: str, axis_name: Any) -> Any:
         return jax.pure_callback(fail, jax.ShapeDtypeStruct((), jnp.uint8))
     text = np.frombuffer(_ERROR_MARK + cause.encode(), np.uint8)
     axes = axis_name if isinstance(axis_name, tuple) else (axis_name,)
-    return internals.product_over(jnp.asarray(text), axes, None)[0]
+    return lowering.product_over(jnp.asarray(text), axes, None)[0]

@@ -17,8 +17,8 @@ from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._jax import internals, releases
 from jaxmpi._jax.operations import bits
+from jaxmpi._jax.private import contexts, lowering, releases
 
 Array = np.ndarray[Any, Any]
 
@@ -32,7 +32,7 @@ _clients: "weakref.WeakKeyDictionary[Any, bool]" = weakref.WeakKeyDictionary()
 
 def install(client: Any, rewrites: bool) -> None:
     _clients[client] = rewrites
-    internals.lower_on_cpu("ragged_all_to_all_p", _lower)
+    lowering.lower_on_cpu("ragged_all_to_all_p", _lower)
 
 
 class NeedsMpi:
@@ -49,11 +49,11 @@ def check_backend() -> NeedsMpi:
 
 
 def _lower(context: Any, *arrays: Any, **parameters: Any) -> Any:
-    if (client := internals.lowered_for(context)) not in _clients:
-        return internals.lower_ragged_as_jax_does(context, *arrays, **parameters)
-    internals.keep_with_executable(context, NeedsMpi())
-    with internals.using_x64(True):
-        return internals.rule_of(functools.partial(_exchange, _clients[client]))(
+    if (client := lowering.lowered_for(context)) not in _clients:
+        return lowering.lower_ragged_as_jax_does(context, *arrays, **parameters)
+    lowering.keep_with_executable(context, NeedsMpi())
+    with contexts.using_x64(True):
+        return lowering.rule_of(functools.partial(_exchange, _clients[client]))(
             context, *arrays, **parameters
         )
 
@@ -80,14 +80,14 @@ def _exchange(
             (given, blank, *numbers),
             {"axis_name": axis_name, "axis_index_groups": groups},
         )
-        result = internals.as_on_accelerators("ragged_all_to_all", *arrays, like=1, **axes)
+        result = lowering.as_on_accelerators("ragged_all_to_all", *arrays, like=1, **axes)
         return _whole(result) if as_they_are else bits.restore(_whole(result), output)
 
     row_bytes = math.prod(blank.shape[1:]) * blank.dtype.itemsize
     header = _MARK + np.array([len(tables[0]), row_bytes, len(given), len(blank)], "u8").tobytes()
     parts = np.frombuffer(header, blank.dtype), lax.bitcast_convert_type(numbers, blank.dtype)
     carrier = _whole(jnp.concatenate([part.ravel() for part in (*parts, given, blank)]))
-    carrier = _whole(internals.product_over(carrier, axis_name, axis_index_groups))
+    carrier = _whole(lowering.product_over(carrier, axis_name, axis_index_groups))
     return bits.restore(carrier[carrier.size - blank.size :].reshape(blank.shape), output)
 
 

@@ -16,9 +16,10 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 from jaxmpi import _native
-from jaxmpi._jax import changes, internals
-from jaxmpi._jax.digest import digest
+from jaxmpi._jax import changes
+from jaxmpi._jax.compiler.digest import digest
 from jaxmpi._jax.operations import bits
+from jaxmpi._jax.private import contexts, dispatch
 
 _AXIS = "jaxmpi_transfer"
 _OWN_SERVER = "jax_cross_host_transfer_socket_address"
@@ -43,7 +44,7 @@ def _wrap() -> None:
 
 def _device_put(original: Callable[..., Any], x: Any, aval: Any, device: Any, copy: Any) -> Any:
     if device is not None and isinstance(x, jax.Array) and x.committed:
-        target = device if isinstance(device, Sharding) else internals.on_one_device(device)
+        target = device if isinstance(device, Sharding) else contexts.on_one_device(device)
         if _is_ours(x.sharding, target) and not jax.config.values.get(_OWN_SERVER):
             if _others_agree(x, target):
                 return _transfer(x, target)
@@ -101,7 +102,7 @@ def _transfer(x: jax.Array, target: Sharding) -> Any:
         shards = _by_way_of_whole_copies(x, target)
     own = [shards[device] for device in target.addressable_devices_indices_map(x.shape)]
     result = jax.make_array_from_single_device_arrays(x.shape, target, own, dtype=x.dtype)
-    return internals.weakly_typed(result, own) if x.weak_type else result
+    return dispatch.weakly_typed(result, own) if x.weak_type else result
 
 
 def _devices(*shardings: Any) -> list[Any]:
@@ -119,7 +120,7 @@ def _shards(x: jax.Array) -> dict[Any, Any]:
 def _by_way_of_whole_copies(x: jax.Array, target: Sharding) -> dict[Any, Any]:
     source, copies = _whole_on_each(x.sharding), _shards(x)
     if copies and not x.is_fully_replicated:
-        with internals.using_mesh(source.mesh), jax.disable_jit(False):
+        with contexts.using_mesh(source.mesh), jax.disable_jit(False):
             copies = _shards(jax.jit(_gather_for_device_put, out_shardings=source)(x))
     if not _processes(target) <= _processes(source):
         route = _route(source, _whole_on_each(target), x.shape)
@@ -152,7 +153,7 @@ def _follow(route: _Route, shards: dict[Any, Any], shape: Any, dtype: Any) -> di
     ]
     if not own:
         return {}
-    with internals.using_mesh(route.sharding.mesh), jax.disable_jit(False):
+    with contexts.using_mesh(route.sharding.mesh), jax.disable_jit(False):
         given = jax.make_array_from_single_device_arrays(shape, route.sharding, own)
         return _shards(route.move(given))
 

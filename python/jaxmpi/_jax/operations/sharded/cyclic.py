@@ -31,8 +31,8 @@ class Grid(NamedTuple):
     def length(self, size: int, dim: int) -> int:
         """Of a device's part, in whole blocks."""
         blocks = -(-size // (self.block * self.shape[dim]))
-        # Columns that lie a multiple of a page apart evict each other from the caches while LU swaps
-        # rows. That takes 1.7 times as long.
+        # Columns that lie a multiple of a page apart evict each other from the caches while LU
+        # swaps rows. That takes 1.7 times as long.
         return (blocks | (dim == 0)) * self.block
 
     def place(self, device: Any, dim: int) -> Any:

@@ -9,10 +9,10 @@ import jax
 from jax import lax
 from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
-from jaxmpi._jax import internals
 from jaxmpi._jax.operations.sharded import shards, stablehlo
 from jaxmpi._jax.operations.sharded.propagation import Mesh, Split
 from jaxmpi._jax.operations.sharded.rule import Array, Layout, Plan, Rule, Site
+from jaxmpi._jax.private import contexts
 
 _MOST_KEPT = 256
 
@@ -43,8 +43,8 @@ def _tracing(mesh: Mesh) -> Iterator[None]:
         jax.disable_jit(False),
         jax.numpy_dtype_promotion("standard"),
         jax.numpy_rank_promotion("allow"),
-        internals.tracing_constants(),
-        internals.using_x64(True),
+        contexts.tracing_constants(),
+        contexts.using_x64(True),
     ):
         yield
 

@@ -13,16 +13,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmpi._jax import internals
 from jaxmpi._jax.operations.sharded import shards, stablehlo
 from jaxmpi._jax.operations.sharded.rule import Axes, Plan, Rule, Site
+from jaxmpi._jax.private import mlir
 
 
 def _is_of_equals(product: Any) -> bool:
     left, right = (each.type for each in product.operands)
     if not left.rank == right.rank == 2 or math.prod(left.shape) != math.prod(right.shape):
         return False
-    (summed, _), (batch, _) = internals.axes_of_product(product)
+    (summed, _), (batch, _) = mlir.axes_of_product(product)
     is_square = left.shape[0] == left.shape[1]
     if summed == [0] and not is_square and len(set(map(_source_of, product.operands))) > 1:
         return False  # The gradient of a layer's weights.
@@ -32,7 +32,7 @@ def _is_of_equals(product: Any) -> bool:
 
 def _plan(site: Site) -> Plan | None:
     (result,) = site.results
-    summed = [axis for (axis,) in internals.axes_of_product(site.operation)[0]]
+    summed = [axis for (axis,) in mlir.axes_of_product(site.operation)[0]]
     kept = 0 if result.layout[0] else 1  # The operand that stays, and its dimension of the result.
     axes, moving = result.layout[kept], site.operands[1 - kept]
     if not axes or result.layout[1 - kept] or axes not in moving.layout:

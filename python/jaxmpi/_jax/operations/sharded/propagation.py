@@ -7,9 +7,9 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 from jaxlib.mlir.dialects import stablehlo as dialect
 
-from jaxmpi._jax import internals
 from jaxmpi._jax.operations.sharded import stablehlo
 from jaxmpi._jax.operations.sharded.rule import Array, Layout
+from jaxmpi._jax.private import mlir
 
 _SHARDING, _RULE, _TAG = "sdy.sharding", "sdy.sharding_rule", "jaxmpi.place"
 
@@ -34,15 +34,15 @@ class Propagation:
         kept = set(kept)
         for place, each in enumerate(operations):
             each.attributes[_TAG] = ir.DenseI64ArrayAttr.get([place, each in kept])
-        copy = internals.copy_of(module)
+        copy = mlir.copy_of(module)
         for each in operations:
             del each.attributes[_TAG]
         stablehlo.inline_calls(copy)  # As XLA does.
-        for each in internals.operations(copy):
+        for each in mlir.operations(copy):
             _prepare(each)
         stablehlo.run_passes(copy, "sdy-propagation-pipeline")
         self._meshes = meshes_of(module)
-        tagged = (each for each in internals.operations(copy) if _TAG in each.attributes)
+        tagged = (each for each in mlir.operations(copy) if _TAG in each.attributes)
         found = {operations[each.attributes[_TAG][0]]: self._split(each) for each in tagged}
         # Without those that are dead, whole, or split in a way that no rule covers. An operation's
         # hash changes with its operands, so look none up after an edit of those.
@@ -82,7 +82,7 @@ class Propagation:
 
 def split_broadcasts(module: Any) -> None:
     """XLA drops a dimension of size 1 before it repeats along it, and Shardy must see that."""
-    for each in internals.operations(module, "stablehlo.broadcast_in_dim"):
+    for each in mlir.operations(module, "stablehlo.broadcast_in_dim"):
         dims, shape = stablehlo.numbers(each, "broadcast_dimensions"), each.result.type.shape
         kept = [
             at

@@ -9,7 +9,6 @@ from typing import Any
 
 from jaxlib.mlir import ir
 
-from jaxmpi._jax import internals
 from jaxmpi._jax.operations.sharded import (
     cumulative,
     dense,
@@ -28,6 +27,7 @@ from jaxmpi._jax.operations.sharded import (
 from jaxmpi._jax.operations.sharded.propagation import Propagation
 from jaxmpi._jax.operations.sharded.rule import Rule
 from jaxmpi._jax.operations.sharded.stablehlo import kind_of
+from jaxmpi._jax.private import mlir
 
 _RULES = (
     *(cumulative.RULE, fft.RULE, index.GATHER, index.SCATTER, product.RULE, sort.RULE),
@@ -42,7 +42,7 @@ def on_shards(module: Any, least_bytes: int, has_scalapack: Callable[[], bool]) 
     if not propagation.meshes_of(module) or not _Search(module, rules, least_bytes).is_promising():
         return module
     with module.context, ir.Location.unknown():
-        copy = internals.copy_of(module)
+        copy = mlir.copy_of(module)
         propagation.split_broadcasts(copy)
         found = _Search(copy, rules, least_bytes).with_own_functions("main")
         return copy if _edit(copy, found, rules, least_bytes) else module

@@ -12,7 +12,7 @@ import numpy as np
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import func
 
-from jaxmpi._jax import internals
+from jaxmpi._jax.private import mlir
 
 _CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 _WORDS = {"i": "int", "ui": "uint", "f": "float", "bf": "bfloat"}
@@ -87,7 +87,7 @@ def inline_calls(module: Any) -> None:
 
 
 def _calls_in(function: Any) -> list[Any]:
-    return [each for each in internals.operations(function) if each.name in _CALLEES]
+    return [each for each in mlir.operations(function) if each.name in _CALLEES]
 
 
 def lower(function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
@@ -105,7 +105,7 @@ def is_like(operation: Any, function: Callable[..., Any], *dtypes: Any) -> bool:
 @functools.lru_cache(256)
 def _steps_for(name: str, function: Callable[..., Any], dtypes: tuple[Any, ...]) -> object:
     module = lower(function, [jax.ShapeDtypeStruct((2,), each) for each in dtypes])
-    return next(map(steps_in, internals.operations(module, name)), None)
+    return next(map(steps_in, mlir.operations(module, name)), None)
 
 
 def steps_in(operation: Any) -> tuple[object, ...]:
@@ -130,7 +130,7 @@ def _constant(value: Any) -> object:
 def signature_of(operation: Any) -> tuple[object, ...]:
     if operation.name == "stablehlo.constant":  # MLIR's bindings cannot read a complex one.
         return (operation.get_asm(use_local_scope=True).partition("=")[2],)
-    names = sorted(internals.attribute_names(operation))
+    names = sorted(mlir.attribute_names(operation))
     return operation.name, *((name, str(operation.attributes[name])) for name in names)
 
 
@@ -148,7 +148,7 @@ def replace_by_call(module: Any, operation: Any, text: str, mesh: str) -> None:
     for name, function in functions.items():
         ir.SymbolTable.set_symbol_name(function, f"{name}.{suffix}")
         ir.SymbolTable.set_visibility(function, "private")
-        for each in internals.operations(function):
+        for each in mlir.operations(function):
             each.location = operation.location
         module.body.append(function)
     with operation.location, ir.InsertionPoint(operation):

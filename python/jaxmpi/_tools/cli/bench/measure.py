@@ -15,8 +15,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._jax import internals
 from jaxmpi._jax.info import info
+from jaxmpi._jax.private import contexts
 from jaxmpi._runtime import tuning
 from jaxmpi._runtime.rank import this_rank
 from jaxmpi._tools.cli.bench import arrays, cases, peers, programs, results
@@ -83,7 +83,7 @@ def _rows(options: argparse.Namespace, rank: int, ranks: int) -> Iterable[result
         if rank == 0:
             step = f"{operation} {dtype} {results.size_text(size)}"
             print(f"[{number}/{len(plan)}] {step}", file=sys.stderr, flush=True)
-        with internals.using_x64(dtype == "float64"):
+        with contexts.using_x64(dtype == "float64"):
             if operation == "train":
                 runs = {name: _checked_training(name, each) for name, each in backends.items()}
             else:

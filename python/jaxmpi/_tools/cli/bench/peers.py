@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxmpi._jax import internals
+from jaxmpi._jax.private import distributed
 from jaxmpi._tools.cli.bench.cases import Array, Case, Run
 
 Prepared = tuple[Run, Array | None] | None
@@ -22,7 +22,7 @@ def available(wanted: Collection[str]) -> tuple[dict[str, Peer], dict[str, list[
     """The peers, jaxmpi first, and the devices of those that are JAX backends."""
     backends = {"jaxmpi": jax.devices()}
     if "gloo" in wanted:
-        backends["gloo"] = internals.make_gloo_client().devices()
+        backends["gloo"] = distributed.make_gloo_client().devices()
     peers: dict[str, Peer] = {
         name: functools.partial(_in_jax, devices) for name, devices in backends.items()
     }

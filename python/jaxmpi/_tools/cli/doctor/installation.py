@@ -20,7 +20,7 @@ from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.launchers.open_mpi import OpenMpi
 from jaxmpi._bootstrap.mpi import search
 from jaxmpi._bootstrap.mpi.library import Library
-from jaxmpi._jax import releases
+from jaxmpi._jax.private import releases
 from jaxmpi._runtime import scalapack, tuning
 from jaxmpi._tools.cli.doctor import traps
 from jaxmpi._tools.cli.doctor.report import Report

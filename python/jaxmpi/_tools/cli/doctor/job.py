@@ -39,7 +39,9 @@ def _join(report: Report, launcher: Launcher) -> None:
     import jax
     import numpy as np
 
-    from jaxmpi._jax import attach, backend, connection, internals, releases
+    from jaxmpi._jax.compiler import attach
+    from jaxmpi._jax.private import distributed, releases
+    from jaxmpi._jax.start import backend, connection
     from jaxmpi._tools.cli.doctor import network
 
     jax.distributed.initialize()
@@ -58,7 +60,7 @@ def _join(report: Report, launcher: Launcher) -> None:
 
     library, node, world = job.session.library, job.node, job.session.world
     patched = attach.is_jaxlib_patched()
-    report.facts["jax"] += ", patched" if internals.is_patched() else ", official"
+    report.facts["jax"] += ", patched" if distributed.is_patched() else ", official"
     report.facts["jaxlib"] += ", patched" if patched else ", official"
     no_rewrites = backend.why_not_rewritten()
     if no_rewrites:
@@ -66,7 +68,7 @@ def _join(report: Report, launcher: Launcher) -> None:
     if not job.attached:
         report.warnings.append("jaxmpi runs in reduced mode here. Install an official jaxlib.")
     report.facts["rewrites"] = f"none, as {no_rewrites}" if no_rewrites else "on"
-    report.facts["coordinator"] = internals.distributed_state().coordinator_address
+    report.facts["coordinator"] = distributed.distributed_state().coordinator_address
     if not releases.CREDENTIALS.include(jax.__version__):
         report.facts["coordinator"] += f", no credentials before jax {releases.CREDENTIALS.first}"
     elif job.knobs["credentials"] == "off":
@@ -79,7 +81,7 @@ def _join(report: Report, launcher: Launcher) -> None:
     binding = (
         f"rank {world.rank} on {socket.gethostname()}: cores {cores}, {node.threads} thread(s)"
     )
-    bindings = world.gather_json(binding)
+    bindings = world.allgather_json(binding)
     more = [f"and {world.size - _RANKS_SHOWN} more"] * (world.size > _RANKS_SHOWN)
     report.facts["binding"] = bindings[:_RANKS_SHOWN] + more
     report.facts["sum"] = f"right, over {world.size} ranks, on the mpi backend"

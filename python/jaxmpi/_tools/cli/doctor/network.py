@@ -16,7 +16,7 @@ _SMALL_ROUNDS, _LARGE_ROUNDS = 200, 8
 
 def measure(job: Job, report: Report) -> None:
     world = job.session.world
-    places = world.gather_json([job.node.id, socket.gethostname()])
+    places = world.allgather_json([job.node.id, socket.gethostname()])
     remote = sorted({node for node, _ in places[1:]} - {places[0][0]})  # A node's id is a rank.
     peers = remote[:: max(1, len(remote) // _NODES_MEASURED)][:_NODES_MEASURED] or [1]
     lines, over_ip = [], False

@@ -5,7 +5,7 @@ import os
 
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.mpi import vendors
-from jaxmpi._runtime import cores, quota
+from jaxmpi._runtime.resources import cores, quota
 
 FABRICS = ("/sys/class/infiniband/*", "/sys/class/cxi/*")
 

@@ -1,0 +1,40 @@
+"""JAX's arrays and compiled functions, as its dispatch sees them."""
+
+import os
+import sys
+from typing import Any, cast
+
+import jax
+
+from jaxmpi._jax.private.names import module_of
+
+
+def array_type() -> type:
+    return cast(type, module_of("array").ArrayImpl)
+
+
+def flatten_for_dispatch() -> Any:
+    """Its leaves are plain arrays, also for random keys."""
+    return module_of("tree_util").dispatch_registry.flatten
+
+
+def types_of_compiled_functions() -> list[type]:
+    native = module_of("lib")._jax
+    return [
+        getattr(native, name) for name in ("PjitFunction", "PmapFunction") if hasattr(native, name)
+    ]
+
+
+def nan_found() -> Any:
+    """The exception at which JAX runs a function again."""
+    return module_of("api_util").InternalFloatingPointError
+
+
+def weakly_typed(array: Any, shards: list[Any]) -> Any:
+    kind = array.aval.update(weak_type=True)
+    return array_type()(kind, array.sharding, shards, committed=True)
+
+
+def own_folders() -> tuple[str, ...]:
+    """Of JAX and jaxmpi: a line in one of these is not the script's."""
+    return tuple(package.__path__[0] + os.sep for package in (jax, sys.modules["jaxmpi"]))

@@ -1,0 +1,103 @@
+"""JAX's distributed state, its clients and its choice of collectives."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxmpi._bootstrap.errors import Error
+from jaxmpi._jax.private.names import NAMES_FOR_BENCHMARK, first_missing, module_of
+
+COLLECTIVES = "jax_cpu_collectives_implementation"
+_BARRIER_MILLISECONDS = 300_000
+
+
+def set_cpu_factory(factory: Callable[..., Any]) -> None:
+    module_of("xla_bridge")._backend_factories["cpu"].factory = factory
+
+
+def distributed_state() -> Any:
+    return module_of("distributed").global_state
+
+
+def backends_are_initialized() -> bool:
+    return bool(module_of("xla_bridge").backends_are_initialized())
+
+
+def make_gloo_client() -> Any:
+    """A second CPU client, so that a benchmark can time both backends in one job."""
+    if name := first_missing(NAMES_FOR_BENCHMARK):
+        raise Error(f"jax {jax.__version__} lacks {name}. Leave gloo out of --peers.")
+    client = distributed_state().client
+    client.wait_at_barrier("jaxmpi/first-client", _BARRIER_MILLISECONDS)
+    if distributed_state().process_id == 0:  # The first client left these, and each writes them.
+        client.key_value_delete("cpu:global_topology")
+        client.key_value_delete("cpu:local_topology")
+    client.wait_at_barrier("jaxmpi/second-client", _BARRIER_MILLISECONDS)
+    gloo = module_of("lib")._jax.make_gloo_tcp_collectives(distributed_client=client)
+    return module_of("xla_bridge").make_cpu_client(gloo)
+
+
+def make_mpi_collectives() -> Any:
+    return module_of("lib")._jax.make_mpi_collectives()
+
+
+def cpu_client() -> Any:
+    """None unless it exists already."""
+    return module_of("xla_bridge")._backends.get("cpu")
+
+
+def has_accelerators() -> bool:
+    return any(platform != "cpu" for platform in module_of("xla_bridge")._backends)
+
+
+def registered_backends() -> list[str]:
+    return list(module_of("xla_bridge")._backend_factories)
+
+
+def collectives() -> str | None:
+    value: str | None = getattr(jax.config, COLLECTIVES)
+    return "gloo" if has_old_switch_for_gloo() else value
+
+
+def has_old_switch_for_gloo() -> bool:
+    """Whether the script has turned it on, in a release that still has it."""
+    return bool(jax.config.values.get("jax_cpu_enable_gloo_collectives"))
+
+
+def on_collectives_update(callback: Callable[[str | None], None]) -> None:
+    """Also calls it once, at once."""
+    module_of("config").cpu_collectives_implementation._add_hooks(callback, None)
+
+
+def is_patched() -> bool:
+    """Whether this JAX was built with patches/jax."""
+    return hasattr(module_of("clusters"), "mpi_jobs")
+
+
+def detect_with(method: str, arguments: dict[str, Any]) -> None:
+    """Fills in `arguments` with one of JAX's own cluster classes."""
+    names = ("coordinator_address", "num_processes", "process_id")
+    found = module_of("clusters").ClusterEnv.auto_detect_unset_distributed_params(
+        *(arguments[name] for name in names), None, method, arguments["initialization_timeout"]
+    )
+    arguments.update(zip(names, found, strict=False))
+
+
+def on_preemption_poll(callback: Callable[[], None]) -> None:
+    state = distributed_state()
+    manager = state.preemption_sync_manager
+
+    class Watched:
+        def __getattr__(self, name: str) -> Any:
+            if name == "reached_sync_point":
+                callback()
+            return getattr(manager, name)
+
+    if manager is not None:
+        state.preemption_sync_manager = Watched()
+
+
+def silence_proxy_warning() -> None:
+    if "jax_check_proxy_envs" in jax.config.values:
+        jax.config.update("jax_check_proxy_envs", False)

@@ -1,0 +1,117 @@
+"""Reads and edits a program before XLA gets it."""
+
+import io
+import re
+from typing import Any
+
+import numpy as np
+
+from jaxmpi._jax.private.names import module_of
+
+_FRONTEND = "mhlo.frontend_attributes"
+
+
+def frontend_attributes(module: Any) -> dict[str, Any]:
+    """Of an MLIR module. XLA copies them into the program that it compiles."""
+    attributes = module.operation.attributes
+    found = attributes[_FRONTEND] if _FRONTEND in attributes else ()  # noqa: SIM401
+    return {found[place].name: found[place].attr for place in range(len(found))}
+
+
+def with_frontend_attribute(module: Any, name: str, text: str) -> Any:
+    ir, copy = module_of("lib.mlir").ir, copy_of(module)
+    with copy.context:
+        all = frontend_attributes(copy) | {name: ir.StringAttr.get(text)}
+        copy.operation.attributes[_FRONTEND] = ir.DictAttr.get(all)
+    return copy
+
+
+def bytes_without_locations(module: Any) -> bytes:
+    """Of an MLIR module. They do not depend on where it was traced."""
+    file = io.BytesIO()
+    with module.context:
+        clone = module.operation.clone(ip=False)
+        passes = module_of("lib.mlir").passmanager.PassManager
+        passes.parse("builtin.module(strip-debuginfo)").run(clone.operation)
+        clone.operation.write_bytecode(file=file)
+    return file.getvalue()
+
+
+def operations(module: Any, name: str | None = None) -> list[Any]:
+    """All of an MLIR module, or those that have this name. Each comes after its operands'."""
+    found, go_on = [], module_of("lib.mlir").ir.WalkResult.ADVANCE
+
+    def visit(operation: Any) -> Any:
+        if name is None or operation.name == name:
+            found.append(operation)
+        return go_on
+
+    module.operation.walk(visit)
+    return found
+
+
+def copy_of(module: Any) -> Any:
+    file = io.BytesIO()
+    module.operation.write_bytecode(file=file)
+    return module_of("lib.mlir").ir.Module.parse(file.getvalue(), module.context)
+
+
+def attribute_names(operation: Any) -> set[str]:
+    return {operation.attributes[place].name for place in range(len(operation.attributes))}
+
+
+def axes_of_product(product: Any) -> list[tuple[list[int], list[int]]]:
+    """Of a dot_general: the summed axes of both sides, and then their batch axes."""
+    kind = module_of("lib.mlir.dialects").hlo.DotDimensionNumbers
+    axes = kind(product.attributes["dot_dimension_numbers"])
+    return [
+        (axes.lhs_contracting_dimensions, axes.rhs_contracting_dimensions),
+        (axes.lhs_batching_dimensions, axes.rhs_batching_dimensions),
+    ]
+
+
+def add_swapped_product(product: Any, result_type: Any) -> Any:
+    ir, hlo = module_of("lib.mlir").ir, module_of("lib.mlir.dialects").hlo
+    summed, batch = axes_of_product(product)
+    with product.context, product.location, ir.InsertionPoint(product):
+        precision = None
+        if "precision_config" in product.attributes:
+            precision = ir.ArrayAttr.get(list(product.attributes["precision_config"])[::-1])
+        axes = hlo.DotDimensionNumbers.get(*batch[::-1], *summed[::-1])
+        left, right = product.operands
+        return hlo.dot_general(result_type, right, left, axes, precision_config=precision)
+
+
+def add_transpose(value: Any, axes: list[int], before: Any) -> Any:
+    ir, hlo = module_of("lib.mlir").ir, module_of("lib.mlir.dialects").hlo
+    with before.context, before.location, ir.InsertionPoint(before):
+        return hlo.transpose(value, ir.DenseI64ArrayAttr.get(axes))
+
+
+def hide_operand(operation: Any, place: int) -> None:
+    """From XLA's simplifier. Older releases run that again once they have dropped the barriers, but
+    then fold no `not`."""
+    ir, hlo = module_of("lib.mlir").ir, module_of("lib.mlir.dialects").hlo
+    with operation.context, operation.location, ir.InsertionPoint(operation):
+        false = module_of("interpreters.mlir").ir_constant(np.False_)
+        false, value = (
+            hlo.OptimizationBarrierOp([each]).results[0]
+            for each in (false, operation.operands[place])
+        )
+        other = hlo.not_(value) if is_whole(value) else hlo.negate(value)
+        operation.operands[place] = hlo.select(hlo.not_(false), value, other)
+
+
+def only_value_of(constant: Any) -> bool | None:
+    """Whether that is known not to be zero. None if it is known to have several."""
+    if "complex" in str(constant.results[0].type):  # MLIR's bindings cannot read those.
+        return False
+    value = constant.attributes["value"]
+    if not getattr(value, "is_splat", False):
+        return None
+    return not re.match(r"dense<(false|0|0\.0+e\+00)>", str(value))
+
+
+def is_whole(value: Any) -> bool:
+    """Whether an MLIR array holds integers or booleans."""
+    return str(value.type.element_type).startswith(("i", "ui"))

@@ -1,0 +1,34 @@
+"""Adds passes to XLA, and takes them out."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from jaxmpi._jax.private.names import (
+    module_of,
+)
+
+
+@contextlib.contextmanager
+def without_pass(compile_options: Any, name: str) -> Iterator[None]:
+    debug = compile_options.executable_build_options.debug_options
+    if debug.xla_enable_hlo_passes_only:  # XLA aborts if it has both lists.
+        yield
+        return
+    before = debug.xla_disable_hlo_passes
+    debug.xla_disable_hlo_passes = f"{before},{name}".lstrip(",")
+    try:
+        yield
+    finally:
+        debug.xla_disable_hlo_passes = before
+
+
+def add_hlo_pass(name: str, rewrite: Callable[[bytes], bytes | None]) -> None:
+    passes = module_of("xla_transform")
+    stage = passes.PipelineStage.POST_SCHEDULER
+    passes.register_hlo_module_transformation(rewrite, name=name, stage=stage, platforms="cpu")
+
+
+def remove_hlo_pass(name: str) -> None:
+    passes = module_of("xla_transform")
+    passes.clear_hlo_module_transformation(name, passes.PipelineStage.POST_SCHEDULER, "cpu")

@@ -1,0 +1,1 @@
+"""initialize(), the connection to the coordinator, the CPU client and the cache."""

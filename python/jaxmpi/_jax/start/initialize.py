@@ -1,0 +1,123 @@
+"""jax.distributed.initialize(): reads its arguments, and starts the rank if there is a job."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import jax
+
+from jaxmpi._bootstrap import coordinator, launchers, settings
+from jaxmpi._bootstrap.errors import Error
+from jaxmpi._bootstrap.gpus.options import VENDORS, normalise_setting
+from jaxmpi._bootstrap.launchers.launcher import Launcher
+from jaxmpi._jax import changes
+from jaxmpi._jax.private import distributed, names
+from jaxmpi._jax.start import choice, traces
+from jaxmpi._jax.start.connection import Arguments, NewConnection, use_address
+from jaxmpi._runtime.rank import Phase, this_rank
+
+_PLACE = ("coordinator_address", "num_processes", "process_id")
+# The first two are the names that _bootstrap/envs.py has in a patched JAX.
+_OUR_METHODS = ("mpich", "pmix", "mpi4py")
+
+# The MPI handle of the job's processes, while jaxmpi.initialize() is under way.
+given_communicator: ContextVar[int | None] = ContextVar("communicator", default=None)
+
+
+def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    communicator = given_communicator.get()
+    bound = inspect.signature(original).bind(*args, **kwargs)
+    bound.apply_defaults()
+    arguments = dict(bound.arguments)
+    if communicator is None:  # Else the variable would name one address for several jobs.
+        arguments["coordinator_address"] = (
+            arguments["coordinator_address"] or os.environ.get("JAX_COORDINATOR_ADDRESS") or None
+        )
+    launcher = launchers.detect()
+    if not (launcher.rank if launcher else arguments["process_id"]):
+        for warning in settings.misspellings():
+            settings.say(warning)
+    _mend_gpu_options()
+    if this_rank.phase is Phase.FINISHING:
+        this_rank.part()  # A shutdown() that was put off.
+
+    if launcher is None and communicator is None:
+        if not _complete(arguments) and (why := launchers.why_not_a_rank()):
+            raise Error(why)
+        settings.explain("no launcher started this process")
+        _warn_of_no_profile(distributed.collectives() != "mpi", "no launcher started this process")
+        return original(*args, **kwargs)
+    if distributed.distributed_state().client is not None:
+        return original(*args, **kwargs)  # JAX says that once is enough.
+    if launcher is None:
+        return this_rank.start(NewConnection(original, arguments, Launcher({}), communicator), None)
+    settings.explain(f"started by {launcher.title}")
+    if launcher.size != 1 and launcher.local_size != 1:
+        traces.keep_apart(launcher.rank)
+    _read_whole_numbers(arguments)
+    method = arguments["cluster_detection_method"]
+    if method is not None and method not in _OUR_METHODS:
+        if method != "deactivate":
+            distributed.detect_with(method, arguments)
+        if not _complete(arguments):
+            return original(**arguments)  # JAX names what is missing.
+    if arguments["num_processes"] == 1 and launcher.size != 1 and communicator is None:
+        arguments["process_id"] = arguments["process_id"] or 0
+        if arguments["coordinator_address"] is None:
+            use_address(arguments, coordinator.on_loopback())
+        if choice.chosen() != "mpi":
+            return original(**_as_a_job_of_its_own(arguments, launcher))
+    this_rank.start(NewConnection(original, arguments, launcher, communicator), launcher)
+
+
+def _warn_of_no_profile(is_due: bool, reason: str) -> None:
+    if is_due and settings.profile():
+        settings.say(f"no profile is taken, as {reason}")
+
+
+def _complete(arguments: Arguments) -> bool:
+    return all(arguments[name] is not None for name in _PLACE)
+
+
+def _read_whole_numbers(arguments: Arguments) -> None:
+    for name in ("num_processes", "process_id"):
+        if isinstance(text := arguments[name], str):
+            if not text.strip().isdecimal():
+                raise Error(f"{name}={text!r} is not a whole number. Pass one, or leave it out.")
+            arguments[name] = int(text)
+
+
+def _as_a_job_of_its_own(arguments: Arguments, launcher: Launcher) -> Arguments:
+    """No other rank will wait for this one, so its failure is its own."""
+    settings.explain("each rank is a JAX job of its own")
+    _warn_of_no_profile(launcher.rank == 0, "each rank is a JAX job of its own")
+    picks_gpus = arguments["cluster_detection_method"] != "deactivate"
+    is_chosen = arguments["local_device_ids"] is not None or settings.text("JAX_LOCAL_DEVICE_IDS")
+    if picks_gpus and not is_chosen:
+        arguments["local_device_ids"] = launcher.local_rank
+    return arguments | {"cluster_detection_method": "deactivate"}
+
+
+@functools.cache
+def _mend_gpu_options() -> None:
+    def options(original: Callable[[str], Any], plugin_name: str) -> Any:
+        normalise_setting(jax.config, plugin_name)
+        return original(plugin_name)
+
+    def client(original: Callable[..., Any], plugin_name: str, options: Any = None) -> Any:
+        return original(plugin_name, {} if options is None and plugin_name in VENDORS else options)
+
+    def register(original: Callable[..., Any], plugin_name: str, **settings: Any) -> Any:
+        if settings.get("options") is None and plugin_name in VENDORS:
+            settings["options"] = {}
+        return original(plugin_name, **settings)
+
+    if not distributed.is_patched():
+        changes.PLUGIN_OPTIONS.wrap(options)
+        if names.HAS_PLUGIN_CLIENT:
+            changes.PLUGIN_CLIENT.wrap(client)
+        else:
+            changes.REGISTER_PLUGIN.wrap(register)

@@ -1,0 +1,1 @@
+"""Cores, quotas and thread pools."""
