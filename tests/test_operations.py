@@ -85,7 +85,7 @@ def test_a_serialized_exchange_runs_over_mpi_and_nowhere_else(tmp_path):
 def test_a_transfer_between_different_ends_is_jaxs_own_error(ranks, env):
     code = """
         import pytest, jaxmpi._runtime.job
-        jaxmpi._runtime.job.INQUIRY_SECONDS = 0.2
+        jaxmpi._runtime.job.LONG_WAIT_SECONDS = 0.2
         jax.distributed.initialize()
         devices, x = jax.devices(), rows(3)
         everywhere = jax.NamedSharding(spread(x).sharding.mesh, P())

@@ -59,7 +59,7 @@ COPTS = [
             ],
         ),
         (
-            "process",
+            "monitor",
             [":group"],
         ),
         (
@@ -70,12 +70,12 @@ COPTS = [
             "ffi",
             [
                 ":linalg",
-                ":process",
+                ":monitor",
             ],
         ),
         (
-            "jaxlib",
-            [":process"],
+            "attach",
+            [":monitor"],
         ),
     ]
 ]
@@ -94,7 +94,7 @@ cc_binary(
     deps = [
         "module/exports.lds",
         ":ffi",
-        ":jaxlib",
+        ":attach",
         "@python_headers",
     ],
 )

@@ -115,7 +115,7 @@ class Job:
         shared_cache_bytes: int,
         timeout_seconds: float,
         report_seconds: float,
-        inquiry_seconds: float,
+        long_wait_seconds: float,
         most_events: int,
     ) -> None: ...
     def add_program(self, program: Program, /) -> Program: ...

@@ -141,7 +141,7 @@ def check(program, got, want):
 if __name__ == "__main__":
     seed = int(sys.argv[1])
     _, _, culprit, right, wrong = plan(seed)
-    jaxmpi._runtime.job.INQUIRY_SECONDS = 0.2  # A false alarm is then more likely too.
+    jaxmpi._runtime.job.LONG_WAIT_SECONDS = 0.2  # A false alarm is then more likely too.
     jax.distributed.initialize()
     jax.devices()
     tasks = [

@@ -83,7 +83,7 @@ shifted = jax.jit(lambda v: jitted(lambda v: lax.ppermute(v, "i", RING))(v))
 if __name__ == "__main__":
     import jaxmpi._runtime.job
 
-    jaxmpi._runtime.job.INQUIRY_SECONDS = 0.2  # A false alarm is then more likely too.
+    jaxmpi._runtime.job.LONG_WAIT_SECONDS = 0.2  # A false alarm is then more likely too.
     jax.distributed.initialize()
     for path in sys.argv[1:]:
         say(f"running {path}")

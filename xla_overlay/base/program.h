@@ -51,9 +51,9 @@ struct Differences {
 };
 
 // The number of a run in one group, which goes with each of its calls.
-using Ticket = std::uint64_t;
-inline constexpr Ticket kNoRun = 0;
-inline constexpr Ticket kPairing = 1;  // For the calls by which the members agree on the others.
+using MatchKey = std::uint64_t;
+inline constexpr MatchKey kNoRun = 0;
+inline constexpr MatchKey kPairing = 1;  // For the calls by which the members agree on the others.
 
 struct Launch;
 

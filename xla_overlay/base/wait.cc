@@ -13,7 +13,7 @@
 namespace jaxmpi {
 namespace {
 
-// In units of `inquiry_seconds`. What a rank sent before it left may still be on its way.
+// In units of `long_wait_seconds`. What a rank sent before it left may still be on its way.
 constexpr double kRecallAfterLeaving = 1;
 constexpr double kFailAfterLeaving = 3;
 constexpr std::size_t kRanksListed = 16;
@@ -75,7 +75,7 @@ Seconds Backoff::Next(Seconds longest) {
 }
 
 Wait::~Wait() {
-  if (inquiry_) activity_.attendance.CloseInquiry(*inquiry_);
+  if (serial_) activity_.attendance.RemoveLongWait(*serial_);
   if (is_asleep_) activity_.attendance.WakeUp(*this);
 }
 
@@ -86,7 +86,7 @@ bool Wait::Wins(Ballot& ballot) {
 
 void Wait::ReviewLeaver(int member) {
   if (!noticed_leaving_) noticed_leaving_ = elapsed();
-  const double gone = (elapsed() - *noticed_leaving_).count() / activity_.limits.inquiry_seconds;
+  const double gone = (elapsed() - *noticed_leaving_).count() / activity_.limits.long_wait_seconds;
   if (gone < kRecallAfterLeaving) return;
   const std::string problem =
       Join("rank ", activity_.ProcessOf(member).rank,
@@ -103,10 +103,10 @@ void Wait::ReviewLeaver(int member) {
                    "jax.process_index() == 0`");
 }
 
-Finding Wait::Inquire(int awaited) {
-  if (reason_ != For::kArrival || elapsed().count() < activity_.limits.inquiry_seconds) return {};
-  if (!inquiry_) inquiry_ = activity_.attendance.OpenInquiry(activity_, awaited);
-  return activity_.attendance.Inquire(*inquiry_);
+Finding Wait::Diagnose(int awaited) {
+  if (reason_ != For::kArrival || elapsed().count() < activity_.limits.long_wait_seconds) return {};
+  if (!serial_) serial_ = activity_.attendance.AddLongWait(activity_, awaited);
+  return activity_.attendance.Diagnose(*serial_);
 }
 
 std::string Wait::Report(int awaited, const Absent& absent) const {
@@ -125,18 +125,18 @@ void Wait::Review(int awaited, const Absent& absent) {
   if (activity_.layout.node_count() > 1) attendance.MoveMessages();
 
   const Seconds waited = elapsed();
-  if (waited.count() > limits.inquiry_seconds &&
+  if (waited.count() > limits.long_wait_seconds &&
       attendance.HasLeft(activity_.layout.ProcessOf(awaited))) {
     ReviewLeaver(awaited);
   }
-  const Finding finding = Inquire(awaited);
+  const Finding finding = Diagnose(awaited);
   if (finding.hopeless && !attendance.ScriptHandlesInterrupt(waited)) throw Deadlock(finding.text);
   const std::string cause = finding.text.empty() ? "" : ". It seems that " + finding.text;
   if (const Seconds over = waited - Seconds(limits.timeout_seconds);
       limits.timeout_seconds > 0 && over.count() > 0) {
     if (!Wins(timeout_) && over < kTimeToEnd) return;
     const std::string report = Report(awaited, absent);
-    Throw(report, "; that is past JAXMPI_TIMEOUT", cause, attendance.Survey());
+    Throw(report, "; that is past JAXMPI_TIMEOUT", cause, attendance.HangReport());
   }
   if (activity_.deadline_seconds > 0 && waited.count() > activity_.deadline_seconds) {
     Throw(Report(awaited, absent), cause);
@@ -145,7 +145,7 @@ void Wait::Review(int awaited, const Absent& absent) {
   reported_ = true;
   const std::string report = Report(awaited, absent);
   PrintLine(Join("jaxmpi: rank ", activity_.roster.rank(), " has ", report,
-                 " (still waiting; JAXMPI_TIMEOUT sets a limit)", cause, attendance.Survey()));
+                 " (still waiting; JAXMPI_TIMEOUT sets a limit)", cause, attendance.HangReport()));
 }
 
 void PrintLine(const std::string& text) {

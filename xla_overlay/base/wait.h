@@ -32,7 +32,7 @@ struct Patience {
 struct WaitLimits {
   double timeout_seconds = 0;  // Zero for none.
   double report_seconds = 60;
-  double inquiry_seconds = 1;  // After this, a waiting device asks what the others are doing.
+  double long_wait_seconds = 1;  // After this, a waiting device asks what the others are doing.
 };
 
 struct Activity;
@@ -71,16 +71,16 @@ class Attendance {
   // Takes the ballot a step further, without waiting.
   virtual void Vote(Ballot& ballot) = 0;
   // What all ranks are doing, on further lines. It may take seconds.
-  virtual std::string Survey() = 0;
-  // Between these two, a survey shows the wait.
+  virtual std::string HangReport() = 0;
+  // Between these two, a hang report shows the wait.
   virtual void FallAsleep(const Wait& wait) = 0;
   virtual void WakeUp(const Wait& wait) = 0;
 
   // Between these two, others who ask are told that the activity waits for that member.
-  virtual std::uint64_t OpenInquiry(const Activity& activity, int member) = 0;
-  virtual void CloseInquiry(std::uint64_t inquiry) = 0;
+  virtual std::uint64_t AddLongWait(const Activity& activity, int member) = 0;
+  virtual void RemoveLongWait(std::uint64_t serial) = 0;
   // Takes it a step further, without waiting.
-  virtual Finding Inquire(std::uint64_t inquiry) = 0;
+  virtual Finding Diagnose(std::uint64_t serial) = 0;
 
  protected:
   ~Attendance() = default;
@@ -88,7 +88,7 @@ class Attendance {
 
 struct Task {
   Signature signature;
-  Ticket ticket = kNoRun;
+  MatchKey match_key = kNoRun;
   Run run;
   double deadline_seconds = 0;  // For this call, besides the job's timeout. Zero for none.
   Signature asked;              // The script's own call, which may wait for its run to be paired.
@@ -166,14 +166,14 @@ class Wait : public Backoff {
 
   bool Wins(Ballot& ballot);
   void ReviewLeaver(int member);
-  Finding Inquire(int awaited);
+  Finding Diagnose(int awaited);
   std::string Report(int awaited, const Absent& absent) const;
 
   Activity& activity_;
   const For reason_;
   bool is_asleep_ = false, reported_ = false, recalled_ = false, offered_interrupt_ = false;
   std::optional<Seconds> noticed_leaving_;
-  std::optional<std::uint64_t> inquiry_;
+  std::optional<std::uint64_t> serial_;
   Ballot long_wait_, timeout_{Occasion::kTimeout, kTimeToEnd};
 };
 

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "xla_overlay/process/job.h"
+#include "xla_overlay/monitor/job.h"
 
 namespace jaxmpi::ffi {
 

@@ -18,7 +18,7 @@ AllToAllBetweenNodes::AllToAllBetweenNodes(Peers& peers, NodeCollectives& on_nod
 NetworkAllToAll AllToAllBetweenNodes::Pick(std::size_t block_bytes) const {
   if (tuning_.all_to_all != NetworkAllToAll::kAuto) return tuning_.all_to_all;
   if (layout_.node_count() >= tuning_.least_nodes_for_bruck &&
-      LargestParcel(block_bytes) <= tuning_.most_bytes_for_bruck) {
+      LargestMessage(block_bytes) <= tuning_.most_bytes_for_bruck) {
     return NetworkAllToAll::kBruck;
   }
   const bool packs = layout_.most_on_node > 1 && block_bytes <= tuning_.most_bytes_packed;
@@ -55,68 +55,68 @@ void AllToAllBetweenNodes::Pairwise(const Call& call) {
 void AllToAllBetweenNodes::Packed(const Call& call, bool in_log_steps) {
   Slots& slots = peers_.slots;
   const int size = static_cast<int>(layout_.size());
-  const std::size_t blocks_held = in_log_steps ? LargestParcel(nodes_) : size;
+  const std::size_t blocks_held = in_log_steps ? LargestMessage(nodes_) : size;
   const std::size_t longest = std::max<std::size_t>(chunk_bytes_ / blocks_held, 1);
   ForEachChunk(call.bytes, longest, [&](std::size_t at, std::size_t bytes) {
-    const std::size_t all = ParcelStart(nodes_, bytes);
-    const Parcels parcels{slots.Common(Slots::kOutbox, all), slots.Common(Slots::kResults, all),
-                          bytes};
+    const std::size_t all = MessageStart(nodes_, bytes);
+    const Messages messages{slots.Common(Slots::kOutbox, all), slots.Common(Slots::kResults, all),
+                            bytes};
     const auto pack = [&](std::byte* area, int node) {
       const int count = layout_.CountOn(node);
-      std::byte* row = area + ParcelStart(node, bytes) + bytes * peers_.me * count;
+      std::byte* row = area + MessageStart(node, bytes) + bytes * peers_.me * count;
       for (int index = 0; index < count; ++index) {
         Copy(row + index * bytes, call.sends[layout_.MemberOn(node, index)] + at, bytes);
       }
     };
-    for (int distance = 1; distance < nodes_; ++distance) pack(parcels.outgoing, NodeAt(distance));
+    for (int distance = 1; distance < nodes_; ++distance) pack(messages.outgoing, NodeAt(distance));
     slots.Barrier();
-    in_log_steps ? RelayParcels(parcels) : SendParcels(parcels);
-    pack(parcels.incoming, node_);
+    in_log_steps ? RelayPacked(messages) : SendPacked(messages);
+    pack(messages.incoming, node_);
     slots.Barrier();
     for (int position = 0; position < size; ++position) {
-      const std::byte* row = parcels.incoming + bytes * position * peers_.size;
+      const std::byte* row = messages.incoming + bytes * position * peers_.size;
       Copy(call.recvs[layout_.by_position[position]] + at, row + bytes * peers_.me, bytes);
     }
   });
   if (peers_.size > 1) peers_.traffic.bytes += 2 * call.bytes * (size - 1);
 }
 
-// The members of a node take turns to carry a parcel, or a piece of a large one.
-void AllToAllBetweenNodes::SendParcels(const Parcels& parcels) {
-  const std::size_t block = parcels.block_bytes;
-  const int pieces = tuning_.SendersFor(LargestParcel(block));
+// The members of a node take turns to carry a message, or a piece of a large one.
+void AllToAllBetweenNodes::SendPacked(const Messages& messages) {
+  const std::size_t block = messages.block_bytes;
+  const int pieces = tuning_.SendersFor(LargestMessage(block));
   for (int turn = peers_.me; turn < (nodes_ - 1) * pieces; turn += peers_.size) {
     const int source = NodeAt(-1 - turn / pieces);
     const int target = NodeAt(1 + turn / pieces);
     const auto carrier = [&](int node) {
       return layout_.MemberOn(node, turn % layout_.CountOn(node));
     };
-    const Part in(ParcelBytes(source, node_, block), pieces, turn % pieces);
-    const Part out(ParcelBytes(node_, target, block), pieces, turn % pieces);
-    link_.Receive(carrier(source), parcels.incoming + ParcelStart(source, block) + in.offset,
+    const Part in(MessageBytes(source, node_, block), pieces, turn % pieces);
+    const Part out(MessageBytes(node_, target, block), pieces, turn % pieces);
+    link_.Receive(carrier(source), messages.incoming + MessageStart(source, block) + in.offset,
                   in.size);
-    link_.Send(carrier(target), parcels.outgoing + ParcelStart(target, block) + out.offset,
+    link_.Send(carrier(target), messages.outgoing + MessageStart(target, block) + out.offset,
                out.size);
     link_.EndStepWithinWindow();
   }
   link_.Finish();
 }
 
-// Bruck's exchange, among the leaders. A parcel that must go `distance` nodes on makes one hop for
+// Bruck's exchange, among the leaders. A message that must go `distance` nodes on makes one hop for
 // each bit of that number, together with all others that have the bit.
-void AllToAllBetweenNodes::RelayParcels(const Parcels& parcels) {
+void AllToAllBetweenNodes::RelayPacked(const Messages& messages) {
   if (peers_.me != 0) return;
-  const std::size_t block = parcels.block_bytes;
-  const std::size_t pitch = LargestParcel(block);
+  const std::size_t block = messages.block_bytes;
+  const std::size_t pitch = LargestMessage(block);
   in_transit_.resize(std::max(in_transit_.size(), 2 * pitch * nodes_));
   const auto held = [&](int distance) { return in_transit_.data() + distance * pitch; };
-  // Of the parcel that is here once the hops below `hop` are made.
+  // Of the message that is here once the hops below `hop` are made.
   const auto bytes_of = [&](int distance, int hop) {
     const int gone = distance % hop;
-    return ParcelBytes(NodeAt(-gone), NodeAt(distance - gone), block);
+    return MessageBytes(NodeAt(-gone), NodeAt(distance - gone), block);
   };
   for (int distance = 1; distance < nodes_; ++distance) {
-    Copy(held(distance), parcels.outgoing + ParcelStart(NodeAt(distance), block),
+    Copy(held(distance), messages.outgoing + MessageStart(NodeAt(distance), block),
          bytes_of(distance, 1));
   }
   int hop = 1;
@@ -137,7 +137,7 @@ void AllToAllBetweenNodes::RelayParcels(const Parcels& parcels) {
     }
   }
   for (int distance = 1; distance < nodes_; ++distance) {
-    Copy(parcels.incoming + ParcelStart(NodeAt(-distance), block), held(distance),
+    Copy(messages.incoming + MessageStart(NodeAt(-distance), block), held(distance),
          bytes_of(distance, hop));
   }
 }

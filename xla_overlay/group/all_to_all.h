@@ -1,7 +1,7 @@
 // The all-to-all of a group that spans several nodes.
 //
 // Large blocks go straight from device to device, as passing through another would only add copies.
-// Small ones are packed into one parcel for each pair of nodes.
+// Small ones are packed into one message for each pair of nodes.
 #pragma once
 
 #include <cstddef>
@@ -21,8 +21,8 @@ class AllToAllBetweenNodes {
   void Run(const Call& call);
 
  private:
-  // A parcel holds the blocks of the source's members, in order, for the target's.
-  struct Parcels {
+  // A packed message holds the blocks of the source's members, in order, for the target's.
+  struct Messages {
     std::byte* outgoing;  // To each node, in order.
     std::byte* incoming;
     std::size_t block_bytes;
@@ -32,17 +32,17 @@ class AllToAllBetweenNodes {
   void Pairwise(const Call& call);
   void MoveOnNode(const Call& call);
   void Packed(const Call& call, bool in_log_steps);
-  void SendParcels(const Parcels& parcels);
-  void RelayParcels(const Parcels& parcels);
+  void SendPacked(const Messages& messages);
+  void RelayPacked(const Messages& messages);
 
   int NodeAt(int distance) const { return ((node_ + distance) % nodes_ + nodes_) % nodes_; }
-  std::size_t ParcelBytes(int source, int target, std::size_t block_bytes) const {
+  std::size_t MessageBytes(int source, int target, std::size_t block_bytes) const {
     return block_bytes * layout_.CountOn(source) * layout_.CountOn(target);
   }
-  std::size_t LargestParcel(std::size_t block_bytes) const {
+  std::size_t LargestMessage(std::size_t block_bytes) const {
     return block_bytes * layout_.most_on_node * layout_.most_on_node;
   }
-  std::size_t ParcelStart(int other_node, std::size_t block_bytes) const {
+  std::size_t MessageStart(int other_node, std::size_t block_bytes) const {
     return block_bytes * layout_.node_start[other_node] * peers_.size;
   }
 

@@ -35,23 +35,23 @@ Member::Member(const Surroundings& around, const std::vector<Device>& devices, i
       is_within_process_(std::all_of(
           devices.begin(), devices.end(),
           [&](const Device& device) { return device.process == devices[index].process; })),
-      lanes_(layout_, around.node.tuning, LaneAt(0).front()) {
-  if (layout_.node_count() > 1 && !mailbox_) Throw("a group that spans nodes needs an MPI library");
+      channels_(layout_, around.node.tuning, ChannelAt(0).front()) {
+  if (layout_.node_count() > 1 && !matcher_) Throw("a group that spans nodes needs an MPI library");
 }
 
 Activity Member::ActivityOf(const Task& task) const {
   return {task, around_.roster, around_.limits, around_.attendance, layout_};
 }
 
-// Only the thread that holds a lane asks for it.
-Lane& Member::LaneAt(int number) {
+// Only the thread that holds a channel asks for it.
+Channel& Member::ChannelAt(int number) {
   if (made_[number]) return *made_[number];
   const std::lock_guard<std::mutex> lock(mutex_);
   Network* const network = around_.network;
-  if (network != nullptr && !mailbox_) mailbox_.emplace(layout_, *network);
-  made_[number] =
-      std::make_unique<Lane>(ActivityOf({}), around_.node, network, mailbox_ ? &*mailbox_ : nullptr,
-                             number, number == 0 ? Lanes::SharedBytes(layout_) : 0);
+  if (network != nullptr && !matcher_) matcher_.emplace(layout_, *network);
+  made_[number] = std::make_unique<Channel>(ActivityOf({}), around_.node, network,
+                                            matcher_ ? &*matcher_ : nullptr, number,
+                                            number == 0 ? Channels::SharedBytes(layout_) : 0);
   return *made_[number];
 }
 
@@ -105,21 +105,21 @@ void Member::RecordScalapack(const Run& run, Seconds start) const {
   around_.recorder->Add(site, event, /*is_call=*/true, /*is_overlapped=*/true);
 }
 
-void Member::PerformInLane(const Call& call, Task& task) {
+void Member::PerformInChannel(const Call& call, Task& task) {
   task.signature = static_cast<const Signature&>(call);
-  int number = lanes_.Try(task.ticket);
-  if (number == Lanes::kNone) {
+  int number = channels_.Try(task.match_key);
+  if (number == Channels::kNone) {
     Activity activity = ActivityOf(task);
-    number = lanes_.Enter(activity);
+    number = channels_.Enter(activity);
   }
-  Lane& lane = LaneAt(number);
+  Channel& channel = ChannelAt(number);
   if (task.waiting != nullptr && call.kind != Kind::kPermute &&
       LargerBuffer(call, size()) >= kLeastBytesToMeetFirst) {
-    lane.AwaitMembers(task);
+    channel.AwaitMembers(task);
     task.waiting = nullptr;
   }
-  lane.Run(call, task);
-  lanes_.Leave(number, lane.met_all());
+  channel.Run(call, task);
+  channels_.Leave(number, channel.met_all());
 }
 
 std::optional<Pairing> Member::KnownPairing(const Run& run) const {
@@ -132,15 +132,15 @@ Pairer::Outcome Member::Pair(const Task& task, const Call* carried) {
   if (!is_within_process_) {
     Activity activity = ActivityOf(task);
     outcome = pairer_.Pair(activity, carried, around_.node.tuning.patience.polling,
-                           [&](const Call& call, Ticket ticket) {
+                           [&](const Call& call, MatchKey match_key) {
                              Task own = task;
-                             own.ticket = ticket;
-                             PerformInLane(call, own);
+                             own.match_key = match_key;
+                             PerformInChannel(call, own);
                            });
     std::uint64_t none = 0;
     if (size() == launch.program->devices) {
-      launch.run->paired_as.compare_exchange_strong(none,
-                                                    Hash(layout_.key.low, outcome.pairing.ticket));
+      launch.run->paired_as.compare_exchange_strong(
+          none, Hash(layout_.key.low, outcome.pairing.match_key));
     }
   }
   launch.catalogue->AddPairing(launch, &pairer_, outcome.pairing);
@@ -162,12 +162,12 @@ void Member::Perform(const Call& call, const Run& run, double deadline_seconds) 
     const std::optional<Pairing> known = KnownPairing(run);
     const auto [pairing, has_carried] =
         known ? Pairer::Outcome{*known} : Pair(task, Offer::CanCarry(call) ? &call : nullptr);
-    task.ticket = pairing.ticket;
+    task.match_key = pairing.match_key;
     if (has_carried) return;
     if (!pairing.differences.narrowed || call.type != Type::kBfloat16)
-      return PerformInLane(call, task);
+      return PerformInChannel(call, task);
     const Widened wide(call, size());
-    PerformInLane(wide.call(), task);
+    PerformInChannel(wide.call(), task);
     wide.Deliver();
   });
   if (unmet_allocation != 0) unmet_allocation = 0;
@@ -206,15 +206,15 @@ void Member::Exchange(const Call& call, const Run& run) {
   const std::lock_guard<std::mutex> lock(exchanging_);
   Check(call);
   Task task{call, kNoRun, run, 0, call};
-  Recording(&call, task, [&] { LaneAt(kExchangeLane).Exchange(call, task); });
+  Recording(&call, task, [&] { ChannelAt(kExchangeChannel).Exchange(call, task); });
 }
 
-Totals Member::Sum(const Traffic& (Lane::*traffic)() const) {
+Totals Member::Sum(const Traffic& (Channel::*traffic)() const) {
   const std::lock_guard<std::mutex> lock(mutex_);
   Totals totals;
-  if (traffic == &Lane::shared_traffic) totals.flags = lanes_.flags_polled();
-  for (const auto& lane : made_) {
-    if (lane) totals += (*lane.*traffic)().totals();
+  if (traffic == &Channel::shared_traffic) totals.flags = channels_.flags_polled();
+  for (const auto& channel : made_) {
+    if (channel) totals += (*channel.*traffic)().totals();
   }
   return totals;
 }

@@ -14,10 +14,10 @@
 #include <vector>
 
 #include "xla_overlay/base/recorder.h"
-#include "xla_overlay/group/lane.h"
+#include "xla_overlay/group/channel.h"
 #include "xla_overlay/group/pairer.h"
 #include "xla_overlay/group/tuning.h"
-#include "xla_overlay/shm/lanes.h"
+#include "xla_overlay/shm/channels.h"
 
 namespace jaxmpi {
 
@@ -53,28 +53,28 @@ class Member {
   // For a profile: a library has computed and communicated for the whole group since then.
   void RecordScalapack(const Run& run, Seconds start) const;
 
-  Totals Sum(const Traffic& (Lane::*traffic)() const);
+  Totals Sum(const Traffic& (Channel::*traffic)() const);
 
  private:
-  static constexpr int kExchangeLane = Lanes::kCount;
+  static constexpr int kExchangeChannel = Channels::kCount;
 
   Activity ActivityOf(const Task& task) const;
-  Lane& LaneAt(int number);
+  Channel& ChannelAt(int number);
   void Check(const Call& call) const;
   Call OnlyWhatIsRead(const Call& all_reduce) const;
   std::optional<Pairing> KnownPairing(const Run& run) const;
   Pairer::Outcome Pair(const Task& task, const Call* carried);
-  void PerformInLane(const Call& call, Task& task);
+  void PerformInChannel(const Call& call, Task& task);
   template <typename Work>
   void Recording(const Call* call, Task& task, const Work& work);
 
   const Surroundings around_;
   const Layout layout_;
   const bool is_within_process_;
-  std::optional<Mailbox> mailbox_;
-  std::mutex mutex_;  // For making lanes.
-  std::array<std::unique_ptr<Lane>, kExchangeLane + 1> made_;
-  Lanes lanes_;
+  std::optional<TagMatcher> matcher_;
+  std::mutex mutex_;  // For making channels.
+  std::array<std::unique_ptr<Channel>, kExchangeChannel + 1> made_;
+  Channels channels_;
   std::mutex exchanging_;
   Pairer pairer_;
   std::atomic<bool> broken_{false};

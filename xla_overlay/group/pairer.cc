@@ -98,7 +98,7 @@ bool Pairer::Search(const Poll& poll) {
     }
     Differences differences;
     if (fits[at].other_outline != 0) differences = ComparePrograms(*waiter.launch.program, poll);
-    waiter.status.pairing = {++last_ticket_, differences};
+    waiter.status.pairing = {++last_match_key_, differences};
     waiter.status.may_carry = fits[at].other_call == 0 && !differences.any();
     const std::uint64_t own = KindOf(waiter.signs), first = KindOf(candidates[at]);
     adopted_kinds_.erase(own);
@@ -164,8 +164,8 @@ Pairer::Outcome Pairer::Pair(Activity& activity, const Call* carried, Seconds po
                              const Perform& perform) {
   Launch& launch = *activity.run.launch;
   const Signs signs = Signs::Of(launch, this, activity.asked);
-  const auto is_agreed = [&](Offer offer, Ticket ticket) {
-    perform(offer.AllReduce(), ticket);
+  const auto is_agreed = [&](Offer offer, MatchKey match_key) {
+    perform(offer.AllReduce(), match_key);
     if (offer.has_result()) std::copy_n(offer.data, carried->bytes, carried->recv);
     return offer.is_agreed();
   };
@@ -179,13 +179,13 @@ Pairer::Outcome Pairer::Pair(Activity& activity, const Call* carried, Seconds po
       lock.lock();
       is_in_round_ = false;
       if (!waiters_.empty()) changed_.notify_all();
-      return {{++last_ticket_, {}}, carried != nullptr};
+      return {{++last_match_key_, {}}, carried != nullptr};
     }
   }
   const Status status = Await(activity, signs, /*has_offered=*/is_alone, polling, perform);
   // The same way as in a round, so that the sum has the same bits.
   const bool has_carried = carried != nullptr && status.may_carry &&
-                           is_agreed(Offer(0, carried), status.pairing->ticket);
+                           is_agreed(Offer(0, carried), status.pairing->match_key);
   return {*status.pairing, has_carried};
 }
 

@@ -20,7 +20,7 @@ namespace jaxmpi {
 
 class Pairer {
  public:
-  using Perform = std::function<void(const Call&, Ticket)>;
+  using Perform = std::function<void(const Call&, MatchKey)>;
 
   // `activity` is that of the run's first call. If that is `carried`, and the result says so, the
   // call has been made on the way.
@@ -63,7 +63,7 @@ class Pairer {
   bool is_in_round_ = false;
 
   // Only for the thread that is in a round.
-  Ticket last_ticket_ = kPairing;
+  MatchKey last_match_key_ = kPairing;
   // For each kind of run that has met another kind on member zero: that other kind.
   std::map<std::uint64_t, std::uint64_t> adopted_kinds_;
 };

@@ -11,8 +11,8 @@ namespace {
 
 using Cause = Objection::Cause;
 
-// How long a run waits for that of the thread's own counterpart, in units of `inquiry_seconds`: if
-// such a thread could still make the call on neither side, on one, or on both.
+// How long a run waits for that of the thread's own counterpart, in units of `long_wait_seconds`:
+// if such a thread could still make the call on neither side, on one, or on both.
 constexpr std::array<double, 3> kPatience{0.25, 3, 30};
 
 // One member's run, for the others to judge.
@@ -177,7 +177,7 @@ Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, 
                                                                        : own.DistanceTo(first) != 0;
   one.member = weight * kMembers + (kMembers - 1 - poll.activity.layout.me);
   one.patience_left = std::count_if(kPatience.begin(), kPatience.end(), [&](double each) {
-    return round.waited.count() < each * poll.activity.limits.inquiry_seconds;
+    return round.waited.count() < each * poll.activity.limits.long_wait_seconds;
   });
   one.Collect(poll);
 

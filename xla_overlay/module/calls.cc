@@ -15,9 +15,9 @@
 #include <utility>
 #include <vector>
 
+#include "xla_overlay/attach/pools.h"
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/ffi/handlers.h"
-#include "xla_overlay/jaxlib/pools.h"
 #include "xla_overlay/script/origins.h"
 
 namespace jaxmpi {

@@ -10,17 +10,17 @@
 #include <tuple>
 #include <vector>
 
+#include "xla_overlay/attach/allocator.h"
+#include "xla_overlay/attach/jaxlib.h"
+#include "xla_overlay/attach/launches.h"
+#include "xla_overlay/attach/pools.h"
+#include "xla_overlay/attach/provider.h"
+#include "xla_overlay/attach/wrappers.h"
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/ffi/handlers.h"
-#include "xla_overlay/jaxlib/allocator.h"
-#include "xla_overlay/jaxlib/jaxlib.h"
-#include "xla_overlay/jaxlib/launches.h"
-#include "xla_overlay/jaxlib/pools.h"
-#include "xla_overlay/jaxlib/provider.h"
-#include "xla_overlay/jaxlib/wrappers.h"
 #include "xla_overlay/module/calls.h"
 #include "xla_overlay/module/executables.h"
-#include "xla_overlay/process/watchdog.h"
+#include "xla_overlay/monitor/watchdog.h"
 
 namespace jaxmpi {
 namespace {
@@ -43,7 +43,7 @@ Job* StartJob(const Tuning& tuning,
               int arena_file, const std::string& library, const mpi::Abi& abi, mpi::Handle comm,
               std::optional<mpi::Handle> leaders_comm, bool shared_memory, bool single_copy,
               std::size_t core_cache_bytes, std::size_t shared_cache_bytes, double timeout_seconds,
-              double report_seconds, double inquiry_seconds, std::size_t most_events) {
+              double report_seconds, double long_wait_seconds, std::size_t most_events) {
   Settings settings;
   settings.tuning = tuning;
   for (const auto& [rank, node, pid, domains] : processes)
@@ -57,7 +57,7 @@ Job* StartJob(const Tuning& tuning,
   settings.shared_memory = shared_memory;
   settings.node = {single_copy, core_cache_bytes, shared_cache_bytes};
   settings.most_events = most_events;
-  settings.limits = {timeout_seconds, report_seconds, inquiry_seconds};
+  settings.limits = {timeout_seconds, report_seconds, long_wait_seconds};
   return new Job(settings);
 }
 
@@ -273,7 +273,7 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init(&StartJob), py::kw_only(), "tuning"_a, "processes"_a, "process"_a,
            "arena_file"_a, "library"_a, "abi"_a, "comm"_a, "leaders_comm"_a, "shared_memory"_a,
            "single_copy"_a, "core_cache_bytes"_a, "shared_cache_bytes"_a, "timeout_seconds"_a,
-           "report_seconds"_a, "inquiry_seconds"_a, "most_events"_a)
+           "report_seconds"_a, "long_wait_seconds"_a, "most_events"_a)
       .def(
           "add_program",
           [](Job& job, const Program& program) { return &job.catalogue().Add(program); },
@@ -284,12 +284,13 @@ PYBIND11_MODULE(_native, module) {
             return job.transfers()->Agree(ends, processes, only_tells);
           },
           ReleaseGil())
-      .def("census_bell", [](Job& job) { return job.inquiries()->census_bell(); })
+      .def("census_bell", [](Job& job) { return job.deadlock_detector()->census_bell(); })
       .def("take_census",
            [](Job& job, std::vector<int> active_threads, bool computing) {
-             job.inquiries()->TakeCensus(std::move(active_threads), computing);
+             job.deadlock_detector()->NoteThreads(std::move(active_threads), computing);
            })
-      .def("note_that_pools_are_fixed", [](Job& job) { job.inquiries()->NoteThatPoolsAreFixed(); })
+      .def("note_that_pools_are_fixed",
+           [](Job& job) { job.deadlock_detector()->NoteThatPoolsAreFixed(); })
       .def("errands", &Job::errands, py::return_value_policy::reference)
       .def("courier", &Job::courier, py::return_value_policy::reference)
       .def("sleepers", ListSleepers)

@@ -18,7 +18,7 @@ void Link::TakeArrivals() {
   for (Step& step : in_flight_) {
     for (Incoming& in : step.incoming) {
       if (in.has_arrived || std::count(silent_.begin(), silent_.end(), in.member) != 0) continue;
-      in.has_arrived = mailbox_.Take(in.member, activity_, in.data, in.bytes, in.rest);
+      in.has_arrived = matcher_.Take(in.member, activity_, in.data, in.bytes, in.rest);
       if (!in.has_arrived) silent_.push_back(in.member);
     }
   }
@@ -59,17 +59,17 @@ void Link::Send(int member, const std::byte* data, std::size_t bytes) {
   Step& step = unused_.front();
   ForEachChunk(bytes, kLargestMessage, [&](std::size_t at, std::size_t size) {
     const std::size_t index = step.outgoing.size();
-    if (step.letters.size() == index) step.letters.emplace_back();
-    const Envelope envelope{activity_.ticket, activity_.signature, size};
+    if (step.envelopes.size() == index) step.envelopes.emplace_back();
+    const Envelope envelope{activity_.match_key, activity_.signature, size};
     step.outgoing.push_back(
-        {member, mailbox_.Send(member, envelope, data + at, step.letters[index])});
+        {member, matcher_.Send(member, envelope, data + at, step.envelopes[index])});
   });
   step.bytes += bytes;
 }
 
 void Link::Receive(int member, std::byte* data, std::size_t bytes) {
   Step& step = unused_.front();
-  mailbox_.Expect(member);
+  matcher_.Expect(member);
   ForEachChunk(bytes, kLargestMessage, [&](std::size_t at, std::size_t size) {
     step.incoming.push_back({member, data + at, size});
   });
@@ -98,13 +98,12 @@ void Link::FinishOldestStep() {
     std::copy(in.rest->aside.begin(), in.rest->aside.end(), in.data);
   }
   for (const Outgoing& out : step.outgoing) {
-    Complete(out.member, Wait::For::kArrival, out.sent.letter);
+    Complete(out.member, Wait::For::kArrival, out.sent.first);
     if (out.sent.content) Complete(out.member, Wait::For::kArrival, *out.sent.content);
-    // Announcing a channel takes a request too, and those must not pile up behind a window.
-    if (!out.sent.new_channel || in_flight_.size() == 1) continue;
-    const GroupKey channel = *out.sent.new_channel;
-    PollUntil(out.member, Wait::For::kArrival,
-              [&] { return network_.post_office.IsAnnounced(channel); });
+    // Announcing a tag takes a request too, and those must not pile up behind a window.
+    if (!out.sent.new_pair || in_flight_.size() == 1) continue;
+    const GroupKey pair = *out.sent.new_pair;
+    PollUntil(out.member, Wait::For::kArrival, [&] { return network_.control.IsAnnounced(pair); });
   }
   traffic_.bytes += step.bytes;
   traffic_.steps += 1;

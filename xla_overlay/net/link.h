@@ -9,14 +9,14 @@
 #include <vector>
 
 #include "xla_overlay/base/traffic.h"
-#include "xla_overlay/net/mailbox.h"
+#include "xla_overlay/net/tag_matcher.h"
 
 namespace jaxmpi {
 
 class Link {
  public:
-  Link(Activity& activity, Network& network, Mailbox& mailbox, Traffic& traffic)
-      : activity_(activity), network_(network), mailbox_(mailbox), traffic_(traffic) {}
+  Link(Activity& activity, Network& network, TagMatcher& matcher, Traffic& traffic)
+      : activity_(activity), network_(network), matcher_(matcher), traffic_(traffic) {}
 
   void Send(int member, const std::byte* data, std::size_t bytes);
   void Receive(int member, std::byte* data, std::size_t bytes);
@@ -34,7 +34,7 @@ class Link {
  private:
   struct Outgoing {
     int member;
-    Mailbox::Sent sent;
+    TagMatcher::Sent sent;
   };
   struct Incoming {
     int member;
@@ -46,7 +46,7 @@ class Link {
   struct Step {
     std::vector<Outgoing> outgoing;
     std::vector<Incoming> incoming;
-    std::vector<std::vector<std::byte>> letters;
+    std::vector<std::vector<std::byte>> envelopes;
     std::size_t bytes = 0;
   };
 
@@ -57,7 +57,7 @@ class Link {
 
   Activity& activity_;
   Network& network_;
-  Mailbox& mailbox_;
+  TagMatcher& matcher_;
   Traffic& traffic_;
   std::list<Step> in_flight_;
   std::list<Step> unused_{1};  // The first is being filled. They keep their memory.

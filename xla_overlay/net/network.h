@@ -9,7 +9,7 @@
 
 #include "xla_overlay/base/wait.h"
 #include "xla_overlay/mpi/library.h"
-#include "xla_overlay/net/post_office.h"
+#include "xla_overlay/net/control_channel.h"
 
 namespace jaxmpi {
 
@@ -46,14 +46,14 @@ struct Network {
         comm(comm),
         leaders_comm(leaders_comm),
         tuning(tuning),
-        post_office(library, comm, rank) {}
+        control(library, comm, rank) {}
 
   mpi::Library& library;
   const mpi::Handle comm;
   // The first process of each node. All of them have it, or none.
   const std::optional<mpi::Handle> leaders_comm;
   const NetworkTuning tuning;
-  PostOffice post_office;
+  ControlChannel control;
   std::mutex leaders_comm_turn;
   std::atomic<std::size_t> device_count{0};  // Of the whole job, once it is known.
 };

@@ -23,7 +23,7 @@ class Catalogue;
 
 // What the members of one group have agreed on for a run.
 struct Pairing {
-  Ticket ticket = kNoRun;
+  MatchKey match_key = kNoRun;
   Differences differences;
 };
 

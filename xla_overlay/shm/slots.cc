@@ -25,7 +25,7 @@ void Futex(std::atomic<std::uint32_t>& word, int operation, std::uint32_t value,
 
 }  // namespace
 
-Slots::Slots(Activity& activity, Node& node, Traffic& traffic, int lane, const Sizes& sizes)
+Slots::Slots(Activity& activity, Node& node, Traffic& traffic, int channel, const Sizes& sizes)
     : activity_(activity),
       node_(node),
       traffic_(traffic),
@@ -37,7 +37,7 @@ Slots::Slots(Activity& activity, Node& node, Traffic& traffic, int lane, const S
   const Layout& layout = activity.layout;
   const std::size_t flags_bytes = (size_ + 1) * kPairOfLines;
   const std::size_t front_bytes = RoundUp(flags_bytes + sizes.front, kPage);
-  region_ = node.arena.Find(layout.key.With(layout.node[layout.me]).With(lane),
+  region_ = node.arena.Find(layout.key.With(layout.node[layout.me]).With(channel),
                             front_bytes + stride_ * kSlots * size_ + 2 * area_bytes_);
   front_ = region_.data + flags_bytes;
   first_slot_ = region_.data + front_bytes;

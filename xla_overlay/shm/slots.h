@@ -29,7 +29,7 @@ class Slots {
   struct Sizes {
     std::size_t front, slot, area;
   };
-  Slots(Activity& activity, Node& node, Traffic& traffic, int lane, const Sizes& sizes);
+  Slots(Activity& activity, Node& node, Traffic& traffic, int channel, const Sizes& sizes);
 
   int size() const { return size_; }
   int me() const { return me_; }

@@ -40,9 +40,9 @@ cc_binary(
         ],
     )
     for name, library in [
-        ("allocator_test", "//xla_overlay:jaxlib"),
-        ("collectives_test", "//xla_overlay:process"),
-        ("elf_symbols_test", "//xla_overlay:jaxlib"),
+        ("allocator_test", "//xla_overlay:attach"),
+        ("collectives_test", "//xla_overlay:monitor"),
+        ("elf_symbols_test", "//xla_overlay:attach"),
         ("kernels_test", "//xla_overlay:kernels"),
         ("launches_test", "//xla_overlay:ffi"),
         ("scaling_test", ":simulator"),

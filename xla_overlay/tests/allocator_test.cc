@@ -1,4 +1,4 @@
-#include "xla_overlay/jaxlib/allocator.h"
+#include "xla_overlay/attach/allocator.h"
 
 #include <cstring>
 #include <thread>

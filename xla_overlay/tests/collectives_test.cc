@@ -12,7 +12,7 @@
 #include <thread>
 
 #include "xla_overlay/group/ragged.h"
-#include "xla_overlay/process/job.h"
+#include "xla_overlay/monitor/job.h"
 #include "xla_overlay/tests/plans.h"
 
 namespace jaxmpi {
@@ -40,18 +40,18 @@ Member& Become(Job& job, const std::vector<Device>& devices, std::size_t index) 
 // Two groups run at once, and may share devices.
 void TestRandomGroups(const Settings& settings, unsigned seed) {
   Job job(settings);
-  OnEach(2, [&](std::size_t lane) {
-    std::mt19937 random(seed + lane);
+  OnEach(2, [&](std::size_t side) {
+    std::mt19937 random(seed + side);
     for (int round = 0; round < 4; ++round) {
       std::vector<Device> devices;
       for (int process = 0; process < static_cast<int>(settings.roster.processes.size());
            ++process) {
-        devices.insert(devices.end(), {{process, 0}, {process, 1 + static_cast<int>(lane)}});
+        devices.insert(devices.end(), {{process, 0}, {process, 1 + static_cast<int>(side)}});
       }
       std::shuffle(devices.begin(), devices.end(), random);
       devices.resize(1 + random() % devices.size());
       devices.push_back(
-          {devices[0].process, 3 + static_cast<int>(lane)});  // Unlike the other lane's.
+          {devices[0].process, 3 + static_cast<int>(side)});  // Unlike the other side's.
 
       std::vector<Plan> plans(15);
       for (std::size_t i = 0; i < plans.size(); ++i) {

@@ -1,6 +1,6 @@
 // Fuzzes the reader of symbol tables with seeded mutations of a small image. Under ASan any read
 // outside the image ends the test.
-#include "xla_overlay/jaxlib/elf_symbols.h"
+#include "xla_overlay/attach/elf_symbols.h"
 
 #include <elf.h>
 

@@ -40,7 +40,7 @@ void TestEachDomainIsLeftOnce() {
   CHECK(parents[0] == kNobody && crossings == (std::array<int, 3>{1, 7, 15}), crossings[2]);
 }
 
-// Enough runs for the lane's bookings to come round.
+// Enough runs for the channel's bookings to come round.
 void TestAFullNode() {
   Simulator simulator({128});
   for (int run = 0; run < 70; ++run) {

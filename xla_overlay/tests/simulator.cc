@@ -32,17 +32,17 @@ struct Simulator::Rank final : Attendance {
         network(library, roster.process, std::nullopt, roster.process, tuning.network),
         member({this->roster, tuning, kLimits, *this, node, &network}, devices, roster.process) {}
 
-  void MoveMessages() override { network.post_office.Poll(); }
+  void MoveMessages() override { network.control.Poll(); }
   bool HasLeft(int) override { return false; }
   void Recall(int) override {}
   bool ScriptHandlesInterrupt(Seconds) override { return false; }
   void Vote(Ballot& ballot) override { ballot.is_won = true; }
-  std::string Survey() override { return ""; }
+  std::string HangReport() override { return ""; }
   void FallAsleep(const Wait&) override {}
   void WakeUp(const Wait&) override {}
-  std::uint64_t OpenInquiry(const Activity&, int) override { return 0; }
-  void CloseInquiry(std::uint64_t) override {}
-  Finding Inquire(std::uint64_t) override { return {}; }
+  std::uint64_t AddLongWait(const Activity&, int) override { return 0; }
+  void RemoveLongWait(std::uint64_t) override {}
+  Finding Diagnose(std::uint64_t) override { return {}; }
 
   const Roster roster;
   Network network;
@@ -90,9 +90,9 @@ Cost Simulator::Measure(const Plan& plan, bool with_pairing) {
   OnEachRank(
       [&](Member& member, const Run& run) {
         const auto count = [&] {
-          const Totals shared = member.Sum(&Lane::shared_traffic);
+          const Totals shared = member.Sum(&Channel::shared_traffic);
           const fake_mpi::Counts sent = fake_mpi::CountsOf(member.index());
-          return Cost{shared.steps,           shared.flags, member.Sum(&Lane::mpi_traffic).steps,
+          return Cost{shared.steps,           shared.flags, member.Sum(&Channel::mpi_traffic).steps,
                       sent.messages,          sent.bytes,   0,
                       sent.most_open_requests};
         };

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from jaxmpi._runtime.report.profile.profiler import Profiler
 
 REPORT_SECONDS = 60.0
-INQUIRY_SECONDS = 1.0
+LONG_WAIT_SECONDS = 1.0
 _LONGEST_COMMAND = 80
 _RECORD = struct.Struct("qiii?3i")
 
@@ -75,7 +75,7 @@ class Job:
             shared_cache_bytes=node.shared_cache_bytes,
             timeout_seconds=settings.timeout() or 0.0,
             report_seconds=REPORT_SECONDS,
-            inquiry_seconds=INQUIRY_SECONDS,
+            long_wait_seconds=LONG_WAIT_SECONDS,
             most_events=self._events_to_keep(),
         )
         os.close(node.arena)

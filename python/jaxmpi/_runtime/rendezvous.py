@@ -46,19 +46,19 @@ def meet(
     else:
         listener = coordinator.bind_first(ports(launcher), LOOPBACK if is_one_host else None)
         port = coordinator.reserve(reversed(ports(launcher)))
-        desk = _Desk(launcher.job_id, port, 0 if is_one_host else processes - 1)
-        with beacon.serving(listener, desk.answer):
-            if not desk.all_have_called.wait(timeout):
-                absent = sorted(set(range(1, processes)) - desk.callers)
+        responder = _Responder(launcher.job_id, port, 0 if is_one_host else processes - 1)
+        with beacon.serving(listener, responder.answer):
+            if not responder.all_have_called.wait(timeout):
+                absent = sorted(set(range(1, processes)) - responder.callers)
                 raise Error(
                     f"{len(absent)} of {processes} processes, such as {absent[0]}, did not appear "
                     f"within {timeout} s. Check that they call jax.distributed.initialize(), and "
                     "can reach this host on the ports from 61440 up, or set JAX_COORDINATOR_PORT."
                 )
-            yield Agreed(coordinator.join(desk.own_address(), port), len(desk.reached_at) <= 1)
+            yield Agreed(coordinator.join(responder.own_address(), port), len(responder.reached_at) <= 1)
 
 
-class _Desk:
+class _Responder:
     """Tells callers the port, and learns from them at which address the coordinator must listen."""
 
     def __init__(self, job: str, port: int, expected: int) -> None:

@@ -1,6 +1,6 @@
 """lax.ragged_all_to_all.
 
-In a program that is not rewritten, it is an all-reduce that xla_overlay/jaxlib/carrier.h
+In a program that is not rewritten, it is an all-reduce that xla_overlay/attach/carrier.h
 recognises. That is a product, as XLA simplifies sums, maxima and minima.
 """
 

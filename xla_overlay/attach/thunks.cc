@@ -1,0 +1,54 @@
+#include "xla_overlay/attach/thunks.h"
+
+#include <algorithm>
+
+#include "xla_overlay/attach/carrier.h"
+#include "xla_overlay/attach/provider.h"
+
+namespace jaxmpi::attach {
+namespace {
+
+ThunkOriginals originals;
+thread_local const xla::Thunk* running_collective = nullptr;
+
+template <int kind>
+xla::Event RunCollective(xla::Thunk* self, const void* parameters) {
+  running_collective = self;
+  return originals.collectives[kind](self, parameters);
+}
+
+// XLA learns that the arrays are done only from what this returns.
+xla::Event RunAllReduce(xla::Thunk* self, const void* parameters) {
+  static thread_local provider::AllReduce call;
+  call.arrays.clear();
+  provider::CollectInto(&call);
+  void* const outcome = RunCollective<0>(self, parameters).value;
+  provider::CollectInto(nullptr);
+  provider::Served()->OrEnd([] {
+    if (std::none_of(call.arrays.begin(), call.arrays.end(), IsCarrier)) {
+      if (!call.arrays.empty()) call.member->PerformTogether(call.arrays, call.run);
+      return;
+    }
+    for (const Call& array : call.arrays) {
+      IsCarrier(array) ? PerformCarried(array, *call.member, call.run)
+                       : call.member->Perform(array, call.run);
+    }
+  });
+  return xla::Event(outcome);
+}
+
+}  // namespace
+
+void SetThunkOriginals(const ThunkOriginals& found) { originals = found; }
+
+void* CollectiveWrapper(int kind) {
+  constexpr xla::RunThunk kWrappers[xla::kCollectives] = {
+      RunAllReduce, RunCollective<1>, RunCollective<2>, RunCollective<3>, RunCollective<4>};
+  return reinterpret_cast<void*>(kWrappers[kind]);
+}
+
+std::string_view RunningCollective() {
+  return running_collective != nullptr ? running_collective->name.View(originals.release) : "";
+}
+
+}  // namespace jaxmpi::attach

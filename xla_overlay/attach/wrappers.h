@@ -1,0 +1,23 @@
+// What takes the place of XLA's MPI methods in their virtual tables.
+#pragma once
+
+#include "xla_overlay/attach/xla_abi.h"
+
+namespace jaxmpi::attach {
+
+struct Originals {
+  xla::CliqueDevices clique_devices = nullptr;
+  xla::CreateCommunicators create_communicators = nullptr;
+  xla::AllReduce all_reduce = nullptr;
+  xla::Release release;
+};
+
+void SetOriginals(const Originals& found);
+
+// A device's id is its process times this, plus its index there.
+void SetIdsPerProcess(std::int64_t count);
+
+// The wrapper for one of the methods from kCreateCommunicators to kPermute.
+void* WrapperFor(xla::SymbolIndex method);
+
+}  // namespace jaxmpi::attach
