@@ -14,9 +14,9 @@ def info() -> dict[str, Any]:
     if "jax" in sys.modules:
         from jaxmpi._jax.private import distributed
 
-        if (distributed := distributed.distributed_state()).client is not None:
+        if (state := distributed.distributed_state()).client is not None:
             backend = distributed.collectives()
-            rank, size = distributed.process_id, distributed.num_processes
+            rank, size = state.process_id, state.num_processes
     counted = job.native.traffic() if job else {}
     return {
         "backend": backend,
