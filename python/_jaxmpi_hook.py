@@ -10,8 +10,6 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
 
-own_exit = sys.exit  # Before any library has wrapped it.
-
 
 class Finder:
     """Lets jaxmpi see JAX being imported. The other finders still do the finding."""
@@ -27,7 +25,7 @@ class Finder:
             if error.name != "jaxmpi":
                 raise
             return None  # pip's isolated builds read .pth files, and then hide their packages.
-        return autoload.find_spec(self, name, path)
+        return autoload.Finder().find_spec(name, path)
 
 
 if "jax" not in sys.modules:

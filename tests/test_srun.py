@@ -3,15 +3,12 @@
 import os
 import shlex
 import socket
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
+import sys
 
 import pytest
 
 import jobs
 import srun
-from jaxmpi._runtime import failure_detector
 from jobs import PROMISED_SECONDS, SUM, Running, python, slow
 
 
@@ -123,54 +120,48 @@ def test_a_task_that_dies_after_shutdown_ends_those_in_mpi_finalize():
     assert "left with 1\n" in srun.with_pmi(task, timeout=30).out
 
 
-class Store:
-    coordinator_host = "127.0.0.1"
+def in_tree(folder, processes, first=""):
+    """Processes that have only the tree. The last leaves with status 6 once all are in it."""
+    code = f"""if True:
+        import pathlib, sys, time
+        from jaxmpi._runtime import failure_detector
 
-    def __init__(self, processes):
-        self._values, self._all = {}, threading.Barrier(processes)
+        class Store:
+            coordinator_host = "127.0.0.1"
+            def file(self, key):
+                return pathlib.Path("{folder}", key.replace("/", " "))
+            def put(self, key, value):
+                self.file(str(me)).write_text(value)
+                self.file(str(me)).rename(self.file(key))
+            def peek(self, key):
+                return self.file(key).read_text() if self.file(key).exists() else None
+            def get(self, key):
+                while (value := self.peek(key)) is None:
+                    time.sleep(0.05)
+                return value
+            def meet(self, key):
+                self.put(f"{{key}} met {{me}}", "")
+                return [self.get(f"{{key}} met {{each}}") for each in range({processes})]
 
-    def put(self, key, value):
-        self._values[key] = value
-
-    def get(self, key):
-        while key not in self._values:
-            time.sleep(0.01)
-        return self._values[key]
-
-    def peek(self, key):
-        return self._values.get(key)
-
-    def meet(self, _):
-        self._all.wait()
+        me = int(sys.argv[1])
+        {first}
+        tree, is_whole = failure_detector.connect(Store(), me, {processes})
+        print(is_whole, flush=True)
+        Store().put(f"in it {{me}}", "")
+        [Store().get(f"in it {{each}}") for each in range({processes}) if me == {processes - 1}]
+        tree.leave(6) if me == {processes - 1} else time.sleep(60 * is_whole)
+    """
+    tasks = [Running([sys.executable, "-c", code, process]) for process in range(processes)]
+    return [task.finish() for task in tasks]
 
 
-def test_every_process_learns_that_a_link_is_cut(monkeypatch, capfd):
-    monkeypatch.setattr(failure_detector.socket, "create_connection", lambda *_: open("/"))  # noqa: SIM115
-    store = Store(2)
-    with ThreadPoolExecutor(2) as threads:
-        lines = list(
-            threads.map(lambda process: failure_detector.Lifeline(store, process, 2), range(2))
-        )
-    assert [line.is_whole for line in lines] == [False, False]
-    assert capfd.readouterr().err.count("--kill-on-bad-exit") == 1
+def test_every_process_learns_that_a_link_is_cut(tmp_path):
+    results = in_tree(
+        tmp_path, 2, "failure_detector.socket.create_connection = lambda *_: open('/')"
+    )
+    assert [result.out for result in results] == ["False\n"] * 2
+    assert ["--kill-on-bad-exit" in result.err for result in results] == [True, False]
 
 
-def test_a_failure_travels_along_the_whole_tree():
-    processes, lines, heard = 40, {}, {}
-    store, everyone = Store(processes), threading.Barrier(processes, timeout=20)
-
-    def tie(process):
-        def on_loss(_, status):
-            heard[process] = status
-            lines[process].leave(status)
-            everyone.wait()
-
-        lines[process] = failure_detector.Lifeline(store, process, processes)
-        lines[process].watch(on_loss)
-
-    with ThreadPoolExecutor(processes) as threads:
-        list(threads.map(tie, range(processes)))
-    assert all(line.is_whole for line in lines.values())
-    lines[39].leave(6)
-    everyone.wait()
-    assert heard == dict.fromkeys(range(39), 6)
+def test_a_failure_travels_along_the_whole_tree(tmp_path):
+    assert [result.status for result in in_tree(tmp_path, 20)] == [6] * 19 + [0]

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import jobs
-from jaxmpi._runtime import desk
+from jaxmpi._runtime import local_sockets
 from jaxmpi._runtime.report import hangs
 from jobs import MPI_ONLY, job, python, slow
 from programs import procfs
@@ -66,15 +66,16 @@ def test_status_shows_the_job_to_its_user_alone_and_leaves_it_running(tmp_path):
 def check_that_another_user_gets_nothing(pid):
     sockets = " ".join(procfs.read_each(f"{pid}/fd/*", os.readlink).values())
     with open("/proc/net/unix") as table:
-        rows = [row.split() for row in table if "@jaxmpi-desk" in row]
+        rows = [row.split() for row in table if "@jaxmpi-status" in row]
     (name,) = {row[-1][1:] for row in rows if f"[{row[-2]}]" in sockets}
-    assert desk.ask([name], "doing", 5)
+    with local_sockets.connect(name) as own:
+        own.settimeout(20)
+        assert own.recv(99).startswith(b"3 ranks of")
     ask = f"""if True:
         import contextlib, os, socket
         os.setuid({NOBODY})
         with socket.socket(socket.AF_UNIX) as own, contextlib.suppress(ConnectionError):
             own.connect("\\0{name}")
-            own.send(b"status")
             print(own.recv(99).decode(), end="")
     """
     assert subprocess.check_output([sys.executable, "-c", ask], timeout=20) == b""
@@ -102,6 +103,33 @@ def test_status_works_from_any_node_and_past_a_stopped_delegate(cluster, under, 
     result.succeeded(3)
 
 
+def test_one_monitor_and_one_python_thread_answer_while_the_gil_is_held(cluster, tmp_path):
+    code = f"""
+        import ctypes, glob
+        def threads():
+            # jaxlib names its own, and MPI's are there by now.
+            names = [open(path).read() for path in glob.glob("/proc/self/task/*/comm")]
+            return [name.strip() for name in names if name.startswith(("python", "jaxmpi"))]
+        from mpi4py import MPI
+        before = threads()
+        jax.distributed.initialize()
+        check_sum()
+        report(before=before, after=threads())
+        print("stuck", flush=True)
+        ctypes.PyDLL(None).system(b"until test -e {tmp_path}/go; do sleep 0.1; done")
+    """
+    running = cluster.start(python(code), [0, 1], {})
+    try:
+        running.await_output("stuck", 2)
+        shown = cluster.on(1, STATUS).finish()
+    finally:
+        (tmp_path / "go").touch()
+        result = running.finish()
+    assert "ranks 0\N{EN DASH}1 are in code that holds Python's GIL" in shown.out, shown
+    for report in result.succeeded(2):
+        assert sorted(report["after"]) == sorted([*report["before"], "jaxmpi monitor", "python"])
+
+
 @pytest.mark.slow
 def test_a_script_may_finalize_mpi_while_other_nodes_are_listened_for(tmp_path):
     code = """
@@ -119,11 +147,11 @@ def test_a_script_may_finalize_mpi_while_other_nodes_are_listened_for(tmp_path):
 
 
 def test_ranks_that_do_the_same_are_named_together():
-    doings = dict.fromkeys(range(64), "waits in `a\nb`") | {2: "is at `f`", 70: hangs.SILENT}
+    doings = dict.fromkeys(range(64), "waits in `a\nb`") | {2: "is at `f`", 70: ""}
     assert hangs.report(doings).split("\n  ")[1:] == [
         "ranks 0\N{EN DASH}1, 3\N{EN DASH}63 wait in `a\\nb`",
         "rank 2 is at `f`",
-        f"rank 70 {hangs.SILENT}",
+        "rank 70 does not answer (stopped, or cut off)",
     ]
 
 

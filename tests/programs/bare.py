@@ -26,5 +26,5 @@ def running():
     facts = {"rank": session.world.rank, "backend": "mpi"}
     yield job, facts
     sys.stdout.write(f"REPORT {json.dumps(facts)}\n")
-    job.native.farewell(1, False)
+    job.native.leave(1, False)
     session.finalize()

@@ -47,5 +47,5 @@ with bare.running() as (first, facts):
         except Exception as error:
             error.add_note(setting)
             raise
-        job.native.farewell(1, False)
+        job.native.leave(1, False)
         facts["tried"].append(setting)

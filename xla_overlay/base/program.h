@@ -1,16 +1,15 @@
 // Which run of which compiled program a call belongs to.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
-namespace jaxmpi {
+#include "xla_overlay/base/clock.h"
 
-using Seconds = std::chrono::duration<double>;
+namespace jaxmpi {
 
 // python/jaxmpi/_jax/compiler/programs.py says how each is found.
 struct Program {

@@ -7,15 +7,16 @@
 
 namespace jaxmpi {
 
-// Detached, and deaf: signals are for the threads that the script knows of.
+// It blocks all signals: those are for the threads that the script knows of.
 template <typename Work>
-void StartThread(const Work& work) {
+std::thread StartThread(const Work& work) {
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  std::thread(work).detach();
+  std::thread thread(work);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return thread;
 }
 
 }  // namespace jaxmpi

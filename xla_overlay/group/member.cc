@@ -40,7 +40,7 @@ Member::Member(const Surroundings& around, const std::vector<Device>& devices, i
 }
 
 Activity Member::ActivityOf(const Task& task) const {
-  return {task, around_.roster, around_.limits, around_.attendance, layout_};
+  return {task, around_.roster, around_.limits, around_.monitor, layout_};
 }
 
 // Only the thread that holds a channel asks for it.

@@ -26,7 +26,7 @@ struct Surroundings {
   const Roster& roster;
   const Tuning& tuning;
   const WaitLimits& limits;
-  Attendance& attendance;
+  WaitMonitor& monitor;
   Node& node;
   Network* network;              // May be null in a job of one node.
   Recorder* recorder = nullptr;  // All processes have one, or none.

@@ -20,7 +20,7 @@
 #include "xla_overlay/ffi/handlers.h"
 #include "xla_overlay/module/calls.h"
 #include "xla_overlay/module/executables.h"
-#include "xla_overlay/monitor/watchdog.h"
+#include "xla_overlay/module/monitor.h"
 
 namespace jaxmpi {
 namespace {
@@ -166,25 +166,23 @@ std::optional<py::bytes> ReadProcess(int pid, std::uintptr_t address, std::size_
 }
 
 // Python 3.11's sys.exit sets a bare status as the error, and the interpreter exits without ever
-// making a SystemExit of it. This changes the function itself, because `sys.exit(main())` has
-// looked it up before main() starts the job.
-void RaiseInstances(const py::handle& function) {
+// making a SystemExit of it. This changes the function itself, in the table of the module `sys`:
+// `sys.exit(main())` has looked it up before main() starts the job, and a library may have wrapped
+// it.
+void RaiseInstances() {
   using FastCall = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t);
   static FastCall original = nullptr;
-  static PyMethodDef definition;
-  if (original != nullptr || !PyCFunction_Check(function.ptr())) return;
-  PyMethodDef*& in_use = reinterpret_cast<PyCFunctionObject*>(function.ptr())->m_ml;
-  if (in_use->ml_flags != METH_FASTCALL) return;
+  PyMethodDef* exit = PyModule_GetDef(py::module_::import("sys").ptr())->m_methods;
+  while (std::string_view(exit->ml_name) != "exit") ++exit;
+  if (original != nullptr || exit->ml_flags != METH_FASTCALL) return;
   const FastCall normalising = [](PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
     PyObject* const result = original(self, arguments, count);
     py::error_scope error;
     PyErr_NormalizeException(&error.type, &error.value, &error.trace);
     return result;
   };
-  original = reinterpret_cast<FastCall>(reinterpret_cast<void (*)()>(in_use->ml_meth));
-  definition = *in_use;
-  definition.ml_meth = reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(normalising));
-  in_use = &definition;
+  original = reinterpret_cast<FastCall>(reinterpret_cast<void (*)()>(exit->ml_meth));
+  exit->ml_meth = reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(normalising));
 }
 
 }  // namespace
@@ -204,9 +202,6 @@ PYBIND11_MODULE(_native, module) {
   module.def("wrap_imports_of", attach::WrapImportsOf);
   module.def("provider_loaded", provider::Loaded);
   module.def("serves_patched_jaxlib", provider::ServesPatchedJaxlib);
-  module.def("remember_termination", RememberTermination);
-  module.def("preemption_is_polled", PreemptionIsPolled);
-  module.def("watch_launcher", WatchLauncher, "pid"_a, "rank"_a);
   module.def("raise_instances", RaiseInstances);
   module.def("allow_larger_pool", [](int threads) {
     attach::AllowLargerPool(threads, provider::Served()->tuning().extra_threads,
@@ -222,6 +217,7 @@ PYBIND11_MODULE(_native, module) {
       });
 
   BindCalls(module);
+  BindMonitor(module);
   BindExecutables(module);
 
   py::class_<Program>(module, "Program")
@@ -257,18 +253,6 @@ PYBIND11_MODULE(_native, module) {
       .def("wrap_pools", &attach::Jaxlib::WrapPools)
       .def("attach", &attach::Jaxlib::Attach);
 
-  // None of these lets go of the GIL: Python may end the clerk's thread when it next takes it.
-  py::class_<Errands>(module, "Errands")
-      .def("bell", &Errands::bell)
-      .def("offer", &Errands::Offer)
-      .def("take", &Errands::Take)
-      .def("answer", &Errands::Answer);
-
-  py::class_<Courier>(module, "Courier")
-      .def("open", &Courier::Open, "keeps_watch"_a)
-      .def("post", &Courier::Post)
-      .def("take", &Courier::Take);
-
   py::class_<Job, std::unique_ptr<Job, py::nodelete>>(module, "Job")
       .def(py::init(&StartJob), py::kw_only(), "tuning"_a, "processes"_a, "process"_a,
            "arena_file"_a, "library"_a, "abi"_a, "comm"_a, "leaders_comm"_a, "shared_memory"_a,
@@ -284,15 +268,9 @@ PYBIND11_MODULE(_native, module) {
             return job.transfers()->Agree(ends, processes, only_tells);
           },
           ReleaseGil())
-      .def("census_bell", [](Job& job) { return job.deadlock_detector()->census_bell(); })
-      .def("take_census",
-           [](Job& job, std::vector<int> active_threads, bool computing) {
-             job.deadlock_detector()->NoteThreads(std::move(active_threads), computing);
-           })
       .def("note_that_pools_are_fixed",
            [](Job& job) { job.deadlock_detector()->NoteThatPoolsAreFixed(); })
-      .def("errands", &Job::errands, py::return_value_policy::reference)
-      .def("courier", &Job::courier, py::return_value_policy::reference)
+      .def("status", &Job::status, py::return_value_policy::reference)
       .def("sleepers", ListSleepers)
       .def("records", CopyRecords)
       .def("prepare_to_fail", &Job::PrepareToFail, ReleaseGil())
@@ -305,17 +283,12 @@ PYBIND11_MODULE(_native, module) {
              return py::dict("shared_memory"_a = Report(job.SharedTotals()),
                              "mpi"_a = Report(job.MpiTotals()));
            })
-      .def("farewell", &Job::Farewell, "number"_a, "unless_awaited"_a, ReleaseGil())
+      .def("leave", &Job::Leave, "number"_a, "unless_awaited"_a, ReleaseGil())
       .def("node_was_interrupted", &Job::NodeWasInterrupted)
-      .def("note_script_ended", &Job::NoteScriptEnded)
-      .def("claim_failure", [](Job& job, int status) { return job.arena().ClaimFailure(status); })
-      .def("end", &Job::End, ReleaseGil())
-      .def("watch_neighbour", WatchNeighbour)
-      .def("allow_exit", AllowExit)
-      .def("report_crashes", ReportCrashes)
-      .def("share_termination", ShareTermination)
-      .def("count_interrupts", CountInterrupts)
-      .def("end_at_second_interrupt", EndAtSecondInterrupt);
+      .def("note_script_ended", [](Job& job) { job.table().own().script_ended = true; })
+      .def("allow_exit", [](Job& job) { job.table().own().may_exit = true; })
+      .def("claim_failure", [](Job& job, int status) { return job.table().ClaimFailure(status); })
+      .def("end", &Job::End, ReleaseGil());
 }
 
 }  // namespace jaxmpi

@@ -1,11 +1,9 @@
 #include "xla_overlay/monitor/deadlock_detector.h"
 
-#include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <fstream>
 #include <utility>
 
@@ -15,21 +13,9 @@ namespace jaxmpi {
 namespace {
 
 constexpr std::size_t kLongestTrail = 256;
-constexpr std::size_t kMostWaitsInAnswer = ControlChannel::kLongestText / sizeof(Blocked);
+constexpr std::size_t kMostWaitsInAnswer = 7;
 constexpr Seconds kSampleLasts{2};
 constexpr Seconds kSilence{0.5};
-
-template <typename Plain>
-std::string Pack(const Plain& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
-template <typename Plain>
-std::vector<Plain> Unpack(const std::string& text) {
-  std::vector<Plain> values(text.size() / sizeof(Plain));
-  text.copy(reinterpret_cast<char*>(values.data()), text.size());
-  return values;
-}
 
 // The file reads "pid (name) state ...".
 bool IsStopped(int pid) {
@@ -42,16 +28,17 @@ bool IsStopped(int pid) {
 }  // namespace
 
 DeadlockDetector::DeadlockDetector(const Roster& roster, const WaitLimits& limits,
-                                   const Catalogue& catalogue, ControlChannel& control)
+                                   const Catalogue& catalogue, const StateTable& table,
+                                   ControlChannel& control)
     : roster_(roster),
       patience_(limits.long_wait_seconds),
       catalogue_(catalogue),
-      control_(control),
-      bell_(eventfd(0, EFD_CLOEXEC)) {
-  control.AnswerWith([this](const std::string& question) { return Answer(question); });
+      table_(table),
+      control_(control) {
+  control.On(Subject::kWaits, [this](const auto& header, const std::string& text) {
+    control_.Reply(header, Answer(Unpack<Question>(text)));
+  });
 }
-
-DeadlockDetector::~DeadlockDetector() { close(bell_); }
 
 std::uint64_t DeadlockDetector::Open(const Activity& activity, int member) {
   const LaunchOrder launch = activity.run.launch
@@ -70,26 +57,24 @@ void DeadlockDetector::Close(std::uint64_t serial) {
   if (trail && trail->asked) control_.Forget(*trail->asked);
 }
 
-void DeadlockDetector::NoteThreads(std::vector<int> active_threads, bool computing) {
-  const std::lock_guard<std::mutex> lock(mutex_);
-  threads_ = {std::move(active_threads), computing, Now(), threads_.requested};
+DeadlockDetector::Threads DeadlockDetector::ThreadsOfScript() const {
+  const auto answer = table_.AnswerSince(roster_.process, Topic::kThreads, Now() - kSampleLasts);
+  std::istringstream numbers(answer.value_or(""));
+  Threads threads;
+  threads.is_known = static_cast<bool>(numbers >> threads.computing);
+  for (int thread = 0; numbers >> thread;) threads.active.push_back(thread);
+  return threads;
 }
 
-void DeadlockDetector::AskForThreads() {
-  if (Now() - threads_.requested < patience_ / 2) return;
-  threads_.requested = Now();
-  eventfd_write(bell_, 1);
-}
-
-bool DeadlockDetector::LacksThread(const LaunchOrder& run) const {
-  if (!has_fixed_pools_ || threads_.computing) return false;
+bool DeadlockDetector::LacksThread(const LaunchOrder& run, const Threads& threads) const {
+  if (!has_fixed_pools_ || threads.computing) return false;
   return catalogue_.AnyLaunch([&](const Launch& launch) {
     return launch.order.time == run.time && launch.arrival == Launch::kOnItsWay;
   });
 }
 
 // XLA runs a thread's programs in order, and so it does all programs on several local devices.
-bool DeadlockDetector::HasFreeThread() const {
+bool DeadlockDetector::HasFreeThread(const Threads& threads) const {
   const std::map<int, LaunchOrder> last_launches = catalogue_.LastLaunchOfEachThread();
   // A program may still be on its way to the call if a thread that now sleeps has launched it, or
   // one that waits outside any program.
@@ -97,23 +82,24 @@ bool DeadlockDetector::HasFreeThread() const {
       last_launches.size() > 1 || std::any_of(open_.begin(), open_.end(), [](const auto& entry) {
         return entry.second.launch.local_devices == 0;
       });
-  if (Now() - threads_.taken > kSampleLasts || (threads_.computing && may_be_behind)) return true;
+  if (!threads.is_known || (threads.computing && may_be_behind)) return true;
   const auto is_held = [&](int thread) {
     const auto found = last_launches.find(thread);
     const LaunchOrder last = found != last_launches.end() ? found->second : LaunchOrder();
-    return LacksThread(last) || std::any_of(open_.begin(), open_.end(), [&](const auto& entry) {
+    return LacksThread(last, threads) ||
+           std::any_of(open_.begin(), open_.end(), [&](const auto& entry) {
              const LaunchOrder& waiting = entry.second.launch;
              return waiting.thread == thread ||
                     (waiting.local_devices > 1 && last.local_devices > 1 &&
                      last.time > waiting.time);
            });
   };
-  return !std::all_of(threads_.active_threads.begin(), threads_.active_threads.end(), is_held);
+  return !std::all_of(threads.active.begin(), threads.active.end(), is_held);
 }
 
 // The waits that keep a device from coming to the asker's call. None if it may be on its way.
-std::string DeadlockDetector::Answer(const std::string& text) {
-  const Question question = Unpack<Question>(text).at(0);
+std::string DeadlockDetector::Answer(const Question& question) {
+  const Threads threads = ThreadsOfScript();
   const std::lock_guard<std::mutex> lock(mutex_);
   std::vector<Blocked> waits;
   std::optional<Blocked> on_other_device;
@@ -126,11 +112,12 @@ std::string DeadlockDetector::Answer(const std::string& text) {
     }
   }
   if (waits.empty() && on_other_device) waits.push_back(*on_other_device);
-  const bool has_way_out = waits.size() > kMostWaitsInAnswer || HasFreeThread();
+  const bool has_way_out = waits.size() > kMostWaitsInAnswer || HasFreeThread(threads);
   const std::map<int, LaunchOrder> last_launches = catalogue_.LastLaunchOfEachThread();
-  const bool lacks_thread = last_launches.size() > 1 &&
-                            std::any_of(last_launches.begin(), last_launches.end(),
-                                        [&](const auto& last) { return LacksThread(last.second); });
+  const bool lacks_thread =
+      last_launches.size() > 1 &&
+      std::any_of(last_launches.begin(), last_launches.end(),
+                  [&](const auto& last) { return LacksThread(last.second, threads); });
   waits.resize(std::min(waits.size(), kMostWaitsInAnswer));
   std::string answer;
   for (Blocked& blocked : waits) {
@@ -156,9 +143,10 @@ std::string DeadlockDetector::Silence(const Trail& trail, bool has_answered) con
 bool DeadlockDetector::Follow(LongWait& wait, Trail& trail) {
   for (; trail.next < trail.waits.size(); ++trail.next) {
     const Blocked asker = trail.waits[trail.next];
-    if (!trail.asked) {
+    if (!trail.asked && !control_.IsOverdue(asker.awaited.process, Subject::kWaits)) {
       trail.asked_at = Now();
-      trail.asked = control_.Ask(asker.awaited.process, Pack(Question{asker.awaited, asker.run}));
+      trail.asked = control_.Ask(asker.awaited.process, Subject::kWaits,
+                                 Pack(Question{asker.awaited, asker.run}));
     }
     const auto answer = trail.asked ? control_.TakeAnswer(*trail.asked) : std::string();
     if (!answer) {
@@ -172,7 +160,8 @@ bool DeadlockDetector::Follow(LongWait& wait, Trail& trail) {
       trail.has_way_out = true;
       return true;
     }
-    for (const Blocked& blocked : Unpack<Blocked>(*answer)) {
+    for (std::size_t at = 0; at < answer->size(); at += sizeof(Blocked)) {
+      const auto blocked = Unpack<Blocked>(*answer, at);
       trail.has_way_out |= blocked.has_way_out;
       trail.returns |= blocked.id() == wait.blocked.id();
       if (trail.cause.empty()) trail.cause = Disagreement(asker, blocked);
@@ -202,7 +191,10 @@ void DeadlockDetector::Conclude(LongWait& wait, const Trail& trail) {
 
 Finding DeadlockDetector::Advance(std::uint64_t serial) {
   std::unique_lock<std::mutex> lock(mutex_);
-  AskForThreads();
+  if (Now() - threads_asked_ > patience_ / 2) {
+    threads_asked_ = Now();
+    table_.Ask(roster_.process, Topic::kThreads);
+  }
   LongWait& wait = open_.at(serial);
   lock.unlock();
 

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "xla_overlay/monitor/blocked.h"
+#include "xla_overlay/monitor/state_table.h"
 #include "xla_overlay/net/network.h"
 #include "xla_overlay/script/catalogue.h"
 
@@ -22,19 +23,12 @@ namespace jaxmpi {
 class DeadlockDetector {
  public:
   DeadlockDetector(const Roster& roster, const WaitLimits& limits, const Catalogue& catalogue,
-                   ControlChannel& control);
-  ~DeadlockDetector();
-  DeadlockDetector(const DeadlockDetector&) = delete;
-  DeadlockDetector& operator=(const DeadlockDetector&) = delete;
+                   const StateTable& table, ControlChannel& control);
 
   std::uint64_t Open(const Activity& activity, int member);
   void Close(std::uint64_t serial);
   Finding Advance(std::uint64_t serial);
 
-  // Becomes readable when a census is wanted: the script's threads that are not asleep until
-  // another wakes them, and whether the process is computing.
-  int census_bell() const { return bell_; }
-  void NoteThreads(std::vector<int> active_threads, bool computing);
   // Then a run may be unable to begin because waiting ones hold all of XLA's threads.
   void NoteThatPoolsAreFixed() { has_fixed_pools_ = true; }
 
@@ -60,16 +54,16 @@ class DeadlockDetector {
     std::set<std::pair<int, std::uint64_t>> last_deadlock{};
     Finding finding{};
   };
-  struct ThreadSample {
-    std::vector<int> active_threads;
-    bool computing = false;
-    Seconds taken{}, requested{};
+  // The script's threads that are not asleep until another wakes them, as Python last saw them.
+  struct Threads {
+    bool is_known = false, computing = false;
+    std::vector<int> active;
   };
 
-  std::string Answer(const std::string& text);
-  bool LacksThread(const LaunchOrder& run) const;
-  bool HasFreeThread() const;
-  void AskForThreads();
+  std::string Answer(const Question& question);
+  Threads ThreadsOfScript() const;
+  bool LacksThread(const LaunchOrder& run, const Threads& threads) const;
+  bool HasFreeThread(const Threads& threads) const;
   bool Follow(LongWait& wait, Trail& trail);
   void Conclude(LongWait& wait, const Trail& trail);
   std::string Silence(const Trail& trail, bool has_answered) const;
@@ -77,14 +71,14 @@ class DeadlockDetector {
   const Roster& roster_;
   const Seconds patience_;
   const Catalogue& catalogue_;
+  const StateTable& table_;
   ControlChannel& control_;
-  const int bell_;
   bool has_fixed_pools_ = false;
 
   std::mutex mutex_;  // Never held while calling the control channel.
   std::map<std::uint64_t, LongWait> open_;
   std::uint64_t last_serial_ = 0;
-  ThreadSample threads_;
+  Seconds threads_asked_{};
 };
 
 }  // namespace jaxmpi

@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <exception>
@@ -10,6 +11,7 @@
 #include <thread>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/base/thread.h"
 
 namespace jaxmpi {
 namespace {
@@ -20,28 +22,35 @@ constexpr Seconds kOutputDelay{0.25};
 constexpr unsigned kAbortSeconds = 4;
 // A collective that begins this long after a Ctrl-C was not left over from before it.
 constexpr Seconds kScriptHasResumed{3};
-constexpr std::size_t kArbiters = 8;
-constexpr Seconds kBallotLasts{1};
+constexpr std::size_t kMostWaitsNamed = 3;
 
 Job::Sleeper SleeperOf(const Wait& wait) {
   return {Site::Of(wait.activity(), wait.activity().layout), Now() - wait.elapsed()};
+}
+
+std::unique_ptr<Network> NetworkOf(const Settings& settings) {
+  if (!settings.library) return nullptr;
+  return std::make_unique<Network>(*settings.library, settings.comm, settings.leaders_comm,
+                                   settings.roster.process, settings.tuning.network);
 }
 
 }  // namespace
 
 Job::Job(const Settings& settings)
     : settings_(settings),
-      node_{settings.node, settings.tuning.node, {settings.arena_file, roster().processes.size()}} {
+      node_{settings.node, settings.tuning.node, Arena(settings.arena_file)},
+      table_(node_.arena, roster()),
+      network_(NetworkOf(settings)),
+      departures_(table_, network_.get()),
+      election_(roster(), table_, network_.get()),
+      status_(roster(), table_, network_.get(), [this] { return DescribeWaits(); }) {
   UseKernels(kVectorSets[tuning().vectors]);
   if (settings.most_events != 0) recorder_ = std::make_unique<Recorder>(settings.most_events);
-  if (!settings.library) return;
-  network_ = std::make_unique<Network>(*settings.library, settings.comm, settings.leaders_comm,
-                                       roster().process, settings.tuning.network);
-  deadlock_detector_ =
-      std::make_unique<DeadlockDetector>(roster(), limits(), catalogue_, network_->control);
-  Attendance& attendance = *this;
-  transfers_ = std::make_unique<TransferCheck>(roster(), limits(), attendance, network_->control);
-  courier_ = std::make_unique<Courier>(*network_, errands_.bell());
+  if (!network_) return;
+  deadlocks_ =
+      std::make_unique<DeadlockDetector>(roster(), limits(), catalogue_, table_, network_->control);
+  WaitMonitor& monitor = *this;
+  transfers_ = std::make_unique<TransferCheck>(roster(), limits(), monitor, network_->control);
 }
 
 void Job::SetDeviceCount(std::size_t count) {
@@ -50,72 +59,18 @@ void Job::SetDeviceCount(std::size_t count) {
 
 void Job::MoveMessages() { network_->control.Poll(); }
 
-bool Job::IsOnNode(int process) const {
-  return roster().processes[process].node == roster().processes[roster().process].node;
-}
-
-bool Job::HasLeft(int process) {
-  if (!IsOnNode(process)) return network_->control.HasLeft(process);
-  return arena().record(process).farewells > own_record().farewells;
-}
-
-void Job::Recall(int process) {
-  if (!IsOnNode(process)) return network_->control.Recall(process);
-  arena().record(process).recalled = true;
-}
-
 void Job::NoteInterrupt() {
   interrupted_at_ = Now();
-  own_record().interrupted = true;
+  table_.own().interrupted = true;
 }
 
 bool Job::ScriptHandlesInterrupt(Seconds waited) {
   // Python handles signals on the main thread, so a script whose main thread waits here cannot.
-  if (!own_record().interrupted || syscall(SYS_gettid) == getpid()) return false;
+  if (!table_.own().interrupted || syscall(SYS_gettid) == getpid()) return false;
   if (Now() - waited > interrupted_at_.load() + kScriptHasResumed) return false;
-  for (int process = 0; process < static_cast<int>(roster().processes.size()); ++process) {
-    if (!IsOnNode(process)) continue;
-    const Arena::ProcessRecord& record = arena().record(process);
-    if (record.interrupted && !record.script_ended) return true;
-  }
-  return false;
-}
-
-// The first processes of a few nodes, spread over the job. Their couriers keep watch.
-std::vector<int> Job::Arbiters() const {
-  std::vector<int> firsts;
-  std::set<int> nodes;
-  for (int process = 0; process < static_cast<int>(roster().processes.size()); ++process) {
-    if (nodes.insert(roster().processes[process].node).second) firsts.push_back(process);
-  }
-  std::vector<int> arbiters;
-  for (std::size_t at = 0; at < firsts.size(); at += DivideUp(firsts.size(), kArbiters))
-    arbiters.push_back(firsts[at]);
-  return arbiters;
-}
-
-// One wait of each node asks the arbiters, and the first of them that answers decides.
-void Job::Vote(Ballot& ballot) {
-  const bool is_first_on_node = ballot.opened || arena().ClaimReport(ballot);
-  if (!is_first_on_node || !network_ || network_->library.finalized() ||
-      (!ballot.opened && Arbiters().size() == 1)) {
-    ballot.is_won = is_first_on_node;
-    return;
-  }
-  ControlChannel& control = network_->control;
-  if (!ballot.opened) {
-    ballot.opened = Now();
-    for (const int arbiter : Arbiters())
-      ballot.questions.push_back(control.AskToReport(arbiter, ballot));
-  }
-  control.Poll();
-  std::optional<std::string> verdict = control.TakeAnswer(ballot.questions.front());
-  if (!verdict && Now() - *ballot.opened < kBallotLasts) return;
-  for (const std::int64_t question : ballot.questions) {
-    if (!verdict) verdict = control.TakeAnswer(question);
-    control.Forget(question);
-  }
-  ballot.is_won = verdict != "";
+  return std::any_of(table_.processes().begin(), table_.processes().end(), [&](int process) {
+    return table_[process].interrupted && !table_[process].script_ended;
+  });
 }
 
 void Job::FallAsleep(const Wait& wait) {
@@ -137,24 +92,32 @@ std::vector<Job::Sleeper> Job::Sleepers() {
   return sleepers;
 }
 
+std::string Job::DescribeWaits() {
+  std::set<std::string> calls;
+  for (const auto& [site, since] : Sleepers())
+    calls.insert(
+        jaxmpi::Join(Name(site.kind), " of ", site.program ? site.program->name : "a program"));
+  while (calls.size() > kMostWaitsNamed) calls.erase(std::prev(calls.end()));
+  std::string text;
+  for (const std::string& call : calls) text += (text.empty() ? "waits in " : ", and in ") + call;
+  return text;
+}
+
 std::uint64_t Job::AddLongWait(const Activity& activity, int member) {
-  return deadlock_detector_ ? deadlock_detector_->Open(activity, member) : 0;
+  return deadlocks_ ? deadlocks_->Open(activity, member) : 0;
 }
 
 void Job::RemoveLongWait(std::uint64_t serial) {
-  if (deadlock_detector_) deadlock_detector_->Close(serial);
+  if (deadlocks_) deadlocks_->Close(serial);
 }
 
 Finding Job::Diagnose(std::uint64_t serial) {
-  return deadlock_detector_ && !network_->library.finalized() ? deadlock_detector_->Advance(serial)
-                                                              : Finding{};
+  return deadlocks_ && !network_->library.finalized() ? deadlocks_->Advance(serial) : Finding{};
 }
 
 bool Job::NodeWasInterrupted() const {
-  for (int process = 0; process < static_cast<int>(roster().processes.size()); ++process) {
-    if (IsOnNode(process) && !arena().record(process).interrupted) return false;
-  }
-  return true;
+  return std::all_of(table_.processes().begin(), table_.processes().end(),
+                     [&](int process) { return table_[process].interrupted.load(); });
 }
 
 Member& Job::Join(const std::vector<Device>& devices, int index) {
@@ -182,41 +145,32 @@ Totals Job::SharedTotals() {
 }
 Totals Job::MpiTotals() { return Sum(&Channel::mpi_traffic); }
 
-bool Job::AdvanceFarewell() {
-  const bool all_delivered = network_->control.Poll();
-  if (!barrier_ && all_delivered) barrier_ = network_->library.Barrier(network_->comm);
-  if (!barrier_ || !network_->library.Test(*barrier_)) return false;
-  barrier_.reset();
-  --barriers_left_;
-  courier_->Close();
-  return true;
-}
-
-bool Job::Farewell(std::uint32_t number, bool unless_awaited) {
-  const bool is_new = own_record().farewells.exchange(number) != number;
-  if (!network_) return true;
-  if (is_new) {
-    network_->control.SayFarewell();
-    // The first barrier delivers every question, and the second every answer: MPI must end with
-    // no message on its way.
-    barriers_left_ = 2;
-  }
-  while (barriers_left_ > 0) {
-    Backoff backoff(Seconds(1e-3));
-    while (!AdvanceFarewell()) {
-      const bool awaited = own_record().recalled.exchange(false) || network_->control.TakeRecall();
-      if (awaited && unmet_allocation != 0) {
-        End(1, "jaxmpi: " + OutOfMemory(roster().rank(), unmet_allocation));
-      }
-      if (awaited && unless_awaited) return false;
-      std::this_thread::sleep_for(backoff.Next(kLongestSleep));
-    }
+bool Job::Leave(std::uint32_t number, bool unless_awaited) {
+  departures_.Leave(number);
+  Backoff backoff(Seconds(1e-3));
+  const auto fall_silent = [&] {
+    status_.UseMpi(false);
+    backoff = Backoff(Seconds(1e-3));
+  };
+  while (!departures_.AllHaveLeft(fall_silent)) {
+    const bool awaited = departures_.TakeRecall();
+    if (awaited && unmet_allocation != 0)
+      End(1, "jaxmpi: " + OutOfMemory(roster().rank(), unmet_allocation));
+    if (awaited && unless_awaited) return false;
+    std::this_thread::sleep_for(backoff.Next(kLongestSleep));
   }
   return true;
 }
 
 void Job::PrepareToFail() {
-  std::call_once(prepared_to_fail_, [this] { errands_.Run("failure"); });
+  if (recorder_) std::call_once(prepared_to_fail_, [this] { status_.AskPython(Topic::kFailure); });
+}
+
+void Job::EndAfter(Seconds delay, int status, const std::string& cause) {
+  StartThread([this, delay, status, cause] {
+    std::this_thread::sleep_for(delay);
+    End(status, cause);
+  }).detach();
 }
 
 void Job::EndFor(const std::exception& cause) {
@@ -227,8 +181,8 @@ void Job::EndFor(const std::exception& cause) {
 }
 
 void Job::End(int status, const std::string& cause) {
-  const bool is_first = arena().ClaimFailure(status);
-  status = arena().failure_status();
+  const bool is_first = table_.ClaimFailure(status);
+  status = table_.failure_status();
   if (is_first && !cause.empty()) PrintLine(cause);
   PrepareToFail();
   std::signal(SIGALRM, SIG_DFL);

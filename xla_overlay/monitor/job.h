@@ -13,9 +13,10 @@
 #include <vector>
 
 #include "xla_overlay/group/member.h"
-#include "xla_overlay/monitor/courier.h"
 #include "xla_overlay/monitor/deadlock_detector.h"
-#include "xla_overlay/monitor/errands.h"
+#include "xla_overlay/monitor/departures.h"
+#include "xla_overlay/monitor/election.h"
+#include "xla_overlay/monitor/status_service.h"
 #include "xla_overlay/monitor/transfer_check.h"
 
 namespace jaxmpi {
@@ -34,7 +35,7 @@ struct Settings {
   std::optional<mpi::Handle> leaders_comm;
 };
 
-class Job final : private Attendance {
+class Job final : private WaitMonitor {
  public:
   // Each takes a memory mapping, of which Linux allows a process 65,530.
   static constexpr std::size_t kMostMembers = 32768;
@@ -44,15 +45,12 @@ class Job final : private Attendance {
   const Roster& roster() const { return settings_.roster; }
   const WaitLimits& limits() const { return settings_.limits; }
   const Tuning& tuning() const { return settings_.tuning; }
-  const Arena& arena() const { return node_.arena; }
+  StateTable& table() { return table_; }
+  StatusService& status() { return status_; }
   Catalogue& catalogue() { return catalogue_; }
-  DeadlockDetector* deadlock_detector() const {
-    return deadlock_detector_.get();
-  }                                                              // Null without an MPI library.
-  Courier* courier() const { return courier_.get(); }            // The same.
-  TransferCheck* transfers() const { return transfers_.get(); }  // The same.
-  Recorder* recorder() const { return recorder_.get(); }         // Null without a profile.
-  Errands& errands() { return errands_; }
+  DeadlockDetector* deadlock_detector() const { return deadlocks_.get(); }  // Null without MPI.
+  TransferCheck* transfers() const { return transfers_.get(); }             // The same.
+  Recorder* recorder() const { return recorder_.get(); }  // Null without a profile.
   // The calls in which devices sleep now, each with the time since when.
   using Sleeper = std::pair<Site, Seconds>;
   std::vector<Sleeper> Sleepers();
@@ -68,20 +66,20 @@ class Job final : private Attendance {
   // counts from one. Meanwhile a rank that waits for this one in a collective gets an error. With
   // `unless_awaited` it returns false shortly before that, and may be called again. One thread at
   // a time. The job may go on afterwards.
-  bool Farewell(std::uint32_t number, bool unless_awaited);
+  bool Leave(std::uint32_t number, bool unless_awaited);
 
   // Safe in a signal handler.
   void NoteInterrupt();
   // Whether every process of this node has had a Ctrl-C, as when it came from the launcher.
   bool NodeWasInterrupted() const;
-  void NoteScriptEnded() { own_record().script_ended = true; }
-  bool script_ended() const { return own_record().script_ended; }
 
   // Lets a profile be written. The other ranks are ended soon after.
   void PrepareToFail();
   // Ends every process of the job. The first failure on the node gives the status, and prints its
   // `cause`, unless that is empty.
   [[noreturn]] void End(int status, const std::string& cause);
+  // The same from a new thread, as the monitor's must go on.
+  void EndAfter(Seconds delay, int status, const std::string& cause);
   // The other members are in the middle of a collective whose result may never be awaited, so an
   // error that went back to XLA could hang the job, or go unseen.
   template <typename Work>
@@ -97,29 +95,28 @@ class Job final : private Attendance {
   [[noreturn]] void EndFor(const std::exception& cause);
   Totals Sum(const Traffic& (Channel::*traffic)() const);
   void MoveMessages() override;
-  bool HasLeft(int process) override;
-  void Recall(int process) override;
+  bool HasLeft(int process) override { return departures_.HasLeft(process); }
+  void Recall(int process) override { departures_.Recall(process); }
   bool ScriptHandlesInterrupt(Seconds waited) override;
-  void Vote(Ballot& ballot) override;
-  std::string HangReport() override { return errands_.Run("survey"); }
+  void Vote(Ballot& ballot) override { election_.Vote(ballot); }
+  std::string HangReport() override { return status_.AskPython(Topic::kHangReport); }
   void FallAsleep(const Wait& wait) override;
   void WakeUp(const Wait& wait) override;
   std::uint64_t AddLongWait(const Activity& activity, int member) override;
   void RemoveLongWait(std::uint64_t serial) override;
   Finding Diagnose(std::uint64_t serial) override;
-  bool IsOnNode(int process) const;
-  Arena::ProcessRecord& own_record() const { return arena().record(roster().process); }
-  bool AdvanceFarewell();
-  std::vector<int> Arbiters() const;
+  std::string DescribeWaits();
 
   const Settings settings_;
   Node node_;
-  std::unique_ptr<Network> network_;
+  StateTable table_;
+  const std::unique_ptr<Network> network_;
   Catalogue catalogue_;
-  std::unique_ptr<DeadlockDetector> deadlock_detector_;
+  Departures departures_;
+  Election election_;
+  StatusService status_;
+  std::unique_ptr<DeadlockDetector> deadlocks_;
   std::unique_ptr<TransferCheck> transfers_;
-  Errands errands_;
-  std::unique_ptr<Courier> courier_;
   std::unique_ptr<Recorder> recorder_;
   std::once_flag prepared_to_fail_;
   std::mutex mutex_;
@@ -127,8 +124,6 @@ class Job final : private Attendance {
   std::vector<Sleeper> failed_;
   std::map<GroupKey, std::unique_ptr<Member>> members_;
   std::atomic<Seconds> interrupted_at_{};
-  int barriers_left_ = 0;  // Of the latest farewell.
-  std::optional<mpi::Handle> barrier_;
 };
 
 }  // namespace jaxmpi

@@ -8,8 +8,6 @@
 namespace jaxmpi {
 namespace {
 
-using Count = ControlChannel::Count;
-
 constexpr Seconds kPolling{1e-3}, kLongestSleep{0.02};
 
 // In a binary tree, the parent first.
@@ -25,17 +23,23 @@ std::vector<int> NeighboursOf(int process, const std::vector<int>& all) {
 
 }  // namespace
 
-TransferCheck::TransferCheck(const Roster& roster, const WaitLimits& limits, Attendance& attendance,
+TransferCheck::TransferCheck(const Roster& roster, const WaitLimits& limits, WaitMonitor& monitor,
                              ControlChannel& control)
-    : roster_(roster), limits_(limits), attendance_(attendance), control_(control) {
+    : roster_(roster), limits_(limits), monitor_(monitor), control_(control) {
   device_put_.name = "`device_put`";
-  control.CountWith([this](int process, const Count& count) {
+  control.On(Subject::kTransferCount, [this](const auto& header, const std::string& text) {
+    const auto count = Unpack<Count>(text);
+    const int process = header.sender;
     const std::lock_guard<std::mutex> lock(mutex_);
     const bool has_failed = count.state == Count::kHasFailed;
     Count& heard = heard_[{count.key, process}];
     if (has_failed || count.value > heard.value) heard = count;
     failures_[process] += static_cast<int>(has_failed);
   });
+}
+
+void TransferCheck::Tell(int process, const Count& count) {
+  control_.Send(process, Subject::kTransferCount, 0, {}, Pack(count));
 }
 
 bool TransferCheck::Agree(std::uint64_t ends, const std::vector<int>& processes, bool only_tells) {
@@ -50,7 +54,7 @@ bool TransferCheck::Agree(std::uint64_t ends, const std::vector<int>& processes,
   lock.unlock();
   const Count::State state = only_tells ? Count::kGoesOn : Count::kWaits;
   for (const int neighbour : neighbours) {
-    if (is_news) control_.Tell(neighbour, {ends, told, state});
+    if (is_news) Tell(neighbour, {ends, told, state});
   }
   const auto has_named_them = [&](int neighbour) { return Await(neighbour, ends, count); };
   if (only_tells || std::all_of(neighbours.begin(), neighbours.end(), has_named_them)) return true;
@@ -60,7 +64,7 @@ bool TransferCheck::Agree(std::uint64_t ends, const std::vector<int>& processes,
 
 bool TransferCheck::Await(int process, std::uint64_t ends, std::int64_t count) {
   const Layout layout(roster_.processes, {{roster_.process, 0}, {process, 0}}, 0);
-  Activity activity{{{}, kNoRun, {&device_put_}, 0, {}}, roster_, limits_, attendance_, layout};
+  Activity activity{{{}, kNoRun, {&device_put_}, 0, {}}, roster_, limits_, monitor_, layout};
   Wait wait(activity, kPolling);
   while (true) {
     control_.Poll();
@@ -94,7 +98,7 @@ void TransferCheck::GiveUp(std::uint64_t ends, std::set<int> neighbours) {
   }
   for (const int neighbour : neighbours) --failures_[neighbour];
   lock.unlock();
-  for (const int neighbour : neighbours) control_.Tell(neighbour, {ends, count, Count::kHasFailed});
+  for (const int neighbour : neighbours) Tell(neighbour, {ends, count, Count::kHasFailed});
 }
 
 }  // namespace jaxmpi

@@ -12,13 +12,14 @@
 #include <set>
 #include <vector>
 
+#include "xla_overlay/base/wait.h"
 #include "xla_overlay/net/control_channel.h"
 
 namespace jaxmpi {
 
 class TransferCheck {
  public:
-  TransferCheck(const Roster& roster, const WaitLimits& limits, Attendance& attendance,
+  TransferCheck(const Roster& roster, const WaitLimits& limits, WaitMonitor& monitor,
                 ControlChannel& control);
 
   // `ends` is a digest, and `processes` are those of both ends, in one order on all. A process that
@@ -26,12 +27,21 @@ class TransferCheck {
   bool Agree(std::uint64_t ends, const std::vector<int>& processes, bool only_tells);
 
  private:
+  struct Count {
+    enum State : std::uint8_t { kWaits, kGoesOn, kHasFailed };  // Of its sender.
+
+    std::uint64_t key;
+    std::int64_t value;
+    State state;
+  };
+
+  void Tell(int process, const Count& count);
   bool Await(int process, std::uint64_t ends, std::int64_t count);
   void GiveUp(std::uint64_t ends, std::set<int> neighbours);
 
   const Roster& roster_;
   const WaitLimits& limits_;
-  Attendance& attendance_;
+  WaitMonitor& monitor_;
   ControlChannel& control_;
   Program device_put_;  // For reports.
 
@@ -40,7 +50,7 @@ class TransferCheck {
     std::int64_t named = 0, told = 0;
   };
   std::map<std::uint64_t, Counts> own_;
-  std::map<std::pair<std::uint64_t, int>, ControlChannel::Count> heard_;  // By ends and process.
+  std::map<std::pair<std::uint64_t, int>, Count> heard_;  // By ends and process.
   std::map<int, int> failures_;  // By process: those that it has told of, less those told to it.
 };
 

@@ -103,7 +103,7 @@ void Link::FinishOldestStep() {
     // Announcing a tag takes a request too, and those must not pile up behind a window.
     if (!out.sent.new_pair || in_flight_.size() == 1) continue;
     const GroupKey pair = *out.sent.new_pair;
-    PollUntil(out.member, Wait::For::kArrival, [&] { return network_.control.IsAnnounced(pair); });
+    PollUntil(out.member, Wait::For::kArrival, [&] { return network_.tags.IsAnnounced(pair); });
   }
   traffic_.bytes += step.bytes;
   traffic_.steps += 1;

@@ -9,7 +9,7 @@
 
 #include "xla_overlay/base/wait.h"
 #include "xla_overlay/mpi/library.h"
-#include "xla_overlay/net/control_channel.h"
+#include "xla_overlay/net/tags.h"
 
 namespace jaxmpi {
 
@@ -46,7 +46,8 @@ struct Network {
         comm(comm),
         leaders_comm(leaders_comm),
         tuning(tuning),
-        control(library, comm, rank) {}
+        control(library, comm, rank),
+        tags(control, library.MaxTag()) {}
 
   mpi::Library& library;
   const mpi::Handle comm;
@@ -54,6 +55,7 @@ struct Network {
   const std::optional<mpi::Handle> leaders_comm;
   const NetworkTuning tuning;
   ControlChannel control;
+  Tags tags;
   std::mutex leaders_comm_turn;
   std::atomic<std::size_t> device_count{0};  // Of the whole job, once it is known.
 };

@@ -32,7 +32,7 @@ TagMatcher::Sent TagMatcher::Send(int member, const Envelope& envelope, const st
   std::optional<GroupKey> new_pair;
   if (tag == 0) {
     new_pair = layout_.key.With(layout_.me).With(member);
-    tag = network_.control.AnnounceTag(*new_pair, rank);
+    tag = network_.tags.Announce(*new_pair, rank);
   }
   const auto send = [&](const std::byte* from, std::size_t bytes) {
     return network_.library.Send(from, static_cast<int>(bytes), rank, tag, network_.comm);
@@ -62,7 +62,7 @@ void TagMatcher::Expect(int member) {
 bool TagMatcher::HasMessage(int member, Peer& peer) {
   if (peer.tag_from == 0) {
     const GroupKey pair = layout_.key.With(member).With(layout_.me);
-    peer.tag_from = network_.control.TakeTag(pair).value_or(0);
+    peer.tag_from = network_.tags.Take(pair).value_or(0);
     if (peer.tag_from == 0) return false;
   }
   PostReceive(member, peer);

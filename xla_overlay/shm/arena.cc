@@ -25,15 +25,13 @@ constexpr std::size_t kGroupsOnNode = 1 << 18;
 
 }  // namespace
 
-struct alignas(Arena::ProcessRecord) Arena::Header {
+struct Arena::Header {
   struct Entry {
     std::atomic<std::uint64_t> high;
     std::uint64_t low;
     std::atomic<std::uint64_t> offset;  // Set last.
   };
   std::atomic<std::uint64_t> allocated;
-  std::atomic<int> failure_status;
-  std::atomic<Seconds> next_report[kOccasionCount];
   Entry table[kGroupsOnNode];
 };
 
@@ -48,11 +46,11 @@ int Arena::CreateFile() {
   return file;
 }
 
-Arena::Arena(int file, std::size_t process_count) : file_(fcntl(file, F_DUPFD_CLOEXEC, 3)) {
+Arena::Arena(int file) : file_(fcntl(file, F_DUPFD_CLOEXEC, 3)) {
   struct stat status {};
   if (fstat(file_, &status) != 0) Throw("cannot open shared memory: ", std::strerror(errno));
   file_bytes_ = status.st_size;
-  front_ = Map(0, RoundUp(sizeof(Header) + process_count * sizeof(ProcessRecord), kLargestPage));
+  front_ = Map(0, RoundUp(sizeof(Header), kLargestPage));
 }
 
 Arena::~Arena() {
@@ -63,27 +61,31 @@ Arena::~Arena() {
 
 Arena::Header& Arena::header() const { return *reinterpret_cast<Header*>(front_.data); }
 
-Arena::ProcessRecord& Arena::record(int process) const {
-  return reinterpret_cast<ProcessRecord*>(front_.data + sizeof(Header))[process];
+std::size_t Arena::Reserve(std::size_t bytes) const {
+  return front_.bytes + header().allocated.fetch_add(RoundUp(bytes, kLargestPage));
 }
 
-bool Arena::ClaimFailure(int status) const {
-  int none = 0;
-  return header().failure_status.compare_exchange_strong(none, status);
+void Arena::CheckRoom(std::size_t end) const {
+  if (end <= file_bytes_) return;
+  Throw("shared memory may not grow past ", file_bytes_, " bytes; raise `ulimit -f`");
 }
 
-int Arena::failure_status() const { return header().failure_status; }
+void Arena::Write(std::size_t offset, const std::string& text) const {
+  CheckRoom(offset + text.size());
+  if (pwrite(file_, text.data(), text.size(), static_cast<off_t>(offset)) !=
+      static_cast<ssize_t>(text.size())) {
+    Throw("out of memory for shared buffers; give the job more");
+  }
+}
 
-bool Arena::ClaimReport(const Ballot& ballot) const {
-  std::atomic<Seconds>& due = header().next_report[static_cast<int>(ballot.occasion)];
-  Seconds next = due;
-  return Now() >= next && due.compare_exchange_strong(next, Now() + ballot.period);
+std::string Arena::Read(std::size_t offset, std::size_t bytes) const {
+  std::string text(bytes, '\0');
+  text.resize(std::max<ssize_t>(0, pread(file_, text.data(), bytes, static_cast<off_t>(offset))));
+  return text;
 }
 
 Region Arena::Map(std::size_t offset, std::size_t bytes) const {
-  if (offset + bytes > file_bytes_) {
-    Throw("shared memory may not grow past ", file_bytes_, " bytes; raise `ulimit -f`");
-  }
+  CheckRoom(offset + bytes);
   void* data =
       mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_, static_cast<off_t>(offset));
   if (data == MAP_FAILED) {
@@ -101,7 +103,7 @@ std::size_t Arena::Allocate(GroupKey key, std::size_t bytes) const {
     std::uint64_t found = 0;
     if (entry.high.compare_exchange_strong(found, mark)) {
       entry.low = key.low;
-      entry.offset = front_.bytes + header().allocated.fetch_add(bytes);
+      entry.offset = Reserve(bytes);
       return entry.offset;
     }
     if (found != mark) continue;

@@ -5,16 +5,14 @@
 // message.
 #pragma once
 
-#include <pthread.h>
-
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <mutex>
-#include <utility>
+#include <string>
 
-#include "xla_overlay/base/wait.h"
+#include "xla_overlay/base/layout.h"
 
 namespace jaxmpi {
 
@@ -26,19 +24,9 @@ struct Region {
 
 class Arena {
  public:
-  struct alignas(128) ProcessRecord {
-    pthread_mutex_t life;  // Robust: the kernel releases it when its holder dies.
-    std::atomic<bool> holds_life;
-    std::atomic<bool> may_exit;
-    std::atomic<bool> recalled;
-    std::atomic<bool> interrupted;
-    std::atomic<bool> script_ended;
-    std::atomic<std::uint32_t> farewells;
-  };
-
   static int CreateFile();
 
-  Arena(int file, std::size_t process_count);  // Keeps a descriptor of its own.
+  explicit Arena(int file);  // Keeps a descriptor of its own.
   ~Arena();
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
@@ -49,17 +37,15 @@ class Arena {
   // Backs part of a region with memory near the calling core: an error now, not SIGBUS later.
   void Commit(const Region& region, const std::byte* start, std::size_t bytes) const;
 
-  ProcessRecord& record(int process) const;
-
-  // True for the first caller on the node, whose cause is the one worth printing.
-  bool ClaimFailure(int status) const;
-  int failure_status() const;  // That caller's.
-  // True unless a caller on the node has had true within the ballot's period.
-  bool ClaimReport(const Ballot& ballot) const;
+  // A part of the file that nobody maps, for `Write` and `Read`. Returns its offset.
+  std::size_t Reserve(std::size_t bytes) const;
+  void Write(std::size_t offset, const std::string& text) const;
+  std::string Read(std::size_t offset, std::size_t bytes) const;
 
  private:
   struct Header;
 
+  void CheckRoom(std::size_t end) const;
   Region Map(std::size_t offset, std::size_t bytes) const;
   std::size_t Allocate(GroupKey key, std::size_t bytes) const;
   Header& header() const;

@@ -25,7 +25,7 @@ Tuning Unhurried(std::map<std::string, std::uint64_t> knobs) {
 
 }  // namespace
 
-struct Simulator::Rank final : Attendance {
+struct Simulator::Rank final : WaitMonitor {
   Rank(const Roster& roster, const Tuning& tuning, Node& node, mpi::Library& library,
        const std::vector<Device>& devices)
       : roster(roster),
@@ -63,7 +63,7 @@ Simulator::Simulator(const std::vector<int>& ranks_on_nodes,
     }
     const int file = Arena::CreateFile();
     // NOLINTNEXTLINE(modernize-make-unique): before C++20 it cannot build an aggregate.
-    nodes_.emplace_back(new Node{{/*single_copy=*/true}, tuning_.node, {file, 0}});
+    nodes_.emplace_back(new Node{{/*single_copy=*/true}, tuning_.node, Arena(file)});
     close(file);
   }
   library_ = fake_mpi::Start(devices.size());

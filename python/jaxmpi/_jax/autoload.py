@@ -29,19 +29,39 @@ def _is_disabled() -> bool:
     return False
 
 
-def find_spec(hook: object, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-    if _is_disabled():
-        return None
-    others = [finder for finder in sys.meta_path if finder is not hook]
-    specs = (finder.find_spec(name, path) for finder in others if hasattr(finder, "find_spec"))
-    spec = next((spec for spec in specs if spec), None)
-    if spec is None or spec.loader is None:
+def install() -> None:
+    """In place of the finder that jaxmpi.pth installs."""
+    if "jax" not in sys.modules:
+        sys.meta_path.insert(0, Finder())
+    elif hasattr(sys.modules["jax"], "distributed"):
+        activate()
+
+
+def _other_finders() -> list[Any]:
+    return [
+        each for each in sys.meta_path if type(each).__module__ not in (__name__, "_jaxmpi_hook")
+    ]
+
+
+class Finder:
+    """Sees JAX being imported. The other finders still do the finding."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        if (name != "jax" and not name.startswith("jaxlib.")) or _is_disabled():
+            return None
+        others = (each for each in _other_finders() if hasattr(each, "find_spec"))
+        spec: ModuleSpec | None = next(
+            filter(None, (each.find_spec(name, path) for each in others)), None
+        )
+        if spec is None or spec.loader is None:
+            return spec
+        if name == "jax":
+            spec.loader = _ThenActivate(spec.loader)  # type: ignore[assignment]
+        elif type(spec.loader) is ExtensionFileLoader:
+            spec.loader = _JaxlibLoader(spec.loader.name, spec.loader.path)
         return spec
-    if name == "jax":
-        spec.loader = _ThenActivate(spec.loader, hook)  # type: ignore[assignment]
-    elif type(spec.loader) is ExtensionFileLoader:
-        spec.loader = _JaxlibLoader(spec.loader.name, spec.loader.path)
-    return spec
 
 
 @functools.cache
@@ -82,8 +102,8 @@ class _JaxlibLoader(ExtensionFileLoader):
 
 
 class _ThenActivate:
-    def __init__(self, loader: Any, hook: Any) -> None:
-        self._loader, self._hook = loader, hook
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -91,6 +111,5 @@ class _ThenActivate:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        if self._hook in sys.meta_path:
-            sys.meta_path.remove(self._hook)
+        sys.meta_path[:] = _other_finders()
         activate()

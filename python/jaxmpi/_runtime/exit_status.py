@@ -9,7 +9,6 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import NamedTuple
 
-import _jaxmpi_hook
 from jaxmpi import _native
 from jaxmpi._bootstrap import uncaught
 from jaxmpi._bootstrap.errors import Error
@@ -79,4 +78,4 @@ def _watch_system_exit(report: Callable[[BaseException], None]) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(read))
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
     if sys.version_info < (3, 12):
-        _native.raise_instances(_jaxmpi_hook.own_exit)
+        _native.raise_instances()

@@ -1,27 +1,24 @@
-"""Ends every process of a job when one fails, under a launcher that would let them run on.
+"""Connects the processes along a tree, under a launcher that lets them run on after a failure.
 
-The processes hold TCP connections along a tree. One that leaves sends its status, and the kernel
-closes the connections of one that dies. Its neighbours pass a failure on, and exit.
+xla_overlay/monitor/failure_detector.h watches the connections.
 """
 
 import contextlib
 import ipaddress
 import os
 import random
-import selectors
 import socket
 import struct
-import threading
-from collections.abc import Callable
 from typing import Protocol
 
+from jaxmpi import _native
 from jaxmpi._bootstrap import coordinator, settings
 from jaxmpi._runtime.rendezvous import BATCH_PORTS
 
 _CHILDREN = 16
 _CONNECT_SECONDS = 3
 _HELLO = struct.Struct("16si")  # The parent's token, and the child's number.
-_KEY = "jaxmpi/lifeline"
+_KEY = "jaxmpi/failure-tree"
 _PORT_TRIES = 64
 
 
@@ -36,44 +33,18 @@ class Store(Protocol):
     def meet(self, key: str) -> None: ...
 
 
-class Lifeline:
-    def __init__(self, store: Store, process: int, processes: int) -> None:
-        self._links = _tie(store, process, processes)
-        cut = store.peek(f"{_KEY}/cut")  # A firewall may object.
-        if cut and process == 0:
-            settings.say(f"{cut}, so a crash may not end the job. Use srun --kill-on-bad-exit.")
-        self.is_whole, self.has_left = not cut, False
-        os.register_at_fork(after_in_child=self._close)  # Or a child would hide this one's death.
-
-    def watch(self, on_loss: Callable[[int, int | None], object]) -> None:
-        """`on_loss` gets a neighbour that has failed, and its status unless it died silently."""
-        threading.Thread(name="jaxmpi", target=self._watch, args=(on_loss,), daemon=True).start()
-
-    def leave(self, status: int) -> None:
-        self.has_left = True
-        for link in self._links.values():
-            with contextlib.suppress(OSError):
-                link.send(bytes([status % 256 or bool(status)]), socket.MSG_NOSIGNAL)
-
-    def _close(self) -> None:
-        for link in self._links.values():
-            link.close()
-
-    def _watch(self, on_loss: Callable[[int, int | None], object]) -> None:
-        with selectors.PollSelector() as selector:
-            for neighbour, link in self._links.items():
-                selector.register(link, selectors.EVENT_READ, neighbour)
-            while selector.get_map():
-                key, _ = selector.select()[0]
-                selector.unregister(key.fileobj)
-                status = None
-                with contextlib.suppress(OSError):
-                    status = next(iter(self._links[key.data].recv(1)), None)
-                if status != 0 and not self.has_left:
-                    on_loss(key.data, status)
+def connect(store: Store, process: int, processes: int) -> tuple[_native.FailureTree, bool]:
+    """And whether all processes are in it."""
+    links = _connect(store, process, processes)
+    cut = store.peek(f"{_KEY}/cut")  # A firewall may object.
+    if cut and process == 0:
+        settings.say(f"{cut}, so a crash may not end the job. Use srun --kill-on-bad-exit.")
+    for link in links.values():
+        os.register_at_fork(after_in_child=link.close)  # Or a child would hide this one's death.
+    return _native.FailureTree(process, {at: link.fileno() for at, link in links.items()}), not cut
 
 
-def _tie(store: Store, process: int, processes: int) -> dict[int, socket.socket]:
+def _connect(store: Store, process: int, processes: int) -> dict[int, socket.socket]:
     links = {}
     own_address = _own_address(store.coordinator_host)
     # Then this is the coordinator's host, whose name the others know better.

@@ -11,7 +11,7 @@ from jaxmpi import _native
 def count(job: _native.Job) -> None:
     if sys.flags.inspect or hasattr(sys, "ps1"):  # At a prompt, Ctrl-C only cancels a line.
         return
-    job.end_at_second_interrupt()
+    _native.end_at_second_interrupt(job)
     # Setting a handler removes ours. signal.signal calls this, however it was imported.
     module = vars(importlib.import_module("_signal"))
     original = module["signal"]
@@ -20,7 +20,7 @@ def count(job: _native.Job) -> None:
     def set_handler(number: int, handler: object, /) -> object:
         previous = original(number, handler)
         if number == signal.SIGINT:
-            job.count_interrupts()
+            _native.count_interrupts(job)
         return previous
 
     module["signal"] = set_handler

@@ -11,11 +11,11 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Session
-from jaxmpi._runtime import tuning
-from jaxmpi._runtime.clerk import Clerk
+from jaxmpi._runtime import local_sockets, tuning
 from jaxmpi._runtime.node import meet
 from jaxmpi._runtime.report import hangs, threads, words
 from jaxmpi._runtime.resources import cores, thread_pools
+from jaxmpi._runtime.status_service import StatusService
 
 if TYPE_CHECKING:
     from jaxmpi._runtime.report.profile.profiler import Profiler
@@ -31,7 +31,7 @@ class Job:
         world = session.world
         self.session, self.process_id = session, process_id
         self.knobs, native_tuning = tuning.in_effect(), tuning.for_native()
-        self.node = node = meet(session, process_id, self.knobs["direct_reads"])
+        self.node = node = meet(session, self.knobs["direct_reads"])
         self.serves_xla = False
         self.attached = False
         self.profiler: Profiler | None = None
@@ -82,13 +82,14 @@ class Job:
         if self.knobs["share_thread_pools"] == "on":
             thread_pools.limit(node.threads)
 
-        by_process = [nodes[rank] for rank in ranks]
-        self._clerk = Clerk(
-            self.native, process_id, by_process, node.desks, may_use_mpi=all(concurrent)
-        )
-        self._clerk.facts["doing"] = lambda: hangs.doing(self.native) or hangs.FINISHED
-        self._clerk.tasks.update(survey=self._survey, status=self._status)
-        self._clerk.start()
+        self._status = status = StatusService(self.native.status())
+        self._asks_over_mpi = self.spans_nodes and all(concurrent)
+        status.facts.update(doing=hangs.doing, threads=threads.sample, profile=str)
+        status.tasks["failure"] = str  # These two are empty until a profiler takes them over.
+        status.tasks["hang report"] = lambda: hangs.report(status.collect("doing"))
+        command = words.one_line(" ".join(sys.orig_argv))[:_LONGEST_COMMAND]
+        title = f"{world.size} rank{'s' * (world.size > 1)} of `{command}`:"
+        status.start(local_sockets.listen(node.job, process_id).fileno(), title)
 
     def _load_scalapack(self) -> bool:
         from jaxmpi._runtime import scalapack
@@ -114,13 +115,12 @@ class Job:
 
     def resume(self) -> None:
         """At the start, and if the script connects again after shutdown()."""
-        self._clerk.resume()
+        self.native.status().use_mpi(self._asks_over_mpi)
         if self.profiler:
             self.profiler.is_over, self.profiler.ended_at = False, None
 
     def serve_xla(self) -> None:
         self.native.serve_xla(self.node.ranks)
-        threads.start(self.native)
         self.serves_xla = True
         if self._profile_folder:
             from jaxmpi._runtime.report.profile.profiler import Profiler
@@ -129,22 +129,8 @@ class Job:
             self.profiler = Profiler(
                 Path(self._profile_folder, own),
                 self.native,
-                self._clerk,
+                self._status,
                 self._in_order,
                 self._ranks,
                 self.node.cores,
             )
-            self._clerk.resume()
-
-    def _survey(self) -> str:
-        heard = self._clerk.collect("doing", range(len(self._ranks)))
-        return hangs.report(
-            {rank: heard.get(at, hangs.SILENT) for at, rank in enumerate(self._ranks)}
-        )
-
-    def _status(self) -> str:
-        command, count = (
-            words.one_line(" ".join(sys.orig_argv))[:_LONGEST_COMMAND],
-            len(self._ranks),
-        )
-        return f"{count} rank{'s' * (count > 1)} of `{command}`:{self._survey()}"

@@ -10,7 +10,7 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import beacon, settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Comm, Session
-from jaxmpi._runtime import desk, siblings
+from jaxmpi._runtime import local_sockets, siblings
 from jaxmpi._runtime.resources import cores, quota
 
 _HANDOVER_SECONDS = 60
@@ -27,10 +27,10 @@ class Node:
     ranks: int  # Of all of the launcher's jobs.
     threads: int
     cores: float
-    desks: dict[int, str]  # By process, of those that share `arena`.
+    job: str  # A name that its ranks on this node share.
 
 
-def meet(session: Session, process: int, direct_reads: str) -> Node:
+def meet(session: Session, direct_reads: str) -> Node:
     comm, rank = session.node, session.world.launcher_rank
     counts_others = comm.rank == 0 and not session.is_whole()
     launched = siblings.bindings(session.launcher) if counts_others else []
@@ -41,8 +41,7 @@ def meet(session: Session, process: int, direct_reads: str) -> Node:
             "rank": rank,
             "pid": os.getpid(),
             "token": token,
-            "process": process,
-            "desk": os.urandom(8).hex(),
+            "job": os.urandom(8).hex(),
             "address": ctypes.addressof(probe),
             "cores": hex(cores.allowed()),
             "launched": list(map(hex, launched)),
@@ -89,7 +88,6 @@ def meet(session: Session, process: int, direct_reads: str) -> Node:
     settings.explain(
         f"shared memory: {arena is not None}, single copy: {single_copy}, threads: {threads}"
     )
-    job = peers[0]["desk"]
     return Node(
         id=sharers[0]["rank"],
         arena=_native.create_arena() if arena is None else arena,
@@ -100,7 +98,7 @@ def meet(session: Session, process: int, direct_reads: str) -> Node:
         ranks=len(bindings),
         threads=threads,
         cores=cores.share(cores.allowed(), bindings),
-        desks={p["process"]: desk.name_of(job, p["process"], p["desk"]) for p in sharers},
+        job=peers[0]["job"],
     )
 
 
@@ -110,7 +108,7 @@ def _hand_over_arena(comm: Comm, name: str, serving: contextlib.ExitStack) -> in
         arena = _native.create_arena()
 
         def give(connection: socket.socket) -> None:
-            if desk.is_own_user(connection):
+            if local_sockets.is_own_user(connection):
                 socket.send_fds(connection, [b"."], [arena])
 
         listener = socket.socket(socket.AF_UNIX)

@@ -17,9 +17,18 @@ from jaxmpi._bootstrap import launchers, settings, uncaught
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.mpi import search, session, vendors
-from jaxmpi._runtime import agreement, exit_status, interrupts, members, policy, siblings, tuning
+from jaxmpi._runtime import (
+    agreement,
+    exit_status,
+    failure_detector,
+    interrupts,
+    members,
+    policy,
+    siblings,
+    tuning,
+)
 from jaxmpi._runtime.exit_status import Failure
-from jaxmpi._runtime.failure_detector import Lifeline, Store
+from jaxmpi._runtime.failure_detector import Store
 from jaxmpi._runtime.job import Job
 from jaxmpi._runtime.report import output
 
@@ -29,8 +38,6 @@ _CLEAN_UP_SECONDS = 5
 _INTERRUPT_SECONDS = 0.2
 # How long shutdown() waits for the others while an exception is being handled.
 _MEETING_SECONDS = 1
-# The coordinator's process goes last, or JAX would abort the others with an error of its own.
-_COORDINATOR_SECONDS = 0.5
 _exit = os._exit
 
 
@@ -73,9 +80,10 @@ class Rank:
         self.job: Job | None = None
         self._launcher: Launcher | None = None
         self._session: session.Session | None = None
-        self._lifeline: Lifeline | None = None
+        self._tree: _native.FailureTree | None = None
+        self._tree_is_whole = False
         self._failure: Failure | None = None
-        self._farewells = 0
+        self._departures = 0
         self._must_part = False
         self._parting = threading.Lock()
 
@@ -99,7 +107,7 @@ class Rank:
                 jax.connect(job)
         self._must_part = True
         if connects:
-            self._tie_lifeline()
+            self._join_failure_tree()
         if verdict.collectives == "vote":
             objection = jax.vote(facts.objection)
             verdict = policy.decide(dataclasses.replace(facts, objection=objection, voted=True))
@@ -112,7 +120,7 @@ class Rank:
         if verdict.is_news and jax.process_id == 0 and jax.processes != 1:
             settings.say(f"using gloo, not MPI: {verdict.reason}")
         if job and connects:
-            job.native.share_termination()
+            _native.share_termination(job.native)
         if job and verdict.collectives == "mpi":
             jax.use_mpi(job)
         elif settings.profile() and jax.process_id == 0:
@@ -127,27 +135,15 @@ class Rank:
         if launcher and (process := launcher.process()):
             _native.watch_launcher(process.pid, launcher.rank)
 
-    def _tie_lifeline(self) -> None:
+    def _join_failure_tree(self) -> None:
         jax, launcher = self._jax, self._launcher
         if not launcher or not launcher.ignores_failures or jax.survives_failures():
             return
-        is_tied = self._lifeline and not self._lifeline.has_left
+        is_in_it = self._tree and not self._tree.has_left
         # Processes that another launcher started would not take part.
-        if not is_tied and jax.process_id is not None and jax.processes == launcher.size:
-            self._lifeline = Lifeline(jax.store(), jax.process_id, jax.processes or 1)
-            self._lifeline.watch(self._follow)
-
-    def _follow(self, process: int, status: int | None) -> None:
-        """Another process has failed."""
-        assert self._lifeline
-        is_news = not self.job or self.job.native.claim_failure(status or 1)
-        is_witness = process > (self._jax.process_id or 0) or self._jax.process_id == 1
-        output.flush_streams()
-        if status is None and is_news and is_witness:
-            settings.say(f"process {process} was killed or has crashed, ending the job")
-        self._lifeline.leave(status or 1)
-        time.sleep(_COORDINATOR_SECONDS * (self._jax.process_id == 0))
-        _exit(status or 1)
+        if not is_in_it and jax.process_id is not None and jax.processes == launcher.size:
+            place = jax.process_id, jax.processes or 1
+            self._tree, self._tree_is_whole = failure_detector.connect(jax.store(), *place)
 
     def _is_part(self) -> bool:
         """Whether JAX's job is not the launcher's."""
@@ -186,8 +182,8 @@ class Rank:
         process_id = mpi.world.rank if self._jax.process_id is None else self._jax.process_id
         if self.job is None:
             self.job = Job(mpi, process_id)
-            self.job.native.watch_neighbour()
-            self.job.native.report_crashes()
+            _native.watch_neighbour(self.job.native)
+            _native.report_crashes(self.job.native)
             interrupts.count(self.job.native)
         elif self.job.process_id != process_id:
             raise Error(
@@ -273,19 +269,19 @@ class Rank:
                 if job.session.library.finalized():
                     profiler.finish_without_mpi()
             if not self._leaving_is_noticed():
-                jax.disconnect()  # Its barrier has a limit, and the farewell has none.
+                jax.disconnect()  # Its barrier has a limit, and `leave` has none.
             if job and not job.session.library.finalized():
-                if not job.native.farewell(self._farewells + 1, unless_awaited):
+                if not job.native.leave(self._departures + 1, unless_awaited):
                     return
-                self._farewells += 1
+                self._departures += 1
                 if profiler:
                     profiler.finish()
             self._must_part = False
             jax.disconnect()
             if job:
                 job.native.allow_exit()
-            elif self._lifeline and not self._failure:  # With MPI, MPI_Finalize is yet to come.
-                self._lifeline.leave(0)
+            elif self._tree and not self._failure:  # With MPI, MPI_Finalize is yet to come.
+                self._tree.leave(0)
 
     def end(self) -> None:
         """Ends this rank together with the others if all went well, and else ends them too."""
@@ -313,8 +309,8 @@ class Rank:
         self.part()
         if self._session:
             self._session.finalize()
-        if self._lifeline:
-            self._lifeline.leave(0)
+        if self._tree:
+            self._tree.leave(0)
 
     def _exit_directly(self, status: int) -> NoReturn:
         if os.getpid() == self._pid:
@@ -359,11 +355,11 @@ class Rank:
 
     def _must_ask_launcher(self) -> bool:
         """A batch system would end every task, with a status of its own."""
-        launcher, lifeline = self._launcher, self._lifeline
+        launcher = self._launcher
         if not launcher or not launcher.ignores_failures:
             return True
         has_other_tasks = self._jax.processes not in (None, launcher.size)
-        nobody_waits = lifeline and (lifeline.is_whole or lifeline.has_left)
+        nobody_waits = self._tree and (self._tree_is_whole or self._tree.has_left)
         return not (has_other_tasks or nobody_waits or self._jax.survives_failures())
 
     def _abort(self, status: int) -> NoReturn:
@@ -373,8 +369,8 @@ class Rank:
         if self.job:
             self.job.native.prepare_to_fail()
         launcher = self._launcher if self._must_ask_launcher() else None
-        if self._lifeline:
-            self._lifeline.leave(status)
+        if self._tree:
+            self._tree.leave(status)
         if self.job:
             self.job.native.end(status, "")
         session.abort(self._session, launcher, status)

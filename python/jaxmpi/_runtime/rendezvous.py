@@ -55,7 +55,9 @@ def meet(
                     f"within {timeout} s. Check that they call jax.distributed.initialize(), and "
                     "can reach this host on the ports from 61440 up, or set JAX_COORDINATOR_PORT."
                 )
-            yield Agreed(coordinator.join(responder.own_address(), port), len(responder.reached_at) <= 1)
+            yield Agreed(
+                coordinator.join(responder.own_address(), port), len(responder.reached_at) <= 1
+            )
 
 
 class _Responder:

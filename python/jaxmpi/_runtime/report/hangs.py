@@ -7,26 +7,22 @@ from collections import defaultdict
 from collections.abc import Mapping
 from types import FrameType
 
-from jaxmpi import _native
 from jaxmpi._runtime.report import places, threads, words
 
-FINISHED = "has finished the script"
-SILENT = "does not answer (stopped, cut off, or in native code that holds Python's GIL)"
+_SILENT = "does not answer (stopped, or cut off)"
 _PLURALS = {"is": "are", "waits": "wait", "has": "have", "does": "do"}
 _MOST_OF_A_RANK = 3
 _MOST_LINES = 16
 
 
-def doing(job: _native.Job) -> str | None:
-    """What follows "rank 2". None if no thread is in the script."""
-    calls = {f"{kind} of {name or 'a program'}" for (name, kind, _, _), _ in job.sleepers()}
-    if calls:
-        return "waits in " + ", and in ".join(sorted(calls)[:_MOST_OF_A_RANK])
+def doing() -> str:
+    """What follows "rank 2", unless it waits in a collective."""
     frames = sys._current_frames()
     main = frames.pop(threading.main_thread().ident or 0, None)
     others = sorted(filter(None, (_place(f) for f in frames.values() if not threads.is_idle(f))))
     found = list(dict.fromkeys(filter(None, [main and _place(main), *others])))
-    return "is at " + ", and at ".join(found[:_MOST_OF_A_RANK]) if found else None
+    places_shown = words.one_line(", and at ".join(found[:_MOST_OF_A_RANK]))
+    return f"is at {places_shown}" if found else "has finished the script"
 
 
 def _place(innermost: FrameType) -> str | None:
@@ -44,10 +40,10 @@ def report(doings: Mapping[int, str]) -> str:
     """Indented lines, each after a newline."""
     groups = defaultdict(list)
     for rank, text in sorted(doings.items()):
-        groups[text].append(rank)
+        groups[text or _SILENT].append(rank)
     # The crowd shows where the job is, and the few why.
     by_size = sorted(groups, key=lambda text: len(groups[text]))
-    left_out = set(by_size[_MOST_LINES // 2 : -_MOST_LINES // 2]) - {SILENT}
+    left_out = set(by_size[_MOST_LINES // 2 : -_MOST_LINES // 2]) - {_SILENT}
     lines = [_sentence(ranks, text) for text, ranks in groups.items() if text not in left_out]
     if left_out:
         lines.append(_sentence([r for text in left_out for r in groups[text]], "is elsewhere"))

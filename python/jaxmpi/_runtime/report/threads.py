@@ -1,15 +1,10 @@
-"""While a collective waits, finds the script's threads that could still launch a program."""
+"""Finds the script's threads that could still launch a program, for the deadlock detector."""
 
-import _thread
-import os
 import sys
 import threading
 import time
 import traceback
 from types import FrameType
-from typing import NoReturn
-
-from jaxmpi import _native
 
 # Devices that wait use less of a core than this.
 _BUSY = 0.1
@@ -24,15 +19,8 @@ _WAITS = {
 _HOUSEKEEPERS = {
     *(f"multiprocessing.pool._handle_{name}" for name in ("workers", "tasks", "results")),
     "tqdm._monitor.run",
-    f"{__name__}._answer",
-    "jaxmpi._runtime.clerk._work",
-    "jaxmpi._runtime.desk._serve",
+    "jaxmpi._runtime.status_service._serve",
 }
-
-
-def start(job: _native.Job) -> None:
-    """In a thread that the script does not see, as a device must never wait for the GIL."""
-    _thread.start_new_thread(_answer, (job,))
 
 
 def acquire(lock: threading.Lock) -> None:
@@ -40,14 +28,12 @@ def acquire(lock: threading.Lock) -> None:
     lock.acquire()
 
 
-def _answer(job: _native.Job) -> NoReturn:
-    bell = job.census_bell()
-    while True:
-        os.eventfd_read(bell)
-        active, used = _active_threads(), time.process_time()
-        time.sleep(_SAMPLE_SECONDS)
-        computing = time.process_time() - used > _BUSY * _SAMPLE_SECONDS
-        job.take_census([*active, *_active_threads()], computing)
+def sample() -> str:
+    """1 if the process computes and else 0, and then the active threads."""
+    active, used = _active_threads(), time.process_time()
+    time.sleep(_SAMPLE_SECONDS)
+    computing = time.process_time() - used > _BUSY * _SAMPLE_SECONDS
+    return " ".join(map(str, [int(computing), *active, *_active_threads()]))
 
 
 def _active_threads() -> list[int]:

@@ -17,7 +17,7 @@ from pathlib import Path
 from jaxmpi._bootstrap import beacon, launchers
 from jaxmpi._bootstrap.mpi import search
 from jaxmpi._bootstrap.mpi.library import Library
-from jaxmpi._runtime import desk
+from jaxmpi._runtime import local_sockets
 from jaxmpi._tools.local import mpiexec
 
 # Takes the rank (None for the launcher itself), the stream (1 or 2) and the line with its end.
@@ -129,7 +129,7 @@ class LocalJob:
         listener.bind(f"\0{name}")
 
         def give(connection: socket.socket) -> None:
-            if desk.is_own_user(connection):
+            if local_sockets.is_own_user(connection):
                 socket.send_fds(connection, [b"."], [0, 1, 2])
 
         self._cleanup.enter_context(beacon.serving(listener, give))

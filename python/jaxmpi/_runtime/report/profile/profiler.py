@@ -14,8 +14,8 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi.session import Comm
-from jaxmpi._runtime.clerk import Clerk
 from jaxmpi._runtime.report.profile import clock, page, part, summary, trace
+from jaxmpi._runtime.status_service import StatusService
 
 _WRITER = 0
 _FIRST_SECONDS = 1.0
@@ -31,12 +31,12 @@ class Profiler:
         self,
         folder: Path,
         job: _native.Job,
-        clerk: Clerk,
+        status: StatusService,
         comm: Comm,
         ranks: Sequence[int],
         cores: float,
     ) -> None:
-        self._folder, self._job, self._clerk, self._comm = folder, job, clerk, comm
+        self._folder, self._job, self._status, self._comm = folder, job, status, comm
         self._ranks, self._cores = ranks, cores
         self._writing = threading.Lock()
         self._parts: dict[int, Any] = {}  # The latest of each process.
@@ -46,8 +46,8 @@ class Profiler:
         offset = clock.offset(comm, _WRITER)
         self._origin: float = comm.broadcast_json(time.monotonic(), _WRITER) - offset
 
-        clerk.facts["part"] = self._own_part
-        clerk.tasks["failure"] = self._at_failure
+        status.facts["profile"] = lambda: json.dumps(self._own_part())
+        status.tasks["failure"] = self._at_failure
         if comm.rank == _WRITER:
             try:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -57,7 +57,7 @@ class Profiler:
                     f"JAXMPI_PROFILE names {folder}, which cannot be written ({error.strerror}). "
                     "Name a folder that can, or unset it."
                 ) from None
-            clerk.repeat(self._save_so_far, _FIRST_SECONDS)
+            status.repeat(self._save_so_far, _FIRST_SECONDS)
 
     def finish(self) -> None:
         """All ranks call this together, once all have ended their work."""
@@ -82,7 +82,10 @@ class Profiler:
         return vars(taken)
 
     def _collect(self) -> dict[int, Any]:
-        return self._clerk.collect("part", range(len(self._ranks)))
+        answers = self._status.collect("profile")
+        return {
+            at: json.loads(answers[rank]) for at, rank in enumerate(self._ranks) if answers[rank]
+        }
 
     def _save_so_far(self) -> float:
         began = time.thread_time()
@@ -95,7 +98,7 @@ class Profiler:
         if not self.is_over and self._comm.rank == _WRITER:
             self._save(self._collect(), is_last=True)
         elif not self.is_over:
-            self._clerk.collect("failure", [_WRITER], _FAILURE_SECONDS)
+            self._status.collect("failure", _WRITER, _FAILURE_SECONDS)
         return ""
 
     def _save(self, parts: dict[int, Any], *, is_last: bool, is_complete: bool = False) -> None:
@@ -121,6 +124,9 @@ class Profiler:
         files = {"profile.json": json.dumps(figures, indent=1), "trace.json": trace.render(parts)}
         for name, text in files.items():
             draft = self._folder / f".{name}.draft"  # So that a kill leaves the earlier file whole.
-            draft.write_text(text)
-            draft.replace(self._folder / name)
+            try:
+                draft.write_text(text)
+                draft.replace(self._folder / name)
+            finally:
+                draft.unlink(missing_ok=True)
         return figures

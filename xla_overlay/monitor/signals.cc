@@ -1,23 +1,14 @@
-#include "xla_overlay/monitor/watchdog.h"
+#include "xla_overlay/monitor/signals.h"
 
-#include <fcntl.h>
-#include <semaphore.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <csignal>
-#include <cstring>
-#include <thread>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/base/thread.h"
 
 namespace jaxmpi {
 namespace {
 
-// A launcher that ends the job itself reports the dead rank's status, which is the better one.
-constexpr Seconds kLauncherGrace{2};
-constexpr Seconds kLauncherPolling{1};
 // One Ctrl-C can arrive twice: from the terminal or the launcher, and from a wrapper.
 constexpr Seconds kSameInterrupt{0.1};
 
@@ -33,7 +24,8 @@ Job* watched_job = nullptr;
 pid_t watched_pid = 0;
 struct sigaction users_termination;
 std::atomic<bool> preemption_polled{false};
-sem_t interrupts;
+std::atomic<Seconds> first_interrupt{};
+std::atomic<bool> is_interrupted_again{false};
 
 bool InForkedChild() { return getpid() != watched_pid; }
 
@@ -64,7 +56,7 @@ bool Forward(const struct sigaction& action, int number, siginfo_t* info, void* 
 }
 
 void Announce(int number) {
-  if (InForkedChild() || !watched_job->arena().ClaimFailure(128 + number)) return;
+  if (InForkedChild() || !watched_job->table().ClaimFailure(128 + number)) return;
   [[maybe_unused]] const ssize_t written =
       write(STDERR_FILENO, hooks[number].line, hooks[number].length);
 }
@@ -91,73 +83,15 @@ void OnTermination(int number, siginfo_t* info, void* context) {
 void OnInterrupt(int number, siginfo_t* info, void* context) {
   if (!InForkedChild()) {
     watched_job->NoteInterrupt();
-    sem_post(&interrupts);
+    if (Seconds first{}; !first_interrupt.compare_exchange_strong(first, Now()))
+      is_interrupted_again = is_interrupted_again || Now() - first > kSameInterrupt;
     // The script has nothing left to interrupt, and the other ranks may be saving.
-    if (watched_job->script_ended()) return;
+    if (watched_job->table().own().script_ended) return;
   }
   if (!Forward(hooks[number].previous, number, info, context)) Die(number);
 }
 
-int NextOnNode(const Roster& roster) {
-  const int count = static_cast<int>(roster.processes.size());
-  int next = roster.process;
-  do {
-    next = (next + 1) % count;
-  } while (roster.processes[next].node != roster.processes[roster.process].node);
-  return next;
-}
-
-// The file reads "pid (name) state ...", and refuses to be read once the process has been reaped.
-bool IsAlive(int stat_file) {
-  char text[128] = "";
-  if (pread(stat_file, text, sizeof text - 3, 0) < 0) return errno != ESRCH;
-  const char* name_end = std::strrchr(text, ')');
-  return name_end == nullptr || name_end[2] != 'Z';
-}
-
-void HoldLife(Arena::ProcessRecord& record) {
-  pthread_mutexattr_t attributes;
-  pthread_mutexattr_init(&attributes);
-  pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-  pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-  pthread_mutex_init(&record.life, &attributes);
-  pthread_mutex_lock(&record.life);
-  record.holds_life = true;
-}
-
 }  // namespace
-
-void WatchLauncher(int pid, int rank) {
-  const int file = open(Join("/proc/", pid, "/stat").c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return;
-  StartThread([file, rank] {
-    while (IsAlive(file)) std::this_thread::sleep_for(kLauncherPolling);
-    PrintLine(Join("jaxmpi: rank ", rank, " ends, as its launcher is gone"));
-    _exit(1);
-  });
-}
-
-void WatchNeighbour(Job& job) {
-  const Roster& roster = job.roster();
-  const int next = NextOnNode(roster);
-  if (next == roster.process) return;
-  StartThread([&job, &roster, next] {
-    HoldLife(job.arena().record(roster.process));
-    Arena::ProcessRecord& neighbour = job.arena().record(next);
-    while (!neighbour.holds_life) std::this_thread::sleep_for(Seconds(0.005));
-    if (pthread_mutex_lock(&neighbour.life) == EOWNERDEAD && !neighbour.may_exit) {
-      if (job.arena().ClaimFailure(1)) {
-        PrintLine(Join("jaxmpi: rank ", roster.processes[next].rank,
-                       " was killed (by SIGKILL, the out-of-memory killer or a direct exit)"));
-      }
-      std::this_thread::sleep_for(kLauncherGrace);
-      job.End(1, "");
-    }
-    while (true) pause();  // This thread's end would look like the process's.
-  });
-}
-
-void AllowExit(Job& job) { job.arena().record(job.roster().process).may_exit = true; }
 
 void ReportCrashes(Job& job) {
   Install(job, SIGSEGV, OnCrash, "crashed with SIGSEGV");
@@ -184,20 +118,14 @@ void CountInterrupts(Job& job) {
   if (current.sa_handler != SIG_IGN) Install(job, SIGINT, OnInterrupt, "");
 }
 
-void EndAtSecondInterrupt(Job& job) {
+void EndAtSecondInterrupt(Monitor& monitor, Job& job) {
   watched_pid = getpid();
-  sem_init(&interrupts, 0, 0);
   CountInterrupts(job);
-  StartThread([&job] {
-    while (sem_wait(&interrupts) != 0) {
-    }
-    std::this_thread::sleep_for(kSameInterrupt);
-    while (sem_trywait(&interrupts) == 0) {
-    }
-    while (sem_wait(&interrupts) != 0) {
-    }
-    job.End(128 + SIGINT,
-            Join("jaxmpi: rank ", job.roster().rank(), " was ended by a second SIGINT"));
+  monitor.Add([&job] {
+    if (!is_interrupted_again.exchange(false)) return false;
+    job.EndAfter({}, 128 + SIGINT,
+                 Join("jaxmpi: rank ", job.roster().rank(), " was ended by a second SIGINT"));
+    return false;
   });
 }
 
