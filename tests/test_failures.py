@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 
 import pytest
 
@@ -82,6 +83,44 @@ def test_one_rank_ends_the_job(under, statement, cause, status):
 )
 def test_other_ways_to_fail(statement, env, phrase):
     job(rank_1(statement), env=env, timeout=30).failed(phrase)
+
+
+RECOVERS = """
+    #include <signal.h>
+    #include <sys/mman.h>
+    static char* page;
+    static void allow(int number) { mprotect(page, 1, PROT_WRITE); }
+    void install() {
+      page = mmap(0, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      signal(SIGSEGV, allow);
+    }
+    void touch() { *page = 1; }
+"""
+
+
+def test_a_crash_from_which_an_earlier_handler_recovers_is_no_failure(tmp_path):
+    """As a JVM's does. A later failure must still be the first."""
+    library = tmp_path / "recovers.so"
+    build = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", library]
+    subprocess.run(build, input=RECOVERS, text=True, check=True)
+    code = f"""
+        import ctypes
+        recovers = ctypes.CDLL("{library}")
+        recovers.install()
+        jax.distributed.initialize()
+        recovers.touch()
+        check_sum()
+        RANK and sys.exit(3)
+    """
+    result = job(code, timeout=30)
+    result.failed("rank 1 failed, ending the job: sys.exit(3)")
+    assert (result.status, "SIGSEGV" in result.err) == (3, False)
+
+
+@pytest.mark.slow
+def test_a_crash_is_named_after_faulthandlers_traceback():
+    result = job(rank_1("import ctypes; ctypes.string_at(0)"), env={"PYTHONFAULTHANDLER": 1})
+    result.failed("Fatal Python error", "rank 1 crashed with SIGSEGV")
 
 
 def test_a_failing_rank_flushes_its_files(tmp_path):

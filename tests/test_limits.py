@@ -60,3 +60,9 @@ def test_ranks_that_cannot_share_memory_use_mpi_and_say_so():
     assert all(report["traffic"]["mpi"]["calls"] for report in result.succeeded(2))
     assert result.err.count("\n") == 1
     assert "ranks [1] cannot share memory" in result.err
+
+
+def test_groups_that_are_no_longer_used_give_their_buffers_back():
+    env = {"JAXMPI_TUNE": "direct_reads=off"}
+    for report in job(["native_limits.py", "idle_groups"], env=env).succeeded(2):
+        assert report["share_kept"] < 0.2

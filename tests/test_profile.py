@@ -135,6 +135,13 @@ def test_a_bad_folder_is_an_error_at_the_start(value, phrase):
 
 
 @pytest.mark.slow
+def test_a_full_folder_is_left_without_a_stray_file(tmp_path):
+    (tmp_path / ".profile.json.draft").symlink_to("/dev/full")
+    job(SUM, env={"JAXMPI_PROFILE": tmp_path}).failed("No space left")
+    assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.slow
 def test_a_job_on_gloo_is_told_that_it_gets_no_profile(tmp_path):
     result = job(SUM, env=GLOO | {"JAXMPI_PROFILE": tmp_path})
     result.succeeded(2, "gloo")

@@ -106,15 +106,11 @@ def test_status_works_from_any_node_and_past_a_stopped_delegate(cluster, under, 
 def test_one_monitor_and_one_python_thread_answer_while_the_gil_is_held(cluster, tmp_path):
     code = f"""
         import ctypes, glob
-        def threads():
-            # jaxlib names its own, and MPI's are there by now.
-            names = [open(path).read() for path in glob.glob("/proc/self/task/*/comm")]
-            return [name.strip() for name in names if name.startswith(("python", "jaxmpi"))]
-        from mpi4py import MPI
-        before = threads()
         jax.distributed.initialize()
         check_sum()
-        report(before=before, after=threads())
+        names = [open(path).read().strip() for path in glob.glob("/proc/self/task/*/comm")]
+        ours = [name for name in names if "jaxmpi" in name]
+        report(native=ours, python=len(sys._current_frames()))
         print("stuck", flush=True)
         ctypes.PyDLL(None).system(b"until test -e {tmp_path}/go; do sleep 0.1; done")
     """
@@ -127,7 +123,7 @@ def test_one_monitor_and_one_python_thread_answer_while_the_gil_is_held(cluster,
         result = running.finish()
     assert "ranks 0\N{EN DASH}1 are in code that holds Python's GIL" in shown.out, shown
     for report in result.succeeded(2):
-        assert sorted(report["after"]) == sorted([*report["before"], "jaxmpi monitor", "python"])
+        assert (report["native"], report["python"]) == (["jaxmpi monitor"], 2)
 
 
 @pytest.mark.slow

@@ -30,6 +30,9 @@ ALL_OFF = (
         ("tree_bytes=1.5 KiB", "tree_bytes", "1536"),
         ("tree_bytes=2048", "tree_bytes", "2K"),
         ("spare_buffers=2gb", "spare_buffers", "2G"),
+        ("spare_buffers=1.2G", "spare_buffers", "1288490188"),
+        ("fusion=off overlap = off", "overlap", "off"),
+        ("tree_bytes=2 K  window=3;fusion=off", "window", "3"),
         ("spare_buffers=off", "spare_buffers", "0"),
     ],
 )
@@ -47,7 +50,7 @@ def test_knobs_are_read_as_people_type_them(monkeypatch, text, knob, value):
         ("window=", "a number from 1 to 1024"),
         ("window=off", "a number from 1 to 1024"),
         ("window=1K", "a number from 1 to 1024"),
-        ("window=3 senders=2", "a number from 1 to 1024"),
+        ("window=3 senders", "a number from 1 to 1024"),
         ("window=3,window=4", "sets window twice"),
         ("tree_bytes=-1", "bytes from 0 to 1G"),
         ("tree_bytes=0.5", "bytes from 0 to 1G"),

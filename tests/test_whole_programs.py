@@ -120,6 +120,24 @@ def test_no_rank_compiles_what_an_earlier_job_has_cached(tmp_path):
 
 
 @pytest.mark.slow
+def test_one_rank_of_a_node_claims_a_new_entry_of_the_cache(tmp_path):
+    code = """
+        claims = []
+        def note(event, arguments):
+            if event == "open" and str(arguments[0]).endswith(".claim"):
+                claims.append(arguments[0])
+                time.sleep(2)
+        jax.distributed.initialize()
+        check_sum()
+        sys.addaudithook(note)
+        RANK and jax.jit(jax.numpy.tanh)(np.float32(1))
+        report(claims=len(claims))
+    """
+    reports = job(code, 3, jobs.caching_in(tmp_path)).succeeded(3)
+    assert sum(report["claims"] for report in reports) == len(list(tmp_path.glob("*tanh*"))) == 1
+
+
+@pytest.mark.slow
 def test_bench_times_whole_programs(tmp_path):
     files = ["--json", tmp_path / "out.json", "--plot", tmp_path / "out.png"]
     result = jobs.jaxmpi("bench", "--programs", "--rounds", "1", *files, timeout=300)

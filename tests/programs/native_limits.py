@@ -31,6 +31,16 @@ def many_groups():
     return {"bytes_a_group": (bare.resident() - before) / 55**size}
 
 
+def idle_groups():
+    """Each is used again later, and the first all the time."""
+    sizes = []
+    for index in range(400):
+        for used in (index, index // 2, 0):
+            summed(1 << 18, [(process, used) for process in range(size)])
+        sizes.append(bare.resident())
+    return {"share_kept": (sizes[-1] - sizes[99]) / 300 / ((sizes[12] - sizes[2]) / 10)}
+
+
 def counters():
     found = {}
     for name, count in (("small", 1), ("medium", 1 << 15), ("chunk", 1 << 17), ("large", 1 << 21)):

@@ -167,7 +167,7 @@ void Job::PrepareToFail() {
 }
 
 void Job::EndAfter(Seconds delay, int status, const std::string& cause) {
-  StartThread([this, delay, status, cause] {
+  StartThread("jaxmpi abort", [this, delay, status, cause] {
     std::this_thread::sleep_for(delay);
     End(status, cause);
   }).detach();

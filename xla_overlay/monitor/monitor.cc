@@ -16,9 +16,7 @@ Monitor& Monitor::OfProcess() {
   return *monitor;
 }
 
-Monitor::Monitor() : thread_(StartThread([this] { Run(); })) {
-  pthread_setname_np(thread_.native_handle(), "jaxmpi monitor");
-}
+Monitor::Monitor() : thread_(StartThread("jaxmpi monitor", [this] { Run(); })) {}
 
 Monitor::~Monitor() {
   std::unique_lock<std::mutex> lock(mutex_);

@@ -66,9 +66,14 @@ void Die(int number) {
   std::raise(number);
 }
 
+// The earlier handler may recover, as a JVM's does. One that gives up restores the default.
 void OnCrash(int number, siginfo_t* info, void* context) {
+  if (number == SIGABRT) Announce(number);  // abort() goes on whatever a handler does.
+  struct sigaction after {};
+  const bool is_handled = Forward(hooks[number].previous, number, info, context);
+  if (is_handled && sigaction(number, nullptr, &after) == 0 && after.sa_handler != SIG_DFL) return;
   Announce(number);
-  if (!Forward(hooks[number].previous, number, info, context)) Die(number);
+  Die(number);
 }
 
 void OnTermination(int number, siginfo_t* info, void* context) {

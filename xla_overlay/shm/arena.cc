@@ -122,6 +122,11 @@ Region Arena::Find(GroupKey key, std::size_t bytes) {
   return found->second;
 }
 
+void Arena::Release(const Region& region, const std::byte* start, std::size_t bytes) const {
+  const auto offset = static_cast<off_t>(region.offset + (start - region.data));
+  fallocate(file_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, static_cast<off_t>(bytes));
+}
+
 void Arena::Commit(const Region& region, const std::byte* start, std::size_t bytes) const {
   const auto offset = static_cast<off_t>(region.offset + (start - region.data));
   if (fallocate(file_, 0, offset, static_cast<off_t>(bytes)) == 0) return;

@@ -36,6 +36,7 @@ class Arena {
 
   // Backs part of a region with memory near the calling core: an error now, not SIGBUS later.
   void Commit(const Region& region, const std::byte* start, std::size_t bytes) const;
+  void Release(const Region& region, const std::byte* start, std::size_t bytes) const;
 
   // A part of the file that nobody maps, for `Write` and `Read`. Returns its offset.
   std::size_t Reserve(std::size_t bytes) const;

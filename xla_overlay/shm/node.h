@@ -8,6 +8,7 @@
 #include "xla_overlay/base/wait.h"
 #include "xla_overlay/kernels/copy.h"
 #include "xla_overlay/shm/arena.h"
+#include "xla_overlay/shm/buffers.h"
 
 namespace jaxmpi {
 
@@ -51,6 +52,7 @@ struct Node : NodeFacts {
 
   NodeTuning tuning;
   Arena arena;
+  Buffers buffers{};
 };
 
 }  // namespace jaxmpi

@@ -74,7 +74,7 @@ std::vector<int> Slots::Absent() const {
 }
 
 template <typename Done>
-void Slots::WaitUntil(int peer, Flag& wakes, const Done& done) {
+void Slots::WaitUntil(int peer, const Done& done) {
   const auto spin = [&](int turns) {
     for (; turns > 0 && !done(); --turns) Pause();
     return turns > 0;
@@ -84,6 +84,7 @@ void Slots::WaitUntil(int peer, Flag& wakes, const Done& done) {
   if (spin(untimed) || done()) return;
   const Stopwatch stopwatch(activity_.waiting);
   if (spin(patience.spins - untimed)) return;
+  Flag& wakes = WakeUpsBy(peer);
   Wait wait(activity_, patience.polling);
   while (!done()) {
     const Seconds pause = wait.Next(patience.longest_sleep);
@@ -103,13 +104,16 @@ void Slots::AwaitReader(int peer, std::uint32_t steps_ago) {
   const std::uint32_t step = step_ - steps_ago;
   Flag& next = HeaderOf(peer, step + 1).step;
   traffic_.flags += 1;
-  WaitUntil(peer, next, [&] { return Shows(next, step + 1) || Shows(FinishedBy(peer), step); });
+  WaitUntil(peer, [&] { return Shows(next, step + 1) || Shows(FinishedBy(peer), step); });
 }
 
 std::byte* Slots::Next(std::size_t bytes) {
   // Memory is taken as messages need it, so a group that sends little stays small.
   if (sizeof(Header) + bytes > committed_) {
+    const bool was_small = committed_ <= kPage;
     committed_ = RoundUp(sizeof(Header) + bytes, kPage);
+    if (was_small && committed_ > kPage)
+      node_.buffers.Add(this, [this] { return ReleaseIfIdle(); });
     for (std::uint32_t slot = 0; slot < kSlots; ++slot) {
       node_.arena.Commit(region_, SlotOf(me_, slot) - sizeof(Header), committed_);
     }
@@ -122,6 +126,18 @@ std::byte* Slots::Next(std::size_t bytes) {
   return SlotOf(me_, step_ + 1);
 }
 
+// Each slot keeps its first page, which has its flags.
+bool Slots::ReleaseIfIdle() {
+  if (in_use_.exchange(true, std::memory_order_acquire)) return false;
+  bool is_idle = std::exchange(step_at_sweep_, step_) == step_;
+  for (int peer = 0; is_idle && peer < size_; ++peer) is_idle = Shows(FinishedBy(peer), step_);
+  for (std::uint32_t slot = 0; is_idle && slot < kSlots; ++slot)
+    node_.arena.Release(region_, SlotOf(me_, slot) - sizeof(Header) + kPage, stride_ - kPage);
+  if (is_idle) committed_ = kPage;
+  in_use_.store(false, std::memory_order_release);
+  return is_idle;
+}
+
 std::byte* Slots::NextBesideFlag() {
   Next(0);
   return HeaderOf(me_, step_ + 1).few_bytes;
@@ -129,7 +145,9 @@ std::byte* Slots::NextBesideFlag() {
 
 void Slots::Raise(Flag& flag) {
   flag.store(step_);  // Sequentially consistent, or a sleeper could be missed.
-  if (sleepers() != 0) Futex(flag, FUTEX_WAKE, INT_MAX);
+  if (sleepers() == 0) return;
+  ++WakeUpsBy(me_);
+  Futex(WakeUpsBy(me_), FUTEX_WAKE, INT_MAX);
 }
 
 void Slots::Post(std::int32_t note, int reader) {
@@ -150,7 +168,7 @@ void Slots::Post(std::int32_t note, int reader) {
 std::int32_t Slots::Await(int peer) {
   Header& header = HeaderOf(peer, step_);
   traffic_.flags += 1;
-  WaitUntil(peer, header.step, [&] { return Shows(header.step, step_); });
+  WaitUntil(peer, [&] { return Shows(header.step, step_); });
   const Signature theirs = header.signature;
   const std::int32_t note = header.note;
   std::atomic_thread_fence(std::memory_order_acquire);
@@ -168,7 +186,7 @@ std::int32_t Slots::Await(int peer) {
 void Slots::AwaitSubtree(int peer) {
   Await(peer);
   Flag& passed = HeaderOf(peer, step_).passed;
-  WaitUntil(peer, passed, [&] { return Shows(passed, step_); });
+  WaitUntil(peer, [&] { return Shows(passed, step_); });
 }
 
 void Slots::AwaitChildren() {

@@ -30,6 +30,9 @@ class Slots {
     std::size_t front, slot, area;
   };
   Slots(Activity& activity, Node& node, Traffic& traffic, int channel, const Sizes& sizes);
+  ~Slots() { node_.buffers.Remove(this); }
+  Slots(const Slots&) = delete;
+  Slots& operator=(const Slots&) = delete;
 
   int size() const { return size_; }
   int me() const { return me_; }
@@ -37,10 +40,14 @@ class Slots {
   std::byte* Common(Area area, std::size_t bytes_needed);
 
   void BeginCall() {
+    while (in_use_.exchange(true, std::memory_order_acquire)) Pause();
     first_step_ = step_ + 1;
     met_all_ = false;
   }
-  void EndCall() { FinishedBy(me_).store(step_, std::memory_order_release); }
+  void EndCall() {
+    Raise(FinishedBy(me_));
+    in_use_.store(false, std::memory_order_release);
+  }
   bool met_all() const { return met_all_; }  // In the latest call.
 
   // This member's slot for the next step, of which it will fill `bytes`.
@@ -100,11 +107,14 @@ class Slots {
   Flag& FinishedBy(int peer) const {
     return *reinterpret_cast<Flag*>(region_.data + (peer + 1) * kPairOfLines);
   }
+  // Sleepers wait on this count, as what they await may come with either of two flags.
+  Flag& WakeUpsBy(int peer) const { return (&FinishedBy(peer))[1]; }
   void Raise(Flag& flag);
+  bool ReleaseIfIdle();
   void AwaitSubtree(int peer);
   void NoteThatAllHavePosted();
   template <typename Done>
-  void WaitUntil(int peer, Flag& wakes, const Done& done);
+  void WaitUntil(int peer, const Done& done);
   std::vector<int> Absent() const;
 
   Activity& activity_;
@@ -124,7 +134,9 @@ class Slots {
   std::array<bool, kSlots> is_for_some_{};  // Whether it was posted for fewer than all.
   std::uint32_t step_ = 0;                  // The last that this member posted.
   std::uint32_t first_step_ = 0;
+  std::uint32_t step_at_sweep_ = 0;
   bool met_all_ = false;
+  std::atomic<bool> in_use_{false};  // By a call, or by `ReleaseIfIdle`.
 };
 
 }  // namespace jaxmpi

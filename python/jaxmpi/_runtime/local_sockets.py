@@ -16,6 +16,15 @@ def is_own_user(connection: socket.socket) -> bool:
     return bool(_CREDENTIALS.unpack(raw)[1] == os.geteuid())
 
 
+def takes(holder: socket.socket, name: str) -> bool:
+    """Only one socket of the node can have a name."""
+    try:
+        holder.bind(name)
+    except OSError:
+        return False
+    return True
+
+
 def _prefix() -> str:
     return f"jaxmpi-status-{os.geteuid()}-"
 

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 
 from jaxmpi._bootstrap.launchers import ancestry
 from jaxmpi._bootstrap.launchers.launcher import Launcher
+from jaxmpi._runtime import local_sockets
 from jaxmpi._runtime.exit_status import Failure
 from jaxmpi._runtime.resources import cores
 
@@ -63,7 +64,7 @@ def mark_as_ended(launcher: Launcher) -> None:
     """The mark lasts as long as this process, and means something only to a rank that waits."""
     if parent := launcher.parent():
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as mark:
-            if _takes(mark, _name("ended", parent.pid)):
+            if local_sockets.takes(mark, _name("ended", parent.pid)):
                 mark.detach()
 
 
@@ -72,7 +73,9 @@ def _watch(
 ) -> None:
     with contextlib.ExitStack() as stack:
         election = stack.enter_context(socket.socket(socket.AF_UNIX))
-        while not _takes(election, _name("watcher", parent)):  # One is enough to read /proc.
+        while not local_sockets.takes(
+            election, _name("watcher", parent)
+        ):  # One is enough to read /proc.
             if started.wait(_LOOK_SECONDS):
                 return
         handles: dict[int, int] = {}
@@ -100,14 +103,6 @@ def _watch(
 
 def _name(purpose: str, parent: int) -> str:
     return f"\0jaxmpi-{purpose}-{os.getuid()}-{parent}"
-
-
-def _takes(holder: socket.socket, name: str) -> bool:
-    try:
-        holder.bind(name)
-    except OSError:
-        return False
-    return True
 
 
 def _is_marked(parent: int) -> bool:

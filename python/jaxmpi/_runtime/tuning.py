@@ -9,6 +9,7 @@ from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 
 _UNITS = {"g": 1 << 30, "m": 1 << 20, "k": 1 << 10, "": 1}
+_BETWEEN = re.compile(r"[,;]|(?<=\w)\s+(?=[\w-]+\s*=)")
 _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) *(?:([kmg])i?)?b?")
 
 
@@ -44,7 +45,7 @@ class Knob(NamedTuple):
         if self.choices:
             return self.choices.index(word) if word in self.choices else None
         if self.is_size and (size := _SIZE.fullmatch(text)):
-            return Fraction(size[1]) * _UNITS[size[2] or ""]
+            return int(Fraction(size[1]) * _UNITS[size[2]]) if size[2] else Fraction(size[1])
         if re.fullmatch("[0-9]{1,20}", text):
             return int(text)
         return 0 if word == "off" else None
@@ -55,7 +56,7 @@ KNOBS = {row[0]: Knob(*row) for row in _native.knobs()}
 
 def changes() -> dict[str, int]:
     found: dict[str, int] = {}
-    for item in filter(str.strip, settings.text("JAXMPI_TUNE").lower().split(",")):
+    for item in filter(str.strip, _BETWEEN.split(settings.text("JAXMPI_TUNE").lower())):
         name, equals, text = (part.strip() for part in item.partition("="))
         knob = KNOBS.get(name.replace("-", "_"))
         if knob is None:

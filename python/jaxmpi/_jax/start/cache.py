@@ -8,9 +8,12 @@ import contextvars
 import functools
 import inspect
 import itertools
+import os
+import socket
 import uuid
 import warnings
 import weakref
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +22,7 @@ import jax
 from jaxmpi._bootstrap import settings
 from jaxmpi._jax import changes
 from jaxmpi._jax.private import compilation_cache, distributed, names
+from jaxmpi._runtime import local_sockets
 from jaxmpi._runtime.job import Job
 
 # What a compiler goes by, as x86-64 and aarch64 call it.
@@ -98,14 +102,17 @@ def _write(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     # Process 0 ignores claims, so one that a killed job has left keeps no common program out.
     claim = file.with_name(f"{key}.claim")
     try:
-        claim.touch(exist_ok=False)
-        try:
-            if not file.exists():
-                compilation_cache.put_in_cache(
-                    key, given["module_name"], given["executable"], client, seconds
-                )
-        finally:
-            claim.unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX) as turn:
+            # One rank of a node is enough to ask a shared file system.
+            name = f"\0jaxmpi-cache-{os.getuid()}-{zlib.crc32(bytes(file))}"
+            if not local_sockets.takes(turn, name) or file.exists() or claim.exists():
+                return None
+            claim.touch(exist_ok=False)
+            try:
+                name, executable = given["module_name"], given["executable"]
+                compilation_cache.put_in_cache(key, name, executable, client, seconds)
+            finally:
+                claim.unlink(missing_ok=True)
     except (FileExistsError, PermissionError):
         pass  # Another rank writes it, or nobody can.
     except (OSError, jax.errors.JaxRuntimeError) as error:
