@@ -1,5 +1,9 @@
+import functools
+import os
 import shutil
 import subprocess
+import tempfile
+import types
 
 import pytest
 
@@ -13,13 +17,26 @@ def under(request):
     return jobs.mpi(request.param).name
 
 
+@functools.cache
+def may_make_namespaces():
+    command = ["unshare", "--mount", "--net", "--uts", "ip", "link"]
+    return shutil.which("unshare") and subprocess.run(command, capture_output=True).returncode == 0
+
+
 @pytest.fixture(scope="session")
 def namespaces():
-    command = ["unshare", "--mount", "--net", "--uts", "ip", "link"]
-    if not (
-        shutil.which("unshare") and subprocess.run(command, capture_output=True).returncode == 0
-    ):
+    if not may_make_namespaces():
         jobs.missing("iproute2, or the right to make namespaces")
+
+
+@pytest.fixture
+def own_dev_shm():
+    """A command's prefix, and what it leaves there. Without namespaces, that is not looked at."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        script = f'mount --bind {folder} /dev/shm && exec "$@"'
+        is_possible = may_make_namespaces() or os.environ.get("CI")
+        command = ["unshare", "--mount", "sh", "-c", script, "sh"] if is_possible else []
+        yield types.SimpleNamespace(command=command, files=lambda: os.listdir(folder))
 
 
 @pytest.fixture(scope="session")

@@ -151,7 +151,7 @@ class Running:
         while self._read()[stream].count(text) < count:
             if time.monotonic() > deadline or self.process.poll() is not None:
                 pytest.fail(f"never saw {text!r}: {self.finish(0.1)}")
-            time.sleep(0.05)
+            time.sleep(0.01)
         return self._read()[0]
 
     def finish(self, timeout=120):
@@ -182,13 +182,14 @@ def run(command, env=None, timeout=120, **options):
     return Running(command, env, **options).finish(timeout)
 
 
-def start(code, ranks=2, env=None, under="mpich5", options=(), **more):
+def start(code, ranks=2, env=None, under="mpich5", options=(), within=(), **more):
     launcher = mpi(under)
     path = (
         f"{os.environ['PATH']}:{os.path.dirname(launcher.mpiexec)}"  # Intel's needs itself there.
     )
     return Running(
-        [*launcher.launch(ranks, *options), *python(code, **more)], {"PATH": path, **(env or {})}
+        [*within, *launcher.launch(ranks, *options), *python(code, **more)],
+        {"PATH": path, **(env or {})},
     )
 
 

@@ -37,14 +37,13 @@ def rank_1(statement):
         ("pass", "rank 1 has finished its script, but is awaited in all-reduce", 1),
     ],
 )
-def test_one_rank_ends_the_job(under, statement, cause, status):
-    before = set(os.listdir("/dev/shm"))
-    result = job(rank_1(statement), 3, under=under, timeout=40)
+def test_one_rank_ends_the_job(under, statement, cause, status, own_dev_shm):
+    result = job(rank_1(statement), 3, under=under, timeout=40, within=own_dev_shm.command)
     result.failed(*(f"said by {rank}\n" for rank in range(3)))
     assert cause in result.err.partition("\n")[0], result
     assert result.status == (status or result.status)
     assert seconds_to_end(result) < PROMISED_SECONDS
-    assert set(os.listdir("/dev/shm")) <= before
+    assert not own_dev_shm.files()
     assert ("Traceback" in result.err) == statement.startswith("raise")
 
 

@@ -45,8 +45,7 @@ def test_status_shows_the_job_to_its_user_alone_and_leaves_it_running(tmp_path):
     try:
         first = pid_of(running, 0)
         shown = jobs.run(STATUS)
-        assert shown.status == 0, shown
-        assert WAITING in shown.out
+        assert WAITING in shown.out, shown
         assert READING in shown.out
 
         os.kill(first, signal.SIGSTOP)
@@ -121,6 +120,7 @@ def test_one_monitor_and_one_python_thread_answer_while_the_gil_is_held(cluster,
     finally:
         (tmp_path / "go").touch()
         result = running.finish()
+    assert shown.status == 0, shown
     assert "ranks 0\N{EN DASH}1 are in code that holds Python's GIL" in shown.out, shown
     for report in result.succeeded(2):
         assert (report["native"], report["python"]) == (["jaxmpi monitor"], 2)

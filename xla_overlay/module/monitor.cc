@@ -2,6 +2,7 @@
 // service's thread when it next takes it.
 #include "xla_overlay/module/monitor.h"
 
+#include <pybind11/functional.h>
 #include <pybind11/stl.h>
 
 #include <algorithm>
@@ -52,7 +53,13 @@ std::optional<py::bytes> Take(Answers& answers) {
 void BindMonitor(py::module_& module) {
   const auto monitor = Monitor::OfProcess;
   module.def("watch_launcher", [=](int pid, int rank) { WatchLauncher(monitor(), pid, rank); });
-  module.def("watch_neighbour", [=](Job& job) { WatchNeighbour(monitor(), job); });
+  module.def("watch_neighbour", [=](Job& job, double longest_stop) {
+    WatchNeighbour(monitor(), job, Seconds(longest_stop));
+  });
+  module.def("watch_while_starting",
+             [=](const std::map<int, int>& ranks, const std::vector<std::string>& leftovers) {
+               return WatchWhileStarting(monitor(), ranks, leftovers);
+             });
   module.def("end_at_second_interrupt", [=](Job& job) { EndAtSecondInterrupt(monitor(), job); });
   module.def("count_interrupts", CountInterrupts);
   module.def("report_crashes", ReportCrashes);

@@ -4,10 +4,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
+#include <cctype>
 #include <utility>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/monitor/proc.h"
 
 namespace jaxmpi {
 namespace {
@@ -16,14 +17,6 @@ constexpr std::size_t kLongestTrail = 256;
 constexpr std::size_t kMostWaitsInAnswer = 7;
 constexpr Seconds kSampleLasts{2};
 constexpr Seconds kSilence{0.5};
-
-// The file reads "pid (name) state ...".
-bool IsStopped(int pid) {
-  std::string line;
-  std::getline(std::ifstream(Join("/proc/", pid, "/stat")), line);
-  const std::size_t state = line.rfind(") ");
-  return state != std::string::npos && (line[state + 2] == 'T' || line[state + 2] == 't');
-}
 
 }  // namespace
 
@@ -131,7 +124,7 @@ std::string DeadlockDetector::Answer(const Question& question) {
 std::string DeadlockDetector::Silence(const Trail& trail, bool has_answered) const {
   const Process& silent = roster_.processes[trail.waits[trail.next].awaited.process];
   const bool is_on_node = silent.node == roster_.processes[roster_.process].node;
-  if (is_on_node && IsStopped(silent.pid))
+  if (is_on_node && std::toupper(StateOf(silent.pid).letter) == 'T')
     return Join("rank ", silent.rank, " is stopped, by a signal or a debugger");
   if (is_on_node || has_answered)
     return Join("rank ", silent.rank, " is busy outside the collectives");

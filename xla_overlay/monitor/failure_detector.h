@@ -13,8 +13,14 @@ namespace jaxmpi {
 // Ends this process when the launcher's process, an ancestor, is gone. It needs no job.
 void WatchLauncher(Monitor& monitor, int pid, int rank);
 
-// Watches the next process on this node, and lets the one before watch this one.
-void WatchNeighbour(Monitor& monitor, Job& job);
+// While ranks start, and have no shared memory yet: names one of these that a signal kills, and
+// removes the files with those prefixes. It returns what ends the watch.
+std::function<void()> WatchWhileStarting(Monitor& monitor, const std::map<int, int>& rank_by_pid,
+                                         const std::vector<std::string>& leftovers);
+
+// Watches the next process on this node, and lets the one before watch this one. One that stays
+// stopped for that long ends the job too.
+void WatchNeighbour(Monitor& monitor, Job& job, Seconds longest_stop);
 
 // Connections along a tree of all processes, for a launcher that lets them run on after a failure.
 // One that leaves sends its status, and the kernel closes the connections of one that dies. Its

@@ -45,6 +45,7 @@ cc_binary(
         ("elf_symbols_test", "//xla_overlay:attach"),
         ("kernels_test", "//xla_overlay:kernels"),
         ("launches_test", "//xla_overlay:ffi"),
+        ("monitor_test", "//xla_overlay:monitor"),
         ("scaling_test", ":simulator"),
         ("script_test", "//xla_overlay:script"),
     ]

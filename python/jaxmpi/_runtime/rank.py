@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import enum
 import logging
+import math
 import os
 import signal
 import sys
@@ -30,7 +31,7 @@ from jaxmpi._runtime import (
 from jaxmpi._runtime.exit_status import Failure
 from jaxmpi._runtime.failure_detector import Store
 from jaxmpi._runtime.job import Job
-from jaxmpi._runtime.report import output
+from jaxmpi._runtime.report import output, words
 
 # After a failure, the script's own threads and atexit handlers get this long.
 _CLEAN_UP_SECONDS = 5
@@ -38,6 +39,7 @@ _CLEAN_UP_SECONDS = 5
 _INTERRUPT_SECONDS = 0.2
 # How long shutdown() waits for the others while an exception is being handled.
 _MEETING_SECONDS = 1
+_REPORT_SECONDS = 3
 _exit = os._exit
 
 
@@ -47,6 +49,7 @@ class Jax(Protocol):
     process_id: int | None
     processes: int | None
     timeout: float
+    heartbeat_seconds: float
     communicator: int | None  # The handle of one that the script has given.
 
     def facts(self) -> policy.Facts: ...
@@ -104,7 +107,9 @@ class Rank:
                 job = self._start_mpi(verdict) if verdict.starts_mpi else None
             if connects:
                 _native.remember_termination()  # JAX is about to take SIGTERM.
-                jax.connect(job)
+                # At its own limit JAX aborts, and names nobody.
+                with _unless_done_within(0.9 * jax.timeout, self._fail_if_one_is_stopped):
+                    jax.connect(job)
         self._must_part = True
         if connects:
             self._join_failure_tree()
@@ -182,7 +187,9 @@ class Rank:
         process_id = mpi.world.rank if self._jax.process_id is None else self._jax.process_id
         if self.job is None:
             self.job = Job(mpi, process_id)
-            _native.watch_neighbour(self.job.native)
+            # A collective that waits for a stopped rank says more, so it comes first.
+            limit = min(self._jax.heartbeat_seconds, settings.timeout() or math.inf)
+            _native.watch_neighbour(self.job.native, limit + _REPORT_SECONDS)
             _native.report_crashes(self.job.native)
             interrupts.count(self.job.native)
         elif self.job.process_id != process_id:
@@ -229,11 +236,20 @@ class Rank:
         )
         if self._is_part() and self._jax.communicator is None:
             cause = f"waited {seconds} s for MPI to start. {members.NEEDS_ALL}"
-        timer = _later(seconds, lambda: self._fail_at_once(Failure(1, cause.strip())))
-        try:
+
+        def fail() -> None:
+            self._fail_if_one_is_stopped()
+            self._fail_at_once(Failure(1, cause.strip()))
+
+        with _unless_done_within(seconds, fail):
             yield
-        finally:
-            timer.cancel()
+
+    def _fail_if_one_is_stopped(self) -> None:
+        if stopped := siblings.stopped(self._launcher) if self._launcher else {}:
+            for pid in stopped:
+                vendors.unlink_shared_memory(pid)
+            cause = f"a signal or a debugger has stopped {words.ranks(stopped.values())}"
+            self._fail_at_once(Failure(1, f"{cause} in jax.distributed.initialize()"))
 
     def shut_down(self) -> None:
         """jax.distributed.shutdown(). It waits for all, which must not hide a failure under way."""
@@ -364,7 +380,7 @@ class Rank:
 
     def _abort(self, status: int) -> NoReturn:
         output.flush_streams()
-        if self._session and self._is_part():
+        if self._session:
             vendors.unlink_shared_memory()
         if self.job:
             self.job.native.prepare_to_fail()
@@ -382,6 +398,15 @@ def _later(seconds: float, action: Callable[[], object]) -> threading.Timer:
     timer.daemon = True
     timer.start()
     return timer
+
+
+@contextlib.contextmanager
+def _unless_done_within(seconds: float, action: Callable[[], object]) -> Iterator[None]:
+    timer = _later(seconds, action)
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 this_rank = Rank()

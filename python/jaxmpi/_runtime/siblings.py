@@ -12,15 +12,19 @@ import socket
 import struct
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
+from jaxmpi import _native
 from jaxmpi._bootstrap.launchers import ancestry
 from jaxmpi._bootstrap.launchers.launcher import Launcher
+from jaxmpi._bootstrap.mpi import vendors
 from jaxmpi._runtime import local_sockets
 from jaxmpi._runtime.exit_status import Failure
 from jaxmpi._runtime.resources import cores
 
 _LOOK_SECONDS = 0.25
+_WATCHED = 3  # By each rank, as not all have come to initialize() yet.
 _LOOKS_TO_BE_SURE = 8  # The launcher may still be starting the rest.
 
 # Linux 6.15 tells how a process ended to anyone who holds its pidfd.
@@ -35,10 +39,40 @@ def watching(launcher: Launcher, on_loss: Callable[[Failure], object]) -> Iterat
     if parent:
         arguments = (parent.pid, expected or 0, started, on_loss)
         threading.Thread(name="jaxmpi", target=_watch, args=arguments, daemon=True).start()
+    pids = _pids(launcher)
+    successors = sorted(pids, key=lambda pid: (pid <= os.getpid(), pid))[:_WATCHED]
+    stop = _native.watch_while_starting(_ranks(launcher, successors), vendors.LEFTOVERS)
     try:
         yield
     finally:
         started.set()
+        stop()
+
+
+def stopped(launcher: Launcher) -> dict[int, int]:
+    """The ranks of this node that a signal or a debugger has stopped, by their process ids."""
+    return _ranks(launcher, filter(ancestry.is_stopped, _pids(launcher)))
+
+
+def _pids(launcher: Launcher) -> list[int]:
+    """Of the other ranks. This takes a few files, where `ancestry.children` reads all of /proc."""
+    with contextlib.suppress(OSError):
+        if parent := launcher.parent():
+            files = Path(f"/proc/{parent.pid}/task").glob("*/children")
+            return list(
+                {int(pid) for file in files for pid in file.read_text().split()} - {os.getpid()}
+            )
+    return []
+
+
+def _ranks(launcher: Launcher, pids: Iterable[int]) -> dict[int, int]:
+    found: dict[int, int] = {}
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+            theirs = type(launcher)(dict(each.partition("=")[::2] for each in entries))
+            found |= {pid: theirs.rank} if theirs.is_present() else {}
+    return found
 
 
 def pause_if_job_is_ending(launcher: Launcher) -> None:

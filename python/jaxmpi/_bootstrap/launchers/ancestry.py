@@ -44,3 +44,7 @@ def children(parent: int) -> dict[int, int | None]:
         if (stat := _stat(pid)) and (fields := stat[1])[1] == str(parent):
             found[pid] = int(fields[_EXIT_STATUS]) if fields[0] == "Z" else None
     return found
+
+
+def is_stopped(pid: int) -> bool:
+    return bool((stat := _stat(pid)) and stat[1][0] in "Tt")

@@ -200,16 +200,16 @@ def make_forks_safe() -> None:
             os.environ.setdefault(name, "1")
 
 
-def unlink_shared_memory() -> None:
-    """Call once all ranks of the node have started MPI, or when the job is being ended.
+# MPICH 5 removes such files only in MPI_Finalize, so a job that fails would leave them behind.
+LEFTOVERS = ("/dev/shm/mpich_shm_", "/dev/shm/mpich_vci_")
 
-    MPICH 5 removes these files only in MPI_Finalize, so a job that fails would leave them behind.
-    """
-    with open("/proc/self/maps", errors="replace") as maps:
-        paths = set(re.findall(r"(?m)/dev/shm/mpich_(?:shm|vci)_\w+$", maps.read()))
-    for path in paths:
-        with contextlib.suppress(OSError):  # Another rank was faster.
-            os.unlink(path)
+
+def unlink_shared_memory(pid: int | str = "self") -> None:
+    """Call once all ranks of the node have started MPI, or when the job is being ended."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", errors="replace") as maps:
+        for path in {line.split()[-1] for line in maps}:
+            if path.startswith(LEFTOVERS):
+                Path(path).unlink(missing_ok=True)  # Another rank may be faster.
 
 
 def _load_globally(path: str) -> None:

@@ -30,6 +30,7 @@ Arguments = dict[str, Any]
 
 _VOTE_KEY = "jaxmpi/objection"
 _USUAL_TIMEOUT = 300  # JAX's initialization_timeout.
+_USUAL_HEARTBEAT = 100  # Its heartbeat_timeout_seconds.
 # At an address that the user gave. After that JAX does the waiting, and says what is wrong.
 _GIVEN_ADDRESS_SECONDS = 2
 _OWN_CREDENTIALS = ("mtls_cert_file", "mtls_key_file", "mtls_ca_file", "mtls_peer_uri_prefix")
@@ -77,6 +78,7 @@ class Connection:
         self.process_id: int | None = state.process_id
         self.processes: int | None = state.num_processes
         self.timeout: float = _USUAL_TIMEOUT
+        self.heartbeat_seconds: float = _USUAL_HEARTBEAT
         self.communicator: int | None = None
         self._disconnect = _own_shutdown()
 
@@ -136,6 +138,7 @@ class NewConnection(Connection):
         self._initialize, self._arguments, self._launcher = initialize, arguments, launcher
         self.process_id, self.processes = arguments["process_id"], arguments["num_processes"]
         self.timeout = arguments["initialization_timeout"]
+        self.heartbeat_seconds = arguments.get("heartbeat_timeout_seconds", _USUAL_HEARTBEAT)
 
     def facts(self) -> policy.Facts:
         if distributed.backends_are_initialized():

@@ -1,0 +1,19 @@
+// What /proc says of another process of this node.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace jaxmpi {
+
+struct ProcessState {
+  char letter = '?';  // As ps shows it. 'X' if it is gone.
+  int killed_by = 0;  // A signal, from the moment when it begins to die of that.
+};
+
+ProcessState StateOf(int pid);
+
+// The files that it has mapped, of those whose paths begin so.
+std::vector<std::string> FilesMappedBy(int pid, const std::string& prefix);
+
+}  // namespace jaxmpi
