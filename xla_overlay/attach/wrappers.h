@@ -1,4 +1,7 @@
 // What takes the place of XLA's MPI methods in their virtual tables.
+//
+// XLA's own MPI calls say too little: they do not name a group's devices, and cannot express every
+// type or a count of 2³¹.
 #pragma once
 
 #include "xla_overlay/attach/xla_abi.h"

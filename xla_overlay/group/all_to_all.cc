@@ -15,6 +15,8 @@ AllToAllBetweenNodes::AllToAllBetweenNodes(Peers& peers, NodeCollectives& on_nod
       nodes_(static_cast<int>(layout_.node_count())),
       node_(layout_.node[layout_.me]) {}
 
+// Bruck's exchange sends each byte several times, and through one device. So it goes by the size of
+// a packed message, which on full nodes is large even for tiny blocks.
 NetworkAllToAll AllToAllBetweenNodes::Pick(std::size_t block_bytes) const {
   if (tuning_.all_to_all != NetworkAllToAll::kAuto) return tuning_.all_to_all;
   if (layout_.node_count() >= tuning_.least_nodes_for_bruck &&

@@ -1,4 +1,4 @@
-// docs/tuning.md shows this table to administrators, and a test holds the page to it.
+// `jaxmpi doctor` shows this table to administrators.
 #include "xla_overlay/group/tuning.h"
 
 #include <algorithm>

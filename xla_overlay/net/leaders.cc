@@ -28,7 +28,8 @@ NetworkAllReduce PickAllReduce(const Layout& layout, const Network& network, std
   const NetworkTuning& tuning = network.tuning;
   const std::size_t nodes = layout.node_count();
   // The library's own all-reduce brings a site's tuning and offload. Collectives on one
-  // communicator must come in one order, so only one group may use it: all devices, in order.
+  // communicator must come in one order, so only one group may use it: all devices, in order. A
+  // smaller one would also need a communicator, by a call that hangs if a rank is missing.
   const bool library_can = network.leaders_comm && layout.ascending &&
                            layout.size() == network.device_count && LibraryNumber(type, op);
   if (tuning.all_reduce != Algorithm::kAuto &&

@@ -181,7 +181,7 @@ _row(
 _row(
     "mpi",
     "SIGSEGV SIGBUS SIGILL SIGFPE SIGABRT",
-    "One line names the rank, and then the earlier handler runs.",
+    "The earlier handler runs. Unless it recovers, one line names the rank.",
 )
 _row(
     "mpi",
@@ -198,13 +198,8 @@ _row(
 )
 _row(
     "mpi",
-    "sys.setswitchinterval",
-    "It is lowered for a moment while the rank asks the others on its node what they are doing.",
-)
-_row(
-    "mpi",
     "MPI_COMM_SELF",
-    "An attribute stops the thread that answers other nodes, should you call `MPI_Finalize`.",
+    "An attribute keeps the monitor out of MPI, should you call `MPI_Finalize`.",
     "several nodes",
 )
 _row("mpi", "MPI4PY_LIBMPI", "Unless you have set it, it makes mpi4py load the same library.")

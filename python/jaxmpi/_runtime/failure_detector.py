@@ -9,10 +9,10 @@ import os
 import random
 import socket
 import struct
-from typing import Protocol
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import coordinator, settings
+from jaxmpi._runtime.jax_side import Store
 from jaxmpi._runtime.rendezvous import BATCH_PORTS
 
 _CHILDREN = 16
@@ -20,17 +20,6 @@ _CONNECT_SECONDS = 3
 _HELLO = struct.Struct("16si")  # The parent's token, and the child's number.
 _KEY = "jaxmpi/failure-tree"
 _PORT_TRIES = 64
-
-
-class Store(Protocol):
-    """What all processes share."""
-
-    coordinator_host: str
-
-    def put(self, key: str, value: str) -> None: ...
-    def get(self, key: str) -> str: ...
-    def peek(self, key: str) -> str | None: ...
-    def meet(self, key: str) -> None: ...
 
 
 def connect(store: Store, process: int, processes: int) -> tuple[_native.FailureTree, bool]:

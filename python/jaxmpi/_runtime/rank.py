@@ -1,6 +1,5 @@
 """One rank's life. `start` is the only way in, and `end` the only way out."""
 
-import contextlib
 import dataclasses
 import enum
 import logging
@@ -10,8 +9,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import NoReturn, Protocol
+from typing import NoReturn
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import launchers, settings, uncaught
@@ -29,9 +27,10 @@ from jaxmpi._runtime import (
     tuning,
 )
 from jaxmpi._runtime.exit_status import Failure
-from jaxmpi._runtime.failure_detector import Store
+from jaxmpi._runtime.jax_side import Jax
 from jaxmpi._runtime.job import Job
-from jaxmpi._runtime.report import output, words
+from jaxmpi._runtime.report import output
+from jaxmpi._runtime.start_limits import StartLimits, later
 
 # After a failure, the script's own threads and atexit handlers get this long.
 _CLEAN_UP_SECONDS = 5
@@ -41,30 +40,6 @@ _INTERRUPT_SECONDS = 0.2
 _MEETING_SECONDS = 1
 _REPORT_SECONDS = 3
 _exit = os._exit
-
-
-class Jax(Protocol):
-    """JAX's side of the job. What is None, MPI or the launcher decides."""
-
-    process_id: int | None
-    processes: int | None
-    timeout: float
-    heartbeat_seconds: float
-    communicator: int | None  # The handle of one that the script has given.
-
-    def facts(self) -> policy.Facts: ...
-    def must_match(self, on_mpi: bool) -> dict[str, str]: ...
-    def check_part_of(self, ranks: int) -> None: ...
-    def connect(self, job: Job | None) -> None: ...
-    def vote(self, objection: str | None) -> str | None: ...
-    def reconnect(self, job: Job) -> None: ...
-    def store(self) -> Store: ...
-    def survives_failures(self) -> bool: ...
-    def use_mpi(self, job: Job) -> None: ...
-    def is_connected(self) -> bool: ...
-    def has_accelerators(self) -> bool: ...
-    def drain(self) -> None: ...
-    def disconnect(self) -> None: ...
 
 
 class Phase(enum.Enum):
@@ -100,15 +75,15 @@ class Rank:
         settings.check_all()
         tuning.for_native()
         connects = not jax.is_connected()
-        with self._watching_siblings(connects and not self._is_part()):
-            with self._deadline(all_are_here=not connects):
+        limits = StartLimits(jax, self._launcher, self._fail_at_once)
+        with limits.watching_siblings(connects and not limits.is_part):
+            with limits.for_mpi(all_are_here=not connects):
                 facts = jax.facts()
                 verdict = policy.decide(facts)
-                job = self._start_mpi(verdict) if verdict.starts_mpi else None
+                job = self._start_mpi(verdict, limits) if verdict.starts_mpi else None
             if connects:
                 _native.remember_termination()  # JAX is about to take SIGTERM.
-                # At its own limit JAX aborts, and names nobody.
-                with _unless_done_within(0.9 * jax.timeout, self._fail_if_one_is_stopped):
+                with limits.for_coordinator():
                     jax.connect(job)
         self._must_part = True
         if connects:
@@ -117,8 +92,8 @@ class Rank:
             objection = jax.vote(facts.objection)
             verdict = policy.decide(dataclasses.replace(facts, objection=objection, voted=True))
         if verdict.starts_mpi and not job:
-            with self._deadline(all_are_here=True):
-                job = self._start_mpi(verdict)
+            with limits.for_mpi(all_are_here=True):
+                job = self._start_mpi(verdict, limits)
             assert job
             jax.reconnect(job)
         settings.explain(f"collectives: {verdict.collectives}, as {verdict.reason}")
@@ -150,21 +125,7 @@ class Rank:
             place = jax.process_id, jax.processes or 1
             self._tree, self._tree_is_whole = failure_detector.connect(jax.store(), *place)
 
-    def _is_part(self) -> bool:
-        """Whether JAX's job is not the launcher's."""
-        size = self._launcher.size if self._launcher else None
-        return self._jax.processes not in (None, size or self._jax.processes)
-
-    def _watching_siblings(self, are_awaited: bool) -> contextlib.AbstractContextManager[None]:
-        def fail(failure: Failure) -> None:
-            cause = f"{failure.cause} {members.NEEDS_ALL * self._is_part()}".strip()
-            self._fail_at_once(Failure(failure.status, cause))
-
-        if self._launcher and are_awaited:
-            return siblings.watching(self._launcher, fail)
-        return contextlib.nullcontext()
-
-    def _start_mpi(self, verdict: policy.Verdict) -> Job | None:
+    def _start_mpi(self, verdict: policy.Verdict, limits: StartLimits) -> Job | None:
         """None for a part of the launcher's ranks, until JAX has connected them."""
         if self._session is None:
             self._session = session.Session(search.find(self._launcher), self._launcher)
@@ -173,11 +134,11 @@ class Rank:
         if self.job is None:
             if self._launcher and not mpi.is_running():
                 siblings.pause_if_job_is_ending(self._launcher)
-            with self._watching_siblings(self._is_part() and not mpi.library.initialized()):
+            with limits.watching_siblings(limits.is_part and not mpi.library.initialized()):
                 mpi.start_library()
-            if not self._join(mpi):
+            if not members.join(self._jax, mpi):
                 return None
-        elif not self._jax.is_connected() and (self._is_part() or not mpi.is_whole()):
+        elif not self._jax.is_connected() and (limits.is_part or not mpi.is_whole()):
             raise Error(
                 "this rank has been in a JAX job before, and can connect again only in a job of "
                 "all the launcher's ranks. Call initialize() once, and run the next job by itself."
@@ -200,57 +161,6 @@ class Rank:
         self.job.resume()
         return self.job
 
-    def _join(self, mpi: session.Session) -> bool:
-        jax, size = self._jax, mpi.everyone.size
-        if jax.communicator is not None:
-            mpi.join(session.Comm(mpi.library, mpi.library.abi.handle_type(jax.communicator)))
-        elif jax.processes is None or jax.processes == size:
-            mpi.join(mpi.everyone)
-        elif jax.processes > size:
-            raise Error(
-                f"JAX's job has {jax.processes} processes, but MPI ({mpi.library.path}) has "
-                f"{size}. Start all of those processes with one mpiexec, or {members.GLOO}."
-            )
-        elif jax.is_connected():
-            assert jax.process_id is not None
-            mpi.join(members.find(jax.store(), jax.process_id, jax.processes, mpi.everyone.rank))
-        else:
-            jax.check_part_of(size)
-            return False
-        return True
-
-    @contextlib.contextmanager
-    def _deadline(self, *, all_are_here: bool) -> Iterator[None]:
-        """MPI_Init waits for every rank, and has no limit of its own."""
-        seconds, launcher = self._jax.timeout, self._launcher
-        cause = (
-            f"MPI_Init did not return within {seconds} s."
-            if all_are_here
-            else f"waited {seconds} s for the other ranks to call jax.distributed.initialize(). "
-            "Call it on every rank, or raise its initialization_timeout. If all did, then "
-            "MPI_Init hangs."
-        )
-        cause += (
-            " Check that the MPI library fits the launcher and the network (`jaxmpi doctor`), or "
-            f"set JAX_CPU_COLLECTIVES_IMPLEMENTATION=gloo. {launcher.remedy if launcher else ''}"
-        )
-        if self._is_part() and self._jax.communicator is None:
-            cause = f"waited {seconds} s for MPI to start. {members.NEEDS_ALL}"
-
-        def fail() -> None:
-            self._fail_if_one_is_stopped()
-            self._fail_at_once(Failure(1, cause.strip()))
-
-        with _unless_done_within(seconds, fail):
-            yield
-
-    def _fail_if_one_is_stopped(self) -> None:
-        if stopped := siblings.stopped(self._launcher) if self._launcher else {}:
-            for pid in stopped:
-                vendors.unlink_shared_memory(pid)
-            cause = f"a signal or a debugger has stopped {words.ranks(stopped.values())}"
-            self._fail_at_once(Failure(1, f"{cause} in jax.distributed.initialize()"))
-
     def shut_down(self) -> None:
         """jax.distributed.shutdown(). It waits for all, which must not hide a failure under way."""
         if os.getpid() != self._pid:
@@ -262,7 +172,7 @@ class Rank:
             self.part(unless_awaited=True)
         elif not self._leaving_is_noticed() and threading.main_thread().is_alive():
             # The script may survive the exception, and JAX's barrier would not wait for `end`.
-            _later(0, self.part).join(_MEETING_SECONDS)
+            later(0, self.part).join(_MEETING_SECONDS)
 
     def _leaving_is_noticed(self) -> bool:
         """By a rank that awaits this one in a collective. One in gloo or NCCL would wait on."""
@@ -343,7 +253,7 @@ class Rank:
             return
         self._announce(failure)
         if threading.main_thread().is_alive():  # Else the script's clean-up is over.
-            _later(
+            later(
                 _CLEAN_UP_SECONDS,
                 lambda: self._others_may_be_saving() or self._abort(failure.status),
             )
@@ -391,22 +301,6 @@ class Rank:
             self.job.native.end(status, "")
         session.abort(self._session, launcher, status)
         _exit(status)
-
-
-def _later(seconds: float, action: Callable[[], object]) -> threading.Timer:
-    timer = threading.Timer(seconds, action)
-    timer.daemon = True
-    timer.start()
-    return timer
-
-
-@contextlib.contextmanager
-def _unless_done_within(seconds: float, action: Callable[[], object]) -> Iterator[None]:
-    timer = _later(seconds, action)
-    try:
-        yield
-    finally:
-        timer.cancel()
 
 
 this_rank = Rank()

@@ -1,4 +1,8 @@
-"""This rank's cores and their caches. Sets of cores are bit masks."""
+"""This rank's cores and their caches. Sets of cores are bit masks.
+
+It reads a few files about one core. hwloc would be a further library, and reads those of all cores
+on every rank.
+"""
 
 import contextlib
 import os

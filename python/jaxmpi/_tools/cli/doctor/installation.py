@@ -63,7 +63,7 @@ def _knobs() -> list[str]:
         knob = tuning.KNOBS[name]
         default = knob.show(knob.default)
         changed = f"; the default is {default}" * (value != default)
-        lines.append(f"{f'{name}={value}':<32}{knob.allowed()}{changed}")
+        lines.append(f"{f'{name}={value}':<32}{knob.meaning} Values: {knob.allowed()}{changed}")
     return lines
 
 
