@@ -117,7 +117,7 @@ def test_a_crash_from_which_an_earlier_handler_recovers_is_no_failure(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_crash_is_named_after_faulthandlers_traceback():
+def test_a_crash_is_named_and_faulthandler_still_runs():
     result = job(rank_1("import ctypes; ctypes.string_at(0)"), env={"PYTHONFAULTHANDLER": 1})
     result.failed("Fatal Python error", "rank 1 crashed with SIGSEGV")
 

@@ -1,7 +1,10 @@
 #include "xla_overlay/monitor/signals.h"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 
 #include "xla_overlay/base/error.h"
@@ -17,6 +20,7 @@ struct Hook {
   struct sigaction previous;
   char line[96];
   std::size_t length;
+  bool may_recover;
 };
 
 Hook hooks[NSIG];
@@ -28,6 +32,18 @@ std::atomic<Seconds> first_interrupt{};
 std::atomic<bool> is_interrupted_again{false};
 
 bool InForkedChild() { return getpid() != watched_pid; }
+
+// The crash handlers of MPI libraries and of Python's faulthandler only print.
+bool MayRecover(const struct sigaction& action) {
+  Dl_info found{};
+  dladdr(reinterpret_cast<void*>(action.sa_handler), &found);
+  const std::string path = found.dli_fname != nullptr ? found.dli_fname : "";
+  const std::string name = path.substr(path.rfind('/') + 1);
+  const std::array printers = {"libopen-pal", "libucs",    "libmpi", "libfabric",
+                               "libpsm",      "libpython", "python"};
+  return std::none_of(printers.begin(), printers.end(),
+                      [&](const char* each) { return name.rfind(each, 0) == 0; });
+}
 
 void Install(Job& job, int number, void (*handler)(int, siginfo_t*, void*), const char* cause) {
   watched_job = &job;
@@ -41,6 +57,7 @@ void Install(Job& job, int number, void (*handler)(int, siginfo_t*, void*), cons
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   sigaction(number, &action, &previous);
   if (previous.sa_sigaction != handler) hook.previous = previous;
+  hook.may_recover = number != SIGABRT && MayRecover(hook.previous);
 }
 
 // False if `action` is the default, which has no function to call.
@@ -68,7 +85,7 @@ void Die(int number) {
 
 // The earlier handler may recover, as a JVM's does. One that gives up restores the default.
 void OnCrash(int number, siginfo_t* info, void* context) {
-  if (number == SIGABRT) Announce(number);  // abort() goes on whatever a handler does.
+  if (!hooks[number].may_recover) Announce(number);
   struct sigaction after {};
   const bool is_handled = Forward(hooks[number].previous, number, info, context);
   if (is_handled && sigaction(number, nullptr, &after) == 0 && after.sa_handler != SIG_DFL) return;

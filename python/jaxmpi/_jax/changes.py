@@ -181,7 +181,7 @@ _row(
 _row(
     "mpi",
     "SIGSEGV SIGBUS SIGILL SIGFPE SIGABRT",
-    "The earlier handler runs. Unless it recovers, one line names the rank.",
+    "One line names the rank, unless the earlier handler, which still runs, recovers.",
 )
 _row(
     "mpi",
