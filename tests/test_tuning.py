@@ -66,12 +66,11 @@ def test_a_bad_name_or_value_is_an_error_with_the_choices(monkeypatch, text, phr
         tuning.for_native()
 
 
-def test_the_manual_lists_every_knob():
-    page = (jobs.ROOT / "docs" / "tuning.md").read_text()
-    assert re.findall(r"(?m)^\| `.*", page) == [
-        f"| `{name}` | {knob.show(knob.default)} | {knob.allowed()} | {knob.meaning} |"
-        for name, knob in tuning.KNOBS.items()
-    ]
+def test_the_manual_gives_each_fast_paths_gain():
+    page = (jobs.ROOT / "docs" / "performance.md").read_text()
+    assert set(re.findall(r"(\w+)=", ALL_OFF)) - {"extra_threads"} <= set(
+        re.findall(r"(?m)^\| `(\w+)`", page)
+    )
 
 
 @pytest.mark.slow
