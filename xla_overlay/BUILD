@@ -93,8 +93,8 @@ cc_binary(
     tags = ["manual"],
     deps = [
         "module/exports.lds",
-        ":ffi",
         ":attach",
+        ":ffi",
         "@python_headers",
     ],
 )

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/base/wait.h"
+#include "xla_overlay/base/report.h"
 #include "xla_overlay/kernels/kernels.h"
 
 namespace jaxmpi {
