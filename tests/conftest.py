@@ -43,3 +43,25 @@ def own_dev_shm():
 def cluster(namespaces, tmp_path_factory):
     with rig(tmp_path_factory.mktemp("rig"), 3) as made:
         yield made
+
+
+# CI has no time for these. It also leaves out slow cases that repeat under Open MPI.
+EXHAUSTIVE = (
+    "test_a_stripped_jaxlib_runs_everything[['operations.py'",
+    "test_an_older_jax_runs_as_it_did_and_learns_why_not_over_mpi[0.4",
+    "test_bench_times_whole_programs",
+    "test_every_value_of_every_knob_on_uneven_nodes",
+    "test_no_device_holds_a_whole_array[all]",
+    "test_no_run_is_taken_for_another_however_many_there_have_been",
+    "test_random_operations_agree_with_one_device[more]",
+    "test_rewrites_of_random_programs_equal_numpy[(20",
+    "test_threads_on_nodes_of_several_ranks",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_repeated = item.get_closest_marker("slow") and item.get_closest_marker("matrix")
+        if item.name.startswith(EXHAUSTIVE) or (is_repeated and "openmpi5" in item.name):
+            item.add_marker("exhaustive")

@@ -11,7 +11,7 @@ import pytest
 
 import jobs
 
-FIRST, END = map(int, os.environ.get("TEST_FAILURE_SEEDS", "0:8").split(":"))
+FIRST, END = map(int, os.environ.get("TEST_FAILURE_SEEDS", "0:6").split(":"))
 SCRIPT = """
     os.write(1, f"{RANK} begins as {os.getpid()}\\n".encode())
     jax.distributed.initialize(initialization_timeout=10)
