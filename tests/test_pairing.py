@@ -123,7 +123,7 @@ def test_no_run_is_taken_for_another_however_many_there_have_been():
         for result in results: check(result, rows(1).sum(0))
         report()
     """
-    job(code, env={"JAX_NUM_CPU_DEVICES": 2}).succeeded(2)
+    job(code, env={"JAX_NUM_CPU_DEVICES": 2}, timeout=300).succeeded(2)
 
 
 @pytest.mark.slow
