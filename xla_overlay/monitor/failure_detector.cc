@@ -88,7 +88,7 @@ std::function<void()> WatchWhileStarting(Monitor& monitor, const std::map<int, i
       *is_over = true;
       if (IsFirstToSee(pid)) ReportDeath(rank, signal);
       for (const std::string& prefix : leftovers) {
-        for (const std::string& path : FilesMappedBy(getpid(), prefix)) unlink(path.c_str());
+        for (const std::string& path : MappedFiles(prefix)) unlink(path.c_str());
       }
     }
     return !*is_over;

@@ -28,9 +28,9 @@ ProcessState StateOf(int pid) {
   return {fields[0][0], WIFSIGNALED(status) ? WTERMSIG(status) : 0};
 }
 
-std::vector<std::string> FilesMappedBy(int pid, const std::string& prefix) {
+std::vector<std::string> MappedFiles(const std::string& prefix) {
   std::vector<std::string> paths;
-  std::ifstream maps(Join("/proc/", pid, "/maps"));
+  std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {
     if (const std::size_t at = line.find('/');
         at != std::string::npos && line.compare(at, prefix.size(), prefix) == 0)

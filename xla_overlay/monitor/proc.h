@@ -1,4 +1,4 @@
-// What /proc says of another process of this node.
+// What /proc says of the processes of this node.
 #pragma once
 
 #include <string>
@@ -13,7 +13,7 @@ struct ProcessState {
 
 ProcessState StateOf(int pid);
 
-// The files that it has mapped, of those whose paths begin so.
-std::vector<std::string> FilesMappedBy(int pid, const std::string& prefix);
+// The files that this process has mapped, of those whose paths begin so.
+std::vector<std::string> MappedFiles(const std::string& prefix);
 
 }  // namespace jaxmpi

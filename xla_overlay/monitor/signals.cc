@@ -57,7 +57,6 @@ void Install(Job& job, int number, void (*handler)(int, siginfo_t*, void*), cons
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   sigaction(number, &action, &previous);
   if (previous.sa_sigaction != handler) hook.previous = previous;
-  hook.may_recover = number != SIGABRT && MayRecover(hook.previous);
 }
 
 // False if `action` is the default, which has no function to call.
@@ -121,6 +120,9 @@ void ReportCrashes(Job& job) {
   Install(job, SIGILL, OnCrash, "crashed with SIGILL");
   Install(job, SIGFPE, OnCrash, "crashed with SIGFPE");
   Install(job, SIGABRT, OnCrash, "crashed with SIGABRT");
+  // abort() goes on whatever a handler does.
+  for (const int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE})
+    hooks[number].may_recover = MayRecover(hooks[number].previous);
 }
 
 void RememberTermination() {
