@@ -14,8 +14,12 @@ STUCK = """
     import ctypes
     jax.distributed.initialize()
     check_sum()
-    print("ready", os.getpid())
-    ctypes.PyDLL(None).sigwait(bytes(128), ctypes.byref(ctypes.c_int()))  # It holds the GIL too.
+    sigwait = ctypes.PyDLL(None).sigwait  # It holds the GIL too.
+    try:
+        print("ready", os.getpid())
+        sigwait(bytes(128), ctypes.byref(ctypes.c_int()))
+    except KeyboardInterrupt:  # It came just before the call.
+        sigwait(bytes(128), ctypes.byref(ctypes.c_int()))
 """
 
 
