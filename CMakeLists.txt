@@ -21,6 +21,12 @@ list(FILTER sources EXCLUDE REGEX "xla_overlay/tests/[^/]*$")
 
 # No link-time optimisation: it would separate the provider's assembler aliases from their targets.
 pybind11_add_module(_native NO_EXTRAS ${sources})
+# Each folder is compiled as one file, as reading the standard headers is most of a file's time.
+set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  string(REGEX REPLACE ".*/([^/]+)/[^/]+$" "\\1" folder ${source})
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR})
 # A fused multiply-add would round differently on CPUs with and without one.
 target_compile_options(_native PRIVATE -Wall -Wextra -ffp-contract=off -fno-trapping-math)

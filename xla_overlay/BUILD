@@ -1,5 +1,7 @@
 # The layers. Bazel lets a library include only what its `deps` lead to.
 
+load(":layer.bzl", "layer")
+
 package(default_visibility = ["//:__subpackages__"])
 
 exports_files(["build_wheels.sh"])
@@ -13,17 +15,10 @@ COPTS = [
 ]
 
 [
-    cc_library(
+    layer(
         name = name,
-        srcs = glob([name + "/*.cc"]),
-        hdrs = glob([name + "/*.h"]),
         copts = COPTS,
-        linkopts = [
-            "-ldl",
-            "-pthread",
-        ],
         deps = deps,
-        alwayslink = True,  # The trampoline finds the provider's symbols by name.
     )
     for name, deps in [
         ("base", []),
@@ -81,20 +76,24 @@ COPTS = [
 ]
 
 # Needs pybind11 in the python3 on PATH.
+layer(
+    name = "module",
+    copts = COPTS + ["-fvisibility=hidden"],
+    tags = ["manual"],
+    deps = [
+        ":attach",
+        ":ffi",
+        "@python_headers",
+    ],
+)
+
 cc_binary(
     name = "_native.so",
-    srcs = glob([
-        "module/*.cc",
-        "module/*.h",
-    ]),
-    copts = COPTS + ["-fvisibility=hidden"],
     linkopts = ["-Wl,--version-script=$(location module/exports.lds)"],
     linkshared = True,
     tags = ["manual"],
     deps = [
         "module/exports.lds",
-        ":attach",
-        ":ffi",
-        "@python_headers",
+        ":module",
     ],
 )

@@ -8,13 +8,13 @@
 namespace jaxmpi::attach {
 namespace {
 
-ThunkOriginals originals;
+ThunkOriginals thunk_originals;
 thread_local const xla::Thunk* running_collective = nullptr;
 
 template <int kind>
 xla::Event RunCollective(xla::Thunk* self, const void* parameters) {
   running_collective = self;
-  return originals.collectives[kind](self, parameters);
+  return thunk_originals.collectives[kind](self, parameters);
 }
 
 // XLA learns that the arrays are done only from what this returns.
@@ -39,7 +39,7 @@ xla::Event RunAllReduce(xla::Thunk* self, const void* parameters) {
 
 }  // namespace
 
-void SetThunkOriginals(const ThunkOriginals& found) { originals = found; }
+void SetThunkOriginals(const ThunkOriginals& found) { thunk_originals = found; }
 
 void* CollectiveWrapper(int kind) {
   constexpr xla::RunThunk kWrappers[xla::kCollectives] = {
@@ -48,7 +48,8 @@ void* CollectiveWrapper(int kind) {
 }
 
 std::string_view RunningCollective() {
-  return running_collective != nullptr ? running_collective->name.View(originals.release) : "";
+  return running_collective != nullptr ? running_collective->name.View(thunk_originals.release)
+                                       : "";
 }
 
 }  // namespace jaxmpi::attach

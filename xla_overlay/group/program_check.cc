@@ -13,7 +13,7 @@ namespace {
 
 using Words = std::vector<std::uint64_t>;
 
-enum Word : std::uint8_t {
+enum Fact : std::uint8_t {
   kNarrowed,
   kCombined,
   kSwapped,

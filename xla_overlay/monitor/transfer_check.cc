@@ -8,7 +8,7 @@
 namespace jaxmpi {
 namespace {
 
-constexpr Seconds kPolling{1e-3}, kLongestSleep{0.02};
+constexpr Seconds kPolling{1e-3}, kLongestPause{0.02};
 
 // In a binary tree, the parent first.
 std::vector<int> NeighboursOf(int process, const std::vector<int>& all) {
@@ -73,7 +73,7 @@ bool TransferCheck::Await(int process, std::uint64_t ends, std::int64_t count) {
     const auto has_given_up = [](const auto& entry) { return entry.second > 0; };
     if (std::any_of(failures_.begin(), failures_.end(), has_given_up)) return false;
     lock.unlock();
-    const Seconds pause = wait.Next(kLongestSleep);
+    const Seconds pause = wait.Next(kLongestPause);
     if (pause == Seconds::zero()) continue;
     try {
       wait.Review(1);
