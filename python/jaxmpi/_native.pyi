@@ -120,10 +120,7 @@ class Job:
         processes: Sequence[tuple[int, int, int, Sequence[int]]],
         process: int,
         arena_file: int,
-        library: str,
-        abi: dict[str, int],
-        comm: int,
-        leaders_comm: int | None,
+        mpi: tuple[Callable[[str], int], dict[str, int], int, int | None] | None,
         shared_memory: bool,
         single_copy: bool,
         core_cache_bytes: int,
@@ -162,4 +159,4 @@ class Job:
     def note_script_ended(self) -> None: ...
     def claim_failure(self, status: int, /) -> bool: ...
     def end(self, status: int, cause: str, /) -> NoReturn: ...
-    def allow_exit(self) -> None: ...
+    def allow_exit(self, may: bool, /) -> None: ...

@@ -29,7 +29,7 @@ def settings():
 
 
 with bare.running() as (first, facts):
-    session, facts["tried"] = first.session, []
+    session, facts["tried"] = first.mpi, []
     for seed, setting in enumerate(settings()):
         session.world = session.world.duplicate()
         job = Job(session, session.world.rank)

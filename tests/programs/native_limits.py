@@ -60,6 +60,6 @@ def counters_of_the_whole_job():
 
 
 with bare.running() as (job, facts):
-    rank, size = job.session.world.rank, job.session.world.size
+    rank, size = job.world.rank, job.world.size
     for name in sys.argv[1:]:
         facts |= globals()[name]()

@@ -82,7 +82,7 @@ def play(native, rank, random, group, kind, dtype, op, count, inexact=False):
 
 def play_randomly(job, rounds, seed=0):
     np.seterr(all="ignore")
-    world = job.session.world
+    world = job.world
     everyone = [(process, index) for process in range(world.size) for index in range(DEVICES)]
     job.native.set_device_count(len(everyone))
     random = np.random.default_rng(seed)
@@ -100,7 +100,7 @@ def play_randomly(job, rounds, seed=0):
 
 
 def main(job, rounds):
-    world, everyone = job.session.world, play_randomly(job, rounds)
+    world, everyone = job.world, play_randomly(job, rounds)
     # Where the order of a sum matters, all members get the same bits, and get them again.
     for count in (1000, 900_001):
         sums = [

@@ -37,23 +37,29 @@ Enum Named(const std::string& name, int count) {
   Throw("unknown name: ", name);
 }
 
+// The library's functions and constants, the job's communicator, and that of the nodes' leaders.
+using MpiRow = std::tuple<mpi::Resolver, mpi::Abi, mpi::Handle, std::optional<mpi::Handle>>;
+
 // Never freed: XLA's threads and the signal handlers use it until the process is gone.
 Job* StartJob(const Tuning& tuning,
               const std::vector<std::tuple<int, int, int, Domains>>& processes, int process,
-              int arena_file, const std::string& library, const mpi::Abi& abi, mpi::Handle comm,
-              std::optional<mpi::Handle> leaders_comm, bool shared_memory, bool single_copy,
-              std::size_t core_cache_bytes, std::size_t shared_cache_bytes, double timeout_seconds,
-              double report_seconds, double long_wait_seconds, std::size_t most_events) {
+              int arena_file, const std::optional<MpiRow>& mpi, bool shared_memory,
+              bool single_copy, std::size_t core_cache_bytes, std::size_t shared_cache_bytes,
+              double timeout_seconds, double report_seconds, double long_wait_seconds,
+              std::size_t most_events) {
   Settings settings;
   settings.tuning = tuning;
   for (const auto& [rank, node, pid, domains] : processes)
     settings.roster.processes.push_back({rank, node, pid, domains});
   settings.roster.process = process;
   settings.arena_file = arena_file;
-  settings.library = std::make_shared<mpi::Library>(library, abi);
-  settings.library->Start();
-  settings.comm = comm;
-  settings.leaders_comm = leaders_comm;
+  if (mpi) {
+    const auto& [resolver, abi, comm, leaders_comm] = *mpi;
+    settings.library = std::make_shared<mpi::Library>(resolver, abi);
+    settings.library->Start();
+    settings.comm = comm;
+    settings.leaders_comm = leaders_comm;
+  }
   settings.shared_memory = shared_memory;
   settings.node = {single_copy, core_cache_bytes, shared_cache_bytes};
   settings.most_events = most_events;
@@ -255,9 +261,9 @@ PYBIND11_MODULE(_native, module) {
 
   py::class_<Job, std::unique_ptr<Job, py::nodelete>>(module, "Job")
       .def(py::init(&StartJob), py::kw_only(), "tuning"_a, "processes"_a, "process"_a,
-           "arena_file"_a, "library"_a, "abi"_a, "comm"_a, "leaders_comm"_a, "shared_memory"_a,
-           "single_copy"_a, "core_cache_bytes"_a, "shared_cache_bytes"_a, "timeout_seconds"_a,
-           "report_seconds"_a, "long_wait_seconds"_a, "most_events"_a)
+           "arena_file"_a, "mpi"_a, "shared_memory"_a, "single_copy"_a, "core_cache_bytes"_a,
+           "shared_cache_bytes"_a, "timeout_seconds"_a, "report_seconds"_a, "long_wait_seconds"_a,
+           "most_events"_a)
       .def(
           "add_program",
           [](Job& job, const Program& program) { return &job.catalogue().Add(program); },
@@ -265,11 +271,11 @@ PYBIND11_MODULE(_native, module) {
       .def(
           "agree_on_transfer",
           [](Job& job, std::uint64_t ends, const std::vector<int>& processes, bool only_tells) {
-            return job.transfers()->Agree(ends, processes, only_tells);
+            return job.transfers().Agree(ends, processes, only_tells);
           },
           ReleaseGil())
       .def("note_that_pools_are_fixed",
-           [](Job& job) { job.deadlock_detector()->NoteThatPoolsAreFixed(); })
+           [](Job& job) { job.deadlock_detector().NoteThatPoolsAreFixed(); })
       .def("status", &Job::status, py::return_value_policy::reference)
       .def("sleepers", ListSleepers)
       .def("records", CopyRecords)
@@ -286,7 +292,7 @@ PYBIND11_MODULE(_native, module) {
       .def("leave", &Job::Leave, "number"_a, "unless_awaited"_a, ReleaseGil())
       .def("node_was_interrupted", &Job::NodeWasInterrupted)
       .def("note_script_ended", [](Job& job) { job.table().own().script_ended = true; })
-      .def("allow_exit", [](Job& job) { job.table().own().may_exit = true; })
+      .def("allow_exit", [](Job& job, bool may) { job.table().own().may_exit = may; })
       .def("claim_failure", [](Job& job, int status) { return job.table().ClaimFailure(status); })
       .def("end", &Job::End, ReleaseGil());
 }

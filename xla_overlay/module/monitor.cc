@@ -64,7 +64,7 @@ void BindMonitor(py::module_& module) {
   module.def("count_interrupts", CountInterrupts);
   module.def("report_crashes", ReportCrashes);
   module.def("remember_termination", RememberTermination);
-  module.def("share_termination", ShareTermination);
+  module.def("share_termination", [=](Job& job) { ShareTermination(monitor(), job); });
   module.def("preemption_is_polled", PreemptionIsPolled);
 
   py::class_<FailureTree, std::unique_ptr<FailureTree, py::nodelete>>(module, "FailureTree")

@@ -1,5 +1,6 @@
 #include "xla_overlay/monitor/departures.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -61,6 +62,11 @@ void Departures::Leave(std::uint32_t number) {
 }
 
 bool Departures::AllHaveLeft(const std::function<void()>& fall_silent) {
+  if (network_ == nullptr) {
+    return std::all_of(table_.processes().begin(), table_.processes().end(), [this](int process) {
+      return table_[process].departures >= table_.own().departures;
+    });
+  }
   while (barriers_left_ > 0) {
     const bool all_delivered = network_->control.Poll();
     if (!barrier_ && all_delivered) barrier_ = network_->library.Barrier(network_->comm);

@@ -102,6 +102,11 @@ void WatchNeighbour(Monitor& monitor, Job& job, Seconds longest_stop) {
   const auto own = std::find(all.begin(), all.end(), job.roster().process) - all.begin();
   const int next = all[(own + 1) % all.size()];
   if (all.size() == 1) return;
+  monitor.Add([&job] {
+    if (!job.table().is_ending() || job.table().own().may_exit) return false;
+    if (job.roster().process == 0) std::this_thread::sleep_for(kCoordinatorStays);
+    _exit(job.table().failure_status());
+  });
   const auto is_gone = std::make_shared<bool>();
   monitor.Add([&monitor, &job, next, is_gone, is_watched = false]() mutable {
     StateTable::Row& neighbour = job.table()[next];

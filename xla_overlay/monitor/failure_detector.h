@@ -19,7 +19,7 @@ std::function<void()> WatchWhileStarting(Monitor& monitor, const std::map<int, i
                                          const std::vector<std::string>& leftovers);
 
 // Watches the next process on this node, and lets the one before watch this one. One that stays
-// stopped for that long ends the job too.
+// stopped for that long ends the job too. Without MPI, this is also how a failure ends the rest.
 void WatchNeighbour(Monitor& monitor, Job& job, Seconds longest_stop);
 
 // Connections along a tree of all processes, for a launcher that lets them run on after a failure.

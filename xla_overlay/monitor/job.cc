@@ -41,23 +41,22 @@ Job::Job(const Settings& settings)
       node_{settings.node, settings.tuning.node, Arena(settings.arena_file)},
       table_(node_.arena, roster()),
       network_(NetworkOf(settings)),
+      shared_control_(network_ ? nullptr : std::make_unique<SharedControl>(node_.arena, roster())),
+      control_(network_ ? static_cast<ControlChannel&>(network_->control) : *shared_control_),
       departures_(table_, network_.get()),
       election_(roster(), table_, network_.get()),
-      status_(roster(), table_, network_.get(), [this] { return DescribeWaits(); }) {
+      status_(roster(), table_, network_.get(), [this] { return DescribeWaits(); }),
+      deadlocks_(roster(), limits(), catalogue_, table_, control_),
+      transfers_(roster(), limits(), *this, control_) {
   UseKernels(kVectorSets[tuning().vectors]);
   if (settings.most_events != 0) recorder_ = std::make_unique<Recorder>(settings.most_events);
-  if (!network_) return;
-  deadlocks_ =
-      std::make_unique<DeadlockDetector>(roster(), limits(), catalogue_, table_, network_->control);
-  WaitMonitor& monitor = *this;
-  transfers_ = std::make_unique<TransferCheck>(roster(), limits(), monitor, network_->control);
 }
 
 void Job::SetDeviceCount(std::size_t count) {
   if (network_) network_->device_count = count;
 }
 
-void Job::MoveMessages() { network_->control.Poll(); }
+void Job::MoveMessages() { control_.Poll(); }
 
 void Job::NoteInterrupt() {
   interrupted_at_ = Now();
@@ -104,15 +103,13 @@ std::string Job::DescribeWaits() {
 }
 
 std::uint64_t Job::AddLongWait(const Activity& activity, int member) {
-  return deadlocks_ ? deadlocks_->Open(activity, member) : 0;
+  return deadlocks_.Open(activity, member);
 }
 
-void Job::RemoveLongWait(std::uint64_t serial) {
-  if (deadlocks_) deadlocks_->Close(serial);
-}
+void Job::RemoveLongWait(std::uint64_t serial) { deadlocks_.Close(serial); }
 
 Finding Job::Diagnose(std::uint64_t serial) {
-  return deadlocks_ && !network_->library.finalized() ? deadlocks_->Advance(serial) : Finding{};
+  return network_ && network_->library.finalized() ? Finding{} : deadlocks_.Advance(serial);
 }
 
 bool Job::NodeWasInterrupted() const {
@@ -188,6 +185,7 @@ void Job::End(int status, const std::string& cause) {
   std::signal(SIGALRM, SIG_DFL);
   alarm(kAbortSeconds);  // In case flushing or MPI is stuck.
   std::fflush(nullptr);
+  if (!network_) table_.EndAll();
   std::this_thread::sleep_for(kOutputDelay);
   if (network_ && !network_->library.finalized()) network_->library.Abort(status);
   _exit(status);

@@ -16,6 +16,7 @@
 #include "xla_overlay/monitor/deadlock_detector.h"
 #include "xla_overlay/monitor/departures.h"
 #include "xla_overlay/monitor/election.h"
+#include "xla_overlay/monitor/shared_control.h"
 #include "xla_overlay/monitor/status_service.h"
 #include "xla_overlay/monitor/transfer_check.h"
 
@@ -48,8 +49,8 @@ class Job final : private WaitMonitor {
   StateTable& table() { return table_; }
   StatusService& status() { return status_; }
   Catalogue& catalogue() { return catalogue_; }
-  DeadlockDetector* deadlock_detector() const { return deadlocks_.get(); }  // Null without MPI.
-  TransferCheck* transfers() const { return transfers_.get(); }             // The same.
+  DeadlockDetector& deadlock_detector() { return deadlocks_; }
+  TransferCheck& transfers() { return transfers_; }
   Recorder* recorder() const { return recorder_.get(); }  // Null without a profile.
   // The calls in which devices sleep now, each with the time since when.
   using Sleeper = std::pair<Site, Seconds>;
@@ -111,12 +112,14 @@ class Job final : private WaitMonitor {
   Node node_;
   StateTable table_;
   const std::unique_ptr<Network> network_;
+  const std::unique_ptr<SharedControl> shared_control_;  // If there is no network.
+  ControlChannel& control_;
   Catalogue catalogue_;
   Departures departures_;
   Election election_;
   StatusService status_;
-  std::unique_ptr<DeadlockDetector> deadlocks_;
-  std::unique_ptr<TransferCheck> transfers_;
+  DeadlockDetector deadlocks_;
+  TransferCheck transfers_;
   std::unique_ptr<Recorder> recorder_;
   std::once_flag prepared_to_fail_;
   std::mutex mutex_;

@@ -14,6 +14,7 @@ namespace {
 
 // One Ctrl-C can arrive twice: from the terminal or the launcher, and from a wrapper.
 constexpr Seconds kSameInterrupt{0.1};
+constexpr Seconds kPythonAnswersSigterm{4};
 
 // All that a handler needs is prepared, as it may not allocate.
 struct Hook {
@@ -27,7 +28,7 @@ Hook hooks[NSIG];
 Job* watched_job = nullptr;
 pid_t watched_pid = 0;
 struct sigaction users_termination;
-std::atomic<bool> preemption_polled{false};
+std::atomic<bool> preemption_polled{false}, is_terminated{false};
 std::atomic<Seconds> first_interrupt{};
 std::atomic<bool> is_interrupted_again{false};
 
@@ -45,7 +46,8 @@ bool MayRecover(const struct sigaction& action) {
                       [&](const char* each) { return name.rfind(each, 0) == 0; });
 }
 
-void Install(Job& job, int number, void (*handler)(int, siginfo_t*, void*), const char* cause) {
+void Install(Job& job, int number, void (*handler)(int, siginfo_t*, void*),
+             const std::string& cause) {
   watched_job = &job;
   watched_pid = getpid();
   Hook& hook = hooks[number];
@@ -79,7 +81,16 @@ void Announce(int number) {
 
 void Die(int number) {
   std::signal(number, SIG_DFL);
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, number);
+  pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
   std::raise(number);
+}
+
+void OnFatalSignal(int number, siginfo_t*, void*) {
+  Announce(number);
+  Die(number);
 }
 
 // The earlier handler may recover, as a JVM's does. One that gives up restores the default.
@@ -96,9 +107,9 @@ void OnTermination(int number, siginfo_t* info, void* context) {
   const struct sigaction& notice = hooks[number].previous;
   if (notice.sa_handler != users_termination.sa_handler) Forward(notice, number, info, context);
   if (Forward(users_termination, number, info, context)) return;
-  if (preemption_polled && !InForkedChild()) return;
-  Announce(number);
-  Die(number);
+  if (InForkedChild()) return Die(number);
+  is_terminated = true;
+  if (!preemption_polled && watched_job->table().failure_status() != 0) Die(number);
 }
 
 void OnInterrupt(int number, siginfo_t* info, void* context) {
@@ -123,6 +134,17 @@ void ReportCrashes(Job& job) {
   // abort() goes on whatever a handler does.
   for (const int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE})
     hooks[number].may_recover = MayRecover(hooks[number].previous);
+
+  const std::pair<int, const char*> fatal[] = {
+      {SIGHUP, "HUP"},   {SIGQUIT, "QUIT"}, {SIGUSR1, "USR1"}, {SIGUSR2, "USR2"},
+      {SIGALRM, "ALRM"}, {SIGXCPU, "XCPU"}, {SIGPIPE, "PIPE"}, {SIGSYS, "SYS"},
+      {SIGTRAP, "TRAP"}, {SIGPWR, "PWR"},   {SIGPROF, "PROF"}, {SIGVTALRM, "VTALRM"}};
+  for (const auto& [number, name] : fatal) {
+    struct sigaction current {};
+    sigaction(number, nullptr, &current);
+    if (current.sa_handler == SIG_DFL)
+      Install(job, number, OnFatalSignal, Join("was ended by SIG", name));
+  }
 }
 
 void RememberTermination() {
@@ -131,7 +153,23 @@ void RememberTermination() {
   if (current.sa_sigaction != OnTermination) users_termination = current;
 }
 
-void ShareTermination(Job& job) { Install(job, SIGTERM, OnTermination, "was ended by SIGTERM"); }
+void ShareTermination(Monitor& monitor, Job& job) {
+  Install(job, SIGTERM, OnTermination, "was ended by SIGTERM");
+  monitor.Add([&job, asked = Seconds(), deadline = Seconds()]() mutable {
+    if (!is_terminated || preemption_polled) return false;
+    const int process = job.roster().process;
+    const bool is_new = asked == Seconds();
+    const auto seconds = job.table().AnswerSince(process, Topic::kSigterm, asked);
+    if (is_new || seconds) {
+      asked = Now();
+      deadline = asked + (is_new ? kPythonAnswersSigterm : Seconds(std::stoi(*seconds)));
+      job.table().Ask(process, Topic::kSigterm);
+      job.status().Ring();
+    }
+    if (Now() >= deadline) OnFatalSignal(SIGTERM, nullptr, nullptr);
+    return false;
+  });
+}
 
 void PreemptionIsPolled() { preemption_polled = true; }
 

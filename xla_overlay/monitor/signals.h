@@ -5,14 +5,16 @@
 
 namespace jaxmpi {
 
-// Prints the rank and the signal at a crash, unless the handler that was there recovers from it.
+// Prints the rank and the signal at a crash, unless the handler that was there recovers from it,
+// and at any other fatal signal that has no handler.
 void ReportCrashes(Job& job);
 
 // JAX's preemption notice takes SIGTERM from whoever had it, and then ignores it unless the script
 // polls for it. Call the first before JAX starts that service and the second after: both then get
-// the signal, and if nobody handles or polls it the process ends.
+// the signal, and if nobody handles or polls it the process ends. Python says for how many more
+// seconds the first poll is to be awaited.
 void RememberTermination();
-void ShareTermination(Job& job);
+void ShareTermination(Monitor& monitor, Job& job);
 void PreemptionIsPolled();
 
 // Leaves the first Ctrl-C to the script, and ends the job at the second. Python itself acts on one

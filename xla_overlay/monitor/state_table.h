@@ -17,8 +17,9 @@
 namespace jaxmpi {
 
 // What a rank can be asked. python/jaxmpi/_runtime/status_service.py knows them by these names.
-enum class Topic : std::uint8_t { kDoing, kThreads, kProfile, kHangReport, kFailure };
-inline constexpr std::array kTopics = {"doing", "threads", "profile", "hang report", "failure"};
+enum class Topic : std::uint8_t { kDoing, kThreads, kProfile, kHangReport, kFailure, kSigterm };
+inline constexpr std::array kTopics = {"doing",       "threads", "profile",
+                                       "hang report", "failure", "sigterm"};
 
 class StateTable {
  public:
@@ -44,6 +45,9 @@ class StateTable {
   // True for the first caller on the node, whose cause is the one worth printing.
   bool ClaimFailure(int status) const;
   int failure_status() const { return header_.failure_status; }  // That caller's.
+  // In place of MPI_Abort. Each monitor looks for it.
+  void EndAll() const { header_.is_ending = true; }
+  bool is_ending() const { return header_.is_ending; }
   // True unless a caller on the node has had true within the ballot's period.
   bool ClaimReport(const Ballot& ballot) const;
 
@@ -55,6 +59,7 @@ class StateTable {
  private:
   struct Header {
     std::atomic<int> failure_status;
+    std::atomic<bool> is_ending;
     std::atomic<Seconds> next_report[kOccasionCount];
   };
 

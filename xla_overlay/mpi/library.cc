@@ -1,7 +1,5 @@
 #include "xla_overlay/mpi/library.h"
 
-#include <dlfcn.h>
-
 #include "xla_overlay/base/error.h"
 
 namespace jaxmpi::mpi {
@@ -23,23 +21,14 @@ Library::Constants::Constants(const Abi& abi)
       thread_serialized(static_cast<int>(abi.at("thread_serialized"))),
       thread_multiple(static_cast<int>(abi.at("thread_multiple"))) {}
 
-Library::Library(const std::string& path, const Abi& abi)
-    : path_(path), handle_(dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL)), constants_(abi) {
-  if (handle_ == nullptr) Throw("cannot load the MPI library ", path, ": ", dlerror());
-  Resolve(initialized_, finalized_, query_thread_, init_thread_, finalize_, abort_, error_string_,
-          get_attribute_, isend_, issend_, irecv_, ibarrier_, allreduce_, test_, iprobe_);
-}
-
-Handle Library::Address(const char* symbol) const {
-  void* address = dlsym(handle_, symbol);
-  if (address == nullptr) Throw(path_, " is no MPI-3 library: it lacks ", symbol);
-  return reinterpret_cast<Handle>(address);
-}
-
-template <typename... Functions>
-void Library::Resolve(Functions&... functions) {
-  ((functions.address = reinterpret_cast<decltype(functions.address)>(Address(functions.name))),
-   ...);
+Library::Library(const Resolver& resolve, const Abi& abi) : constants_(abi) {
+  const auto bind = [&](auto&... functions) {
+    ((functions.address = reinterpret_cast<decltype(functions.address)>(resolve(functions.name))),
+     ...);
+  };
+  bind(initialized_, finalized_, query_thread_, init_thread_, finalize_, abort_, error_string_,
+       get_attribute_, isend_, issend_, irecv_, ibarrier_, allreduce_, test_, iprobe_, create_key_,
+       set_attribute_);
 }
 
 template <typename Callee, typename... Arguments>
@@ -70,19 +59,16 @@ void Library::Finalize() { Call(finalize_); }
 
 // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
 void Library::BeforeFinalize(std::function<void()>& action) {
-  using Copy = int (*)(Handle, int, void*, void*, void*, int*);
-  using Delete = int (*)(Handle, int, void*, void*);
-  Function<Copy, Delete, int*, void*> create_key{"MPI_Comm_create_keyval"};
-  Function<Handle, int, void*> set_attribute{"MPI_Comm_set_attr"};
-  Resolve(create_key, set_attribute);
-  const Copy never = [](Handle, int, void*, void*, void*, int* copied) { return *copied = 0; };
-  const Delete call = [](Handle, int, void* value, void*) {
+  const CopyAttribute never = [](Handle, int, void*, void*, void*, int* copied) {
+    return *copied = 0;
+  };
+  const DeleteAttribute call = [](Handle, int, void* value, void*) {
     (*static_cast<std::function<void()>*>(value))();
     return 0;
   };
   int key = 0;
-  Call(create_key, never, call, &key, nullptr);
-  Call(set_attribute, constants_.self, key, &action);
+  Call(create_key_, never, call, &key, nullptr);
+  Call(set_attribute_, constants_.self, key, &action);
 }
 
 // Takes no turn: the thread that has it may be the one that is stuck.

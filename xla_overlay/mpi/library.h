@@ -21,10 +21,12 @@ enum class Number : std::uint8_t { kInt32, kInt64, kFloat, kDouble };
 
 // The constants of one ABI by name, as the table in _bootstrap/mpi/abi.py gives them.
 using Abi = std::map<std::string, std::int64_t>;
+// The address of a function, as _bootstrap/mpi/library.py finds it.
+using Resolver = std::function<Handle(const char* function)>;
 
 class Library {
  public:
-  Library(const std::string& path, const Abi& abi);
+  Library(const Resolver& resolve, const Abi& abi);
 
   // Starts MPI unless it runs already, and learns the thread level.
   void Start(bool want_concurrent = true);
@@ -62,14 +64,9 @@ class Library {
     int (*address)(Arguments...) = nullptr;
   };
 
-  Handle Address(const char* symbol) const;
-  template <typename... Functions>
-  void Resolve(Functions&... functions);
   template <typename Callee, typename... Arguments>
   void Call(const Callee& function, Arguments... arguments);
 
-  std::string path_;
-  void* handle_;
   const Constants constants_;
   bool concurrent_ = false;
   std::mutex turn_;
@@ -88,6 +85,10 @@ class Library {
   Function<Handle, void*, int, Handle, Handle, Handle> allreduce_{"MPI_Allreduce"};
   Function<Handle*, int*, Handle> test_{"MPI_Test"};
   Function<int, int, Handle, int*, int*> iprobe_{"MPI_Iprobe"};
+  using CopyAttribute = int (*)(Handle, int, void*, void*, void*, int*);
+  using DeleteAttribute = int (*)(Handle, int, void*, void*);
+  Function<CopyAttribute, DeleteAttribute, int*, void*> create_key_{"MPI_Comm_create_keyval"};
+  Function<Handle, int, void*> set_attribute_{"MPI_Comm_set_attr"};
 };
 
 }  // namespace jaxmpi::mpi

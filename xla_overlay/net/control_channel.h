@@ -1,10 +1,9 @@
-// All messages between processes that are not data, in one format, on tag 0 of the job's
-// communicator. A process hears them only while one of its threads polls. Thread-safe.
+// All messages between processes that are not data, in one format. A process hears them only while
+// one of its threads polls. Thread-safe.
 #pragma once
 
 #include <cstdint>
 #include <functional>
-#include <list>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -12,7 +11,6 @@
 
 #include "xla_overlay/base/clock.h"
 #include "xla_overlay/base/layout.h"
-#include "xla_overlay/mpi/library.h"
 
 namespace jaxmpi {
 
@@ -41,13 +39,12 @@ class ControlChannel {
   // while it holds a lock that a handler takes.
   using Handler = std::function<void(const Header& header, const std::string& text)>;
 
-  ControlChannel(mpi::Library& library, mpi::Handle comm, int rank);
+  explicit ControlChannel(int rank);
+  virtual ~ControlChannel() = default;
 
   void On(Subject subject, Handler handler) { handlers_[subject] = std::move(handler); }
   void Send(int rank, Subject subject, std::int64_t value, GroupKey key = {},
             const std::string& text = "");
-  // Whether all messages with that key have been received.
-  bool IsDelivered(GroupKey key);
 
   // Returns a number, by which the asker must take the answer or forget it.
   std::int64_t Ask(int rank, Subject subject, const std::string& text);
@@ -60,26 +57,26 @@ class ControlChannel {
   // Handles what has arrived. True once no message is known to be on its way.
   bool Poll();
 
+ protected:
+  using Lock = std::lock_guard<std::recursive_mutex>;
+
+  // These two are called with the lock held, and return at once.
+  virtual void Transmit(int rank, const Header& header, const std::string& text) = 0;
+  virtual bool Progress() = 0;
+  void Handle(const Header& header, const std::string& text) {
+    handlers_.at(header.subject)(header, text);
+  }
+
+  std::recursive_mutex mutex_;
+
  private:
-  struct Transfer {
-    Header header;
-    std::string bytes;
-    mpi::Handle request = 0;
-  };
   struct Debt {
     int answers = 0;
     Seconds since{};
   };
 
-  void SendBytes(int rank, const Header& header, std::string bytes);
-
-  mpi::Library& library_;
-  const mpi::Handle comm_;
   const int rank_;
   std::map<Subject, Handler> handlers_;
-
-  std::recursive_mutex mutex_;  // Held only across MPI calls that return at once.
-  std::list<Transfer> outgoing_, incoming_;
   std::int64_t last_asked_ = 0;
   std::map<std::int64_t, std::optional<std::string>> answers_;
   std::map<std::pair<int, Subject>, Debt> debts_;

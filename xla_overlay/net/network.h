@@ -54,7 +54,7 @@ struct Network {
   // The first process of each node. All of them have it, or none.
   const std::optional<mpi::Handle> leaders_comm;
   const NetworkTuning tuning;
-  ControlChannel control;
+  MpiControl control;
   Tags tags;
   std::mutex leaders_comm_turn;
   std::atomic<std::size_t> device_count{0};  // Of the whole job, once it is known.

@@ -9,13 +9,13 @@
 #include <optional>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/net/control_channel.h"
+#include "xla_overlay/net/mpi_control.h"
 
 namespace jaxmpi {
 
 class Tags {
  public:
-  Tags(ControlChannel& control, int max_tag) : control_(control), max_tag_(max_tag) {
+  Tags(MpiControl& control, int max_tag) : control_(control), max_tag_(max_tag) {
     control.On(Subject::kTag, [this](const ControlChannel::Header& header, const std::string&) {
       const std::lock_guard<std::mutex> lock(mutex_);
       heard_[header.key] = static_cast<int>(header.value);
@@ -48,7 +48,7 @@ class Tags {
   }
 
  private:
-  ControlChannel& control_;
+  MpiControl& control_;
   const int max_tag_;
   std::mutex mutex_;
   std::map<int, int> last_towards_;

@@ -1,6 +1,9 @@
 // All that these tests need of a framework, so that they build with nothing fetched.
 #pragma once
 
+#include <dlfcn.h>
+
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 
@@ -24,4 +27,8 @@ std::string ErrorOf(const Work& work) {
     return error.what();
   }
   return "";
+}
+
+inline std::uintptr_t InThisProgram(const char* function) {
+  return reinterpret_cast<std::uintptr_t>(dlsym(RTLD_DEFAULT, function));
 }

@@ -208,14 +208,13 @@ mpi::Abi MpichAbi() {
 
 std::shared_ptr<mpi::Library> StartMpi() {
   std::shared_ptr<mpi::Library> library;
-  dlopen("libmpich.so.12", RTLD_LAZY | RTLD_GLOBAL);
-  // The empty path is this program, whose own three functions come before MPICH's.
-  const std::string error =
-      ErrorOf([&] { library = std::make_shared<mpi::Library>("", MpichAbi()); });
-  CHECK(library || std::getenv("CI") == nullptr, error);
+  const bool is_loaded = dlopen("libmpich.so.12", RTLD_LAZY | RTLD_GLOBAL) != nullptr;
+  CHECK(is_loaded || std::getenv("CI") == nullptr, "there is no MPICH");
+  // This program's own three functions come before MPICH's.
+  if (is_loaded) library = std::make_shared<mpi::Library>(InThisProgram, MpichAbi());
   // Taking turns shows TSan the order that the library, which it cannot see into, keeps inside.
   if (library) library->Start(/*want_concurrent=*/false);
-  if (!library) std::printf("skipping groups that span nodes: %s\n", error.c_str());
+  if (!library) std::printf("skipping groups that span nodes: there is no MPICH\n");
   return library;
 }
 

@@ -97,8 +97,6 @@ int Answer(int* out, bool value) {
   return 0;
 }
 
-int Unused() { Throw("the simulator lacks an MPI function"); }
-
 }  // namespace
 
 std::unique_ptr<mpi::Library> Start(std::size_t count) {
@@ -109,7 +107,7 @@ std::unique_ptr<mpi::Library> Start(std::size_t count) {
                            "thread_serialized", "thread_multiple"}) {
     abi[name] = 0;
   }
-  auto library = std::make_unique<mpi::Library>("", abi);  // The empty path is this program.
+  auto library = std::make_unique<mpi::Library>(InThisProgram, abi);
   library->Start();
   return library;
 }
@@ -164,13 +162,6 @@ int MPI_Test(const Handle* handle, int* done, Handle) {
 int MPI_Initialized(int* flag) { return Answer(flag, true); }
 int MPI_Query_thread(int* level) { return Answer(level, true); }
 int MPI_Comm_get_attr(Handle, int, int**, int* found) { return Answer(found, false); }
-int MPI_Init_thread() { return Unused(); }
-int MPI_Finalize() { return Unused(); }
-int MPI_Finalized() { return Unused(); }
-int MPI_Abort() { return Unused(); }
-int MPI_Error_string() { return Unused(); }
-int MPI_Ibarrier() { return Unused(); }
-int MPI_Allreduce() { return Unused(); }
 
 }  // extern "C"
 

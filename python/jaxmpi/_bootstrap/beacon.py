@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 _BACKLOG = 4096
-_LONGEST_MESSAGE = 256
+_LONGEST_MESSAGE = 16384
 
 
 @contextlib.contextmanager

@@ -115,6 +115,7 @@ def _bind(port: int, name: str | None = None, *, share: bool = False) -> socket.
         if dual:
             bound.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, share)
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, share)
         bound.bind((name or "", port))
     except OSError as error:
         bound.close()
@@ -123,6 +124,16 @@ def _bind(port: int, name: str | None = None, *, share: bool = False) -> socket.
             "Set JAX_COORDINATOR_PORT to a free one."
         ) from None
     return bound
+
+
+def listen(address: str) -> socket.socket:
+    """As gRPC would, but it never shares the port with another job."""
+    name, port = split(address)
+    if listens(LOOPBACK if name in ("::", "0.0.0.0", "") else name, int(port)):
+        raise Error(f"another program listens at {address}. Give the coordinator a free port.")
+    listener = _bind(int(port), None if name == "::" else name, share=True)
+    listener.listen(socket.SOMAXCONN)
+    return listener
 
 
 def bind_first(ports: Iterable[int], name: str | None = None) -> socket.socket:

@@ -1,4 +1,4 @@
-"""What happens while JAX is being imported. Nothing here may make that import fail."""
+"""What happens while JAX is being imported. Only `jaxmpi run --initialize` may make that fail."""
 
 import contextlib
 import functools
@@ -11,6 +11,7 @@ from typing import Any
 from jaxmpi._bootstrap import settings
 from jaxmpi._jax import unsupported
 from jaxmpi._jax.private import releases, trampoline
+from jaxmpi._jax.start import run_request
 
 _faults: list[Exception] = []
 
@@ -113,3 +114,5 @@ class _ThenActivate:
         self._loader.exec_module(module)
         sys.meta_path[:] = _other_finders()
         activate()
+        if run_request.has_initialized():
+            module.distributed.initialize()

@@ -17,14 +17,17 @@ def info() -> dict[str, Any]:
         if (state := distributed.distributed_state()).client is not None:
             backend = distributed.collectives()
             rank, size = state.process_id, state.num_processes
+    if job and job.serves_xla and backend is None and not job.mpi and job.world.size == 1:
+        backend = "mpi"  # Under `jaxmpi run`, without initialize().
+    mpi = job.mpi if job else None
     counted = job.native.traffic() if job else {}
     return {
         "backend": backend,
-        "library": job.session.library.path if job else None,
-        "library_version": job.session.library.version if job else None,
+        "library": mpi.library.path if mpi else None,
+        "library_version": mpi.library.version if mpi else None,
         "launcher": launcher.name if launcher else None,
-        "rank": job.session.everyone.rank if job else rank,
-        "size": job.session.everyone.size if job else size,
+        "rank": mpi.everyone.rank if mpi else rank,
+        "size": mpi.everyone.size if mpi else size,
         "attached": bool(job and job.attached),
         "traffic": {
             path: {unit: counted[path][unit] if job else 0 for unit in ("calls", "bytes")}

@@ -9,7 +9,7 @@ from typing import Any
 from jaxmpi._bootstrap import launchers
 from jaxmpi._jax import changes
 from jaxmpi._jax.private import distributed
-from jaxmpi._jax.start import choice, mesh
+from jaxmpi._jax.start import choice, mesh, run_request
 
 
 def install() -> None:
@@ -30,17 +30,25 @@ def _initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> Non
 
 def _make_cpu_client(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     make = functools.partial(original, *args, **kwargs)
-    if distributed.distributed_state().client is None:
-        choice.note_first_use()
-        return make()
-    from jaxmpi._jax.start import backend, connection
-    from jaxmpi._runtime.rank import this_rank
-
     has_own_collectives = any(value is not None for value in (*args, *kwargs.values()))
-    on_mpi = not has_own_collectives and distributed.collectives() == "mpi"
+    is_connected = distributed.distributed_state().client is not None
+    if not is_connected:
+        choice.note_first_use()
+        request = run_request.read()
+        if request and request.ranks > 1:
+            run_request.warn_once_of_copies(request)
+        if not request or has_own_collectives or choice.chosen() not in (None, "mpi"):
+            return make()
+    from jaxmpi._jax.start import backend, connection
+    from jaxmpi._runtime.rank import Phase, this_rank
+
+    if not is_connected and this_rank.phase is not Phase.NOT_STARTED:
+        return make()  # It has called shutdown(), or has dropped its first client.
+    on_mpi = not is_connected or (not has_own_collectives and distributed.collectives() == "mpi")
     if on_mpi and not (this_rank.job and this_rank.job.serves_xla):
-        # The script chose it after initialize(), or without a launcher.
-        this_rank.start(connection.Connection(), launchers.detect())
+        # The script chose it after initialize(), or has left it to `jaxmpi run`.
+        launcher = launchers.detect() if is_connected else None
+        this_rank.start(connection.Connection(bool(launcher)), launcher)
     if not this_rank.job:
         return make()
     return backend.make_client(original if on_mpi else make, this_rank.job, on_mpi)

@@ -4,10 +4,10 @@ import hashlib
 import json
 
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._bootstrap.mpi.session import Comm
+from jaxmpi._bootstrap.group import Group
 
 
-def check(world: Comm, facts: dict[str, str]) -> None:
+def check(world: Group, facts: dict[str, str]) -> None:
     digests = world.allgather(hashlib.sha256(json.dumps(facts).encode()).digest()[:8])
     other = next((rank for rank, digest in enumerate(digests) if digest != digests[0]), None)
     if other is None:

@@ -36,34 +36,31 @@ def failure_of(error: BaseException | None) -> Failure | None:
     return Failure(1, cause)
 
 
-def watch(on_failure: Callable[[Failure], None]) -> None:
-    """Calls back before Python joins threads or runs atexit handlers."""
+def watch(on_failure: Callable[[Failure], bool]) -> None:
+    """Calls back before Python joins threads or runs atexit handlers. True says: printed."""
 
-    def report(error: BaseException) -> None:
-        if failure := failure_of(error):
-            on_failure(failure)
+    def report(error: BaseException) -> bool:
+        return bool((failure := failure_of(error)) and on_failure(failure))
 
     _watch_exceptions(report)
     _watch_system_exit(report)
 
 
-def _watch_exceptions(report: Callable[[BaseException], None]) -> None:
+def _watch_exceptions(report: Callable[[BaseException], bool]) -> None:
     previous, pid = sys.excepthook, os.getpid()
 
     def excepthook(
         kind: type[BaseException], error: BaseException, traceback: TracebackType | None
     ) -> None:
         # Libraries call the hook just to print.
-        if error is uncaught.exception() and os.getpid() == pid:
-            report(error)
-            if isinstance(error, Error):
-                return  # Its text, just printed, says it all.
-        previous(kind, error, traceback)
+        is_reported = error is uncaught.exception() and os.getpid() == pid and report(error)
+        if not (is_reported and isinstance(error, Error)):  # The text of ours says it all.
+            previous(kind, error, traceback)
 
     sys.excepthook = excepthook
 
 
-def _watch_system_exit(report: Callable[[BaseException], None]) -> None:
+def _watch_system_exit(report: Callable[[BaseException], bool]) -> None:
     """An uncaught SystemExit has no hook. The interpreter only reads its `code`, so watch that."""
     members = gc.get_referents(vars(SystemExit))[0]
     slot = members["code"]

@@ -35,7 +35,7 @@ def connect(store: Store, process: int, processes: int) -> tuple[_native.Failure
 
 def _connect(store: Store, process: int, processes: int) -> dict[int, socket.socket]:
     links = {}
-    own_address = _own_address(store.coordinator_host)
+    own_address = _own_address(store.coordinator_host())
     # Then this is the coordinator's host, whose name the others know better.
     is_local = ipaddress.ip_address(own_address).is_loopback
     token = os.urandom(8).hex().encode()
@@ -53,7 +53,7 @@ def _connect(store: Store, process: int, processes: int) -> dict[int, socket.soc
             name, port, theirs = store.get(f"{_KEY}/{parent}").split(" ")
             with contextlib.suppress(OSError):
                 link = socket.create_connection(
-                    (name or store.coordinator_host, port), _CONNECT_SECONDS
+                    (name or store.coordinator_host(), port), _CONNECT_SECONDS
                 )
                 link.sendall(_HELLO.pack(theirs.encode(), process))
                 links[parent] = link

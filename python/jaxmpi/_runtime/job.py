@@ -1,4 +1,4 @@
-"""The native collectives, on top of a running MPI."""
+"""The native collectives, on top of a running MPI or, on one node, without one."""
 
 import functools
 import os
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
+from jaxmpi._bootstrap.group import Group
 from jaxmpi._bootstrap.mpi.session import Session
 from jaxmpi._runtime import local_sockets, tuning
 from jaxmpi._runtime.node import meet
@@ -27,17 +28,20 @@ _RECORD = struct.Struct("qiii?3i")
 
 
 class Job:
-    def __init__(self, session: Session, process_id: int) -> None:
-        world = session.world
-        self.session, self.process_id = session, process_id
+    def __init__(self, peers: Session | Group, process_id: int) -> None:
+        self.mpi = mpi = peers if isinstance(peers, Session) else None
+        world, on_node = (peers, peers) if isinstance(peers, Group) else (peers.world, peers.node)
+        self.world, self.process_id = world, process_id
+        self.is_whole = not mpi or mpi.is_whole()  # MPI has no other ranks.
         self.knobs, native_tuning = tuning.in_effect(), tuning.for_native()
-        self.node = node = meet(session, self.knobs["direct_reads"])
+        of_others = mpi.launcher if mpi and not self.is_whole else None
+        self.node = node = meet(on_node, of_others, self.knobs["direct_reads"])
         self.serves_xla = False
         self.attached = False
         self.profiler: Profiler | None = None
         self._profile_folder = settings.profile()
 
-        is_concurrent = session.library.thread_level() == "MULTIPLE"
+        is_concurrent = bool(mpi and mpi.library.thread_level() == "MULTIPLE")
         domains = cores.domains(cores.allowed())
         mine = (process_id, world.launcher_rank, node.id, os.getpid(), is_concurrent, *domains)
         records = list(map(_RECORD.unpack, world.allgather(_RECORD.pack(*mine))))
@@ -50,25 +54,25 @@ class Job:
             )
         ranks = sorted(range(world.size), key=ids.__getitem__)
         self._ranks = [names[rank] for rank in ranks]  # The launcher's, for each process.
-        self._in_order = world if list(ids) == sorted(ids) else world.split(0, process_id)
         self.coordinator_rank = ranks[0]
         self.spans_nodes = len(set(nodes)) > 1
 
-        leaders = None
-        if native_tuning.may_use_library(len(set(nodes))) and all(concurrent):
-            leads = next(rank for rank in ranks if nodes[rank] == node.id) == world.rank
-            leaders = world.split(leads, process_id).handle
-        self._for_scalapack = self._in_order.duplicate() if all(concurrent) else None
+        self._in_order, self._for_scalapack, for_native = world, None, None
+        if mpi:
+            in_order = mpi.world if list(ids) == sorted(ids) else mpi.world.split(0, process_id)
+            self._in_order, leaders = in_order, None
+            if native_tuning.may_use_library(len(set(nodes))) and all(concurrent):
+                leads = next(rank for rank in ranks if nodes[rank] == node.id) == world.rank
+                leaders = mpi.world.split(leads, process_id).handle
+            self._for_scalapack = in_order.duplicate() if all(concurrent) else None
+            for_native = (mpi.library.address, mpi.library.constants, in_order.handle, leaders)
         self.load_scalapack = functools.cache(self._load_scalapack)
         self.native = _native.Job(
             tuning=native_tuning,
             processes=[(names[at], nodes[at], pids[at], records[at][-3:]) for at in ranks],
             process=process_id,
             arena_file=node.arena,
-            library=session.library.path,
-            abi=session.library.constants,
-            comm=self._in_order.handle,
-            leaders_comm=leaders,
+            mpi=for_native,
             shared_memory=node.shared_memory,
             single_copy=node.single_copy,
             core_cache_bytes=node.core_cache_bytes,
@@ -82,7 +86,7 @@ class Job:
         if self.knobs["share_thread_pools"] == "on":
             thread_pools.limit(node.threads)
 
-        self._status = status = StatusService(self.native.status())
+        self.status = status = StatusService(self.native.status())
         self._asks_over_mpi = self.spans_nodes and all(concurrent)
         status.facts.update(doing=hangs.doing, threads=threads.sample, profile=str)
         status.tasks["failure"] = str  # These two are empty until a profiler takes them over.
@@ -95,9 +99,9 @@ class Job:
         from jaxmpi._runtime import scalapack
 
         try:
-            if not self._for_scalapack:
+            if not (self.mpi and self._for_scalapack):
                 raise scalapack.NotFound("ScaLAPACK needs MPI at MPI_THREAD_MULTIPLE.")
-            found = scalapack.find(self.session.library)
+            found = scalapack.find(self.mpi.library)
         except scalapack.NotFound as error:
             settings.explain(str(error))
             return False
@@ -113,9 +117,13 @@ class Job:
 
         return part.most_events(len(self._ranks))
 
+    def mpi_is_finalized(self) -> bool:
+        return bool(self.mpi and self.mpi.library.finalized())
+
     def resume(self) -> None:
         """At the start, and if the script connects again after shutdown()."""
         self.native.status().use_mpi(self._asks_over_mpi)
+        self.native.allow_exit(False)
         if self.profiler:
             self.profiler.is_over, self.profiler.ended_at = False, None
 
@@ -125,11 +133,11 @@ class Job:
         if self._profile_folder:
             from jaxmpi._runtime.report.profile.profiler import Profiler
 
-            own = "" if self.session.is_whole() else f"job-of-rank-{self._ranks[0]}"
+            own = "" if self.is_whole else f"job-of-rank-{self._ranks[0]}"
             self.profiler = Profiler(
                 Path(self._profile_folder, own),
                 self.native,
-                self._status,
+                self.status,
                 self._in_order,
                 self._ranks,
                 self.node.cores,

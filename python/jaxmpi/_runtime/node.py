@@ -9,7 +9,8 @@ import socket
 from jaxmpi import _native
 from jaxmpi._bootstrap import beacon, settings
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._bootstrap.mpi.session import Comm, Session
+from jaxmpi._bootstrap.group import Group
+from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._runtime import local_sockets, siblings
 from jaxmpi._runtime.resources import cores, quota
 
@@ -30,10 +31,10 @@ class Node:
     job: str  # A name that its ranks on this node share.
 
 
-def meet(session: Session, direct_reads: str) -> Node:
-    comm, rank = session.node, session.world.launcher_rank
-    counts_others = comm.rank == 0 and not session.is_whole()
-    launched = siblings.bindings(session.launcher) if counts_others else []
+def meet(comm: Group, of_others: Launcher | None, direct_reads: str) -> Node:
+    """`of_others` is the launcher, if it has ranks outside this job."""
+    rank = comm.launcher_rank
+    launched = siblings.bindings(of_others) if comm.rank == 0 else []
     token = os.urandom(16).hex()
     probe = ctypes.create_string_buffer(token.encode())
     peers = comm.allgather_json(
@@ -102,7 +103,7 @@ def meet(session: Session, direct_reads: str) -> Node:
     )
 
 
-def _hand_over_arena(comm: Comm, name: str, serving: contextlib.ExitStack) -> int | None:
+def _hand_over_arena(comm: Group, name: str, serving: contextlib.ExitStack) -> int | None:
     """The arena has no name in any file system, so its descriptor travels over a socket."""
     if comm.rank == 0:
         arena = _native.create_arena()

@@ -3,7 +3,6 @@
 import dataclasses
 import enum
 import logging
-import math
 import os
 import signal
 import sys
@@ -13,22 +12,19 @@ from typing import NoReturn
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import launchers, settings, uncaught
-from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.launchers.launcher import Launcher
-from jaxmpi._bootstrap.mpi import search, session, vendors
+from jaxmpi._bootstrap.mpi import session, vendors
 from jaxmpi._runtime import (
-    agreement,
     exit_status,
     failure_detector,
-    interrupts,
-    members,
     policy,
-    siblings,
     tuning,
 )
 from jaxmpi._runtime.exit_status import Failure
 from jaxmpi._runtime.jax_side import Jax
 from jaxmpi._runtime.job import Job
+from jaxmpi._runtime.joining import Membership
+from jaxmpi._runtime.local_group import Apart
 from jaxmpi._runtime.report import output
 from jaxmpi._runtime.start_limits import StartLimits, later
 
@@ -38,7 +34,6 @@ _CLEAN_UP_SECONDS = 5
 _INTERRUPT_SECONDS = 0.2
 # How long shutdown() waits for the others while an exception is being handled.
 _MEETING_SECONDS = 1
-_REPORT_SECONDS = 3
 _exit = os._exit
 
 
@@ -55,9 +50,8 @@ class Rank:
 
     def __init__(self) -> None:
         self.phase = Phase.NOT_STARTED
-        self.job: Job | None = None
+        self._membership = Membership()
         self._launcher: Launcher | None = None
-        self._session: session.Session | None = None
         self._tree: _native.FailureTree | None = None
         self._tree_is_whole = False
         self._failure: Failure | None = None
@@ -65,13 +59,15 @@ class Rank:
         self._must_part = False
         self._parting = threading.Lock()
 
+    @property
+    def job(self) -> Job | None:
+        return self._membership.job
+
     def start(self, jax: Jax, launcher: Launcher | None) -> None:
         """Call it again to connect again, or if the script chooses MPI after connecting."""
         self._jax = jax
-        if self.phase is Phase.NOT_STARTED:
+        if launcher or self.phase is not Phase.NOT_STARTED:  # Else the job may yet be JAX's alone.
             self._take_charge(launcher)
-        if self.phase is not Phase.FAILED:
-            self.phase = Phase.STARTED
         settings.check_all()
         tuning.for_native()
         connects = not jax.is_connected()
@@ -85,28 +81,41 @@ class Rank:
                 _native.remember_termination()  # JAX is about to take SIGTERM.
                 with limits.for_coordinator():
                     jax.connect(job)
-        self._must_part = True
+        self._must_part = self.phase is not Phase.NOT_STARTED
         if connects:
             self._join_failure_tree()
         if verdict.collectives == "vote":
-            objection = jax.vote(facts.objection)
-            verdict = policy.decide(dataclasses.replace(facts, objection=objection, voted=True))
+            facts = dataclasses.replace(facts, objection=jax.vote(facts.objection), voted=True)
+            verdict = policy.decide(facts)
+        tells = jax.process_id == 0
+        if verdict.collectives == "meet":
+            group, apart = self._membership.meet_on_node(jax, is_chosen=bool(facts.choice)), None
+            if isinstance(group, Apart):
+                apart, tells = group
+            else:
+                self._take_charge(None)
+                job = self._membership.join(jax, group, group.rank, on_mpi=True)
+            verdict = policy.decide(dataclasses.replace(facts, apart=apart, met=True))
         if verdict.starts_mpi and not job:
             with limits.for_mpi(all_are_here=True):
                 job = self._start_mpi(verdict, limits)
-            assert job
-            jax.reconnect(job)
+        self._must_part = self.phase is not Phase.NOT_STARTED
         settings.explain(f"collectives: {verdict.collectives}, as {verdict.reason}")
-        if verdict.is_news and jax.process_id == 0 and jax.processes != 1:
+        if verdict.is_news and tells and jax.processes != 1:
             settings.say(f"using gloo, not MPI: {verdict.reason}")
         if job and connects:
-            _native.share_termination(job.native)
+            jax.share_termination(job)
         if job and verdict.collectives == "mpi":
             jax.use_mpi(job)
         elif settings.profile() and jax.process_id == 0:
             settings.say(f"no profile is taken, as the collectives are not MPI's: {verdict.reason}")
 
     def _take_charge(self, launcher: Launcher | None) -> None:
+        was_started = self.phase is not Phase.NOT_STARTED
+        if self.phase is not Phase.FAILED:
+            self.phase = Phase.STARTED
+        if was_started:
+            return
         self._launcher, self._pid = launcher, os.getpid()
         launchers.claim()
         exit_status.watch(self._fail)
@@ -117,7 +126,7 @@ class Rank:
 
     def _join_failure_tree(self) -> None:
         jax, launcher = self._jax, self._launcher
-        if not launcher or not launcher.ignores_failures or jax.survives_failures():
+        if not launcher or not launcher.ignores_failures:
             return
         is_in_it = self._tree and not self._tree.has_left
         # Processes that another launcher started would not take part.
@@ -126,44 +135,13 @@ class Rank:
             self._tree, self._tree_is_whole = failure_detector.connect(jax.store(), *place)
 
     def _start_mpi(self, verdict: policy.Verdict, limits: StartLimits) -> Job | None:
-        """None for a part of the launcher's ranks, until JAX has connected them."""
-        if self._session is None:
-            self._session = session.Session(search.find(self._launcher), self._launcher)
-        mpi = self._session
-        search.check_unchanged(mpi.library)
-        if self.job is None:
-            if self._launcher and not mpi.is_running():
-                siblings.pause_if_job_is_ending(self._launcher)
-            with limits.watching_siblings(limits.is_part and not mpi.library.initialized()):
-                mpi.start_library()
-            if not members.join(self._jax, mpi):
-                return None
-        elif not self._jax.is_connected() and (limits.is_part or not mpi.is_whole()):
-            raise Error(
-                "this rank has been in a JAX job before, and can connect again only in a job of "
-                "all the launcher's ranks. Call initialize() once, and run the next job by itself."
-            )
-        knobs = {f"{name} in JAXMPI_TUNE": value for name, value in tuning.in_effect().items()}
-        agreement.check(mpi.world, self._jax.must_match(verdict.collectives == "mpi") | knobs)
-        process_id = mpi.world.rank if self._jax.process_id is None else self._jax.process_id
-        if self.job is None:
-            self.job = Job(mpi, process_id)
-            # A collective that waits for a stopped rank says more, so it comes first.
-            limit = min(self._jax.heartbeat_seconds, settings.timeout() or math.inf)
-            _native.watch_neighbour(self.job.native, limit + _REPORT_SECONDS)
-            _native.report_crashes(self.job.native)
-            interrupts.count(self.job.native)
-        elif self.job.process_id != process_id:
-            raise Error(
-                f"this rank joined as process {self.job.process_id} before, and cannot become "
-                f"{process_id}. Pass the same process_id each time."
-            )
-        self.job.resume()
-        return self.job
+        self._take_charge(None)
+        on_mpi = verdict.collectives == "mpi"
+        return self._membership.over_mpi(self._jax, self._launcher, limits, on_mpi=on_mpi)
 
     def shut_down(self) -> None:
         """jax.distributed.shutdown(). It waits for all, which must not hide a failure under way."""
-        if os.getpid() != self._pid:
+        if self.phase is Phase.NOT_STARTED or os.getpid() != self._pid:
             return self._jax.disconnect()
         if self.phase is Phase.FAILED:
             return
@@ -192,11 +170,11 @@ class Rank:
             profiler = job.profiler if job else None
             if job and profiler:
                 profiler.ended_at = profiler.ended_at or time.monotonic()
-                if job.session.library.finalized():
+                if job.mpi_is_finalized():
                     profiler.finish_without_mpi()
             if not self._leaving_is_noticed():
                 jax.disconnect()  # Its barrier has a limit, and `leave` has none.
-            if job and not job.session.library.finalized():
+            if job and not job.mpi_is_finalized():
                 if not job.native.leave(self._departures + 1, unless_awaited):
                     return
                 self._departures += 1
@@ -205,7 +183,7 @@ class Rank:
             self._must_part = False
             jax.disconnect()
             if job:
-                job.native.allow_exit()
+                job.native.allow_exit(True)
             elif self._tree and not self._failure:  # With MPI, MPI_Finalize is yet to come.
                 self._tree.leave(0)
 
@@ -233,30 +211,38 @@ class Rank:
         if not self._must_part and self.job and self.job.serves_xla:
             self._jax.drain()  # Work from after shutdown().
         self.part()
-        if self._session:
-            self._session.finalize()
+        if self._membership.session:
+            self._membership.session.finalize()
         if self._tree:
             self._tree.leave(0)
 
     def _exit_directly(self, status: int) -> NoReturn:
-        if os.getpid() == self._pid:
+        if os.getpid() == self._pid and not (status and self._fails_alone()):
             if status:
                 self._fail_at_once(Failure(status, f"os._exit({status})"))
             self.end()  # Launchers take an exit without MPI_Finalize for a failure.
         _exit(status)
 
-    def _fail(self, failure: Failure) -> None:
-        if self._failure:
-            return
+    def _fails_alone(self) -> bool:
+        """Whether nobody waits for this process, so that Python may end it as it always does."""
+        if self._launcher or self._membership.session or os.getpid() != self._pid:
+            return False
+        return not (self._must_part and self.job and self.job.world.size > 1)
+
+    def _fail(self, failure: Failure) -> bool:
+        """False if the failure is left to Python."""
+        if self._failure or self._fails_alone():
+            return bool(self._failure)
         self.phase, self._failure = Phase.FAILED, failure
         if os.getpid() != self._pid:
-            return
+            return True
         self._announce(failure)
         if threading.main_thread().is_alive():  # Else the script's clean-up is over.
             later(
                 _CLEAN_UP_SECONDS,
                 lambda: self._others_may_be_saving() or self._abort(failure.status),
             )
+        return True
 
     def _fail_at_once(self, failure: Failure) -> NoReturn:
         self.phase, self._failure = Phase.FAILED, failure
@@ -274,7 +260,7 @@ class Rank:
         output.flush_streams()
         number = self._launcher.rank if self._launcher else 0
         if self.job:
-            number = self.job.session.everyone.rank
+            number = self.job.world.launcher_rank
             if not self.job.native.claim_failure(failure.status):
                 return  # One line for the node is enough.
         settings.say(f"rank {number} failed, ending the job: {failure.cause}")
@@ -286,11 +272,11 @@ class Rank:
             return True
         has_other_tasks = self._jax.processes not in (None, launcher.size)
         nobody_waits = self._tree and (self._tree_is_whole or self._tree.has_left)
-        return not (has_other_tasks or nobody_waits or self._jax.survives_failures())
+        return not (has_other_tasks or nobody_waits)
 
     def _abort(self, status: int) -> NoReturn:
         output.flush_streams()
-        if self._session:
+        if self._membership.session:
             vendors.unlink_shared_memory()
         if self.job:
             self.job.native.prepare_to_fail()
@@ -299,7 +285,7 @@ class Rank:
             self._tree.leave(status)
         if self.job:
             self.job.native.end(status, "")
-        session.abort(self._session, launcher, status)
+        session.abort(self._membership.session, launcher, status)
         _exit(status)
 
 

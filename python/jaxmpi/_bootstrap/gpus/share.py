@@ -3,11 +3,12 @@
 import itertools
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from .. import host, launchers, settings
 from ..errors import Error
+from ..launchers.launcher import Launcher
 from . import discover, options
 from .visible import visible_gpus
 
@@ -30,6 +31,12 @@ def share(process: int, seen: Mapping[int, Sequence[str]]) -> list[int]:
     return sorted(mine.index(gpu) for gpu in seen[sharers[0]][first : first + each])
 
 
+def share_alone(count: int, local_rank: int, local_size: int | None) -> list[int]:
+    """The same for a rank that cannot ask the others, and so must assume that they see its GPUs."""
+    each = max(1, count // local_size) if local_size else 1
+    return [(local_rank * each + step) % count for step in range(each)]
+
+
 class GpuChoice:
     """Make it before JAX's own detection overwrites the settings, and apply it once connected."""
 
@@ -50,30 +57,45 @@ class GpuChoice:
         launcher = launchers.detect()
         if launcher is None:
             return
-        # Processes that another launcher started might never come to the barrier.
-        all_call = launcher.size in (None, processes)
-        usable = (
-            {}
-            if self._explicit or not all_call
-            else discover.usable(self._config, self._registered)
-        )
-        open_vendors = [vendor for vendor, value in self._before.items() if value == "all"]
-        seen = {v: _seen(client, v, usable[v]) for v in open_vendors if v in usable}
-        folder = f"{_KEY}/{host.machine_id()}"
+        if launcher.size not in (None, processes):  # Some might never come to the barrier.
+            return self.apply_alone(launcher)
+        seen, folder = self._find(client), f"{_KEY}/{host.machine_id()}"
         if seen:
-            client.key_value_set(f"{folder}/{process}", json.dumps(seen))
-        if all_call:
-            client.wait_at_barrier(_KEY, int(timeout * 1000))
-        if self._explicit:
-            return
+            client.key_value_set(f"{folder}/{process}", json.dumps([local_rank, seen]))
+        client.wait_at_barrier(_KEY, int(timeout * 1000))
         entries = client.key_value_dir_get(folder) if seen else []
         node = {int(key.rpartition("/")[2]): json.loads(value) for key, value in entries}
+        if launcher.size is None and node:
+            on_node = max(launcher.ranks_on_node or 0, *((at or 0) + 1 for at, _ in node.values()))
+            if len(node) < on_node:  # The others are in other jobs.
+                return self.apply_alone(launcher)
+
+        def pick(vendor: str) -> list[int]:
+            return share(
+                process, {other: each.get(vendor, []) for other, (_, each) in node.items()}
+            )
+
+        self._set(seen, pick, local_rank)
+
+    def apply_alone(self, launcher: Launcher) -> None:
+        """For a JAX job that is not the launcher's."""
+        seen, place = self._find(None), (launcher.local_rank or 0, launcher.ranks_on_node)
+        self._set(seen, lambda vendor: share_alone(len(seen[vendor]), *place), launcher.local_rank)
+
+    def _find(self, client: Any) -> dict[str, list[str]]:
+        usable = {} if self._explicit else discover.usable(self._config, self._registered)
+        return {v: _seen(client, v, usable[v]) for v in usable if self._before.get(v) == "all"}
+
+    def _set(
+        self, seen: dict[str, list[str]], pick: Callable[[str], list[int]], local_rank: int | None
+    ) -> None:
+        if self._explicit:
+            return
         for vendor, value in self._before.items():
             if seen.get(vendor):
-                ids = share(process, {other: each.get(vendor, []) for other, each in node.items()})
-                value = ",".join(map(str, ids))
+                value = ",".join(map(str, pick(vendor)))
                 settings.explain(f"{vendor} GPUs: {value} of the {len(seen[vendor])} that it sees")
-            elif vendor in open_vendors and vendor not in seen and local_rank is not None:
+            elif value == "all" and vendor not in seen and local_rank is not None:
                 value = str(local_rank)  # As JAX does, for GPUs that cannot be found here.
             self._config.update(options.setting(vendor), value)
 
@@ -107,7 +129,8 @@ def hidden_twice(environ: Mapping[str, str], uuids: Sequence[str]) -> str | None
 
 def _warn_once(client: Any, warning: str) -> None:
     try:
-        client.key_value_set(f"{_KEY}-warned", "1")
+        if client:
+            client.key_value_set(f"{_KEY}-warned", "1")
     except RuntimeError:
         return  # Another rank got there first.
     settings.say(warning)

@@ -7,5 +7,6 @@ class Jsrun(Launcher):
     rank_variables = ("JSM_NAMESPACE_RANK",)
     size_variable = "JSM_NAMESPACE_SIZE"
     local_rank_variable = "JSM_NAMESPACE_LOCAL_RANK"
+    node_size_variable = "JSM_NAMESPACE_LOCAL_SIZE"
     required = (size_variable, local_rank_variable)
     programs = ("jsmd",)

@@ -16,6 +16,7 @@ class Launcher:
     size_variable = ""
     local_rank_variable = ""
     local_size_variable = ""  # Set only if all of those ranks are children of one process.
+    node_size_variable = ""  # Where they need not be.
     required: tuple[str, ...] = ()  # Without any of these, the others are leftovers.
     programs: tuple[str, ...] = ()  # Its processes that are a rank's parent.
     # A batch launcher also starts jobs that have nothing to do with MPI.
@@ -56,6 +57,10 @@ class Launcher:
     def local_size(self) -> int | None:
         """How many ranks are children of `parent`."""
         return self.number(self.local_size_variable)
+
+    @property
+    def ranks_on_node(self) -> int | None:
+        return self.local_size or self.number(self.node_size_variable)
 
     @property
     def hosts(self) -> list[str]:

@@ -8,5 +8,6 @@ class Pals(Launcher):
     title = "Cray's mpiexec (PALS)"
     rank_variables = ("PALS_RANKID",)
     local_rank_variable = "PALS_LOCAL_RANKID"
+    node_size_variable = "PALS_LOCAL_SIZE"
     required = (local_rank_variable, "PALS_APID")
     programs = ("palsd",)

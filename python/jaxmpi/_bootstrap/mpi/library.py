@@ -24,11 +24,16 @@ def file_of(library: ctypes.CDLL, symbol: str) -> str:
     return os.fsdecode(info.file)
 
 
+def _address(library: ctypes.CDLL, symbol: str) -> int | None:
+    return ctypes.cast(getattr(library, symbol, 0), ctypes.c_void_p).value
+
+
 class Library:
     """Raises Error, with a clause that says why, if `path` does not lead to an MPI library."""
 
     def __init__(self, path: str, origin: str) -> None:
         self.origin, self.named_as = origin, path
+        self._tools: ctypes.CDLL | None = None
         if os.sep in path and not os.path.isfile(path):
             raise Error("it is a folder" if os.path.isdir(path) else "there is no such file")
         try:
@@ -80,8 +85,28 @@ class Library:
     def handle(self, name: str) -> Any:
         return self.abi.handle_type(self.constants[name])
 
+    def admit_tools(self) -> None:
+        """From now on, a profiler in LD_PRELOAD gets the calls that it wraps."""
+        everywhere = ctypes.CDLL(None)
+        if not settings.text("LD_PRELOAD"):
+            return
+        if not hasattr(everywhere, "PMPI_Init_thread"):  # A tool may leave the library to us.
+            ctypes.CDLL(self.path, os.RTLD_GLOBAL | os.RTLD_LAZY)
+        theirs, ours = (_address(each, "PMPI_Init_thread") for each in (everywhere, self._library))
+        if theirs == ours:
+            self._tools = everywhere
+        else:
+            other = file_of(everywhere, "PMPI_Init_thread")
+            settings.explain(f"LD_PRELOAD is passed by, as it brings another MPI: {other}")
+
+    def _function(self, name: str) -> Any:
+        return getattr(self._tools, name, None) or getattr(self._library, name)
+
+    def address(self, function: str) -> int:
+        return ctypes.cast(self._function(function), ctypes.c_void_p).value or 0
+
     def call(self, function: str, *arguments: object) -> None:
-        if code := self._library[function](*arguments):
+        if code := self._function(function)(*arguments):
             text = ctypes.create_string_buffer(_TEXT_BYTES)
             self._library.MPI_Error_string(code, text, ctypes.byref(ctypes.c_int()))
             raise Error(f"{function} failed in {self}: {text.value.decode(errors='replace')}")
@@ -97,6 +122,7 @@ class Library:
         if launcher and is_cut_off and launcher.pmi_socket_is_closed():
             raise Error(launcher.why_no_pmi())
         self.vendor.check(launcher)
+        self.admit_tools()
         vendors.make_forks_safe()
         with settings.temporarily(**self.vendor.prepare(launcher)):
             self.ask("MPI_Init_thread", None, None, self.constants["thread_multiple"])

@@ -1,8 +1,7 @@
-"""The running MPI, and the few exchanges that starting a job needs. Whoever started it ends it."""
+"""The running MPI, and its communicators. Whoever started it ends it."""
 
 import ctypes
 import itertools
-import json
 import os
 import time
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 from .. import settings
 from ..errors import Error
+from ..group import Group
 from ..launchers.launcher import Launcher
 from . import signals, vendors
 from .library import Library
@@ -19,14 +19,13 @@ _OUTPUT_SECONDS = 0.25
 _GROUP_TAG = 19021  # Any will do that a thread of the script does not use for the same call.
 
 
-class Comm:
+class Comm(Group):
     def __init__(self, library: Library, handle: Any) -> None:
         self._library, self._handle = library, handle
         self._byte = library.handle("byte")
         self.handle: int = handle.value & (2**64 - 1)
         self.rank = library.ask("MPI_Comm_rank", handle)
         self.size = library.ask("MPI_Comm_size", handle)
-        # The number by which the user knows this process.
         self.launcher_rank = library.ask("MPI_Comm_rank", library.handle("world"))
 
     def _derive(self, function: str, *arguments: object) -> "Comm":
@@ -68,7 +67,6 @@ class Comm:
         self._library.call("MPI_Barrier", self._handle)
 
     def allgather(self, mine: bytes) -> list[bytes]:
-        """Every rank gets every rank's bytes, which must be equally long."""
         size, byte = len(mine), self._byte
         buffer = ctypes.create_string_buffer(size * self.size)
         self._library.call("MPI_Allgather", mine, size, byte, buffer, size, byte, self._handle)
@@ -76,7 +74,6 @@ class Comm:
         return [everyones[at : at + size] for at in range(0, len(everyones), size)]
 
     def gather(self, mine: bytes, root: int) -> list[bytes]:
-        """The root gets every rank's bytes, of any length. The others get none."""
         sizes = list(map(int.from_bytes, self.allgather(len(mine).to_bytes(4))))
         sizes *= self.rank == root
         starts = list(itertools.accumulate(sizes, initial=0))
@@ -92,18 +89,12 @@ class Comm:
         everyones = buffer.raw
         return [everyones[start:end] for start, end in itertools.pairwise(starts)]
 
-    def allgather_json(self, mine: object) -> list[Any]:
-        text = json.dumps(mine).encode()
-        longest = max(int.from_bytes(size) for size in self.allgather(len(text).to_bytes(4)))
-        return [json.loads(each) for each in self.allgather(text.ljust(longest))]
-
-    def broadcast_json(self, value: object, root: int) -> Any:
-        text = json.dumps(value).encode()
-        size = ctypes.c_int(len(text))
+    def broadcast(self, data: bytes, root: int) -> bytes:
+        size = ctypes.c_int(len(data))
         self._library.call("MPI_Bcast", ctypes.byref(size), 4, self._byte, root, self._handle)
-        buffer = ctypes.create_string_buffer(text if self.rank == root else b"", size.value)
+        buffer = ctypes.create_string_buffer(data if self.rank == root else b"", size.value)
         self._library.call("MPI_Bcast", buffer, size, self._byte, root, self._handle)
-        return json.loads(buffer.raw)
+        return buffer.raw
 
 
 class Session:
@@ -131,6 +122,7 @@ class Session:
                 self._started_by = os.getpid()
                 # An mpi4py that is imported later would otherwise look for an MPI of its own.
                 os.environ.setdefault("MPI4PY_LIBMPI", library.path)
+        library.admit_tools()
         check_usable(library)
         everyone = Comm(library, library.handle("world"))
         if self.launcher:

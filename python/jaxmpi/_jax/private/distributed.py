@@ -1,5 +1,6 @@
 """JAX's distributed state, its clients and its choice of collectives."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,10 @@ from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax.private.names import NAMES_FOR_BENCHMARK, first_missing, module_of
 
 COLLECTIVES = "jax_cpu_collectives_implementation"
+# A thread in one of these traces, lowers or compiles.
+COMPILING = {
+    f"jax._src.{name}" for name in ("compiler", "interpreters.mlir", "interpreters.partial_eval")
+}
 _BARRIER_MILLISECONDS = 300_000
 
 
@@ -84,18 +89,44 @@ def detect_with(method: str, arguments: dict[str, Any]) -> None:
     arguments.update(zip(names, found, strict=False))
 
 
+def jax_knows_cluster() -> bool:
+    """Such as a TPU pod, or Kubernetes."""
+    kinds = module_of("clusters").ClusterEnv._cluster_types
+    return any(not kind.opt_in_only_method and kind.is_env_present() for kind in kinds)
+
+
+def is_recoverable() -> bool:
+    return bool(jax.config.values.get("jax_enable_recoverability"))
+
+
+class _Watched:
+    """Stands in for a native object, and passes one of its methods through `around`."""
+
+    def __init__(self, inner: Any, method: str, around: Callable[..., Any]) -> None:
+        self._inner = inner
+        setattr(self, method, functools.partial(around, getattr(inner, method)))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+
 def on_preemption_poll(callback: Callable[[], None]) -> None:
+    def poll(original: Callable[..., bool], *args: Any) -> bool:
+        callback()
+        return original(*args)
+
     state = distributed_state()
-    manager = state.preemption_sync_manager
+    if manager := state.preemption_sync_manager:
+        state.preemption_sync_manager = _Watched(manager, "reached_sync_point", poll)
 
-    class Watched:
-        def __getattr__(self, name: str) -> Any:
-            if name == "reached_sync_point":
-                callback()
-            return getattr(manager, name)
 
-    if manager is not None:
-        state.preemption_sync_manager = Watched()
+def after_coordinator_ends(callback: Callable[[], None]) -> None:
+    def shutdown(original: Callable[[], None]) -> None:
+        original()
+        callback()
+
+    state = distributed_state()
+    state.service = _Watched(state.service, "shutdown", shutdown)
 
 
 def silence_proxy_warning() -> None:

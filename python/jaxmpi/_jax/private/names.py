@@ -24,7 +24,10 @@ ALL_REDUCE = (
 _NAMES = {
     "jax._src.api_util": ("fun_sourceinfo", "InternalFloatingPointError"),
     "jax._src.array": ("ArrayImpl",),
-    "jax._src.clusters": ("ClusterEnv.auto_detect_unset_distributed_params",),
+    "jax._src.clusters": (
+        "ClusterEnv.auto_detect_unset_distributed_params",
+        "ClusterEnv._cluster_types",
+    ),
     "jax._src.config": (
         "cpu_collectives_implementation._add_hooks",
         "persistent_cache_min_compile_time_secs",
@@ -36,6 +39,7 @@ _NAMES = {
         "global_state.process_id",
         "global_state.num_processes",
         "global_state.preemption_sync_manager",
+        "global_state.service",
         "global_state.shutdown",
     ),
     "jax._src.interpreters.mlir": ("ir_constant",),

@@ -52,8 +52,8 @@ REWRITES_WITH_DONATIONS = Releases(first="0.11.0")
 PROFILE_DATA = Releases(first="0.12.0")
 # The rule that lowers an all-reduce has another name.
 ALL_REDUCE_RULE = Releases(first="0.11.1")
-# The coordinator can ask its clients for a certificate.
-CREDENTIALS = Releases(first="0.11.2")
+# JAX has `jax_enable_recoverability`.
+RECOVERABILITY = Releases(first="0.7.1")
 
 
 def age_problem(version: str) -> str | None:

@@ -12,7 +12,7 @@ from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax.private import releases
 
 if TYPE_CHECKING:
-    from jaxmpi._bootstrap.mpi.session import Comm
+    from jaxmpi._bootstrap.group import Group
     from jaxmpi._native import Jaxlib
 
 _END_BYTES = 4096
@@ -38,7 +38,7 @@ def _verify() -> "Jaxlib | str":
         return str(error)
 
 
-def share_symbols(world: "Comm") -> None:
+def share_symbols(world: "Group") -> None:
     """Only rank 0 reads the large symbol table, for all ranks that have the same file."""
     message: dict[str, Any] = {"file": _fingerprint()}
     if world.rank == 0:

@@ -32,12 +32,12 @@ def must_match() -> dict[str, str]:
 
 
 def use_mpi(job: Job) -> None:
-    choice.select_mpi()
+    choice.select("mpi")
     if job.serves_xla:
         return
-    trampoline.share_symbols(job.session.world)
+    trampoline.share_symbols(job.world)
     build = "unknown" if trampoline.why_unknown() else "known"
-    agreement.check(job.session.world, {"jaxlib's build": build})
+    agreement.check(job.world, {"jaxlib's build": build})
     job.serve_xla()
     call_sites.name_threads()
     job.attached = not (why_not_rewritten() and trampoline.why_unknown())
@@ -57,10 +57,11 @@ def make_client(original: Callable[..., Any], job: Job, on_mpi: bool) -> Any:
     if not on_mpi:
         with settings.temporarily(PJRT_NPROC=str(threads)):
             return original()
-    search.check_unchanged(job.session.library)
+    if job.mpi:
+        search.check_unchanged(job.mpi.library)
     _native.wrap_imports_of(trampoline.jaxlib_path())
     _wrap_pools(job, threads)
-    of_xla = XlaCollectives(is_rank_zero=job.session.world.rank == 0)
+    of_xla = XlaCollectives(is_rank_zero=job.world.rank == 0)
     with settings.temporarily(PJRT_NPROC=str(threads)):
         client = original(collectives=of_xla.of_jaxlib)
     job.native.set_device_count(client.device_count())

@@ -49,7 +49,7 @@ def share_for(client: Any, job: Job) -> None:
         kind, own = _kind_of_cpu(), compilation_cache.devices_in_cache_key(client).hex()
     except (AttributeError, TypeError) as error:  # A newer JAX may take other arguments there.
         return settings.explain(f"the compilation cache is not shared: {error}")
-    first_kind, first = job.session.world.broadcast_json([kind, own], job.coordinator_rank)
+    first_kind, first = job.world.broadcast_json([kind, own], job.coordinator_rank)
     _clients[client] = bytes.fromhex(first if kind and kind == first_kind else own)
     _install()
 

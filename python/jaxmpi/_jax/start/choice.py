@@ -33,11 +33,17 @@ def chosen() -> str | None:
     return settings.collectives_variable()
 
 
-def select_mpi() -> None:
+def select(collectives: str) -> None:
+    """This is not taken for an update by the user."""
     global _updated_by_user
     before = _updated_by_user
-    jax.config.update(distributed.COLLECTIVES, "mpi")
+    jax.config.update(distributed.COLLECTIVES, collectives)
     _updated_by_user = before
+
+
+def forget_selection() -> None:
+    if not _updated_by_user and not settings.collectives_variable():
+        select("gloo")
 
 
 def note_first_use() -> None:

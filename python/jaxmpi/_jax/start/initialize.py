@@ -12,11 +12,14 @@ import jax
 from jaxmpi._bootstrap import coordinator, launchers, settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.gpus.options import VENDORS, normalise_setting
+from jaxmpi._bootstrap.gpus.share import GpuChoice
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._jax import changes
 from jaxmpi._jax.private import distributed, names
-from jaxmpi._jax.start import choice, traces
-from jaxmpi._jax.start.connection import Arguments, NewConnection, use_address
+from jaxmpi._jax.start import choice, recoverable, run_request, traces
+from jaxmpi._jax.start.connection import NewConnection
+from jaxmpi._jax.start.coordinator import Arguments, connect, use_address
+from jaxmpi._jax.start.launched import LaunchedConnection
 from jaxmpi._runtime.rank import Phase, this_rank
 
 _PLACE = ("coordinator_address", "num_processes", "process_id")
@@ -44,16 +47,15 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
     if this_rank.phase is Phase.FINISHING:
         this_rank.part()  # A shutdown() that was put off.
 
-    if launcher is None and communicator is None:
-        if not _complete(arguments) and (why := launchers.why_not_a_rank()):
-            raise Error(why)
-        settings.explain("no launcher started this process")
-        _warn_of_no_profile(distributed.collectives() != "mpi", "no launcher started this process")
-        return original(*args, **kwargs)
     if distributed.distributed_state().client is not None:
+        if run_request.has_initialized() and not any(map(bound.arguments.get, _PLACE)):
+            return None
         return original(*args, **kwargs)  # JAX says that once is enough.
+    if communicator is None and not _is_launchers(arguments, launcher):
+        return _start_without_launcher(original, arguments)
     if launcher is None:
-        return this_rank.start(NewConnection(original, arguments, Launcher({}), communicator), None)
+        connection = LaunchedConnection(original, arguments, Launcher({}), communicator)
+        return this_rank.start(connection, None)
     settings.explain(f"started by {launcher.title}")
     if launcher.size != 1 and launcher.local_size != 1:
         traces.keep_apart(launcher.rank)
@@ -69,8 +71,38 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
         if arguments["coordinator_address"] is None:
             use_address(arguments, coordinator.on_loopback())
         if choice.chosen() != "mpi":
-            return original(**_as_a_job_of_its_own(arguments, launcher))
-    this_rank.start(NewConnection(original, arguments, launcher, communicator), launcher)
+            settings.explain("each rank is a JAX job of its own")
+            _warn_of_no_profile(launcher.rank == 0, "each rank is a JAX job of its own")
+            return connect(original, _with_own_gpus(arguments, launcher))
+    if distributed.is_recoverable() and communicator is None:
+        return recoverable.start(original, _with_own_gpus(arguments, launcher), launcher)
+    this_rank.start(LaunchedConnection(original, arguments, launcher, communicator), launcher)
+
+
+def _is_launchers(arguments: Arguments, launcher: Launcher | None) -> bool:
+    """Not a job that has more processes than MPI, such as one that a rank starts by itself."""
+    if launcher is None or launcher.batch or launcher.size is None or choice.chosen():
+        return launcher is not None
+    return not (_is_well_formed(arguments) and arguments["num_processes"] > launcher.size)
+
+
+def _start_without_launcher(original: Callable[..., None], arguments: Arguments) -> None:
+    if not _complete(arguments) and (why := launchers.why_not_a_rank()):
+        raise Error(why)
+    settings.explain("no launcher started this job")
+    is_bare = not any(arguments[name] for name in (*_PLACE[::2], "cluster_detection_method"))
+    if is_bare and arguments["num_processes"] in (None, 1) and not distributed.jax_knows_cluster():
+        if arguments["num_processes"] is None:
+            settings.say("no launcher started this process, so it is a job of one process")
+        arguments.update(num_processes=1, process_id=0)
+        use_address(arguments, coordinator.on_loopback())
+    if not _is_well_formed(arguments) or distributed.backends_are_initialized():
+        _warn_of_no_profile(distributed.collectives() != "mpi", "JAX has started this job")
+        return original(**arguments)  # It finds the rest, or says what is wrong.
+    if distributed.is_recoverable():
+        return recoverable.start(original, arguments, None)
+    choice.forget_selection()
+    this_rank.start(NewConnection(original, arguments), None)
 
 
 def _warn_of_no_profile(is_due: bool, reason: str) -> None:
@@ -82,6 +114,12 @@ def _complete(arguments: Arguments) -> bool:
     return all(arguments[name] is not None for name in _PLACE)
 
 
+def _is_well_formed(arguments: Arguments) -> bool:
+    address, processes, process = (arguments[name] for name in _PLACE)
+    are_numbers = isinstance(processes, int) and isinstance(process, int)
+    return isinstance(address, str) and ":" in address and are_numbers and 0 <= process < processes
+
+
 def _read_whole_numbers(arguments: Arguments) -> None:
     for name in ("num_processes", "process_id"):
         if isinstance(text := arguments[name], str):
@@ -90,14 +128,11 @@ def _read_whole_numbers(arguments: Arguments) -> None:
             arguments[name] = int(text)
 
 
-def _as_a_job_of_its_own(arguments: Arguments, launcher: Launcher) -> Arguments:
-    """No other rank will wait for this one, so its failure is its own."""
-    settings.explain("each rank is a JAX job of its own")
-    _warn_of_no_profile(launcher.rank == 0, "each rank is a JAX job of its own")
-    picks_gpus = arguments["cluster_detection_method"] != "deactivate"
-    is_chosen = arguments["local_device_ids"] is not None or settings.text("JAX_LOCAL_DEVICE_IDS")
-    if picks_gpus and not is_chosen:
-        arguments["local_device_ids"] = launcher.local_rank
+def _with_own_gpus(arguments: Arguments, launcher: Launcher) -> Arguments:
+    """For a rank that cannot count on the others to come to a barrier."""
+    if arguments["cluster_detection_method"] != "deactivate":
+        registered = distributed.registered_backends()
+        GpuChoice(jax.config, arguments["local_device_ids"], registered).apply_alone(launcher)
     return arguments | {"cluster_detection_method": "deactivate"}
 
 

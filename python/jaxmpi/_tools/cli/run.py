@@ -1,7 +1,7 @@
 """Run a script as several JAX hosts on this machine.
 
-The script calls jax.distributed.initialize() as it would on a cluster. The job keeps to the CPU,
-and the exit status is the failing rank's.
+The script calls jax.distributed.initialize() as it would on a cluster, or --initialize does. The
+job keeps to the CPU, signals are passed on to the ranks, and the exit status is the failing rank's.
 """
 
 import argparse
@@ -11,8 +11,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._tools.cli import arguments
+
+_PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +23,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-n", type=arguments.count, required=True, help="processes to start")
     parser.add_argument(
         "--devices", type=arguments.count, metavar="D", help="CPU devices in each (default: 1)"
+    )
+    parser.add_argument(
+        "--initialize",
+        action="store_true",
+        help="call jax.distributed.initialize() for the script, when it imports jax",
     )
     parser.add_argument("--tag", action="store_true", help="put the rank before each line")
     parser.add_argument(
@@ -64,6 +72,7 @@ def _run(options: argparse.Namespace) -> int:
         tag=options.tag,
         logs=options.logs,
         terminal=options.terminal,
+        request=f"{'initialize' if options.initialize else 'serve'} {options.n}",
     )
 
 
@@ -75,12 +84,16 @@ def run_ranks(
     tag: bool = False,
     logs: Path | None = None,
     terminal: int | None = None,
+    request: str = "",
 ) -> int:
     from jaxmpi._tools.local.job import LocalJob
 
     files = _empty_logs(logs, ranks) if logs else []
+    has_cause = False
 
     def show(rank: int | None, stream: int, line: bytes) -> None:
+        nonlocal has_cause
+        has_cause |= line.startswith(b"jaxmpi: rank")
         if files and rank is not None:
             with files[rank].open("ab") as file:  # Not kept open, as ranks may be many.
                 file.write(line)
@@ -88,10 +101,19 @@ def run_ranks(
         target.write(f"[{rank}] ".encode() + line if tag and rank is not None else line)
         target.flush()
 
-    with LocalJob(ranks, devices, command, show, stdin=terminal is None, terminal=terminal) as job:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    stdin = terminal is None
+    with LocalJob(
+        ranks, devices, command, show, stdin=stdin, terminal=terminal, request=request
+    ) as job:
+        for number in _PASSED_ON:
             signal.signal(number, lambda number, _: job.signal_ranks(number))
-        return job.wait()
+        status, failure = job.wait(), job.first_failure()
+    if not failure or failure.status > 0:
+        return status
+    if not has_cause:
+        name = signal.strsignal(-failure.status)
+        settings.say(f"rank {failure.rank} was killed by signal {-failure.status} ({name})")
+    return 128 - failure.status
 
 
 def _empty_logs(folder: Path, ranks: int) -> list[Path]:

@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from jaxmpi._bootstrap import beacon, launchers
 from jaxmpi._bootstrap.mpi import search
@@ -28,10 +29,17 @@ _LAUNCHER_SECONDS = 1
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r(?=[^\n]))")  # Progress bars end lines with \r.
 
 
+class Failure(NamedTuple):
+    time: float
+    rank: int
+    status: int  # Negative for a signal.
+
+
 class LocalJob:
     """Use it in a `with`, whose end also ends the job. `arguments` are Python's.
 
     The rank `terminal` gets this process's own three streams, so its output passes the sink by.
+    `request` is for _jax/start/run_request.py.
     """
 
     def __init__(
@@ -43,6 +51,7 @@ class LocalJob:
         *,
         stdin: bool,
         terminal: int | None = None,
+        request: str = "",
         mpi: tuple[Library, mpiexec.Mpiexec] | None = None,
     ) -> None:
         library = mpi[0] if mpi else search.find(None)
@@ -54,11 +63,12 @@ class LocalJob:
         if devices is not None:
             environment["JAX_NUM_CPU_DEVICES"] = str(devices)
 
-        self._sink = sink
+        self._sink, self._ranks = sink, ranks
+        self._status: int | None = None
         self._cleanup = contextlib.ExitStack()
         self._folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory()))
         self._selector = self._cleanup.enter_context(selectors.DefaultSelector())
-        (self._folder / "command").write_text(json.dumps([sys.executable, *arguments]))
+        (self._folder / "command").write_text(json.dumps([[sys.executable, *arguments], request]))
         for rank in range(ranks):
             for stream in (1, 2):
                 self._open_pipe(rank, stream)
@@ -92,13 +102,16 @@ class LocalJob:
     def poll(self, seconds: float = 0.05) -> int | None:
         """Passes on output. Returns the exit status once there is one."""
         self._read(seconds)
-        status = self._process.poll()
-        if status is not None:
-            return 128 - status if status < 0 else status
-        failures = sorted((link.lstat().st_mtime, link) for link in self._folder.glob("*.failed"))
-        if failures and time.time() - failures[0][0] > _LAUNCHER_SECONDS:
-            return int(os.readlink(failures[0][1]))
-        return None
+        status, failure = self._process.poll(), self.first_failure()
+        if failure and time.time() - failure.time > _LAUNCHER_SECONDS and status is None:
+            status = failure.status
+        status = self._status or status
+        return 128 - status if status and status < 0 else status
+
+    def first_failure(self) -> Failure | None:
+        links = self._folder.glob("*.failed")
+        found = (Failure(at.lstat().st_mtime, int(at.stem), int(os.readlink(at))) for at in links)
+        return min(found, default=None)
 
     def wait(self) -> int:
         while (status := self.poll()) is None:
@@ -107,17 +120,18 @@ class LocalJob:
 
     def signal_ranks(self, number: int) -> None:
         """Not through the launcher: Open MPI's would kill the ranks a second later."""
-        links = list(self._folder.glob("*.pid"))
         if self._process.poll() is not None:
             return
-        if not links:
-            self._process.send_signal(number)
-        for link in links:
+        if len(list(self._folder.glob("*.started"))) < self._ranks:
+            self._status = self._status or -number  # A rank that starts later would miss it.
+        for link in self._folder.glob("*.pid"):
             with contextlib.suppress(ProcessLookupError, FileNotFoundError):
                 os.kill(int(os.readlink(link)), number)
 
     def _kill(self) -> None:
         self.signal_ranks(signal.SIGKILL)
+        if self._status:
+            self._process.terminate()
         try:
             self._process.wait(5)
         except subprocess.TimeoutExpired:

@@ -2,12 +2,12 @@
 
 import time
 
-from jaxmpi._bootstrap.mpi.session import Comm
+from jaxmpi._bootstrap.group import Group
 
 _ROUNDS = 12
 
 
-def offset(world: Comm, root: int) -> float:
+def offset(world: Group, root: int) -> float:
     """What to add to `time.monotonic()` here to get the root's. All ranks call this together.
 
     Nobody leaves a barrier before all have entered it, so each one bounds the offset on both sides.

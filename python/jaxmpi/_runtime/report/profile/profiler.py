@@ -13,7 +13,7 @@ from typing import Any
 from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._bootstrap.mpi.session import Comm
+from jaxmpi._bootstrap.group import Group
 from jaxmpi._runtime.report.profile import clock, page, part, summary, trace
 from jaxmpi._runtime.status_service import StatusService
 
@@ -32,7 +32,7 @@ class Profiler:
         folder: Path,
         job: _native.Job,
         status: StatusService,
-        comm: Comm,
+        comm: Group,
         ranks: Sequence[int],
         cores: float,
     ) -> None:

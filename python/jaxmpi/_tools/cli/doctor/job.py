@@ -40,14 +40,14 @@ def _join(report: Report, launcher: Launcher) -> None:
     import numpy as np
 
     from jaxmpi._jax.compiler import attach
-    from jaxmpi._jax.private import distributed, releases
-    from jaxmpi._jax.start import backend, connection
+    from jaxmpi._jax.private import distributed
+    from jaxmpi._jax.start import backend, launched
     from jaxmpi._tools.cli.doctor import network
 
     jax.distributed.initialize()
     job = this_rank.job
-    if job is None or info()["backend"] != "mpi":
-        why = connection.library_or_objection(launcher)
+    if job is None or job.mpi is None or info()["backend"] != "mpi":
+        why = launched.library_or_objection(launcher)
         if not isinstance(why, str):
             why = "MPI is not usable on another rank, as printed above"
         raise Error(f"the job falls back to gloo: {why}")
@@ -58,7 +58,7 @@ def _join(report: Report, launcher: Launcher) -> None:
     if total != jax.device_count():
         raise Error(f"a sum of {jax.device_count()} ones gave {total}. Please report this bug.")
 
-    library, node, world = job.session.library, job.node, job.session.world
+    library, node, world = job.mpi.library, job.node, job.world
     patched = attach.is_jaxlib_patched()
     report.facts["jax"] += ", patched" if distributed.is_patched() else ", official"
     report.facts["jaxlib"] += ", patched" if patched else ", official"
@@ -69,10 +69,8 @@ def _join(report: Report, launcher: Launcher) -> None:
         report.warnings.append("jaxmpi runs in reduced mode here. Install an official jaxlib.")
     report.facts["rewrites"] = f"none, as {no_rewrites}" if no_rewrites else "on"
     report.facts["coordinator"] = distributed.distributed_state().coordinator_address
-    if not releases.CREDENTIALS.include(jax.__version__):
-        report.facts["coordinator"] += f", no credentials before jax {releases.CREDENTIALS.first}"
-    elif job.knobs["credentials"] == "off":
-        report.facts["coordinator"] += ", no credentials, by JAXMPI_TUNE"
+    if job.knobs["credentials"] == "off":
+        report.facts["coordinator"] += ", open to anyone, by JAXMPI_TUNE"
     report.facts["library"] = f"{library}, {library.origin}"
     report.warnings += library.vendor.traps()
     copies = "single copy allowed" if node.single_copy else "single copy forbidden by the kernel"

@@ -15,7 +15,7 @@ _SMALL_ROUNDS, _LARGE_ROUNDS = 200, 8
 
 
 def measure(job: Job, report: Report) -> None:
-    world = job.session.world
+    world = job.world
     places = world.allgather_json([job.node.id, socket.gethostname()])
     remote = sorted({node for node, _ in places[1:]} - {places[0][0]})  # A node's id is a rank.
     peers = remote[:: max(1, len(remote) // _NODES_MEASURED)][:_NODES_MEASURED] or [1]
@@ -44,7 +44,7 @@ def measure(job: Job, report: Report) -> None:
 
 def _exchange(job: Job, peer: int, size: int, rounds: int) -> float:
     """The least time that the two took to swap `size` bytes."""
-    me = int(job.session.world.rank == peer)
+    me = int(job.world.rank == peer)
     send, receive = bytearray(size), bytearray(size)
     times = []
     for _ in range(rounds):

@@ -1,0 +1,64 @@
+"""Has JAX start or reach its coordinator, through the gateway."""
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jaxmpi import _native
+from jaxmpi._bootstrap import coordinator, settings
+from jaxmpi._jax.private import distributed
+from jaxmpi._runtime import tuning
+from jaxmpi._runtime.gateway import client
+
+Arguments = dict[str, Any]
+
+_OWN_CREDENTIALS = ("mtls_cert_file", "mtls_key_file", "mtls_ca_file", "mtls_peer_uri_prefix")
+
+
+def use_address(arguments: Arguments, agreed: coordinator.Agreed) -> None:
+    arguments["coordinator_address"] = agreed.address
+    if agreed.is_common and not _bind_address(arguments):
+        arguments["coordinator_bind_address"] = agreed.address
+
+
+def connect(initialize: Callable[..., None], arguments: Arguments, key: str | None = None) -> None:
+    """`key` is one that all processes have already."""
+    address = arguments["coordinator_address"].removeprefix("dns:///")
+    settings.explain(f"coordinator: {address}")
+    coordinator.bypass_proxy(address)
+    distributed.silence_proxy_warning()
+    gateway = None
+    with contextlib.ExitStack() as on_error:
+        if not _needs_gateway(arguments):
+            key = None
+        elif arguments["process_id"] == 0:
+            bind_address = _bind_address(arguments) or f"[::]:{coordinator.split(address)[1]}"
+            is_shared, key = bool(key), key or client.new_key()
+            gateway = client.Gateway(bind_address, key, is_shared=is_shared)
+            on_error.callback(gateway.close)
+            arguments = arguments | {"coordinator_bind_address": gateway.private_address}
+        else:
+            key = key or client.fetch_key(address, arguments["initialization_timeout"])
+        proxy = {"grpc_proxy": f"http://jaxmpi:{key}@{address}", "no_grpc_proxy": ""}
+        with settings.temporarily(**(proxy if key else {})):
+            initialize(**arguments)
+        on_error.pop_all()
+    if gateway:
+        gateway.note_start(admits_latecomers=distributed.is_recoverable())
+        distributed.after_coordinator_ends(gateway.close)
+    distributed.on_preemption_poll(_native.preemption_is_polled)
+
+
+def _bind_address(arguments: Arguments) -> str | None:
+    return arguments["coordinator_bind_address"] or os.environ.get("JAX_COORDINATOR_BIND_ADDRESS")
+
+
+def _needs_gateway(arguments: Arguments) -> bool:
+    values = jax.config.values
+    has_own = any(arguments.get(name) or values.get(f"jax_{name}") for name in _OWN_CREDENTIALS)
+    name, port = coordinator.split(arguments["coordinator_address"])
+    is_tcp = port.isdecimal() and 0 < int(port) < 65536 and not name.startswith("unix")
+    return is_tcp and not has_own and bool(tuning.value("credentials"))

@@ -1,0 +1,52 @@
+"""A job with `jax_enable_recoverability`. It is JAX's alone, once it has a coordinator."""
+
+import os
+from collections.abc import Callable
+
+from jaxmpi._bootstrap import coordinator, settings
+from jaxmpi._bootstrap.launchers.launcher import Launcher
+from jaxmpi._bootstrap.mpi import search
+from jaxmpi._bootstrap.mpi.session import Session
+from jaxmpi._jax.start import choice
+from jaxmpi._jax.start.coordinator import Arguments, connect, use_address
+from jaxmpi._runtime import policy, rendezvous
+
+
+def start(initialize: Callable[..., None], arguments: Arguments, launcher: Launcher | None) -> None:
+    has_address = arguments["coordinator_address"] or (launcher and launcher.hosts)
+    facts = policy.Facts(
+        launcher=("batch" if launcher.batch else "mpi") if launcher else None,
+        choice=choice.chosen(),
+        is_recoverable=True,
+        knows_coordinator=bool(
+            has_address and (arguments["num_processes"] or (launcher and launcher.size))
+        ),
+    )
+    verdict = policy.decide(facts)
+    if launcher:
+        _fill_in(arguments, launcher, with_mpi=verdict.starts_mpi)
+    if verdict.is_news:
+        choice.select("gloo")
+        if arguments["process_id"] == 0:
+            settings.say(f"using gloo, not MPI: {verdict.reason}")
+    connect(initialize, arguments)
+
+
+def _fill_in(arguments: Arguments, launcher: Launcher, *, with_mpi: bool) -> None:
+    port, size = os.environ.get("JAX_COORDINATOR_PORT"), launcher.size
+    if arguments["process_id"] is None:
+        arguments["process_id"] = launcher.rank
+    if with_mpi:
+        mpi = Session(search.find(launcher), launcher)
+        mpi.start()
+        size = mpi.world.size
+        if not arguments["coordinator_address"]:
+            root = mpi.world.allgather_json(arguments["process_id"]).index(0)
+            use_address(arguments, coordinator.agree(mpi.world, root, port))
+        mpi.finalize()  # At the exit, it would wait for a rank that is lost.
+    elif not arguments["coordinator_address"]:
+        # A process that is started again must find it with no help from the others.
+        number = coordinator.read_port(port) if port else rendezvous.ports(launcher)[0]
+        address = coordinator.join(launcher.hosts[0], number)
+        use_address(arguments, coordinator.Agreed(address, len(launcher.hosts) == 1))
+    arguments["num_processes"] = arguments["num_processes"] or size

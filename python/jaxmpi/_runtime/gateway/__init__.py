@@ -1,0 +1,5 @@
+"""Closes JAX's coordinator to other users, on any release of JAX.
+
+The coordinator listens on a socket that has no name, and `server` on its port. gRPC takes that for
+an HTTP proxy, whose password is the job's key.
+"""
