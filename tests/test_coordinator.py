@@ -2,36 +2,46 @@
 
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import jobs
 import srun
 from jaxmpi._jax.private import releases
-from jaxmpi._runtime import credentials
 from jobs import SUM, python
 
 pytestmark = pytest.mark.slow
 
 WAITS = """
-    import procfs, subprocess
+    import subprocess
     jax.distributed.initialize(); check_sum()
     address = jax._src.distributed.global_state.coordinator_address
     port = address.partition(":")[2]
     listening = subprocess.check_output(["ss", "-Hltn", f"sport = :{port}"], text=True)
-    def mode_if_secret(path):
-        if path.is_file() and path.stat().st_size < 9999 and b"-----BEGIN" in path.read_bytes():
-            return oct(path.stat().st_mode)
-    secrets = list(filter(None, procfs.read_each("self/fd/*", mode_if_secret).values()))
     print("ready at", address)
     while not os.path.exists(os.environ["GO_ON"]): time.sleep(0.05)
-    check_sum(); report(listening=listening.split()[3::5], secrets=secrets)
+    check_sum(); report(listening=listening.split()[3::5])
 """
+# It imports as root, as the tests' Python may be closed to others.
 STRANGER = """
-import sys
+import os, sys
 from jax._src.lib import _jax
-_jax.get_distributed_runtime_client(sys.argv[1], 1, init_timeout=2).connect()
+from jaxmpi._runtime.gateway import client
+import encodings.idna
+os.setuid(int(sys.argv[2]))
+try:
+    print("got", client.fetch_key(sys.argv[1], 2))
+except RuntimeError as error:
+    print(error, flush=True)
+_jax.get_distributed_runtime_client(sys.argv[1], 1, init_timeout=1).connect()
 """
+NOBODY = 65534
+
+
+def is_refused(cluster, node, address, user=NOBODY):
+    result = cluster.on(node, [sys.executable, "-c", STRANGER, address, user]).finish()
+    result.failed("cannot get the key", "DEADLINE_EXCEEDED")
 
 
 def start(cluster, launcher, tmp_path, env=()):
@@ -61,31 +71,73 @@ def test_it_listens_only_where_the_ranks_reach_it(cluster, tmp_path, launcher, b
 
 
 @pytest.mark.per_jax
-@jobs.needs(releases.CREDENTIALS)
-@pytest.mark.parametrize("launcher", ["mpiexec", "srun"])
-def test_a_stranger_is_refused_and_the_job_goes_on(cluster, tmp_path, launcher):
-    running, address = start(cluster, launcher, tmp_path)
-    stranger = cluster.on(2, [sys.executable, "-c", STRANGER, address]).finish()
+def test_with_a_key_from_mpi_even_its_own_user_is_refused(cluster, tmp_path):
+    running, address = start(cluster, "mpiexec", tmp_path)
+    is_refused(cluster, 0, address, user=0)
     (tmp_path / "go").touch()
-    stranger.failed("DEADLINE_EXCEEDED")
-    assert [report["secrets"] for report in running.finish().succeeded(3)] == [["0o100400"] * 2] * 3
+    running.finish().succeeded(3)
 
 
 @pytest.mark.per_jax
-@jobs.needs(releases.CREDENTIALS)
-def test_the_users_own_credentials_or_none(tmp_path):
+@pytest.mark.parametrize("how", ["srun", "explicit", "part"])
+def test_another_user_is_refused_from_the_first_moment(cluster, tmp_path, how):
+    address = f"{cluster.hosts[0]}:5001"
+    place = "" if how == "srun" else f"{address!r}, 2, RANK"
     code = f"""
-        from jaxmpi._runtime import credentials
-        credentials.share = None
-        {SUM}
+        os.chdir(os.environ["HOME"])
+        if RANK == 2:
+            import mpi4py.MPI
+            sys.exit()
+        {"import mpi4py.MPI" * (how == "part")}
+        while RANK and not os.path.exists("go"): time.sleep(0.05)
+        jax.distributed.initialize({place})
+        store = jax._src.distributed.global_state.client
+        store.key_value_set(str(RANK), "secret")
+        assert store.blocking_key_value_get(str(1 - RANK), 30_000) == "secret"
     """
-    jobs.job(code, env={"JAXMPI_TUNE": "credentials=off"}).succeeded(2)
+    env = {"HOME": tmp_path, "JAX_COORDINATOR_PORT": 5001, "MPI4PY_LIBMPI": jobs.mpi().library}
+    if how == "part":
+        env |= {"JAXMPI_LIBRARY": jobs.mpi().library}
+        processes = [cluster.start(python(code), [0, 1, 1], env)]
+    else:
+        env["SLURM_STEP_NODELIST"] = ",".join(cluster.hosts[:2])
+        own = [srun.variables(at, 2) if how == "srun" else {"PMIX_RANK": at} for at in (0, 1)]
+        processes = [cluster.on(at, python(code), own[at] | env) for at in (0, 1)]
+    listens = "until ss -Hltn | grep -q :5001; do sleep 0.1; done"
+    cluster.on(0, ["sh", "-c", listens]).finish(60)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda node: is_refused(cluster, node, address), (0, 2)))
+    assert {path.stat().st_mode for path in tmp_path.glob(".jaxmpi-key-*")} == {0o100600}
+    (tmp_path / "go").touch()
+    results = [each.finish() for each in processes]
+    assert [result.status for result in results] == [0] * len(processes), results
+    assert not list(tmp_path.glob(".jaxmpi-key-*"))
+
+
+def test_nodes_that_share_no_folder_learn_what_to_do(cluster):
+    code = f"os.chdir('/proc'); jax.distributed.initialize('{cluster.hosts[0]}:5002', 2, RANK)"
+
+    def pair(env):
+        env = env | {"HOME": "/dev/shm"}
+        return [cluster.on(at, python(code), env | {"PMIX_RANK": at}) for at in (0, 1)]
+
+    first, second = pair({})
+    second.finish().failed("a folder that all nodes share", "credentials=off")
+    first.process.kill()
+    first.finish()
+    assert [each.finish().status for each in pair({"JAXMPI_TUNE": "credentials=off"})] == [0, 0]
+
+
+@pytest.mark.per_jax
+@jobs.needs(releases.Releases(first="0.11.2"))
+def test_the_users_own_certificates_take_the_gateways_place(tmp_path):
     key, certificate = tmp_path / "key", tmp_path / "certificate"
-    for path, text in zip((key, certificate), credentials.make(), strict=True):
-        path.write_text(text)
-    env = {"JAX_MTLS_KEY_FILE": key, "JAX_MTLS_PEER_URI_PREFIX": credentials.NAME_PREFIX}
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    request += " -addext subjectAltName=URI:spiffe://test/rank"
+    assert jobs.run([*request.split(), "-keyout", key, "-out", certificate]).status == 0
+    env = {"JAX_MTLS_KEY_FILE": key, "JAX_MTLS_PEER_URI_PREFIX": "spiffe://test/"}
     env |= {"JAX_MTLS_CERT_FILE": certificate, "JAX_MTLS_CA_FILE": certificate}
-    jobs.job(code, env=env).succeeded(2)
+    jobs.job(SUM, env=env).succeeded(2)
 
 
 def test_nodes_that_find_different_addresses_settle_on_one(cluster):

@@ -160,7 +160,11 @@ def test_each_rank_may_be_a_job_of_its_own():
 
 @pytest.mark.slow
 def test_a_batch_script_is_no_job():
-    run(python(SUM), variables(BATCH)).failed("coordinator_address should be defined")
+    result = run(python(SUM), variables(BATCH))
+    assert (result.succeeded(1)[0]["launcher"], "a job of one process" in result.err) == (
+        None,
+        True,
+    )
 
 
 @pytest.mark.parametrize(

@@ -116,3 +116,28 @@ def test_a_traced_source_that_is_out_of_range_is_an_error(ranks, source):
     result = job(code, ranks, timeout=30)
     result.failed("pbroadcast has a source that is out of range", f"from 0 to {ranks - 1}")
     assert not result.reports
+
+
+@pytest.mark.slow
+@jobs.needs(releases.TRANSFERS)
+def test_resharding_between_processes_makes_no_whole_copy():
+    code = """
+        import resource
+        from jax.sharding import Mesh, NamedSharding
+        jax.distributed.initialize()
+        source = NamedSharding(Mesh(jax.devices()[:2], "i"), P("i"))
+        target = NamedSharding(Mesh(jax.devices()[2:], "i"), P(None, "i"))
+        def cut(side):
+            count = lambda: lax.iota("i4", side * side).reshape(side, side)
+            x = jax.jit(count, out_shardings=source)().block_until_ready()
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            y = jax.device_put(x, target).block_until_ready()
+            grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+            check(y, np.arange(side * side, dtype="i4").reshape(side, side)) if RANK > 1 else None
+            return grown >> 10
+        cut(4)
+        report(grown=cut(8192))
+    """
+    grown = [report["grown"] for report in job(code, 4).succeeded(4)]
+    assert max(grown[:2]) < 40, grown
+    assert max(grown[2:]) < 128 + 40, grown

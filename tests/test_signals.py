@@ -190,3 +190,34 @@ def test_jaxs_preemption_notice_still_works():
     signal_ranks(running, 2, signal.SIGTERM)
     first, second = running.finish().succeeded(2)
     assert first["step"] == second["step"]
+
+
+@pytest.mark.parametrize("name", ["SIGUSR1", slow("SIGXCPU")])
+def test_a_rank_names_the_signal_that_ends_it(name):
+    code = f"jax.distributed.initialize(); os.kill(os.getpid(), signal.{name}); time.sleep(60)"
+    jobs.job(code, 1, timeout=30).failed(f"jaxmpi: rank 0 was ended by {name}")
+
+
+EARLY_SIGTERM = """
+    from jax.experimental import multihost_utils
+    from jaxmpi._jax.start import preemption
+    preemption._KEPT_SECONDS = 3
+    jax.distributed.initialize()
+    RANK and os.kill(os.getpid(), signal.SIGTERM)
+    {}
+    step = 0
+    while not multihost_utils.reached_preemption_sync_point(step):
+        check_sum()
+        step += 1
+    report()
+"""
+
+
+@pytest.mark.per_jax
+def test_a_sigterm_is_kept_while_the_script_compiles():
+    jobs.job(EARLY_SIGTERM.format("jax.jit(lambda: time.sleep(4.5))()"), timeout=60).succeeded(2)
+
+
+@pytest.mark.slow
+def test_a_sigterm_is_not_kept_for_ever():
+    jobs.job(EARLY_SIGTERM.format("time.sleep(60)"), timeout=40).failed("1 was ended by SIGTERM")

@@ -127,7 +127,8 @@ def in_tree(folder, processes, first=""):
         from jaxmpi._runtime import failure_detector
 
         class Store:
-            coordinator_host = "127.0.0.1"
+            def coordinator_host(self):
+                return "127.0.0.1"
             def file(self, key):
                 return pathlib.Path("{folder}", key.replace("/", " "))
             def put(self, key, value):

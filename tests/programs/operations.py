@@ -12,6 +12,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from jaxmpi._jax.operations import reshard
 from jaxmpi._jax.private import contexts, releases
 
 TYPES = ["float32", "bool", "bfloat16", "complex64", "int8", "float64", "int4", "uint16"]
@@ -118,7 +119,9 @@ def random_sharding(random, count):
     devices = random.permutation(jax.devices())[:count]
     if count == 1 and random.random() < 0.5:
         return contexts.on_one_device(devices[0])
-    return NamedSharding(Mesh(devices, "s"), [P(), P("s"), P(None, "s")][random.integers(3)])
+    rows = random.choice([each for each in range(1, count + 1) if count % each == 0])
+    specs = [P(), P("r", "s"), P("s"), P(None, "r"), P(("r", "s")), P(None, ("s", "r"))]
+    return NamedSharding(Mesh(devices.reshape(rows, -1), ("r", "s")), specs[random.integers(6)])
 
 
 def transfer(random, type):
@@ -131,7 +134,11 @@ def transfer(random, type):
     for source, target in itertools.pairwise(shardings):
         if source.device_set == target.device_set:  # JAX's own case.
             return
-        x = jax.device_put(x, target)
+        reshard._ROUND_BYTES = random.choice([1000, 1 << 20])
+        donates, given = random.random() < 0.5, x
+        x = jax.device_put(x, target, donate=donates)
+        is_ours = not (source.is_fully_addressable and target.is_fully_addressable)
+        assert not is_ours or given.is_deleted() == donates
         assert x.sharding == target
         same(x, want, ("transfer", type, source, target))
 

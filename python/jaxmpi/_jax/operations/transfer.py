@@ -18,7 +18,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 from jaxmpi import _native
 from jaxmpi._jax import changes
 from jaxmpi._jax.compiler.digest import digest
-from jaxmpi._jax.operations import bits
+from jaxmpi._jax.operations import bits, reshard
 from jaxmpi._jax.private import contexts, dispatch
 
 _AXIS = "jaxmpi_transfer"
@@ -47,7 +47,10 @@ def _device_put(original: Callable[..., Any], x: Any, aval: Any, device: Any, co
         target = device if isinstance(device, Sharding) else contexts.on_one_device(device)
         if _is_ours(x.sharding, target) and not jax.config.values.get(_OWN_SERVER):
             if _others_agree(x, target):
-                return _transfer(x, target)
+                result = _transfer(x, target)
+                if dispatch.is_donation(copy):
+                    x.delete()
+                return result
             _refuse(functools.partial(original, x, aval, device, copy))
     return original(x, aval, device, copy)
 
@@ -96,10 +99,16 @@ def _is_here(x: jax.Array, target: Sharding) -> bool:
 def _transfer(x: jax.Array, target: Sharding) -> Any:
     if bits.is_key(x):
         return bits.restore(_transfer(bits.of(x), target), x)
-    if not _is_here(x, target) and (route := _route(x.sharding, target, x.shape)):
+    if _is_here(x, target):
+        parts = target.addressable_devices_indices_map(x.shape).items()
+        shards = {
+            at: jax.device_put(np.array(np.asarray(x.addressable_data(0))[part]), at)
+            for at, part in parts
+        }
+    elif route := _route(x.sharding, target, x.shape):
         shards = _follow(route, _shards(x), target.shard_shape(x.shape), x.dtype)
     else:
-        shards = _by_way_of_whole_copies(x, target)
+        shards = reshard.shards(x, target)
     own = [shards[device] for device in target.addressable_devices_indices_map(x.shape)]
     result = jax.make_array_from_single_device_arrays(x.shape, target, own, dtype=x.dtype)
     return dispatch.weakly_typed(result, own) if x.weak_type else result
@@ -115,35 +124,6 @@ def _processes(sharding: Sharding) -> set[int]:
 
 def _shards(x: jax.Array) -> dict[Any, Any]:
     return {shard.device: shard.data for shard in x.addressable_shards}
-
-
-def _by_way_of_whole_copies(x: jax.Array, target: Sharding) -> dict[Any, Any]:
-    source, copies = _whole_on_each(x.sharding), _shards(x)
-    if copies and not x.is_fully_replicated:
-        with contexts.using_mesh(source.mesh), jax.disable_jit(False):
-            copies = _shards(jax.jit(_gather_for_device_put, out_shardings=source)(x))
-    if not _processes(target) <= _processes(source):
-        route = _route(source, _whole_on_each(target), x.shape)
-        assert route
-        moved = _follow(route, copies, x.shape, x.dtype)
-        copies = {device: moved[device] for device in target.addressable_devices}
-    whole = next(iter(copies.values()), None)
-    parts = target.addressable_devices_indices_map(x.shape).items()
-    return {at: jax.device_put(np.array(np.asarray(whole)[part]), at) for at, part in parts}
-
-
-def _gather_for_device_put(x: jax.Array) -> jax.Array:
-    return x
-
-
-def _whole_on_each(sharding: Sharding) -> NamedSharding:
-    if isinstance(sharding, NamedSharding):
-        return NamedSharding(sharding.mesh, PartitionSpec())
-    return _replicated(_devices(sharding))
-
-
-def _replicated(devices: Any) -> NamedSharding:
-    return NamedSharding(Mesh(np.array(devices), _AXIS), PartitionSpec())
 
 
 def _follow(route: _Route, shards: dict[Any, Any], shape: Any, dtype: Any) -> dict[Any, Any]:
@@ -183,7 +163,10 @@ def _route(source: Sharding, target: Sharding, shape: tuple[int, ...]) -> _Route
             held = lax.select(is_receiver, lax.ppermute(held, _AXIS, pairs), held)
         return bits.restore(held, shard)
 
-    sharding, specs = _replicated(devices), PartitionSpec()
+    sharding, specs = (
+        NamedSharding(Mesh(np.array(devices), _AXIS), PartitionSpec()),
+        PartitionSpec(),
+    )
     move = jax.shard_map(
         device_put, mesh=sharding.mesh, in_specs=specs, out_specs=specs, check_vma=False
     )

@@ -38,3 +38,8 @@ def weakly_typed(array: Any, shards: list[Any]) -> Any:
 def own_folders() -> tuple[str, ...]:
     """Of JAX and jaxmpi: a line in one of these is not the script's."""
     return tuple(package.__path__[0] + os.sep for package in (jax, sys.modules["jaxmpi"]))
+
+
+def is_donation(copy: Any) -> bool:
+    """Of the semantics that device_put passes on, whose enum has changed between releases."""
+    return "DONATE" in copy.name

@@ -1,0 +1,260 @@
+"""Plain python, processes that meet at an explicit coordinator, and scripts that never connect."""
+
+import json
+import os
+import re
+import signal
+import sys
+
+import pytest
+
+import jobs
+import srun
+from jaxmpi._jax.private import releases
+from jobs import PROMISED_SECONDS, SUM, Running, python, slow
+
+NO_MPI = {"JAXMPI_LIBRARY": "/missing"}
+CONNECT = 'jax.distributed.initialize(os.environ["ADDRESS"], int(os.environ["SIZE"]), RANK{})\n'
+
+
+def places(size):
+    """`common.RANK` reads PMIX_RANK, which by itself names no launcher."""
+    job = NO_MPI | {"ADDRESS": f"localhost:{jobs.free_port()}", "SIZE": size}
+    return [job | {"PMIX_RANK": rank} for rank in range(size)]
+
+
+def start(code, size=2, env=None, only=None, arguments=""):
+    """`only` has more variables for some of the processes."""
+    command = python(CONNECT.format(arguments) + code)
+    more = [(env or {}) | (only or {}).get(rank, {}) for rank in range(size)]
+    return [Running(command, place | own) for place, own in zip(places(size), more, strict=True)]
+
+
+def finish(processes, seconds=60):
+    return [each.finish(seconds) for each in processes]
+
+
+def shared_calls(report):
+    assert report["library"] is None
+    return report["traffic"]["shared_memory"]["calls"]
+
+
+@pytest.mark.per_jax
+def test_plain_python_is_a_job_of_one():
+    code = SUM + "; import atexit; atexit.register(print, 'clean'); assert 0, 'its own'"
+    result = jobs.run(python(code), NO_MPI | {"JAX_NUM_CPU_DEVICES": 3})
+    assert (result.status, shared_calls(result.reports[0]), result.out[-6:]) == (1, 3, "clean\n")
+    assert re.findall("jaxmpi: .*", result.err) == [
+        "jaxmpi: no launcher started this process, so it is a job of one process"
+    ]
+
+
+@pytest.mark.per_jax
+def test_two_jobs_on_a_node_each_have_their_shared_memory_and_a_profile(tmp_path):
+    code = "check_sum(); report()"
+    first, second = start(code, 2, {"JAXMPI_PROFILE": tmp_path}), start(code, 3)
+    results = finish(first + second)
+    reports = [result.succeeded(1)[0] for result in results]
+    assert [(each["size"], shared_calls(each)) for each in reports] == [(2, 1)] * 2 + [(3, 1)] * 3
+    assert [result.err for result in results[1:]] == [""] * 4
+    assert json.loads((tmp_path / "profile.json").read_text())["complete"]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "phrase", "status"),
+    [
+        ("RANK == 1 and sys.exit(3); time.sleep(60)", "rank 1 failed", 3),
+        slow("RANK or os.kill(os.getpid(), 9); time.sleep(60)", "rank 0 was killed", 1),
+        slow("RANK or mapped(lambda v: lax.psum(v * v, 'i'), rows(5)); check_sum()", "of step", 1),
+        slow("check_sum(RANK + 1) if RANK < 2 else None", "jaxmpi: rank", 1),
+    ],
+)
+def test_a_failure_ends_all_with_its_cause(mistake, phrase, status):
+    results = finish(start(f"check_sum(); print(time.time()); {mistake}", 3), 30)
+    assert phrase in "".join(result.err for result in results), results
+    assert [result.status for result in results[1:]] == [status] * 2, results
+    assert results[-1].ended - float(results[0].out) < PROMISED_SECONDS
+
+
+@pytest.mark.slow
+def test_a_deadlock_is_found():
+    code = """
+pairs = [jax.devices()[:2], jax.devices()[1:], jax.devices()[::2]]
+mapped(lambda v: lax.psum(v, "i"), rows(3, count=2), pairs[RANK]).block_until_ready()
+"""
+    assert "deadlock" in "".join(result.err for result in finish(start(code, 3), 30)).lower()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("absent", [0, 1])
+def test_if_one_lacks_jaxmpi_all_get_gloo_and_one_line(absent):
+    results = finish(start("check_sum(); report()", 3, only={absent: {"JAXMPI_DISABLE": 1}}))
+    for result in results:
+        result.succeeded(1, "gloo")
+    (line,) = re.findall("jaxmpi: .*", "".join(result.err for result in results))
+    assert f"process {absent} lacks jaxmpi" in line
+
+
+@pytest.mark.slow
+def test_a_choice_of_gloo_wins():
+    for result in finish(start("check_sum(); report()", env=jobs.GLOO)):
+        result.succeeded(1, "gloo")
+        assert "jaxmpi" not in result.err
+
+
+@pytest.mark.slow
+def test_on_several_nodes_they_get_gloo_and_one_line(cluster):
+    command = python(CONNECT.format("") + "report()")
+    address = {"ADDRESS": f"{cluster.hosts[0]}:5000"}
+    results = finish(
+        [cluster.on(at // 2, command, env | address) for at, env in enumerate(places(3))]
+    )
+    for result in results:
+        result.succeeded(1, "gloo")
+    assert "".join(result.err for result in results).count("on several nodes") == 1
+
+
+@pytest.mark.slow
+def test_they_may_connect_again_and_then_get_gloo_in_another_job():
+    code = f"""
+jax.distributed.shutdown()
+{CONNECT.format("")}
+report()
+jax.distributed.shutdown()
+RANK = 1 - RANK
+time.sleep(1)
+{CONNECT.format("")}
+check_sum(); report()
+"""
+    for result in finish(start(code)):
+        assert result.status == 0, result
+        assert re.findall(r'"backend": "(\w+)', result.out) == ["mpi", "gloo"]
+
+
+@pytest.mark.slow
+def test_tasks_of_srun_that_name_their_coordinator_need_no_mpi():
+    for result in finish(
+        start("check_sum(); report()", only={r: srun.variables(r, 2) for r in (0, 1)})
+    ):
+        assert shared_calls(result.succeeded(1)[0]) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_multiprocessing_inside_a_rank(under, method, tmp_path):
+    (tmp_path / "pair.py").write_text(
+        "from common import *\n"
+        "import multiprocessing\n"
+        "def work(index):\n"
+        f"    jax.distributed.initialize('127.0.0.1:{jobs.free_port()}', 2, index)\n"
+        "    check_sum(); report()\n"
+        "if __name__ == '__main__':\n"
+        f"    start = multiprocessing.get_context({method!r}).Process\n"
+        "    pair = [start(target=work, args=[index]) for index in (0, 1)]\n"
+        "    [each.start() for each in pair], [each.join() for each in pair]\n"
+        "    sys.exit(any(each.exitcode for each in pair))\n"
+    )
+    reports = jobs.job([tmp_path / "pair.py"], 1, under=under).succeeded(2)
+    assert list(map(shared_calls, reports)) == [1, 1]
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(code):
+        (tmp_path / "script.py").write_text("from common import *\n" + code)
+        return tmp_path / "script.py"
+
+    return write
+
+
+@pytest.mark.per_jax
+def test_run_serves_a_script_that_never_connects(script):
+    code = """
+check_sum()
+x = rows(1 << 14).ravel()
+compiled = jax.jit(jax.numpy.sort).lower(spread(x)).compile()
+check(compiled(spread(x)), np.sort(x))
+report(on_shards=not compiled.output_shardings.is_fully_replicated)
+"""
+    result = jobs.jaxmpi("run", "-n", 1, "--devices", 4, script(code))
+    (report,) = result.succeeded(1)
+    assert (shared_calls(report) >= 4, result.err) == (True, "")
+    assert report["on_shards"] or not jobs.has(releases.REWRITES)
+
+
+@pytest.mark.parametrize("first", ["pass", slow("jax.distributed.initialize()")])
+def test_run_can_initialize_for_the_script(script, first):
+    code = f"{first}; check_sum(); import subprocess\n"
+    code += "report(child=subprocess.call([sys.executable, '-c', 'import jax']))"
+    result = jobs.jaxmpi("run", "-n", 2, "--initialize", script(code))
+    assert [(each["size"], each["child"]) for each in result.succeeded(2)] == [(2, 0)] * 2
+
+
+@pytest.mark.slow
+def test_copies_that_compute_alone_get_one_warning(script):
+    result = jobs.jaxmpi("run", "-n", 3, script("RANK and check_sum()"))
+    assert (result.status, result.err.count("\n"), "--initialize" in result.err) == (0, 1, True)
+
+
+def run_in_background(path, under="mpich5"):
+    command = [sys.executable, "-m", "jaxmpi", "run", "-n", 2, path]
+    running = Running(command, {"JAXMPI_LIBRARY": jobs.mpi(under).library})
+    running.await_output("ready", 2)
+    return running
+
+
+@pytest.mark.parametrize("name", jobs.each(*jobs.NAMES))
+def test_run_passes_on_the_warnings_of_a_batch_system(tmp_path, name):
+    numbers = [signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGHUP]
+    (tmp_path / "script.py").write_text(
+        "import os, signal, time\n"
+        f"for number in {list(map(int, numbers))}:\n"
+        "    signal.signal(number, lambda number, _: os.write(1, b'heard %d\\n' % number))\n"
+        "os.write(1, b'ready\\n'); time.sleep(60)"
+    )
+    running = run_in_background(tmp_path / "script.py", name)
+    for number in numbers:
+        running.process.send_signal(number)
+        running.await_output(f"heard {number}\n", 2)
+    running.process.kill()
+    running.finish()  # It fails if a process is left.
+
+
+@pytest.mark.parametrize("first", ["jax.distributed.initialize()", slow("pass")])
+def test_run_names_a_rank_that_a_signal_ends(script, first):
+    running = run_in_background(script(f"{first}; os.write(1, b'ready\\n'); time.sleep(60)"))
+    running.process.send_signal(signal.SIGUSR2)
+    result = running.finish(PROMISED_SECONDS)
+    assert result.status == 128 + signal.SIGUSR2
+    assert (
+        len(re.findall(r"jaxmpi: rank \d was (ended by SIGUSR2|killed by signal 12)", result.err))
+        == 1
+    )
+
+
+@pytest.mark.per_jax
+@jobs.needs(releases.RECOVERABILITY)
+@pytest.mark.parametrize("launcher", ["srun", slow("none")])
+def test_a_recoverable_job_outlives_a_process(launcher):
+    code = """
+report()
+from jax._src.distributed import global_state
+RANK == 1 and os.kill(os.getpid(), 9)
+time.sleep(3)
+global_state.client.key_value_set("still", "here")
+os._exit(0)
+"""
+    env = {"JAX_ENABLE_RECOVERABILITY": 1}
+    if launcher == "srun":
+        env["SLURM_JOB_ID"] = os.getpid()
+        first, _ = finish(srun.tasks("jax.distributed.initialize()" + code, env=env))
+    else:
+        first, _ = finish(start(code, env=env))
+    first.succeeded(1, "gloo")
+    assert first.err.count("jaxmpi: using gloo, not MPI: jax_enable_recoverability") == 1
+
+
+@pytest.mark.slow
+@jobs.needs(releases.RECOVERABILITY)
+def test_a_recoverable_job_under_mpiexec_gets_gloo():
+    jobs.job(SUM, env={"JAX_ENABLE_RECOVERABILITY": 1}).succeeded(2, "gloo")
