@@ -11,7 +11,7 @@ HEADINGS = {
     "python": "In every Python",
     "import": "At `import jax`",
     "initialize": "At `initialize()`",
-    "mpi": "When MPI starts",
+    "mpi": "When the ranks have met",
     "client": "When the script first uses JAX",
 }
 

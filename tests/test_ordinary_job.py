@@ -99,7 +99,7 @@ def test_xla_gets_its_share_of_the_cores_and_keeps_the_binding(reports):
 
 
 def test_shared_memory_is_private_and_nameless(reports):
-    modes = [0o400] * 2 * jobs.has(releases.CREDENTIALS) + [0o600]  # The key and its certificate.
+    modes = [0o600]
     for report in reports:
         assert sorted(report["files"]) == [["/memfd:jaxmpi (deleted)", mode] for mode in modes]
 

@@ -147,7 +147,7 @@ def plan(folder, *options):
     return jaxmpi("wheels", "--output", folder / "house", "--from-source", "--dry-run", *options)
 
 
-@pytest.mark.parametrize("version", source.pins()["RELEASES"])
+@pytest.mark.parametrize("version", ["0.10.2", "0.11.2", "0.12.1", "0.12.2", "1.0.0"])
 def test_a_dry_run_prints_the_source_build(version, tmp_path):
     build = f"bazel run --repo_env=JAXMPI_JAX_VERSION={version} //:wheels"
     plain = plan(tmp_path, "--jax-version", version).out
@@ -167,7 +167,7 @@ def test_the_default_pin_is_the_newest_for_this_python(tmp_path):
     result = plan(tmp_path, "--rocm-version", "70")
     assert f"JAXMPI_JAX_VERSION={newest} " in result.out
     assert "--rocm-version has no effect" in result.err
-    plan(tmp_path, "--jax-version", "0.9.0").failed("no pin")
+    plan(tmp_path, "--jax-version", "0.9.0").failed("Pick 0.10.2 or a later release")
 
 
 @pytest.mark.slow

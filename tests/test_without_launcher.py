@@ -82,7 +82,7 @@ def test_a_deadlock_is_found():
 pairs = [jax.devices()[:2], jax.devices()[1:], jax.devices()[::2]]
 mapped(lambda v: lax.psum(v, "i"), rows(3, count=2), pairs[RANK]).block_until_ready()
 """
-    assert "deadlock" in "".join(result.err for result in finish(start(code, 3), 30)).lower()
+    assert "out of step" in "".join(result.err for result in finish(start(code, 3), 30))
 
 
 @pytest.mark.slow
@@ -233,7 +233,7 @@ def test_run_names_a_rank_that_a_signal_ends(script, first):
 
 
 @pytest.mark.per_jax
-@jobs.needs(releases.RECOVERABILITY)
+@jobs.needs(releases.Releases(first="0.10.2"))
 @pytest.mark.parametrize("launcher", ["srun", slow("none")])
 def test_a_recoverable_job_outlives_a_process(launcher):
     code = """
@@ -255,6 +255,6 @@ os._exit(0)
 
 
 @pytest.mark.slow
-@jobs.needs(releases.RECOVERABILITY)
+@jobs.needs(releases.Releases(first="0.10.2"))
 def test_a_recoverable_job_under_mpiexec_gets_gloo():
     jobs.job(SUM, env={"JAX_ENABLE_RECOVERABILITY": 1}).succeeded(2, "gloo")

@@ -1,4 +1,4 @@
-"""The upstream versions that the overlay builds. `jaxmpi wheels` reads this too: literals only."""
+"""The releases whose sources are known here. `jaxmpi wheels` reads this too: literals only."""
 
 # The oldest first. Each has:
 #   jax_revision   JAX's tag or commit

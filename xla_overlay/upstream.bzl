@@ -3,7 +3,7 @@
 The result is one archive, trees.tar, of `jax` and, given a checkout of XLA, `xla`. These variables
 are read, and can be set with --repo_env:
 
-  JAXMPI_JAX_VERSION   one of the pins; by default the newest that python3 can use
+  JAXMPI_JAX_VERSION   a release; by default the newest pin that python3 can use
   JAXMPI_JAX_DIR       a checkout of JAX, in place of the pin
   JAXMPI_XLA_DIR       a checkout of XLA, in place of the commit that JAX names
 """
@@ -49,7 +49,9 @@ def _apply(ctx, tree, patches):
         if ctx.execute(command + ["--reverse", "--dry-run", "-i", patch]).return_code == 0:
             _run(ctx, *(command + ["--reverse", "-i", patch]))
     for patch in patches:
-        _run(ctx, *(command + ["-i", patch]))
+        done = ctx.execute(command + ["-i", patch])
+        if done.return_code:
+            fail("{} does not fit this {}. Pick another release.\n{}".format(patch.basename, tree, done.stdout))
 
 def _numbers(version):
     return [int(part) for part in version.split(".")]
@@ -66,9 +68,12 @@ def _read(ctx, name):
 
 def _fetch_jax(ctx):
     version = ctx.getenv("JAXMPI_JAX_VERSION", "").strip() or _newest_usable(ctx)
-    if version not in RELEASES:
-        fail("JAXMPI_JAX_VERSION={} has no pin. Pick one of {}.".format(version, RELEASES.keys()))
-    pin = RELEASES[version]
+    is_release = all([part.isdigit() for part in version.split(".")])
+    if not is_release or _numbers(version) < _numbers(RELEASES.keys()[0]):
+        fail("JAXMPI_JAX_VERSION={} is no release from {} on.".format(version, RELEASES.keys()[0]))
+
+    # Without a pin, JAX's own tree says which XLA it takes, and with which checksum.
+    pin = RELEASES.get(version, {"jax_revision": "jax-v" + version})
     ctx.download_and_extract(
         "https://github.com/jax-ml/jax/archive/{}.tar.gz".format(pin["jax_revision"]),
         output = "jax",
@@ -77,7 +82,7 @@ def _fetch_jax(ctx):
     named = _read(ctx, "jax/{}/revision.bzl".format(_XLA_PACKAGE))
     checked = ["xla_commit"] + (["xla_sha256"] if "XLA_SHA256 = \"" in named else [])
     for name in checked:
-        if pin[name] not in named + _read(ctx, _MODULE):
+        if pin.get(name, "") not in named + _read(ctx, _MODULE):
             fail("JAX {} does not name the pinned {}, {}.".format(version, name, pin[name]))
 
 def _extend_list(text, start, labels):

@@ -4,11 +4,11 @@ on:
   workflow_dispatch:
     inputs:
       jax:
-        description: One of the pins in xla_overlay/pins.bzl
+        description: A release of JAX, from 0.10.2 on
         required: true
       runner:
-        description: The runner's label; the build takes hours on a small one
-        default: ubuntu-24.04
+        description: The label of a larger runner; the 14 GB of a standard one do not hold the build
+        required: true
 
 permissions:
   contents: read

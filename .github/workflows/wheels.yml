@@ -13,17 +13,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # The oldest runners, as a wheel needs the glibc that it was built with.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
         python: ["3.11", "3.12", "3.13"]
     runs-on: ${{ matrix.runner }}
+    container: almalinux:8 # A wheel needs the glibc that it was built with, here 2.28.
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: ${{ matrix.python }}
-      - run: ci/wheels house
+      - run: ci/manylinux ${{ matrix.python }} house
       - uses: actions/upload-artifact@v4
         with:
           name: wheelhouse-${{ runner.arch }}-python${{ matrix.python }}

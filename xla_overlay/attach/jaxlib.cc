@@ -110,9 +110,22 @@ void WrapImportsOf(const std::string& path) {
   const Patch allocate{image.ImportOf(xla::kAllocate), reinterpret_cast<void*>(Allocate)};
   const Patch free{image.ImportOf(xla::kFree), reinterpret_cast<void*>(Free)};
   if (allocate.slot != nullptr && free.slot != nullptr) patches = {allocate, free};
-  if (void** write = image.ImportOf(xla::kWrite))
-    patches.push_back({write, reinterpret_cast<void*>(WriteLog)});
   image.Apply(patches);
+
+  // Where Abseil is a library of its own, as in conda-forge's build, that one writes the log.
+  std::vector<std::string> writers{path};
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, std::size_t, void* found) {
+        if (std::string_view(info->dlpi_name).find("/libabsl_log") != std::string_view::npos)
+          static_cast<std::vector<std::string>*>(found)->emplace_back(info->dlpi_name);
+        return 0;
+      },
+      &writers);
+  for (const std::string& each : writers) {
+    const Image writer(each);
+    if (void** write = writer.ImportOf(xla::kWrite))
+      writer.Apply({{write, reinterpret_cast<void*>(WriteLog)}});
+  }
 }
 
 }  // namespace jaxmpi::attach

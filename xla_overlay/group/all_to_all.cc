@@ -5,11 +5,14 @@
 namespace jaxmpi {
 
 AllToAllBetweenNodes::AllToAllBetweenNodes(Peers& peers, NodeCollectives& on_node, Link& link,
-                                           const NetworkTuning& tuning, std::size_t chunk_bytes)
+                                           const Network& network, Leaders* leader,
+                                           std::size_t chunk_bytes)
     : peers_(peers),
       on_node_(on_node),
       link_(link),
-      tuning_(tuning),
+      network_(network),
+      leader_(leader),
+      tuning_(network.tuning),
       layout_(peers.layout),
       chunk_bytes_(chunk_bytes),
       nodes_(static_cast<int>(layout_.node_count())),
@@ -18,7 +21,9 @@ AllToAllBetweenNodes::AllToAllBetweenNodes(Peers& peers, NodeCollectives& on_nod
 // Bruck's exchange sends each byte several times, and through one device. So it goes by the size of
 // a packed message, which on full nodes is large even for tiny blocks.
 NetworkAllToAll AllToAllBetweenNodes::Pick(std::size_t block_bytes) const {
-  if (tuning_.all_to_all != NetworkAllToAll::kAuto) return tuning_.all_to_all;
+  const bool is_possible =
+      tuning_.all_to_all != NetworkAllToAll::kLibrary || LibraryCanServe(layout_, network_);
+  if (tuning_.all_to_all != NetworkAllToAll::kAuto && is_possible) return tuning_.all_to_all;
   if (layout_.node_count() >= tuning_.least_nodes_for_bruck &&
       LargestMessage(block_bytes) <= tuning_.most_bytes_for_bruck) {
     return NetworkAllToAll::kBruck;
@@ -30,7 +35,7 @@ NetworkAllToAll AllToAllBetweenNodes::Pick(std::size_t block_bytes) const {
 void AllToAllBetweenNodes::Run(const Call& call) {
   const NetworkAllToAll algorithm = Pick(call.bytes);
   if (algorithm == NetworkAllToAll::kPairwise) return Pairwise(call);
-  Packed(call, algorithm == NetworkAllToAll::kBruck);
+  Packed(call, algorithm);
 }
 
 void AllToAllBetweenNodes::MoveOnNode(const Call& call) {
@@ -54,7 +59,8 @@ void AllToAllBetweenNodes::Pairwise(const Call& call) {
   link_.Finish();
 }
 
-void AllToAllBetweenNodes::Packed(const Call& call, bool in_log_steps) {
+void AllToAllBetweenNodes::Packed(const Call& call, NetworkAllToAll algorithm) {
+  const bool in_log_steps = algorithm == NetworkAllToAll::kBruck;
   Slots& slots = peers_.slots;
   const int size = static_cast<int>(layout_.size());
   const std::size_t blocks_held = in_log_steps ? LargestMessage(nodes_) : size;
@@ -72,7 +78,11 @@ void AllToAllBetweenNodes::Packed(const Call& call, bool in_log_steps) {
     };
     for (int distance = 1; distance < nodes_; ++distance) pack(messages.outgoing, NodeAt(distance));
     slots.Barrier();
-    in_log_steps ? RelayPacked(messages) : SendPacked(messages);
+    if (algorithm != NetworkAllToAll::kLibrary) {
+      in_log_steps ? RelayPacked(messages) : SendPacked(messages);
+    } else if (leader_ != nullptr) {
+      leader_->AllToAll(messages.outgoing, messages.incoming, bytes * peers_.size);
+    }
     pack(messages.incoming, node_);
     slots.Barrier();
     for (int position = 0; position < size; ++position) {

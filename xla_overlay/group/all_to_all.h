@@ -7,16 +7,16 @@
 #include <cstddef>
 #include <vector>
 
-#include "xla_overlay/net/link.h"
+#include "xla_overlay/net/leaders.h"
 #include "xla_overlay/shm/node_collectives.h"
 
 namespace jaxmpi {
 
 class AllToAllBetweenNodes {
  public:
-  // A member packs at most `chunk_bytes` at a time.
-  AllToAllBetweenNodes(Peers& peers, NodeCollectives& on_node, Link& link,
-                       const NetworkTuning& tuning, std::size_t chunk_bytes);
+  // A member packs at most `chunk_bytes` at a time. Only the first of a node has a `leader`.
+  AllToAllBetweenNodes(Peers& peers, NodeCollectives& on_node, Link& link, const Network& network,
+                       Leaders* leader, std::size_t chunk_bytes);
 
   void Run(const Call& call);
 
@@ -31,7 +31,7 @@ class AllToAllBetweenNodes {
   NetworkAllToAll Pick(std::size_t block_bytes) const;
   void Pairwise(const Call& call);
   void MoveOnNode(const Call& call);
-  void Packed(const Call& call, bool in_log_steps);
+  void Packed(const Call& call, NetworkAllToAll algorithm);
   void SendPacked(const Messages& messages);
   void RelayPacked(const Messages& messages);
 
@@ -49,6 +49,8 @@ class AllToAllBetweenNodes {
   Peers& peers_;
   NodeCollectives& on_node_;
   Link& link_;
+  const Network& network_;
+  Leaders* const leader_;
   const NetworkTuning& tuning_;
   const Layout& layout_;
   const std::size_t chunk_bytes_;

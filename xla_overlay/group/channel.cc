@@ -31,7 +31,7 @@ Channel::Channel(const Activity& activity, Node& node, Network* network, TagMatc
   link_.emplace(activity_, *network, *matcher, mpi_traffic_);
   if (layout_.node_count() == 1) return;
   hierarchical_.emplace(peers_, *network, *link_);
-  all_to_all_.emplace(peers_, on_node_, *link_, network->tuning,
+  all_to_all_.emplace(peers_, on_node_, *link_, *network, hierarchical_->first_leader(),
                       Hierarchical::ChunkBytes(layout_, network->tuning));
 }
 
@@ -44,6 +44,7 @@ void Channel::Perform(const Task& task, const Work& work) {
   slots_.BeginCall();
   const bool counts = work();
   slots_.EndCall();
+  if (hierarchical_ && hierarchical_->first_leader()) hierarchical_->first_leader()->EndCall();
   shared_traffic_.EndCall(shared_before, counts);
   mpi_traffic_.EndCall(mpi_before, counts);
 }

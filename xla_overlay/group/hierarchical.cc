@@ -122,14 +122,18 @@ void Hierarchical::AllReduce(const Call& call) {
           if (peers_.size > 1) peers_.traffic.bytes += wire.Bytes(count);
         });
   }
-  if (leaders_) leaders_->EndAllReduce();
+}
+
+bool Hierarchical::IsDirect(bool prefers_library) const {
+  return flat_ && layout_.size() <= tuning_.most_nodes_in_one_step &&
+         !(prefers_library && LibraryCanServe(layout_, network_));
 }
 
 // A chunk is the same window of every member's block.
 void Hierarchical::ReduceScatter(const Call& call) {
   const std::size_t members = layout_.size();
   const std::size_t window = RoundDown(chunk_bytes_ / members, kCacheLine);
-  if (flat_ && members <= tuning_.most_nodes_in_one_step) {
+  if (IsDirect(tuning_.reduce_scatter_in_library)) {
     for (std::size_t at = 0; at < call.bytes; at += window) {
       leaders_->ReduceScatterDirectly(call, at, std::min(window, call.bytes - at));
     }
@@ -150,7 +154,8 @@ void Hierarchical::ReduceScatter(const Call& call) {
         ReduceSlots(stage, wire.Bytes(count) * members, reduce, 1);
       },
       [&](std::byte* stage, std::size_t count) {
-        if (slice_ == 0) leaders_->StartReduceScatter(stage, wire.Bytes(count), reduce);
+        if (slice_ == 0)
+          leaders_->StartReduceScatter(stage, wire.Bytes(count), wire.type(), call.op);
       },
       [&](const std::byte* stage, std::size_t first, std::size_t count) {
         wire.Store(call.recv, first, stage + layout_.position[layout_.me] * wire.Bytes(count),
@@ -160,7 +165,7 @@ void Hierarchical::ReduceScatter(const Call& call) {
 
 void Hierarchical::AllGather(const Call& call) {
   const std::size_t members = layout_.size();
-  if (flat_ && members <= tuning_.most_nodes_in_one_step) {
+  if (IsDirect(tuning_.all_gather_in_library)) {
     return leaders_->AllGatherDirectly(
         call, peers_.node.OwnBlockCopier(call.bytes, call.bytes * (members + 1)));
   }

@@ -24,7 +24,11 @@ class Hierarchical {
   void ReduceScatter(const Call& call);
   void AllGather(const Call& call);
 
+  // Null unless this member is the first of its node.
+  Leaders* first_leader() { return slice_ == 0 ? &*leaders_ : nullptr; }
+
  private:
+  bool IsDirect(bool prefers_library) const;
   template <typename Give, typename Fill, typename Start, typename Drain>
   void Pipeline(std::size_t count, std::size_t chunk, std::size_t stage_bytes_each,
                 const Give& give, const Fill& fill, const Start& start, const Drain& drain);

@@ -72,13 +72,17 @@ std::vector<Knob> Table() {
       Trick("sharded_operations", ReadByPython,
             "FFTs, sorts, running sums and indexing run on the shards."),
       Trick("credentials", ReadByPython,
-            "The coordinator admits only those who have the job's credentials."),
+            "The coordinator admits only those who have the job's key."),
 
       Choice("node_all_reduce", {"auto", "whole", "tree", "sliced"}, kNode<&N::all_reduce>,
              "The all-reduce on a node."),
       Choice("network_all_reduce", {"auto", "gather", "doubling", "halving", "library"},
              kNetwork<&W::all_reduce>, "The all-reduce between nodes."),
-      Choice("network_all_to_all", {"auto", "pairwise", "packed", "bruck"},
+      Choice("network_all_gather", {"auto", "library"}, kNetwork<&W::all_gather_in_library>,
+             "The algorithm of an all-gather between nodes."),
+      Choice("network_reduce_scatter", {"auto", "library"}, kNetwork<&W::reduce_scatter_in_library>,
+             "The algorithm of a reduce-scatter between nodes."),
+      Choice("network_all_to_all", {"auto", "pairwise", "packed", "bruck", "library"},
              kNetwork<&W::all_to_all>, "The all-to-all between nodes."),
 
       // Up to here, saving a step matters more than the bytes.
@@ -138,6 +142,11 @@ std::vector<Knob> Table() {
              "The most devices of a node that share the sending of one chunk or packed message."),
       Bytes("sender_bytes", 128 * kKiB, 64, kGiB, kNetwork<&W::least_bytes_for_sender>,
             "The least that each of them sends."),
+      // Each wait costs one round trip.
+      Number("messages_ahead", 512, 1, 1 << 30, kNetwork<&W::most_messages_ahead>,
+             "How many messages a device sends to a silent one, before it waits for that."),
+      Bytes("bytes_ahead", 8 * kMiB, 0, 1024 * kGiB, kNetwork<&W::most_bytes_ahead>,
+            "The same in bytes."),
       // Up to here, two copies cost less than a message of its own for the envelope.
       Bytes("enclosed_bytes", 32 * kKiB, 0, kMiB, kNetwork<&W::most_bytes_enclosed>,
             "The most data that travel inside their envelope."),

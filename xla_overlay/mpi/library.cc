@@ -27,8 +27,8 @@ Library::Library(const Resolver& resolve, const Abi& abi) : constants_(abi) {
      ...);
   };
   bind(initialized_, finalized_, query_thread_, init_thread_, finalize_, abort_, error_string_,
-       get_attribute_, isend_, issend_, irecv_, ibarrier_, allreduce_, test_, iprobe_, create_key_,
-       set_attribute_);
+       get_attribute_, isend_, issend_, irecv_, ibarrier_, allreduce_, reduce_scatter_, allgather_,
+       alltoall_, test_, iprobe_, create_key_, set_attribute_);
 }
 
 template <typename Callee, typename... Arguments>
@@ -128,6 +128,21 @@ Handle Library::Barrier(Handle comm) {
 void Library::Sum(const void* in, void* out, int count, Number number, Handle comm) {
   Call(allreduce_, in == out ? constants_.in_place : reinterpret_cast<Handle>(in), out, count,
        constants_.numbers[static_cast<int>(number)], constants_.sum, comm);
+}
+
+void Library::SumAndScatter(void* data, const int* counts, Number number, Handle comm) {
+  Call(reduce_scatter_, constants_.in_place, data, counts,
+       constants_.numbers[static_cast<int>(number)], constants_.sum, comm);
+}
+
+void Library::AllGather(void* data, const int* counts, const int* starts, Handle comm) {
+  Call(allgather_, constants_.in_place, 0, constants_.byte, data, counts, starts, constants_.byte,
+       comm);
+}
+
+void Library::AllToAll(const void* in, void* out, const int* counts, const int* starts,
+                       Handle comm) {
+  Call(alltoall_, in, counts, starts, constants_.byte, out, counts, starts, constants_.byte, comm);
 }
 
 bool Library::Test(Handle& request) {

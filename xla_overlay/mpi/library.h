@@ -1,7 +1,7 @@
 // An MPI library of any of the three ABIs, loaded at run time.
 //
 // Any thread may call any method. Below MPI_THREAD_MULTIPLE the calls take turns, which is safe
-// because none but Sum waits, and that one is offered only when `concurrent()`.
+// because none but the collectives wait, and those are used only when `concurrent()`.
 #pragma once
 
 #include <cstddef>
@@ -48,6 +48,10 @@ class Library {
   bool TakeFromAny(void* data, int bytes, int tag, Handle comm);
   Handle Barrier(Handle comm);
   void Sum(const void* in, void* out, int count, Number number, Handle comm);
+  // These take a count for each rank. The first two work in place; a sum ends up at the start.
+  void SumAndScatter(void* data, const int* counts, Number number, Handle comm);
+  void AllGather(void* data, const int* counts, const int* starts, Handle comm);
+  void AllToAll(const void* in, void* out, const int* counts, const int* starts, Handle comm);
   bool Test(Handle& request);
 
  private:
@@ -83,6 +87,11 @@ class Library {
   Function<void*, int, Handle, int, int, Handle, Handle*> irecv_{"MPI_Irecv"};
   Function<Handle, Handle*> ibarrier_{"MPI_Ibarrier"};
   Function<Handle, void*, int, Handle, Handle, Handle> allreduce_{"MPI_Allreduce"};
+  using Ints = const int*;
+  Function<Handle, void*, Ints, Handle, Handle, Handle> reduce_scatter_{"MPI_Reduce_scatter"};
+  Function<Handle, int, Handle, void*, Ints, Ints, Handle, Handle> allgather_{"MPI_Allgatherv"};
+  Function<const void*, Ints, Ints, Handle, void*, Ints, Ints, Handle, Handle> alltoall_{
+      "MPI_Alltoallv"};
   Function<Handle*, int*, Handle> test_{"MPI_Test"};
   Function<int, int, Handle, int*, int*> iprobe_{"MPI_Iprobe"};
   using CopyAttribute = int (*)(Handle, int, void*, void*, void*, int*);

@@ -1,6 +1,8 @@
 #include "xla_overlay/net/leaders.h"
 
 #include <algorithm>
+#include <cstring>
+#include <limits>
 #include <utility>
 
 namespace jaxmpi {
@@ -22,16 +24,19 @@ std::optional<mpi::Number> LibraryNumber(Type type, Op op) {
 
 }  // namespace
 
+// They bring a site's tuning and offload. Collectives on one communicator must come in one order,
+// so only one group may use them: all devices, in order. A smaller one would also need a
+// communicator, by a call that hangs if a rank is missing.
+bool LibraryCanServe(const Layout& layout, const Network& network) {
+  return network.leaders_comm && layout.ascending && layout.size() == network.device_count;
+}
+
 NetworkAllReduce PickAllReduce(const Layout& layout, const Network& network, std::size_t bytes,
                                Type type, Op op) {
   using Algorithm = NetworkAllReduce;
   const NetworkTuning& tuning = network.tuning;
   const std::size_t nodes = layout.node_count();
-  // The library's own all-reduce brings a site's tuning and offload. Collectives on one
-  // communicator must come in one order, so only one group may use it: all devices, in order. A
-  // smaller one would also need a communicator, by a call that hangs if a rank is missing.
-  const bool library_can = network.leaders_comm && layout.ascending &&
-                           layout.size() == network.device_count && LibraryNumber(type, op);
+  const bool library_can = LibraryCanServe(layout, network) && LibraryNumber(type, op);
   if (tuning.all_reduce != Algorithm::kAuto &&
       (tuning.all_reduce != Algorithm::kLibrary || library_can)) {
     return tuning.all_reduce;
@@ -131,12 +136,57 @@ void Leaders::StartAllReduce(NetworkAllReduce algorithm, const std::byte* in, st
                    [&](int node) { return Part(bytes, size_, node).offset; });
 }
 
-void Leaders::StartReduceScatter(std::byte* data, std::size_t block_bytes, Reducer reduce) {
+bool Leaders::UsesLibrary(bool is_wanted, std::size_t block_bytes) {
+  const bool fits = block_bytes * layout_.size() <= std::numeric_limits<int>::max();
+  return is_wanted && fits && LibraryCanServe(layout_, network_) && HaveLibraryTurn();
+}
+
+void Leaders::CountForEachNode(std::size_t each_member) {
+  counts_.resize(size_);
+  starts_.resize(size_);
+  for (int node = 0; node < size_; ++node) {
+    counts_[node] = static_cast<int>(each_member * layout_.CountOn(node));
+    starts_[node] = static_cast<int>(each_member * layout_.node_start[node]);
+  }
+}
+
+void Leaders::AllToAll(const std::byte* in, std::byte* out, std::size_t block_bytes) {
+  if (UsesLibrary(true, block_bytes / layout_.CountOn(me_) * layout_.most_on_node)) {
+    CountForEachNode(block_bytes);
+    counts_[me_] = 0;
+    network_.library.AllToAll(in, out, counts_.data(), starts_.data(), *network_.leaders_comm);
+    return link_.Count(2 * block_bytes * (layout_.size() - layout_.CountOn(me_)));
+  }
+  for (int distance = 1; distance < size_; ++distance) {
+    const int source = (me_ + size_ - distance) % size_, target = (me_ + distance) % size_;
+    link_.Receive(members_[source], out + block_bytes * layout_.node_start[source],
+                  block_bytes * layout_.CountOn(source));
+    link_.Send(members_[target], in + block_bytes * layout_.node_start[target],
+               block_bytes * layout_.CountOn(target));
+    link_.EndStepWithinWindow();
+  }
+  link_.Finish();
+}
+
+void Leaders::StartReduceScatter(std::byte* data, std::size_t block_bytes, Type type, Op op) {
+  const auto number = LibraryNumber(type, op);
+  if (number && UsesLibrary(network_.tuning.reduce_scatter_in_library, block_bytes)) {
+    CountForEachNode(block_bytes / Width(type));
+    network_.library.SumAndScatter(data, counts_.data(), *number, *network_.leaders_comm);
+    std::memmove(data + starts_[me_] * Width(type), data, counts_[me_] * Width(type));
+    return link_.Count(block_bytes * layout_.size());
+  }
+  const Reducer reduce = BestKernels().reducer(type, op);
   circulant_.Start(Circulant::Goal::kReduceScatter, data, data, reduce,
                    [&](int node) { return layout_.node_start[node] * block_bytes; });
 }
 
 void Leaders::StartAllGather(std::byte* data, std::size_t block_bytes) {
+  if (UsesLibrary(network_.tuning.all_gather_in_library, block_bytes)) {
+    CountForEachNode(block_bytes);
+    network_.library.AllGather(data, counts_.data(), starts_.data(), *network_.leaders_comm);
+    return link_.Count(block_bytes * layout_.size());
+  }
   circulant_.Start(Circulant::Goal::kAllGather, data, data, nullptr,
                    [&](int node) { return layout_.node_start[node] * block_bytes; });
 }

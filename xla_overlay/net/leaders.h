@@ -11,6 +11,9 @@
 
 namespace jaxmpi {
 
+// Whether the site's own collectives can serve this group.
+bool LibraryCanServe(const Layout& layout, const Network& network);
+
 // For a whole call, of `bytes` on the wire. Any member can tell.
 NetworkAllReduce PickAllReduce(const Layout& layout, const Network& network, std::size_t bytes,
                                Type type, Op op);
@@ -21,14 +24,17 @@ class Leaders {
   Leaders(const Layout& layout, std::vector<int> members, Network& network, Link& link);
 
   // These start one chunk, whose buffers are in use until FinishOldest has been called for it.
-  // `in` may be `out`. After an all-reduce's last chunk, call EndAllReduce.
+  // `in` may be `out`. After a call's last chunk, call EndCall.
   void StartAllReduce(NetworkAllReduce algorithm, const std::byte* in, std::byte* out,
                       std::size_t bytes, Type type, Op op);
   // These two take one block for each member of the group, sorted by node.
-  void StartReduceScatter(std::byte* data, std::size_t block_bytes, Reducer reduce);
+  void StartReduceScatter(std::byte* data, std::size_t block_bytes, Type type, Op op);
   void StartAllGather(std::byte* data, std::size_t block_bytes);
   void FinishOldest() { circulant_.FinishOldest(); }
-  void EndAllReduce() { library_turn_.reset(); }
+  void EndCall() { library_turn_.reset(); }
+
+  // Swaps with each other node `block_bytes` for each of its members, by the library if it is free.
+  void AllToAll(const std::byte* in, std::byte* out, std::size_t block_bytes);
 
   // For a group of one member a node, in one step and without packing.
   void ReduceScatterDirectly(const Call& call, std::size_t offset, std::size_t bytes);
@@ -36,6 +42,8 @@ class Leaders {
 
  private:
   bool HaveLibraryTurn();
+  bool UsesLibrary(bool is_wanted, std::size_t block_bytes);
+  void CountForEachNode(std::size_t each_member);
   void GatherAndReduce(const std::byte* in, std::byte* out, std::size_t bytes, Reducer reduce);
   void ReduceByDoubling(const std::byte* in, std::byte* out, std::size_t bytes, Reducer reduce);
   std::byte* Scratch(std::size_t bytes);
@@ -51,6 +59,7 @@ class Leaders {
   std::optional<std::unique_lock<std::mutex>> library_turn_;  // Set once the leaders have agreed.
   std::vector<const std::byte*> inputs_;
   std::vector<std::byte> scratch_;
+  std::vector<int> counts_, starts_;
 };
 
 }  // namespace jaxmpi

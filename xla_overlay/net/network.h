@@ -14,12 +14,13 @@
 namespace jaxmpi {
 
 enum class NetworkAllReduce : std::uint8_t { kAuto, kGather, kDoubling, kHalving, kLibrary };
-enum class NetworkAllToAll : std::uint8_t { kAuto, kPairwise, kPacked, kBruck };
+enum class NetworkAllToAll : std::uint8_t { kAuto, kPairwise, kPacked, kBruck, kLibrary };
 
 // group/tuning.cc gives the values, and the meaning of each.
 struct NetworkTuning {
   bool MayUseLibrary(std::size_t nodes) const {
-    return all_reduce == NetworkAllReduce::kLibrary ||
+    return all_reduce == NetworkAllReduce::kLibrary || all_to_all == NetworkAllToAll::kLibrary ||
+           all_gather_in_library || reduce_scatter_in_library ||
            (library_all_reduce && nodes >= least_nodes_for_library);
   }
   int SendersFor(std::size_t bytes) const {
@@ -29,7 +30,8 @@ struct NetworkTuning {
 
   NetworkAllReduce all_reduce;
   NetworkAllToAll all_to_all;
-  bool library_all_reduce;
+  bool library_all_reduce, all_gather_in_library, reduce_scatter_in_library;
+  std::size_t most_messages_ahead, most_bytes_ahead;
   std::size_t most_bytes_gathered, most_bytes_doubled, most_bytes_doubled_by_two,
       most_bytes_in_library;
   std::size_t most_bytes_packed, most_bytes_for_bruck, most_bytes_enclosed, head_bytes;

@@ -28,17 +28,25 @@ TagMatcher::Sent TagMatcher::Send(int member, const Envelope& envelope, const st
 
   const int rank = RankOf(member);
   const std::lock_guard<Lock> lock(lock_);
-  int& tag = peers_[member].tag_to;
+  Peer& peer = peers_[member];
+  int& tag = peer.tag_to;
   std::optional<GroupKey> new_pair;
   if (tag == 0) {
     new_pair = layout_.key.With(layout_.me).With(member);
     tag = network_.tags.Announce(*new_pair, rank);
   }
-  const auto send = [&](const std::byte* from, std::size_t bytes) {
-    return network_.library.Send(from, static_cast<int>(bytes), rank, tag, network_.comm);
+  peer.bytes_ahead += envelope.bytes;
+  const bool waits = ++peer.messages_ahead > network_.tuning.most_messages_ahead ||
+                     peer.bytes_ahead - envelope.bytes > network_.tuning.most_bytes_ahead;
+  if (waits) peer.messages_ahead = peer.bytes_ahead = 0;
+  const auto send = [&](auto method, const std::byte* from, std::size_t bytes) {
+    return (network_.library.*method)(from, static_cast<int>(bytes), rank, tag, network_.comm);
   };
-  Sent sent{send(first.data(), sizeof envelope + enclosed), std::nullopt, new_pair};
-  if (!IsEnclosed(envelope.bytes)) sent.content = send(data + enclosed, envelope.bytes - enclosed);
+  const auto plain = &mpi::Library::Send, confirmed = &mpi::Library::SendConfirmed;
+  Sent sent{
+      send(waits ? confirmed : plain, first.data(), sizeof envelope + enclosed), {}, new_pair};
+  if (!IsEnclosed(envelope.bytes))
+    sent.content = send(plain, data + enclosed, envelope.bytes - enclosed);
   return sent;
 }
 
@@ -99,6 +107,7 @@ bool TagMatcher::Take(int member, const Activity& activity, std::byte* data, std
   }
 
   if (!HasMessage(member, peer)) return false;
+  peer.messages_ahead = peer.bytes_ahead = 0;
   Envelope envelope;
   std::memcpy(&envelope, peer.posted.get(), sizeof envelope);
   if (is_ours(envelope)) {

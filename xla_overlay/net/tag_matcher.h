@@ -3,6 +3,9 @@
 // Every message starts with an envelope that names its run and its call. A small one travels inside
 // the envelope's own MPI message, and most of a large one right after it. What arrives for another
 // run is put aside for the thread that will make that call.
+//
+// MPI keeps whatever arrives early, without limit. So a member that has sent much to another, and
+// heard nothing from it, sends one message that completes only once it is being received.
 #pragma once
 
 #include <algorithm>
@@ -75,6 +78,7 @@ class TagMatcher {
     Buffer posted;  // Set while a receive is posted.
     mpi::Handle request = 0;
     std::list<Unexpected> unexpected;
+    std::size_t messages_ahead = 0, bytes_ahead = 0;
   };
 
   bool IsEnclosed(std::size_t bytes) const { return bytes <= network_.tuning.most_bytes_enclosed; }

@@ -88,8 +88,8 @@ INITIALIZE = _row(
 CPU_CLIENT = _row(
     "import",
     "jax._src.xla_bridge.make_cpu_client",
-    "After `initialize()` it connects the CPU client to MPI. Before, it notes which line first "
-    "used JAX, for an error message.",
+    "After `initialize()`, or under `jaxmpi run`, it gives the CPU client jaxmpi's collectives. "
+    "Otherwise it notes which line first used JAX, for an error message.",
 )
 MAKE_MESH = _row(
     "import",
@@ -124,6 +124,12 @@ _row(
     "initialize",
     "jax._src.distributed.global_state.preemption_sync_manager",
     "It notes that the script calls `reached_preemption_sync_point`, which expects SIGTERM.",
+)
+_row(
+    "initialize",
+    "jax._src.distributed.global_state.service grpc_proxy",
+    "Process 0 starts the coordinator's gateway as a process of its own, and ends it with the "
+    "coordinator. The variable leads there, and is set only while JAX connects.",
 )
 _row(
     "initialize",
@@ -180,6 +186,12 @@ _row(
 )
 _row(
     "mpi",
+    "SIGHUP SIGQUIT SIGUSR1 SIGUSR2 SIGALRM SIGXCPU SIGPIPE SIGSYS SIGTRAP SIGPWR SIGPROF "
+    "SIGVTALRM",
+    "If it has no handler, one line names the rank that it ends.",
+)
+_row(
+    "mpi",
     "SIGSEGV SIGBUS SIGILL SIGFPE SIGABRT",
     "One line names the rank, unless the earlier handler, which still runs, recovers.",
 )
@@ -219,6 +231,11 @@ _row(
     "mpi",
     "RDMAV_FORK_SAFE FI_EFA_FORK_SAFE CXI_FORK_SAFE CXI_FORK_SAFE_HP",
     "They make a fork safe on InfiniBand, EFA and Slingshot. Set one to 0 to get none of them.",
+)
+_row(
+    "mpi",
+    "FI_CXI_RX_MATCH_MODE",
+    "Unless you have set it, it is `hybrid`, so that Slingshot survives many early messages.",
 )
 _row(
     "mpi",

@@ -17,11 +17,14 @@ def is_own_user(connection: socket.socket) -> bool:
 
 
 def takes(holder: socket.socket, name: str) -> bool:
-    """Only one socket of the node can have a name."""
+    """Only one socket of the node can have a name. One of another user does not count."""
     try:
-        holder.bind(name)
+        holder.bind(f"\0{name}")
     except OSError:
-        return False
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            return probe.connect_ex(f"\0{name}") == 0 and not is_own_user(probe)
+    holder.listen(socket.SOMAXCONN)
     return True
 
 

@@ -97,7 +97,7 @@ def bindings(launcher: Launcher | None) -> list[int]:
 def mark_as_ended(launcher: Launcher) -> None:
     """The mark lasts as long as this process, and means something only to a rank that waits."""
     if parent := launcher.parent():
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as mark:
+        with socket.socket(socket.AF_UNIX) as mark:
             if local_sockets.takes(mark, _name("ended", parent.pid)):
                 mark.detach()
 
@@ -107,9 +107,8 @@ def _watch(
 ) -> None:
     with contextlib.ExitStack() as stack:
         election = stack.enter_context(socket.socket(socket.AF_UNIX))
-        while not local_sockets.takes(
-            election, _name("watcher", parent)
-        ):  # One is enough to read /proc.
+        # One is enough to read /proc.
+        while not local_sockets.takes(election, _name("watcher", parent)):
             if started.wait(_LOOK_SECONDS):
                 return
         handles: dict[int, int] = {}
@@ -136,12 +135,12 @@ def _watch(
 
 
 def _name(purpose: str, parent: int) -> str:
-    return f"\0jaxmpi-{purpose}-{os.getuid()}-{parent}"
+    return f"jaxmpi-{purpose}-{os.getuid()}-{parent}"
 
 
 def _is_marked(parent: int) -> bool:
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
-        return probe.connect_ex(_name("ended", parent)) == 0
+    with local_sockets.connect(_name("ended", parent)) or contextlib.nullcontext() as mark:
+        return mark is not None
 
 
 def _wait_status(pidfd: int) -> int | None:

@@ -1,6 +1,8 @@
 """Recognises the launcher that started this process."""
 
+import itertools
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 
 from . import ancestry
@@ -20,7 +22,8 @@ from .slurm import Slurm
 # wins; failing that, the first here: those that run inside others, or also set their variables.
 ALL = (Intel, Mvapich3, Mvapich, Hydra, Jsrun, OpenMpi, Flux, Slurm, Pals, Pmix, Pmi)
 
-_RANK_PID = "_JAXMPI_RANK_PID"
+_RANK_PID = "_JAXMPI_RANK_PID"  # And then digests: of the batch job, and of each launcher.
+_JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_RESTART_COUNT", "FLUX_JOB_ID", "PBS_JOBID", "LSB_JOBID")
 _claimed: tuple[int, Launcher | None] | None = None
 
 
@@ -35,7 +38,25 @@ def innermost(environ: Mapping[str, str], programs: Sequence[str]) -> Launcher |
 
 
 def _candidates(environ: Mapping[str, str]) -> list[Launcher]:
-    return [launcher for kind in ALL if (launcher := kind(environ)).is_present()]
+    """Not those whose variables a rank has left to a child, or to a job that it has submitted."""
+    present = [launcher for kind in ALL if (launcher := kind(environ)).is_present()]
+    pid, *marks = environ.get(_RANK_PID, "").split(",")
+    if not marks or (pid, marks[0]) == (str(os.getpid()), _batch_job(environ)):
+        return present
+    # A rank may start a job of its own; a launcher then stands between the two.
+    below_rank = itertools.takewhile(lambda each: str(each.pid) != pid, ancestry.ancestors())
+    names = {each.name for each in below_rank}
+    return [each for each in present if _mark(each) not in marks or names & set(each.programs)]
+
+
+def _batch_job(environ: Mapping[str, str]) -> str:
+    return str(zlib.crc32(ascii([environ.get(name) for name in _JOB_VARIABLES]).encode()))
+
+
+def _mark(launcher: Launcher) -> str:
+    """It differs for the ranks of another launch, except under some MPIs' own launchers."""
+    names = (*launcher.rank_variables, *launcher.required)
+    return str(zlib.crc32(ascii([launcher.job_id, *map(launcher.environ.get, names)]).encode()))
 
 
 def detect() -> Launcher | None:
@@ -50,14 +71,15 @@ def claim() -> None:
     """Makes this process the rank, so that its children know that their variables are leftovers."""
     global _claimed
     _claimed = (os.getpid(), detect())
-    os.environ[_RANK_PID] = str(os.getpid())
+    marks = [_mark(launcher) for kind in ALL if (launcher := kind(os.environ)).is_present()]
+    os.environ[_RANK_PID] = ",".join([str(os.getpid()), _batch_job(os.environ), *marks])
 
 
 def why_not_a_rank() -> str | None:
     """For a process that has a rank's variables, but cannot use them."""
     if not is_child_of_rank():
         return None
-    if _RANK_PID in os.environ:
+    if not _candidates(os.environ):
         return (
             "this process was started by a rank, and cannot join that rank's job. Call "
             "jax.distributed.initialize() only under `if __name__ == '__main__':`."
@@ -70,15 +92,8 @@ def why_not_a_rank() -> str | None:
 
 
 def is_child_of_rank() -> bool:
-    candidates = _candidates(os.environ)
-    rank_pid = os.environ.get(_RANK_PID)
-    if not candidates or rank_pid == str(os.getpid()):
-        return False
-    programs = {name for launcher in candidates for name in launcher.programs}
-    if rank_pid is not None:
-        # A rank may start a job of its own; a launcher then stands between the two.
-        marks = (a for a in ancestry.ancestors() if str(a.pid) == rank_pid or a.name in programs)
-        nearest = next(marks, None)
-        return nearest is None or str(nearest.pid) == rank_pid
+    if not _candidates(os.environ):
+        _, *marks = os.environ.get(_RANK_PID, "").split(",")
+        return len(marks) > 1 and marks[0] == _batch_job(os.environ)
     launcher = innermost(os.environ, [ancestor.name for ancestor in ancestry.ancestors()])
     return launcher is not None and launcher.lost_connection()

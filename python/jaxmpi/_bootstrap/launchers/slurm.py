@@ -62,9 +62,15 @@ class Slurm(Launcher):
         offers = super().offers
         return offers | {"pmi2"} if "pmi" in offers else offers
 
+    def _is_shell(self) -> bool:
+        """Steps that are started from such a step inherit the variable, but have no terminal."""
+        with contextlib.suppress(OSError), open("/dev/tty", "rb"):
+            return "SLURM_PTY_PORT" in self.environ
+        return False
+
     def abort(self, status: int) -> None:
         job, step = self.number("SLURM_JOB_ID"), self.number("SLURM_STEP_ID")
-        if self.size == 1 or "SLURM_PTY_PORT" in self.environ:  # That step is the user's shell.
+        if self.size == 1 or self._is_shell():
             return
         # Each request goes to the cluster's controller, and the first is enough.
         time.sleep(_TURN_SECONDS * self.rank.bit_length())

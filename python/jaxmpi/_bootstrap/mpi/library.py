@@ -118,14 +118,19 @@ class Library:
         return answer.value
 
     def initialize(self, launcher: Launcher | None) -> None:
-        is_cut_off = launcher and (launcher.protocol == "pmi" or not self.speaks & launcher.offers)
+        is_cut_off = launcher and (
+            launcher.protocol == "pmi" or not self.vendor.starts_under(launcher)
+        )
         if launcher and is_cut_off and launcher.pmi_socket_is_closed():
             raise Error(launcher.why_no_pmi())
         self.vendor.check(launcher)
         self.admit_tools()
         vendors.make_forks_safe()
+        # Slingshot ends a job whose early messages fill the network card's matching table.
+        os.environ.setdefault("FI_CXI_RX_MATCH_MODE", "hybrid")
         with settings.temporarily(**self.vendor.prepare(launcher)):
-            self.ask("MPI_Init_thread", None, None, self.constants["thread_multiple"])
+            level = self.constants[f"thread_{self.vendor.thread_level()}"]
+            self.ask("MPI_Init_thread", None, None, level)
 
     def initialized(self) -> bool:
         return bool(self.ask("MPI_Initialized"))

@@ -85,7 +85,7 @@ def check_unchanged(library: Library) -> None:
 
 
 def _misfit(library: Library, launcher: Launcher) -> str | None:
-    if library.speaks & launcher.offers:
+    if library.vendor.starts_under(launcher):
         return None
     offers = " or ".join(sorted(launcher.offers)).upper() or "neither PMI nor PMIX"
     speaks = " or ".join(sorted(library.speaks)).upper()

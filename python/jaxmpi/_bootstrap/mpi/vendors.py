@@ -12,6 +12,7 @@ from pathlib import Path
 from .. import settings
 from ..errors import Error
 from ..launchers.launcher import Launcher
+from . import signals
 
 # Without these, a fork (a data loader) can corrupt messages on InfiniBand, EFA and Slingshot.
 FORK_SAFETY = ("RDMAV_FORK_SAFE", "FI_EFA_FORK_SAFE", "CXI_FORK_SAFE", "CXI_FORK_SAFE_HP")
@@ -26,6 +27,13 @@ class Vendor:
     def protocols(self) -> set[str]:
         """Those by which the library can learn its job from a launcher."""
         return {"pmix"} if self._links_pmix else {"pmi"}
+
+    def starts_under(self, launcher: Launcher) -> bool:
+        return bool(self.protocols() & launcher.offers)
+
+    def thread_level(self) -> str:
+        """To ask for. Only "multiple" lets the script call MPI while a computation does."""
+        return "multiple"
 
     def check(self, launcher: Launcher | None) -> None:
         """Raises what would make MPI_Init fail, which usually ends the job."""
@@ -68,16 +76,50 @@ class Mpich5(Vendor):
         return {}
 
 
+class _UcxAttributes(ctypes.Structure):
+    _fields_ = (("wanted", ctypes.c_uint64), ("most_threads", ctypes.c_int))
+
+
 class OpenMpi(Vendor):
+    _UCX_MULTIPLE = 2
+
     def protocols(self) -> set[str]:
-        return {"pmix"}  # Version 5 has no PMI-2.
+        return {"pmix"}
+
+    def _component(self, name: str) -> str | None:
+        """The file that has it: one of its own, or the library."""
+        folder = glob.escape(os.path.dirname(os.path.realpath(self._path)))
+        places = (f"{folder}/{each}/mca_{name}.so" for each in ("openmpi", "openmpi3"))
+        if found := next((path for place in places for path in glob.glob(place)), None):
+            return found
+        is_inside = hasattr(ctypes.CDLL(self._path, os.RTLD_LAZY), f"mca_{name}_component")
+        return self._path if is_inside else None
+
+    def starts_under(self, launcher: Launcher) -> bool:
+        # Version 4 may have been built with a client for that batch system's own PMI.
+        name = {"slurm": "pmix_s2", "flux": "pmix_flux"}.get(launcher.name)
+        has_client = name and "pmi" in launcher.offers and self._component(name)
+        return super().starts_under(launcher) or bool(has_client)
+
+    def thread_level(self) -> str:
+        """Asked for more than its UCX can do, it would silently take a slower network."""
+        attributes = _UcxAttributes(1, self._UCX_MULTIPLE)
+        with contextlib.suppress(OSError, AttributeError), signals.preserved():  # Before UCX 1.11.
+            if path := self._component("pml_ucx"):
+                _load_globally(self._path)
+                ctypes.CDLL(path, os.RTLD_LAZY).ucp_lib_query(ctypes.byref(attributes))
+        return "multiple" if attributes.most_threads == self._UCX_MULTIPLE else "serialized"
 
     def prepare(self, launcher: Launcher | None) -> dict[str, str]:
         _load_globally(self._path)  # Its plugins look for its symbols there.
         return {}
 
     def traps(self) -> list[str]:
-        return []
+        return [
+            "this Open MPI's UCX was built without threads, so jaxmpi asks for "
+            "MPI_THREAD_SERIALIZED. Reports then cover one node, ScaLAPACK is not used, and a "
+            "script must not call MPI while JAX computes. Build UCX with --enable-mt."
+        ] * (self.thread_level() != "multiple")
 
 
 class Mvapich(Vendor):

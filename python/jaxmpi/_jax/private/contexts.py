@@ -2,19 +2,16 @@
 
 import importlib
 import math
-import operator
 from typing import Any
 
 import jax
 
-from jaxmpi._jax.private import releases
 from jaxmpi._jax.private.names import module_of
 
 
 def using_mesh(mesh: Any) -> Any:
     """A context for this thread alone."""
-    name = "set_mesh" if releases.SET_MESH.include(jax.__version__) else "sharding.use_mesh"
-    return operator.attrgetter(name)(jax)(mesh)
+    return (getattr(jax, "set_mesh", None) or vars(jax.sharding)["use_mesh"])(mesh)
 
 
 def on_one_device(device: Any) -> Any:
@@ -25,7 +22,7 @@ def on_one_device(device: Any) -> Any:
 
 def using_x64(enabled: bool) -> Any:
     """A context for this thread alone."""
-    module = "jax" if releases.ENABLE_X64.include(jax.__version__) else "jax.experimental"
+    module = "jax" if hasattr(jax, "enable_x64") else "jax.experimental"
     return importlib.import_module(module).enable_x64(enabled)
 
 

@@ -120,11 +120,7 @@ def on_preemption_poll(callback: Callable[[], None]) -> None:
         state.preemption_sync_manager = _Watched(manager, "reached_sync_point", poll)
 
 
-def after_coordinator_ends(callback: Callable[[], None]) -> None:
-    def shutdown(original: Callable[[], None]) -> None:
-        original()
-        callback()
-
+def around_end_of_coordinator(shutdown: Callable[[Callable[[], None]], None]) -> None:
     state = distributed_state()
     state.service = _Watched(state.service, "shutdown", shutdown)
 

@@ -1,5 +1,6 @@
 """The private names of JAX that jaxmpi uses, checked before use. changes.py replaces some."""
 
+import contextlib
 import importlib
 import inspect
 import operator
@@ -7,17 +8,28 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 
-from jaxmpi._jax.private import releases
+def module_of(name: str) -> Any:
+    return importlib.import_module(f"jax._src.{name}")
 
-DEVICES = "device_list" if releases.DEVICE_LIST.include(jax.__version__) else "device_assignment"
-HAS_PLUGIN_CLIENT = releases.PLUGIN_CLIENT.include(jax.__version__)
-HAS_OWN_PMAP = releases.OWN_PMAP.include(jax.__version__)
-EXPORTS_PROFILE_DATA = releases.PROFILE_DATA.include(jax.__version__)
+
+def _has(module: str, name: str) -> bool:
+    with contextlib.suppress(ImportError, AttributeError):
+        operator.attrgetter(name)(module_of(module))
+        return True
+    return False
+
+
+# These have changed between releases, and a nightly may be on either side of the change.
+_MESH_EXECUTABLE = getattr(module_of("interpreters.pxla"), "UnloadedMeshExecutable", object)
+_HAS_ASSIGNMENT = "device_assignment" in getattr(_MESH_EXECUTABLE, "__annotations__", ())
+DEVICES = "device_assignment" if _HAS_ASSIGNMENT else "device_list"
+HAS_PLUGIN_CLIENT = _has("xla_bridge", "make_pjrt_c_api_client")
+HAS_OWN_PMAP = _has("interpreters.pxla", "UnloadedPmapExecutable")
+EXPORTS_PROFILE_DATA = _has("profiler", "_profiler.export_to_xprof")
 ALL_REDUCE = (
     "_all_reduce_lowering"
-    if releases.ALL_REDUCE_RULE.include(jax.__version__)
+    if _has("lax.parallel", "_all_reduce_lowering")
     else "_allreduce_lowering"
 )
 
@@ -146,10 +158,6 @@ _NAMES_FOR_TRANSFERS = {
     "jax._src.dispatch": ("_device_put_sharding_impl(x, aval, device, copy)",),
 }
 NAMES_FOR_BENCHMARK = {"jax._src.lib": ("_jax.make_gloo_tcp_collectives",)}
-
-
-def module_of(name: str) -> Any:
-    return importlib.import_module(f"jax._src.{name}")
 
 
 def first_missing(table: Mapping[str, Sequence[str]]) -> str | None:

@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 
 def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+    """A nightly, such as 0.11.2.dev20260901, comes before its release."""
+    release = tuple(map(int, re.findall(r"\d+", version)[:3]))
+    return (*release, 0, 0, 0)[:3] + (-is_prerelease(version),)
+
+
+def is_prerelease(version: str) -> bool:
+    return bool(re.match(r"[\d.]+(dev|a|b|rc)", version))
 
 
 class Releases(NamedTuple):
@@ -22,8 +28,6 @@ SUPPORTED = Releases(first="0.6.2")
 # xla_abi.h holds for these. It is frozen, so this never grows.
 KNOWN_SYMBOLS = Releases(SUPPORTED.first, "0.12.2")
 
-# A program's devices are its `device_list`, and before that its `device_assignment`.
-DEVICE_LIST = Releases(first="0.7.0")
 # initialize() takes `heartbeat_timeout_seconds`.
 HEARTBEAT_TIMEOUT = Releases(first="0.7.0")
 # An array, and a program, may be wholly on other processes.
@@ -36,24 +40,10 @@ REFUSES_EVERYWHERE = Releases(first="0.8.0")
 LATE_CONSTRAINTS = Releases(first="0.8.1")
 # XLA tells the kernel the names of its threads.
 NAMED_THREADS = Releases(first="0.8.1")
-# jax.set_mesh takes the place of jax.sharding.use_mesh.
-SET_MESH = Releases(first="0.7.1")
-# jax.enable_x64 takes the place of jax.experimental.enable_x64.
-ENABLE_X64 = Releases(first="0.8.0")
-# A plugin's client is made by a function of its own, and before that inside `register_plugin`.
-PLUGIN_CLIENT = Releases(first="0.7.1")
-# jax.pmap can compile programs by itself. Later it always goes through jax.jit.
-OWN_PMAP = Releases(last="0.9.2")
 # XLA takes a pass from Python.
 REWRITES = Releases(first="0.10.2")
 # XLA keeps a program's donations when it takes the program back from such a pass.
 REWRITES_WITH_DONATIONS = Releases(first="0.11.0")
-# The profiler hands a trace to Python, which then has it written.
-PROFILE_DATA = Releases(first="0.12.0")
-# The rule that lowers an all-reduce has another name.
-ALL_REDUCE_RULE = Releases(first="0.11.1")
-# JAX has `jax_enable_recoverability`.
-RECOVERABILITY = Releases(first="0.7.1")
 
 
 def age_problem(version: str) -> str | None:

@@ -30,6 +30,8 @@ def _verify() -> "Jaxlib | str":
 
     if not releases.KNOWN_SYMBOLS.include(sys.modules["jaxlib"].__version__):
         return f"it is newer than {releases.KNOWN_SYMBOLS.last}"
+    if releases.is_prerelease(sys.modules["jaxlib"].__version__):
+        return "it is no release"
     try:
         if "symbols" in _heard:
             return _native.Jaxlib(jaxlib_path(), list(map(tuple, _heard["symbols"])))

@@ -104,7 +104,7 @@ def _write(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     try:
         with socket.socket(socket.AF_UNIX) as turn:
             # One rank of a node is enough to ask a shared file system.
-            name = f"\0jaxmpi-cache-{os.getuid()}-{zlib.crc32(bytes(file))}"
+            name = f"jaxmpi-cache-{os.getuid()}-{zlib.crc32(bytes(file))}"
             if not local_sockets.takes(turn, name) or file.exists() or claim.exists():
                 return None
             claim.touch(exist_ok=False)

@@ -47,9 +47,24 @@ def connect(initialize: Callable[..., None], arguments: Arguments, key: str | No
             initialize(**arguments)
         on_error.pop_all()
     if gateway:
-        gateway.note_start(admits_latecomers=distributed.is_recoverable())
-        distributed.after_coordinator_ends(gateway.close)
+        _keep(gateway)
     distributed.on_preemption_poll(_native.preemption_is_polled)
+
+
+def _keep(gateway: client.Gateway) -> None:
+    # Such a job's processes may come back. It has no barrier at its end, where JAX aborts those
+    # that find the coordinator gone.
+    is_recoverable = distributed.is_recoverable()
+    if not is_recoverable:
+        gateway.stop_offering_key()
+
+    def shut_down(original: Callable[[], None]) -> None:
+        if is_recoverable:
+            gateway.await_others()
+        original()
+        gateway.close()
+
+    distributed.around_end_of_coordinator(shut_down)
 
 
 def _bind_address(arguments: Arguments) -> str | None:

@@ -47,10 +47,18 @@ class Gateway:
         given = {"key": key, "is_shared": is_shared, "folders": folders, "private_folder": folder}
         self._link.sendall(json.dumps(given).encode() + b"\n")
 
-    def note_start(self, *, admits_latecomers: bool) -> None:
+    def stop_offering_key(self) -> bool:
+        """Returns whether other processes are connected."""
         self._starter.wait()
-        if not admits_latecomers:
+        with contextlib.suppress(OSError):
             self._link.sendall(b".")
+            return self._link.recv(1) == b"\1"
+        return False
+
+    def await_others(self) -> None:
+        for _ in coordinator.attempts(_ANSWER_SECONDS):
+            if not self.stop_offering_key():
+                return
 
     def close(self) -> None:
         """Returns once the port is free."""

@@ -59,7 +59,7 @@ class _Gateway:
         self._key, self._is_shared, self._folders = key, is_shared, folders
         self._coordinator = coordinator
         self._files: list[str] = []
-        self._has_complained = False
+        self._offers, self._has_complained = True, False
         self.relays: set[asyncio.Future[Any]] = set()
 
     def _key_files(self) -> list[str]:
@@ -72,13 +72,18 @@ class _Gateway:
                     file.write(self._key)
         return self._files
 
-    def remove_key_files(self) -> None:
-        self._folders.clear()
+    def stop_offering(self) -> None:
+        """Who asks from now on is early for the next job on this port, and will ask again."""
+        self._offers = False
         while self._files:
             Path(self._files.pop()).unlink(missing_ok=True)
 
     def _knows(self, caller: asyncio.StreamWriter) -> bool:
         return not self._is_shared and _is_own_user(caller)
+
+    def _offer(self, caller: asyncio.StreamWriter) -> bytes:
+        offer = {"key": self._key} if self._knows(caller) else {"files": self._key_files()}
+        return b"jaxmpi " + json.dumps(offer).encode() + b"\n"
 
     async def answer(self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
         refusals = (OSError, EOFError, asyncio.LimitOverrunError)
@@ -87,8 +92,7 @@ class _Gateway:
             password = re.search(rb"Basic (\S+)", head)
             due = base64.b64encode(f"jaxmpi:{self._key}".encode())
             if head.startswith(b"KEY"):
-                offer = {"key": self._key} if self._knows(caller) else {"files": self._key_files()}
-                caller.write(b"jaxmpi " + json.dumps(offer).encode() + b"\n")
+                caller.write(self._offer(caller) if self._offers else b"")
             elif password and hmac.compare_digest(password[1], due):
                 caller.write(b"HTTP/1.0 200 OK\r\n\r\n")
                 await self._relay(reader, caller, b"")
@@ -128,17 +132,18 @@ async def _take_socket(folder: str, owner: asyncio.StreamReader) -> str | None:
 
 
 async def _serve(listener: socket.socket, link: socket.socket) -> None:
-    owner, _to_owner = await asyncio.open_connection(sock=link)
+    owner, to_owner = await asyncio.open_connection(sock=link)
     given = json.loads(await owner.readline())
     if not (coordinator := await _take_socket(given.pop("private_folder"), owner)):
         return
     gateway = _Gateway(**given, coordinator=coordinator)
     server = await asyncio.start_server(gateway.answer, sock=listener, backlog=_BACKLOG)
     try:
-        while await owner.read(1):  # All processes have joined.
-            gateway.remove_key_files()
+        while await owner.read(1):
+            gateway.stop_offering()
+            to_owner.write(bytes([len(gateway.relays) > 1]))
     finally:
-        gateway.remove_key_files()
+        gateway.stop_offering()
     server.close()
     if gateway.relays:
         await asyncio.wait(gateway.relays, timeout=_LAST_BYTES_SECONDS)

@@ -16,7 +16,7 @@ _ROCM_VARIABLES = {"rocm_path": "ROCM_PATH", "rocm_amdgpu_targets": "TF_ROCM_AMD
 
 
 def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
 def _fits_python(pin: dict[str, str]) -> bool:
@@ -24,21 +24,27 @@ def _fits_python(pin: dict[str, str]) -> bool:
 
 
 def choose(version: str | None) -> str:
-    """That pin, or the newest that this Python can use."""
+    """That release, or the newest pin that this Python can use."""
     releases: dict[str, dict[str, str]] = source.pins()["RELEASES"]
-    version = version or [name for name, pin in releases.items() if _fits_python(pin)][-1]
-    if version not in releases:
-        raise Error(f"the overlay has no pin for jax {version}. Pick one of {', '.join(releases)}.")
-    return version
+    oldest = next(iter(releases))
+    if version and _numbers(version) < _numbers(oldest):
+        raise Error(f"the patches do not fit jax {version}. Pick {oldest} or a later release.")
+    return version or [name for name, pin in releases.items() if _fits_python(pin)][-1]
+
+
+def _nearest_pin(version: str) -> dict[str, str]:
+    """A release needs at least what the one before it does."""
+    releases: dict[str, dict[str, str]] = source.pins()["RELEASES"]
+    return [pin for name, pin in releases.items() if _numbers(name) <= _numbers(version)][-1]
 
 
 def needs(version: str) -> str:
-    pin = source.pins()["RELEASES"][version]
+    pin = _nearest_pin(version)
     return f"jax {version} needs Python {pin['python']} or later, and Bazel {pin['bazel']}"
 
 
 def check_tools(version: str) -> None:
-    pin = source.pins()["RELEASES"][version]
+    pin = _nearest_pin(version)
     if not _fits_python(pin):
         raise Error(f"{needs(version)}. Use a newer Python, or pick another with --jax-version.")
     found = ""
