@@ -209,6 +209,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def compile_library(path, *arguments, source=None):
+    path.parent.mkdir(exist_ok=True)
+    command = ["cc", "-shared", "-fPIC", "-o", path, "-Wl,--no-as-needed", *arguments]
+    subprocess.run(command + ["-xc", "-"] * bool(source), input=source, text=True, check=True)
+    return str(path)
+
+
 def caching_in(folder):
     return {
         "JAX_COMPILATION_CACHE_DIR": folder,

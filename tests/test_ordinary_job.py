@@ -99,9 +99,8 @@ def test_xla_gets_its_share_of_the_cores_and_keeps_the_binding(reports):
 
 
 def test_shared_memory_is_private_and_nameless(reports):
-    modes = [0o600]
     for report in reports:
-        assert sorted(report["files"]) == [["/memfd:jaxmpi (deleted)", mode] for mode in modes]
+        assert report["files"] == [["/memfd:jaxmpi (deleted)", 0o600]]
 
 
 def test_xlas_large_buffers_ask_for_huge_pages(reports):

@@ -54,11 +54,18 @@ def test_a_task_that_ends_well_ends_no_other(scancel):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("env", "cancelled"), [({}, "7.0\n"), ({"SLURM_PTY_PORT": 1}, "")])
-def test_a_failure_before_the_tasks_have_met_cancels_the_step(scancel, tmp_path, env, cancelled):
+@pytest.mark.parametrize(("is_shell", "cancelled"), [(False, "7.0\n"), (True, "")])
+def test_a_failure_before_the_tasks_have_met_cancels_the_step(
+    scancel, tmp_path, is_shell, cancelled
+):
+    """Unless it is the user's shell. A step that was started there has its variable too."""
     (tmp_path / "cancelled").touch()
-    env = srun.variables(1, 2) | scancel | env | {"JAXMPI_TIMEOUT": "soon"}
-    jobs.run(python(SUM), env).failed("JAXMPI_TIMEOUT")
+    env = srun.variables(1, 2) | scancel | {"SLURM_PTY_PORT": 1, "JAXMPI_TIMEOUT": "soon"}
+    keyboard, terminal = os.openpty()
+    takes = f"open({os.ttyname(terminal)!r}); " * is_shell
+    jobs.run(python(takes + SUM), env, start_new_session=True).failed("JAXMPI_TIMEOUT")
+    os.close(keyboard)
+    os.close(terminal)
     assert (tmp_path / "cancelled").read_text() == cancelled
 
 

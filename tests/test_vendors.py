@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 
 import pytest
@@ -13,7 +12,7 @@ from jaxmpi import Error
 from jaxmpi._bootstrap.launchers.slurm import Slurm
 from jaxmpi._bootstrap.mpi import search
 from jaxmpi._bootstrap.mpi.library import Library
-from jobs import SUM, job, python, slow
+from jobs import SUM, compile_library, job, python, slow
 
 CRAY = "MPI VERSION    : CRAY MPICH version 8.1.28.29 (ANL base 3.4a2)"
 INTEL = "Intel(R) MPI Library 2021.11 for Linux* OS"
@@ -23,13 +22,6 @@ MVAPICH = {
     "MVP_ENABLE_AFFINITY": "MVAPICH Version:\\t3.0",
 }
 GPU_SITE = {"MPICH_GPU_SUPPORT_ENABLED": "1"}
-
-
-def compile_library(path, *arguments, source=None):
-    path.parent.mkdir(exist_ok=True)
-    command = ["cc", "-shared", "-fPIC", "-o", path, "-Wl,--no-as-needed", *arguments]
-    subprocess.run(command + ["-xc", "-"] * bool(source), input=source, text=True, check=True)
-    return str(path)
 
 
 @pytest.fixture

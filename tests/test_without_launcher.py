@@ -172,9 +172,9 @@ def test_run_serves_a_script_that_never_connects(script):
     code = """
 check_sum()
 x = rows(1 << 14).ravel()
-compiled = jax.jit(jax.numpy.sort).lower(spread(x)).compile()
+compiled = jax.jit(jax.numpy.sort, out_shardings=spread(x).sharding).lower(spread(x)).compile()
 check(compiled(spread(x)), np.sort(x))
-report(on_shards=not compiled.output_shardings.is_fully_replicated)
+report(on_shards=f"[{x.size}]" not in compiled.as_text())
 """
     result = jobs.jaxmpi("run", "-n", 1, "--devices", 4, script(code))
     (report,) = result.succeeded(1)

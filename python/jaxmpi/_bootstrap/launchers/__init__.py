@@ -39,7 +39,7 @@ def innermost(environ: Mapping[str, str], programs: Sequence[str]) -> Launcher |
 
 def _candidates(environ: Mapping[str, str]) -> list[Launcher]:
     """Not those whose variables a rank has left to a child, or to a job that it has submitted."""
-    present = [launcher for kind in ALL if (launcher := kind(environ)).is_present()]
+    present: list[Launcher] = [launcher for kind in ALL if (launcher := kind(environ)).is_present()]
     pid, *marks = environ.get(_RANK_PID, "").split(",")
     if not marks or (pid, marks[0]) == (str(os.getpid()), _batch_job(environ)):
         return present

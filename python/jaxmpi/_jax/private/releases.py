@@ -7,7 +7,7 @@ from typing import NamedTuple
 def _numbers(version: str) -> tuple[int, ...]:
     """A nightly, such as 0.11.2.dev20260901, comes before its release."""
     release = tuple(map(int, re.findall(r"\d+", version)[:3]))
-    return (*release, 0, 0, 0)[:3] + (-is_prerelease(version),)
+    return (*(*release, 0, 0)[:3], -is_prerelease(version))
 
 
 def is_prerelease(version: str) -> bool:

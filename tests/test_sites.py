@@ -1,0 +1,247 @@
+"""What sites have: profilers, other builds of Open MPI and JAX, other users, jobs that resubmit."""
+
+import os
+import re
+import tomllib
+
+import pytest
+
+import gpu_jobs
+import jobs
+import srun
+from jaxmpi._bootstrap import launchers
+from jaxmpi._bootstrap.gpus.share import share_alone
+from jaxmpi._bootstrap.launchers.flux import Flux
+from jaxmpi._bootstrap.launchers.hydra import Hydra
+from jaxmpi._bootstrap.launchers.slurm import Slurm
+from jaxmpi._bootstrap.mpi import vendors
+from jaxmpi._jax.private import releases
+from jobs import MPI_ONLY, SUM, compile_library, job, python, slow
+
+
+@pytest.fixture(scope="module")
+def profiler(tmp_path_factory):
+    path = tmp_path_factory.mktemp("profiler") / "libprofiler.so"
+    return {"LD_PRELOAD": compile_library(path, "-Wl,-z,lazy", jobs.PROGRAMS / "profiler.c")}
+
+
+def counted(result, name):
+    return sum(map(int, re.findall(rf"\b{name}=(\d+)", result.out)))
+
+
+def test_a_preloaded_profiler_gets_our_calls(profiler, under):
+    result = job(SUM, env=profiler | MPI_ONLY, under=under)
+    result.succeeded(2)
+    assert (counted(result, "Init_thread"), counted(result, "Isend") >= 2) == (2, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("places", [[0, 1, 2], [0, 0, 1, 2]], ids=str)
+def test_each_collective_can_go_to_the_library(cluster, profiler, places):
+    kinds = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
+    env = profiler | {"JAXMPI_TUNE": ",".join(f"network_{kind}=library" for kind in kinds)}
+    result = cluster.run(python(["values.py", 1, "collectives", "groups"]), places, env)
+    result.succeeded(len(places))
+    for name in ("Allreduce", "Allgatherv", "Reduce_scatter", "Alltoallv"):
+        assert counted(result, name) > 0, name
+
+
+@pytest.mark.parametrize("width", [2048, slow(1)])
+def test_a_sender_waits_for_a_receiver_that_is_late(width):
+    code = f"""
+        import jax.experimental, resource
+        jax.distributed.initialize()
+        def collect(_, v):
+            return v + lax.ppermute(v, "i", [(0, 1)]) - lax.ppermute(v, "i", [(2, 1)])
+        def loop(v):
+            late = jax.pure_callback(lambda: np.float32(time.sleep(2 * (RANK == 2)) or 0), v[0, 0])
+            return lax.fori_loop(0, {20_000 if width > 1 else 200_000}, collect, v + late)
+        x = np.ones((3, {width}), "f4")
+        run = jitted(lambda v: loop(lax.psum(v, "i"))).lower(spread(x)).compile()
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        check(run(spread(x)), 3 * x)
+        report(grown=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before >> 10)
+    """
+    assert job(code, 3, MPI_ONLY).succeeded(3)[1]["grown"] < 32
+
+
+def open_mpi(folder, **components):
+    """Its library and those components, each from its source."""
+    library = compile_library(folder / "libmpi.so.40", source="int anything;")
+    for name, source in components.items():
+        compile_library(folder / "openmpi" / f"mca_{name}.so", source=source)
+    return vendors.OpenMpi(library, "Open MPI v4.1.6", links_pmix=True)
+
+
+@pytest.mark.parametrize(("component", "starts"), [("pmix_s2", Slurm), ("pmix_flux", Flux)])
+def test_open_mpi_4_may_have_a_client_for_a_batch_systems_pmi(tmp_path, component, starts):
+    vendor = open_mpi(tmp_path, **{component: "int anything;"})
+    kinds = [kind for kind in (Slurm, Flux, Hydra) if vendor.starts_under(kind({"PMI_PORT": "1"}))]
+    assert (kinds, vendor.starts_under(starts({}))) == ([starts], False)
+
+
+UCX = "struct Asked {{ long mask; int mode; }}; void ucp_lib_query(struct Asked* a) {{ a->mode = {}; }}"
+
+
+@pytest.mark.parametrize(("mode", "level"), [(1, "serialized"), (2, "multiple")])
+def test_open_mpi_is_asked_for_no_more_threads_than_its_ucx_has(tmp_path, mode, level):
+    vendor = open_mpi(tmp_path, pml_ucx=UCX.format(mode))
+    assert (vendor.thread_level(), len(vendor.traps())) == (level, 2 - mode)
+
+
+@pytest.mark.slow
+def test_a_job_runs_at_the_level_that_was_asked_for():
+    code = """
+        from jaxmpi._bootstrap.mpi import vendors
+        from jaxmpi._runtime.rank import this_rank
+        vendors.Vendor.thread_level = lambda _: "serialized"
+        jax.distributed.initialize(); check_sum()
+        report(level=this_rank.job.mpi.library.thread_level())
+    """
+    assert job(code, env=MPI_ONLY).succeeded(2)[0]["level"] == "SERIALIZED"
+
+
+HYDRA = {"PMI_RANK": "1", "PMI_SIZE": "2", "PMI_PORT": "node:1", "MPI_LOCALRANKID": "1"}
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "launcher", "is_child"),
+    [
+        (srun.variables(1, 2), {}, None, True),
+        (srun.variables(1, 2), {"SLURM_JOB_ID": 8}, "slurm", False),
+        (srun.variables(1, 2), {"SLURM_RESTART_COUNT": 1}, "slurm", False),
+        (srun.variables(1, 2), {"SLURM_STEP_ID": 1}, "slurm", False),
+        (HYDRA, srun.variables(0, 2), "slurm", False),
+        (HYDRA, {"SLURM_JOB_ID": 8}, None, False),
+    ],
+    ids=["child", "submitted", "requeued", "another step", "srun after mpiexec", "batch script"],
+)
+def test_a_job_that_a_rank_submits_is_no_child(monkeypatch, first, then, launcher, is_child):
+    monkeypatch.setattr(os, "environ", {name: str(value) for name, value in first.items()})
+    monkeypatch.setattr(launchers.ancestry, "ancestors", list)  # As where /proc hides them.
+    monkeypatch.setattr(launchers, "_claimed", None)
+    launchers.claim()
+    os.environ.update({name: str(value) for name, value in then.items()})
+    with monkeypatch.context() as other:
+        other.setattr(os, "getpid", lambda: 0)
+        found = getattr(launchers.detect(), "name", None), launchers.is_child_of_rank()
+    assert found == (launcher, is_child)
+
+
+@pytest.mark.parametrize(
+    ("version", "is_included"),
+    [
+        ("0.11.2.dev20260901+ab", False),
+        ("0.11.2rc1", False),
+        ("0.11.2+mpi.1", True),
+        ("0.12.0.dev1", True),
+    ],
+)
+def test_a_nightly_comes_before_its_release(version, is_included):
+    assert releases.Releases(first="0.11.2").include(version) == is_included
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_a_nightly_runs_and_its_layouts_are_not_trusted():
+    code = """
+        import jaxlib.version
+        from jaxmpi._jax.private import trampoline
+        jax.__version__ = jaxlib.__version__ = jaxlib.version.__version__ = "0.12.2.dev20261201"
+        jax.distributed.initialize(); check_sum(); report(why=trampoline.why_unknown())
+    """
+    assert job(code).succeeded(2)[0]["why"] == "it is no release"
+
+
+@pytest.mark.parametrize(
+    ("count", "size", "shares"),
+    [(4, 2, [[0, 1], [2, 3]]), (1, 2, [[0], [0]]), (2, 4, [[0], [1]] * 2), (4, None, [[0], [1]])],
+)
+def test_ranks_that_cannot_ask_each_other_take_different_gpus(count, size, shares):
+    assert [share_alone(count, rank, size) for rank in range(len(shares))] == shares
+
+
+ALONE = "arguments['num_processes'] = 1"
+PART = "arguments.update(coordinator_address=f'127.0.0.1:{{{port} + RANK}}', num_processes=1, process_id=0); "
+PART += "jax.config.update('jax_cpu_collectives_implementation', 'mpi')"
+PALS = "del os.environ['MPI_LOCALRANKID'], os.environ['PMI_SIZE']; "
+PALS += "os.environ.update(PALS_RANKID=str(RANK), PALS_LOCAL_RANKID=str(RANK), PALS_APID='a'); "
+PALS += "os.environ['PALS_LOCAL_SIZE'] = '2'; "
+
+
+@pytest.mark.parametrize(
+    ("statement", "want"),
+    [
+        (ALONE, [[0, 1], [2, 3]]),
+        slow(f"{ALONE}; {gpu_jobs.CASES[1][0]}", [[0], [0]]),
+        slow(f"{PART}; {gpu_jobs.CASES[1][0]}", [[0], [0]]),
+        slow(PALS + PART, [[0, 1], [2, 3]]),
+    ],
+    ids=["alone", "alone and bound", "part and bound", "part under pals"],
+)
+def test_a_job_of_some_ranks_gets_its_share_of_the_gpus(tmp_path, statement, want):
+    result = gpu_jobs.run(tmp_path, statement.format(port=jobs.free_port()))
+    assert gpu_jobs.devices(result) == want
+
+
+SQUATTER = """
+import os, socket, sys, time
+os.setuid(65534)
+held = [socket.socket(socket.AF_UNIX, kind) for kind in [socket.SOCK_STREAM, socket.SOCK_DGRAM] * 2]
+for each, purpose in zip(held, ["ended", "ended", "watcher", "watcher"]):
+    each.bind(f"\\0jaxmpi-{purpose}-0-{sys.argv[1]}")
+    each.type == socket.SOCK_STREAM and each.listen(64)
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("last", ["pass", "sys.exit(5)"])
+def test_another_user_cannot_upset_the_start_by_taking_names(last):
+    if os.geteuid():
+        jobs.missing("the right to become another user")
+    code = f"""
+        import subprocess
+        if RANK == 0:
+            command = [sys.executable, "-c", {SQUATTER!r}, str(os.getppid())]
+            squatter = subprocess.Popen(command, stdin=-1, stdout=-1)
+            squatter.stdout.readline()
+        else:
+            time.sleep(3.5); {last}
+        {SUM}
+    """
+    result = job(code, timeout=40)
+    result.succeeded(2) if last == "pass" else result.failed("exited without calling")
+
+
+@pytest.mark.matrix
+def test_conda_forges_jaxlib_gives_right_values_and_names_a_silent_rank():
+    interpreter = os.environ.get("TEST_CONDA_PYTHON") or jobs.missing("conda-forge's jaxlib")
+    checks = ["values.py", 2, "collectives", "extremes", "groups"]
+    assert job(checks, interpreter=interpreter).succeeded(2)[0]["attached"]
+    code = """
+        jax.distributed.initialize(heartbeat_timeout_seconds=4); check_sum()
+        RANK and os.kill(os.getpid(), signal.SIGSTOP)
+        time.sleep(60)
+    """
+    job(code, interpreter=interpreter, timeout=40).failed("rank 1 went silent")
+
+
+def test_the_recipes_have_the_packages_version_and_dependencies():
+    project = tomllib.loads((jobs.ROOT / "pyproject.toml").read_text())["project"]
+    recipes = ["conda/recipe.yaml", "spack/package.py", f"easybuild/jaxmpi-{project['version']}-*"]
+    for pattern in recipes:
+        text = next((jobs.ROOT / "ci").glob(pattern)).read_text()
+        needed = [
+            project["version"],
+            *(re.match(r"\w+", each)[0] for each in project["dependencies"]),
+        ]
+        assert [name for name in needed if name not in text] == [], pattern
+
+
+def test_the_workflows_name_no_runner_that_is_being_retired():
+    texts = {path.stem: path.read_text() for path in jobs.ROOT.glob(".github/workflows/*")}
+    assert [name for name, text in texts.items() if "ubuntu-22" in text] == []
+    assert "ci/manylinux" in texts["wheels"]
+    assert "default: ubuntu" not in texts["source-build"]
