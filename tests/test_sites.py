@@ -80,7 +80,7 @@ def test_open_mpi_4_may_have_a_client_for_a_batch_systems_pmi(tmp_path, componen
     assert (kinds, vendor.starts_under(starts({}))) == ([starts], False)
 
 
-UCX = "struct Asked {{ long mask; int mode; }}; void ucp_lib_query(struct Asked* a) {{ a->mode = {}; }}"
+UCX = "void ucp_lib_query(int* mask_and_mode) {{ mask_and_mode[2] = {}; }}"
 
 
 @pytest.mark.parametrize(("mode", "level"), [(1, "serialized"), (2, "multiple")])
@@ -162,9 +162,9 @@ def test_ranks_that_cannot_ask_each_other_take_different_gpus(count, size, share
 
 
 ALONE = "arguments['num_processes'] = 1"
-PART = "arguments.update(coordinator_address=f'127.0.0.1:{{{port} + RANK}}', num_processes=1, process_id=0); "
+PART = ALONE + "; arguments['coordinator_address'] = f'127.0.0.1:{{{port} + RANK}}'; "
 PART += "jax.config.update('jax_cpu_collectives_implementation', 'mpi')"
-PALS = "del os.environ['MPI_LOCALRANKID'], os.environ['PMI_SIZE']; "
+PALS = "del os.environ['MPI_LOCALRANKID']; "
 PALS += "os.environ.update(PALS_RANKID=str(RANK), PALS_LOCAL_RANKID=str(RANK), PALS_APID='a'); "
 PALS += "os.environ['PALS_LOCAL_SIZE'] = '2'; "
 
