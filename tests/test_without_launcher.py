@@ -140,6 +140,15 @@ def test_tasks_of_srun_that_name_their_coordinator_need_no_mpi():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("around", [{}, srun.variables(0, 1)], ids=["alone", "in a step"])
+def test_a_tool_may_imitate_slurm_for_jax(around):
+    env = NO_MPI | around | srun.STEP | {"SLURM_NTASKS": 2}
+    env["JAX_COORDINATOR_ADDRESS"] = f"127.0.0.1:{jobs.free_port()}"
+    pair = [Running(python(SUM), env | {"SLURM_PROCID": at, "SLURM_LOCALID": at}) for at in (0, 1)]
+    assert [shared_calls(result.succeeded(1)[0]) for result in finish(pair)] == [1, 1]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_multiprocessing_inside_a_rank(under, method, tmp_path):
     (tmp_path / "pair.py").write_text(

@@ -89,10 +89,11 @@ def detect_with(method: str, arguments: dict[str, Any]) -> None:
     arguments.update(zip(names, found, strict=False))
 
 
-def jax_knows_cluster() -> bool:
-    """Such as a TPU pod, or Kubernetes."""
+def cluster_known_to_jax() -> str | None:
+    """The name of its method, such as "slurm" or "k8s"."""
     kinds = module_of("clusters").ClusterEnv._cluster_types
-    return any(not kind.opt_in_only_method and kind.is_env_present() for kind in kinds)
+    found = (kind for kind in kinds if not kind.opt_in_only_method and kind.is_env_present())
+    return next((str(kind.name) for kind in found), None)
 
 
 def is_recoverable() -> bool:

@@ -14,6 +14,7 @@ from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.gpus.options import VENDORS, normalise_setting
 from jaxmpi._bootstrap.gpus.share import GpuChoice
 from jaxmpi._bootstrap.launchers.launcher import Launcher
+from jaxmpi._bootstrap.launchers.slurm import Slurm
 from jaxmpi._jax import changes
 from jaxmpi._jax.private import distributed, names
 from jaxmpi._jax.start import choice, recoverable, run_request, traces
@@ -25,6 +26,8 @@ from jaxmpi._runtime.rank import Phase, this_rank
 _PLACE = ("coordinator_address", "num_processes", "process_id")
 # The first two are the names that _bootstrap/envs.py has in a patched JAX.
 _OUR_METHODS = ("mpich", "pmix", "mpi4py")
+# Tools such as NetKet's djaxrun set just those variables of these launchers that JAX reads.
+_IMITATED = ("slurm", "ompi")
 
 # The MPI handle of the job's processes, while jaxmpi.initialize() is under way.
 given_communicator: ContextVar[int | None] = ContextVar("communicator", default=None)
@@ -81,6 +84,9 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
 
 def _is_launchers(arguments: Arguments, launcher: Launcher | None) -> bool:
     """Not a job that has more processes than MPI, such as one that a rank starts by itself."""
+    if isinstance(launcher, Slurm) and arguments["coordinator_address"]:
+        is_imitated = launcher.number("SLURM_NTASKS") not in (None, launcher.size)
+        return not (is_imitated and arguments["num_processes"] is None)
     if launcher is None or launcher.batch or launcher.size is None or choice.chosen():
         return launcher is not None
     return not (_is_well_formed(arguments) and arguments["num_processes"] > launcher.size)
@@ -90,13 +96,18 @@ def _start_without_launcher(original: Callable[..., None], arguments: Arguments)
     if not _complete(arguments) and (why := launchers.why_not_a_rank()):
         raise Error(why)
     settings.explain("no launcher started this job")
-    is_bare = not any(arguments[name] for name in (*_PLACE[::2], "cluster_detection_method"))
-    if is_bare and arguments["num_processes"] in (None, 1) and not distributed.jax_knows_cluster():
+    method = arguments["cluster_detection_method"] or distributed.cluster_known_to_jax()
+    if method in _IMITATED and not _complete(arguments):
+        distributed.detect_with(method, arguments)
+    is_bare = not (method or arguments["coordinator_address"] or arguments["process_id"])
+    if is_bare and arguments["num_processes"] in (None, 1):
         if arguments["num_processes"] is None:
             settings.say("no launcher started this process, so it is a job of one process")
         arguments.update(num_processes=1, process_id=0)
         use_address(arguments, coordinator.on_loopback())
-    if not _is_well_formed(arguments) or distributed.backends_are_initialized():
+    # The hosts of a TPU pod or of Kubernetes share no folder through which a key could travel.
+    is_jaxs = method not in (None, "deactivate", "mpi4py", *_IMITATED)
+    if is_jaxs or not _is_well_formed(arguments) or distributed.backends_are_initialized():
         _warn_of_no_profile(distributed.collectives() != "mpi", "JAX has started this job")
         return original(**arguments)  # It finds the rest, or says what is wrong.
     if distributed.is_recoverable():
