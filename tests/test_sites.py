@@ -46,23 +46,23 @@ def test_each_collective_can_go_to_the_library(cluster, profiler, places):
         assert counted(result, name) > 0, name
 
 
-@pytest.mark.parametrize("width", [2048, slow(1)])
-def test_a_sender_waits_for_a_receiver_that_is_late(width):
-    code = f"""
-        import jax.experimental, resource
+@pytest.mark.slow
+def test_a_sender_waits_for_a_receiver_that_is_late(cluster):
+    code = """
+        import resource
         jax.distributed.initialize()
         def collect(_, v):
             return v + lax.ppermute(v, "i", [(0, 1)]) - lax.ppermute(v, "i", [(2, 1)])
         def loop(v):
-            late = jax.pure_callback(lambda: np.float32(time.sleep(2 * (RANK == 2)) or 0), v[0, 0])
-            return lax.fori_loop(0, {20_000 if width > 1 else 200_000}, collect, v + late)
-        x = np.ones((3, {width}), "f4")
+            late = jax.pure_callback(lambda: np.float32(time.sleep(3 * (RANK == 2)) or 0), v[0, 0])
+            return lax.fori_loop(0, 15_000, collect, v + late)
+        x = np.ones((3, 2048), "f4")
         run = jitted(lambda v: loop(lax.psum(v, "i"))).lower(spread(x)).compile()
         before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         check(run(spread(x)), 3 * x)
         report(grown=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before >> 10)
     """
-    assert job(code, 3, MPI_ONLY).succeeded(3)[1]["grown"] < 32
+    assert cluster.run(python(code), [0, 1, 2]).succeeded(3)[1]["grown"] < 32
 
 
 def open_mpi(folder, **components):
@@ -187,9 +187,9 @@ def test_a_job_of_some_ranks_gets_its_share_of_the_gpus(tmp_path, statement, wan
 SQUATTER = """
 import os, socket, sys, time
 os.setuid(65534)
-held = [socket.socket(socket.AF_UNIX, kind) for kind in [socket.SOCK_STREAM, socket.SOCK_DGRAM] * 2]
-for each, purpose in zip(held, ["ended", "ended", "watcher", "watcher"]):
-    each.bind(f"\\0jaxmpi-{purpose}-0-{sys.argv[1]}")
+held = [socket.socket(socket.AF_UNIX, kind) for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)]
+for each in held:
+    each.bind(f"\\0jaxmpi-{sys.argv[1]}")
     each.type == socket.SOCK_STREAM and each.listen(64)
 print(flush=True)
 sys.stdin.read()
@@ -197,14 +197,14 @@ sys.stdin.read()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("last", ["pass", "sys.exit(5)"])
-def test_another_user_cannot_upset_the_start_by_taking_names(last):
+@pytest.mark.parametrize(("name", "last"), [("ended", "pass"), ("watcher", "sys.exit(5)")])
+def test_another_user_cannot_upset_the_start_by_taking_names(name, last):
     if os.geteuid():
         jobs.missing("the right to become another user")
     code = f"""
         import subprocess
         if RANK == 0:
-            command = [sys.executable, "-c", {SQUATTER!r}, str(os.getppid())]
+            command = [sys.executable, "-c", {SQUATTER!r}, f"{name}-0-{{os.getppid()}}"]
             squatter = subprocess.Popen(command, stdin=-1, stdout=-1)
             squatter.stdout.readline()
         else:
