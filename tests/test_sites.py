@@ -62,7 +62,7 @@ def test_a_sender_waits_for_a_receiver_that_is_late(cluster):
         check(run(spread(x)), 3 * x)
         report(grown=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before >> 10)
     """
-    assert cluster.run(python(code), [0, 1, 2]).succeeded(3)[1]["grown"] < 32
+    assert cluster.run(python(code), [0, 1, 2]).succeeded(3)[1]["grown"] < 20
 
 
 def open_mpi(folder, **components):

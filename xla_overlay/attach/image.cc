@@ -53,7 +53,7 @@ const Entry* Image::Table(Elf64_Sxword tag) const {
 
 // The loader has used these tables already, so they can be trusted.
 void** Image::ImportOf(std::string_view function) const {
-  if (Dynamic(DT_PLTREL) != DT_RELA) return nullptr;
+  if (Dynamic(DT_PLTREL) == DT_REL) return nullptr;  // With -fno-plt it has no such entry.
   const auto* symbols = Table<Elf64_Sym>(DT_SYMTAB);
   const auto* names = Table<char>(DT_STRTAB);
   // A function whose address is taken too is in the second table, as `free` is up to jaxlib 0.7.0.
