@@ -101,6 +101,7 @@ def test_a_job_runs_at_the_level_that_was_asked_for():
     assert job(code, env=MPI_ONLY).succeeded(2)[0]["level"] == "SERIALIZED"
 
 
+STEP = srun.variables(1, 2) | {"SLURM_SRUN_COMM_PORT": 1}
 HYDRA = {"PMI_RANK": "1", "PMI_SIZE": "2", "PMI_PORT": "node:1", "MPI_LOCALRANKID": "1"}
 
 
@@ -111,10 +112,21 @@ HYDRA = {"PMI_RANK": "1", "PMI_SIZE": "2", "PMI_PORT": "node:1", "MPI_LOCALRANKI
         (srun.variables(1, 2), {"SLURM_JOB_ID": 8}, "slurm", False),
         (srun.variables(1, 2), {"SLURM_RESTART_COUNT": 1}, "slurm", False),
         (srun.variables(1, 2), {"SLURM_STEP_ID": 1}, "slurm", False),
+        (STEP, {"SLURM_JOB_ID": 8, "SLURM_SRUN_COMM_PORT": 2}, "slurm", False),
+        (STEP, {"SLURM_JOB_ID": 8}, None, False),
         (HYDRA, srun.variables(0, 2), "slurm", False),
         (HYDRA, {"SLURM_JOB_ID": 8}, None, False),
     ],
-    ids=["child", "submitted", "requeued", "another step", "srun after mpiexec", "batch script"],
+    ids=[
+        "child",
+        "submitted",
+        "requeued",
+        "other step",
+        "srun",
+        "script",
+        "after mpiexec",
+        "its script",
+    ],
 )
 def test_a_job_that_a_rank_submits_is_no_child(monkeypatch, first, then, launcher, is_child):
     monkeypatch.setattr(os, "environ", {name: str(value) for name, value in first.items()})

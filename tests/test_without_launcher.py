@@ -132,10 +132,22 @@ check_sum(); report()
 
 
 @pytest.mark.slow
+def test_they_must_be_tuned_alike():
+    results = finish(start("", only={1: {"JAXMPI_TUNE": "window=3"}}))
+    assert "window in JAXMPI_TUNE must be the same" in "".join(each.err for each in results)
+
+
+@pytest.mark.slow
+def test_nobody_gets_reduced_mode_unasked():
+    code = "import jaxlib.version; jaxlib.__version__ = jaxlib.version.__version__ = '9.0.0'; "
+    env = {"JAXMPI_REWRITE": 0, "JAX_NUM_CPU_DEVICES": 2}
+    jobs.run(python(code + SUM), env).succeeded(1, "gloo")
+
+
+@pytest.mark.slow
 def test_tasks_of_srun_that_name_their_coordinator_need_no_mpi():
-    for result in finish(
-        start("check_sum(); report()", only={r: srun.variables(r, 2) for r in (0, 1)})
-    ):
+    code = f"jax.distributed.shutdown(); {CONNECT.format('')}check_sum(); report()"
+    for result in finish(start(code, only={r: srun.variables(r, 2) for r in (0, 1)})):
         assert shared_calls(result.succeeded(1)[0]) == 1
 
 
@@ -201,8 +213,12 @@ def test_run_can_initialize_for_the_script(script, first):
 
 @pytest.mark.slow
 def test_copies_that_compute_alone_get_one_warning(script):
-    result = jobs.jaxmpi("run", "-n", 3, script("RANK and check_sum()"))
-    assert (result.status, result.err.count("\n"), "--initialize" in result.err) == (0, 1, True)
+    code = (
+        "RANK and check_sum(); RANK == 2 and (time.sleep(1), os.kill(os.getpid(), signal.SIGHUP))"
+    )
+    result = jobs.jaxmpi("run", "-n", 3, script(code))
+    assert result.err.count("--initialize") == 1
+    result.failed("rank 2 was ended by SIGHUP")
 
 
 def run_in_background(path, under="mpich5"):

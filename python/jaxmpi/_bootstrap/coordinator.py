@@ -129,6 +129,8 @@ def _bind(port: int, name: str | None = None, *, share: bool = False) -> socket.
 def listen(address: str) -> socket.socket:
     """As gRPC would, but it never shares the port with another job."""
     name, port = split(address)
+    if not port.isdecimal() or not 0 < int(port) < 65536:
+        raise Error(f"the coordinator cannot listen at {address!r}. Write that as host:port.")
     if listens(LOOPBACK if name in ("::", "0.0.0.0", "") else name, int(port)):
         raise Error(f"another program listens at {address}. Give the coordinator a free port.")
     listener = _bind(int(port), None if name == "::" else name, share=True)

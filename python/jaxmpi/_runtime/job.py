@@ -32,7 +32,7 @@ class Job:
         self.mpi = mpi = peers if isinstance(peers, Session) else None
         world, on_node = (peers, peers) if isinstance(peers, Group) else (peers.world, peers.node)
         self.world, self.process_id = world, process_id
-        self.is_whole = not mpi or mpi.is_whole()  # MPI has no other ranks.
+        self.is_whole = mpi.is_whole() if mpi else world.launcher_rank == world.rank
         self.knobs, native_tuning = tuning.in_effect(), tuning.for_native()
         of_others = mpi.launcher if mpi and not self.is_whole else None
         self.node = node = meet(on_node, of_others, self.knobs["direct_reads"])

@@ -3,7 +3,7 @@
 import math
 
 from jaxmpi import _native
-from jaxmpi._bootstrap import settings
+from jaxmpi._bootstrap import launchers, settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.group import Group
 from jaxmpi._bootstrap.launchers.launcher import Launcher
@@ -66,6 +66,8 @@ class Membership:
             is_same = places == [[place and place[0], at, group.size] for at in range(group.size)]
             if is_same or not any(places):
                 self._has_met_on_node = not self.session
+                if group.size == 1 and (launcher := launchers.detect()):
+                    group.launcher_rank = launcher.rank  # One of several copies of the script.
                 return group
             group = Apart("a process has been in another job before", group.rank == 0)
         if self._has_met_on_node:

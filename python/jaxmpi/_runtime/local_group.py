@@ -44,9 +44,10 @@ class LocalGroup(Group):
         return []
 
     def broadcast(self, data: bytes, root: int) -> bytes:
-        assert root == 0
-        if self.rank != root:
-            return self._take(root)
+        if root != 0:
+            data = b"".join(self.gather(data * (self.rank == root), 0))
+        if self.rank != 0:
+            return self._take(0)
         for rank in self._links:
             self._give(rank, data)
         return data

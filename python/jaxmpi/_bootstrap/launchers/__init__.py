@@ -46,7 +46,13 @@ def _candidates(environ: Mapping[str, str]) -> list[Launcher]:
     # A rank may start a job of its own; a launcher then stands between the two.
     below_rank = itertools.takewhile(lambda each: str(each.pid) != pid, ancestry.ancestors())
     names = {each.name for each in below_rank}
-    return [each for each in present if _mark(each) not in marks or names & set(each.programs)]
+    is_same_job = marks[0] == _batch_job(environ)  # A batch script's parent is Slurm's too.
+    return [
+        each
+        for each in present
+        if _mark(each) not in marks
+        or (names & set(each.programs) and (is_same_job or not each.batch))
+    ]
 
 
 def _batch_job(environ: Mapping[str, str]) -> str:
@@ -56,7 +62,7 @@ def _batch_job(environ: Mapping[str, str]) -> str:
 def _mark(launcher: Launcher) -> str:
     """It differs for the ranks of another launch, except under some MPIs' own launchers."""
     names = (*launcher.rank_variables, *launcher.required)
-    return str(zlib.crc32(ascii([launcher.job_id, *map(launcher.environ.get, names)]).encode()))
+    return str(zlib.crc32(ascii([launcher.launch_id, *map(launcher.environ.get, names)]).encode()))
 
 
 def detect() -> Launcher | None:

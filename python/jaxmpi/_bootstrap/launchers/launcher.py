@@ -78,6 +78,11 @@ class Launcher:
         return ""
 
     @property
+    def launch_id(self) -> str:
+        """The same, from variables that only a launch sets."""
+        return self.job_id
+
+    @property
     def offers(self) -> set[str]:
         """The protocols by which a library could start: "pmi", "pmi2", "pmix" or "cray"."""
         if self.protocol:

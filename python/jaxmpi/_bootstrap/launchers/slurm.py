@@ -58,6 +58,18 @@ class Slurm(Launcher):
         return "slurm:" + ".".join(self.environ.get(part, "") for part in parts)
 
     @property
+    def launch_id(self) -> str:
+        parts = (
+            "SLURM_SRUN_COMM_PORT",
+            "SLURM_SRUN_COMM_HOST",
+            "SLURM_STEP_ID",
+            "SLURM_STEP_NODELIST",
+        )
+        return (
+            ascii(list(map(self.environ.get, parts))) if parts[0] in self.environ else self.job_id
+        )
+
+    @property
     def offers(self) -> set[str]:
         offers = super().offers
         return offers | {"pmi2"} if "pmi" in offers else offers

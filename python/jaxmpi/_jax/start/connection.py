@@ -10,7 +10,7 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import coordinator, settings
 from jaxmpi._bootstrap.gpus import discover
 from jaxmpi._jax import changes
-from jaxmpi._jax.private import distributed
+from jaxmpi._jax.private import distributed, trampoline
 from jaxmpi._jax.start import backend, choice, drain, preemption
 from jaxmpi._jax.start.coordinator import Arguments, connect
 from jaxmpi._runtime import policy
@@ -82,7 +82,7 @@ class Connection:
         self._disconnect = _own_shutdown()
 
     def facts(self) -> policy.Facts:
-        return policy.Facts(launcher="mpi" if self._has_launcher else None, choice="mpi")
+        return policy.Facts(launcher="mpi" if self._has_launcher else None, choice=choice.chosen())
 
     def must_match(self, on_mpi: bool) -> dict[str, str]:
         chosen = {"JAX_CPU_COLLECTIVES_IMPLEMENTATION": "mpi" if on_mpi else str(choice.chosen())}
@@ -98,8 +98,10 @@ class Connection:
         return objection
 
     def why_not_on_node(self) -> str | None:
-        if uses_accelerators() and choice.chosen() != "mpi":
+        if choice.chosen() != "mpi" and uses_accelerators():
             return policy.ON_ACCELERATORS
+        if choice.chosen() != "mpi" and backend.why_not_rewritten() and trampoline.why_unknown():
+            return f"this jaxlib would run in reduced mode, as {trampoline.why_unknown()}"
         is_allowed = settings.shared_memory() or self.processes == 1
         return None if is_allowed else "JAXMPI_SHARED_MEMORY is off, and MPI has no launcher"
 

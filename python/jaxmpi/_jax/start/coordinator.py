@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from jaxmpi._runtime.gateway import client
 
 Arguments = dict[str, Any]
 
+_SCHEME = re.compile(r"^(dns:///|ipv[46]:)")  # gRPC takes these before host:port.
 _OWN_CREDENTIALS = ("mtls_cert_file", "mtls_key_file", "mtls_ca_file", "mtls_peer_uri_prefix")
 
 
@@ -26,7 +28,7 @@ def use_address(arguments: Arguments, agreed: coordinator.Agreed) -> None:
 
 def connect(initialize: Callable[..., None], arguments: Arguments, key: str | None = None) -> None:
     """`key` is one that all processes have already."""
-    address = arguments["coordinator_address"].removeprefix("dns:///")
+    address = _SCHEME.sub("", arguments["coordinator_address"])
     settings.explain(f"coordinator: {address}")
     coordinator.bypass_proxy(address)
     distributed.silence_proxy_warning()

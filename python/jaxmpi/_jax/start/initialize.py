@@ -54,6 +54,8 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
         if run_request.has_initialized() and not any(map(bound.arguments.get, _PLACE)):
             return None
         return original(*args, **kwargs)  # JAX says that once is enough.
+    if this_rank.job and not this_rank.job.mpi:
+        choice.forget_selection()
     if communicator is None and not _is_launchers(arguments, launcher):
         return _start_without_launcher(original, arguments)
     if launcher is None:
@@ -112,7 +114,6 @@ def _start_without_launcher(original: Callable[..., None], arguments: Arguments)
         return original(**arguments)  # It finds the rest, or says what is wrong.
     if distributed.is_recoverable():
         return recoverable.start(original, arguments, None)
-    choice.forget_selection()
     this_rank.start(NewConnection(original, arguments), None)
 
 

@@ -40,6 +40,8 @@ def _place_in_table(text: str) -> tuple[str, int]:
 def _is_own_user(caller: asyncio.StreamWriter) -> bool:
     """The kernel lists the caller's end of the connection, if that is on this host."""
     ends = [_place(*caller.get_extra_info(name)[:2]) for name in ("peername", "sockname")]
+    if ends[0][0] != ends[1][0] and not ipaddress.ip_address(ends[0][0]).is_loopback:
+        return False  # The tables are long.
     for table in Path("/proc/net").glob("tcp*"):
         for row in map(str.split, table.read_text().splitlines()[1:]):
             if row[1].endswith(f":{ends[0][1]:04X}") and [*map(_place_in_table, row[1:3])] == ends:
@@ -128,7 +130,7 @@ async def _take_socket(folder: str, owner: asyncio.StreamReader) -> str | None:
             await asyncio.sleep(0.002)
         return None
     finally:
-        shutil.rmtree(folder)
+        shutil.rmtree(folder, ignore_errors=True)  # NFS keeps a file that is open.
 
 
 async def _serve(listener: socket.socket, link: socket.socket) -> None:

@@ -63,6 +63,11 @@ def _run(options: argparse.Namespace) -> int:
         raise Error(f"there is no script {command[0]}. Check the path, or use -m for a module.")
     if options.terminal is not None and options.terminal >= options.n:
         raise Error(f"there is no rank {options.terminal}. Give --terminal one below {options.n}.")
+    if options.initialize and (settings.disabled() or "_jaxmpi_hook" not in sys.modules):
+        raise Error(
+            "--initialize needs jaxmpi's import hook. Unset JAXMPI_DISABLE, and install jaxmpi "
+            "into a virtual environment, not on PYTHONPATH."
+        )
     if options.profile:
         os.environ["JAXMPI_PROFILE"] = str(options.profile)
     return run_ranks(
