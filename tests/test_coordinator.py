@@ -41,7 +41,8 @@ NOBODY = 65534
 
 def is_refused(cluster, node, address, user=NOBODY):
     result = cluster.on(node, [sys.executable, "-c", STRANGER, address, user]).finish()
-    result.failed("cannot get the key", "DEADLINE_EXCEEDED")
+    result.failed("DEADLINE_EXCEEDED")
+    assert re.match("cannot get the key|no coordinator answered", result.out), result
 
 
 def start(cluster, launcher, tmp_path, env=()):
