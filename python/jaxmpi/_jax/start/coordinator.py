@@ -44,7 +44,8 @@ def connect(initialize: Callable[..., None], arguments: Arguments, key: str | No
             arguments = arguments | {"coordinator_bind_address": gateway.private_address}
         else:
             key = key or client.fetch_key(address, arguments["initialization_timeout"])
-        proxy = {"grpc_proxy": f"http://jaxmpi:{key}@{address}", "no_grpc_proxy": ""}
+        # To the gRPC of older releases, an empty list exempts every host.
+        proxy = {"grpc_proxy": f"http://jaxmpi:{key}@{address}", "no_grpc_proxy": "none.invalid"}
         with settings.temporarily(**(proxy if key else {})):
             initialize(**arguments)
         on_error.pop_all()
