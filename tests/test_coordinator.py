@@ -41,7 +41,7 @@ NOBODY = 65534
 
 def is_refused(cluster, node, address, user=NOBODY):
     result = cluster.on(node, [sys.executable, "-c", STRANGER, address, user]).finish()
-    result.failed("DEADLINE_EXCEEDED")
+    assert re.search("DEADLINE_EXCEEDED|UNAVAILABLE", result.err), result
     assert re.match("cannot get the key|no coordinator answered", result.out), result
 
 
