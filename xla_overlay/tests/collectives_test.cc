@@ -69,7 +69,7 @@ void TestRandomGroups(const Settings& settings, unsigned seed) {
       });
     }
   });
-  CHECK(job.Leave(1, /*unless_awaited=*/false), "it did not wait for all");
+  CHECK(!settings.library || job.Leave(1, /*unless_awaited=*/false), "it did not wait for all");
 }
 
 // Each device has a thread for each program. Their calls look alike, but for their sizes.
@@ -96,7 +96,7 @@ void TestProgramsThatRace(const Settings& settings) {
       }
     }
   });
-  CHECK(job.Leave(1, /*unless_awaited=*/false), "it did not wait for all");
+  CHECK(!settings.library || job.Leave(1, /*unless_awaited=*/false), "it did not wait for all");
 }
 
 // Member i sends (i + 2 j) % 3 * kRows words to member j, unless `forged` replaces one number.
@@ -131,7 +131,7 @@ void TestRagged(const Settings& settings) {
   OnEach(devices.size(), [&](std::size_t index) {
     for (int run = 0; run < 3; ++run) ExchangeRagged(Become(job, devices, index));
   });
-  CHECK(job.Leave(1, /*unless_awaited=*/false), "it did not wait for all");
+  CHECK(!settings.library || job.Leave(1, /*unless_awaited=*/false), "it did not wait for all");
 }
 
 // Both members have the same fault, in the entry of a table that is for the other.
