@@ -17,6 +17,15 @@ def under(request):
     return jobs.mpi(request.param).name
 
 
+@pytest.fixture
+def script(tmp_path):
+    def write(code):
+        (tmp_path / "my script.py").write_text("from common import *\n" + code)
+        return tmp_path / "my script.py"
+
+    return write
+
+
 @functools.cache
 def may_make_namespaces():
     command = ["unshare", "--mount", "--net", "--uts", "ip", "link"]

@@ -14,15 +14,6 @@ from jaxmpi._tools.cli import bench
 from jobs import jaxmpi
 
 
-@pytest.fixture
-def script(tmp_path):
-    def write(code):
-        (tmp_path / "my script.py").write_text("from common import *\n" + code)
-        return tmp_path / "my script.py"
-
-    return write
-
-
 @pytest.mark.parametrize("name", jobs.each(*jobs.NAMES))
 def test_run_starts_the_launcher_that_fits(script, name):
     typed = [":", "-n", "a b", "$HOME", "", "--tag", "*"]

@@ -179,15 +179,6 @@ def test_multiprocessing_inside_a_rank(under, method, tmp_path):
     assert list(map(shared_calls, reports)) == [1, 1]
 
 
-@pytest.fixture
-def script(tmp_path):
-    def write(code):
-        (tmp_path / "script.py").write_text("from common import *\n" + code)
-        return tmp_path / "script.py"
-
-    return write
-
-
 @pytest.mark.per_jax
 def test_run_serves_a_script_that_never_connects(script):
     code = """

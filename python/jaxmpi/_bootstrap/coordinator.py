@@ -102,8 +102,12 @@ def join(name: str, port: int) -> str:
     return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
 
 
+def is_port(text: str) -> bool:
+    return text.isdecimal() and 0 < int(text) < 65536
+
+
 def read_port(text: str) -> int:
-    if not text.strip().isdecimal() or not 0 < int(text) < 65536:
+    if not is_port(text.strip()):
         raise Error(f"JAX_COORDINATOR_PORT={text!r} is no port. Set a number from 1 to 65535.")
     return int(text)
 
@@ -129,7 +133,7 @@ def _bind(port: int, name: str | None = None, *, share: bool = False) -> socket.
 def listen(address: str) -> socket.socket:
     """As gRPC would, but it never shares the port with another job."""
     name, port = split(address)
-    if not port.isdecimal() or not 0 < int(port) < 65536:
+    if not is_port(port):
         raise Error(f"the coordinator cannot listen at {address!r}. Write that as host:port.")
     if listens(LOOPBACK if name in ("::", "0.0.0.0", "") else name, int(port)):
         raise Error(f"another program listens at {address}. Give the coordinator a free port.")

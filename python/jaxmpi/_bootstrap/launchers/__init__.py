@@ -37,9 +37,13 @@ def innermost(environ: Mapping[str, str], programs: Sequence[str]) -> Launcher |
     return min(_candidates(environ), key=distance, default=None)
 
 
+def _present(environ: Mapping[str, str]) -> list[Launcher]:
+    return [launcher for kind in ALL if (launcher := kind(environ)).is_present()]
+
+
 def _candidates(environ: Mapping[str, str]) -> list[Launcher]:
     """Not those whose variables a rank has left to a child, or to a job that it has submitted."""
-    present: list[Launcher] = [launcher for kind in ALL if (launcher := kind(environ)).is_present()]
+    present = _present(environ)
     pid, *marks = environ.get(_RANK_PID, "").split(",")
     if not marks or (pid, marks[0]) == (str(os.getpid()), _batch_job(environ)):
         return present
@@ -77,7 +81,7 @@ def claim() -> None:
     """Makes this process the rank, so that its children know that their variables are leftovers."""
     global _claimed
     _claimed = (os.getpid(), detect())
-    marks = [_mark(launcher) for kind in ALL if (launcher := kind(os.environ)).is_present()]
+    marks = map(_mark, _present(os.environ))
     os.environ[_RANK_PID] = ",".join([str(os.getpid()), _batch_job(os.environ), *marks])
 
 

@@ -33,13 +33,11 @@ class _Piece(NamedTuple):
     offset_there: int
 
 
-def shards(x: jax.Array, target: Sharding) -> dict[Any, Any]:
-    """Those of this process. All processes of both sides call it."""
-    ends: set[Any] = x.sharding.device_set | target.device_set
-    devices = sorted(ends, key=lambda each: each.id)
+def shards(x: jax.Array, target: Sharding, devices: list[Any]) -> dict[Any, Any]:
+    """Those of this process. All processes of `devices`, which are those of both sides, call it."""
     own = [device for device in devices if device.process_index == jax.process_index()]
-    shapes = x.sharding.shard_shape(x.shape), target.shard_shape(x.shape)
-    taken = {device: _empty(shapes[1], x.dtype) for device in target.addressable_devices}
+    shape = target.shard_shape(x.shape)
+    taken = {device: _empty(shape, x.dtype) for device in target.addressable_devices}
     if own and x.size:
         given = {shard.device: np.asarray(shard.data) for shard in x.addressable_shards}
         _exchange(x, target, devices, own, given, taken)

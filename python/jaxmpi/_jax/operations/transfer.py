@@ -108,7 +108,7 @@ def _transfer(x: jax.Array, target: Sharding) -> Any:
     elif route := _route(x.sharding, target, x.shape):
         shards = _follow(route, _shards(x), target.shard_shape(x.shape), x.dtype)
     else:
-        shards = reshard.shards(x, target)
+        shards = reshard.shards(x, target, _devices(x.sharding, target))
     own = [shards[device] for device in target.addressable_devices_indices_map(x.shape)]
     result = jax.make_array_from_single_device_arrays(x.shape, target, own, dtype=x.dtype)
     return dispatch.weakly_typed(result, own) if x.weak_type else result
@@ -163,10 +163,8 @@ def _route(source: Sharding, target: Sharding, shape: tuple[int, ...]) -> _Route
             held = lax.select(is_receiver, lax.ppermute(held, _AXIS, pairs), held)
         return bits.restore(held, shard)
 
-    sharding, specs = (
-        NamedSharding(Mesh(np.array(devices), _AXIS), PartitionSpec()),
-        PartitionSpec(),
-    )
+    specs = PartitionSpec()
+    sharding = NamedSharding(Mesh(np.array(devices), _AXIS), specs)
     move = jax.shard_map(
         device_put, mesh=sharding.mesh, in_specs=specs, out_specs=specs, check_vma=False
     )

@@ -78,5 +78,5 @@ def _needs_gateway(arguments: Arguments) -> bool:
     values = jax.config.values
     has_own = any(arguments.get(name) or values.get(f"jax_{name}") for name in _OWN_CREDENTIALS)
     name, port = coordinator.split(arguments["coordinator_address"])
-    is_tcp = port.isdecimal() and 0 < int(port) < 65536 and not name.startswith("unix")
+    is_tcp = coordinator.is_port(port) and not name.startswith("unix")
     return is_tcp and not has_own and bool(tuning.value("credentials"))
