@@ -6,6 +6,7 @@ job keeps to the CPU, signals are passed on to the ranks, and the exit status is
 
 import argparse
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._tools.cli import arguments
 
+_OWN_ERROR = re.compile(rb"jaxmpi: rank \d+ (failed|ends the job)")
 _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -94,11 +96,11 @@ def run_ranks(
     from jaxmpi._tools.local.job import LocalJob
 
     files = _empty_logs(logs, ranks) if logs else []
-    has_cause = False
+    reports: list[bytes] = []
 
     def show(rank: int | None, stream: int, line: bytes) -> None:
-        nonlocal has_cause
-        has_cause |= line.startswith(b"jaxmpi: rank")
+        if line.startswith(b"jaxmpi: rank"):
+            reports.append(line)
         if files and rank is not None:
             with files[rank].open("ab") as file:  # Not kept open, as ranks may be many.
                 file.write(line)
@@ -113,9 +115,10 @@ def run_ranks(
         for number in _PASSED_ON:
             signal.signal(number, lambda number, _: job.signal_ranks(number))
         status, failure = job.wait(), job.first_failure()
-    if not failure or failure.status > 0:
+    # After a rank's own error, it is the launcher that sends signals.
+    if not failure or failure.status > 0 or any(map(_OWN_ERROR.match, reports)):
         return status
-    if not has_cause:
+    if not reports:
         name = signal.strsignal(-failure.status)
         settings.say(f"rank {failure.rank} was killed by signal {-failure.status} ({name})")
     return 128 - failure.status
