@@ -113,6 +113,7 @@ class Result:
 
     def succeeded(self, ranks, backend="mpi"):
         assert self.status == 0, self
+        assert "is compiled XLA's way" not in self.err, self
         assert [report["backend"] for report in self.reports] == [backend] * ranks, self
         return self.reports
 

@@ -62,6 +62,8 @@ class Program:
     narrowed: int
     combined: int
     swapped: int
+    shared_constants: int
+    fell_back: bool
     clues: Sequence[tuple[int, int]]
     places: dict[str, int]
     lines_of_places: Sequence[str]

@@ -30,6 +30,9 @@ struct Program {
   std::uint64_t swapped = 0;             // A digest of the products whose sides a rewrite swapped.
   std::uint64_t scattered = 0;  // A digest of the sums of which a member reads only its own block.
   std::uint64_t early = 0;      // A digest of those that start before their all-reduce.
+  // A digest of the constants that feed arrays which stock JAX replicates, and which we split.
+  std::uint64_t shared_constants = 0;
+  bool fell_back = false;  // Whether moving its operations to the shards has failed.
   // Digests of what tells the collectives apart: each one first as a set, and then in their order.
   // The last is of how their operands are computed.
   std::vector<std::pair<std::uint64_t, std::uint64_t>> clues;
@@ -38,6 +41,12 @@ struct Program {
   std::map<std::string, std::uint32_t, std::less<>> places;
   std::vector<std::string> lines_of_places;
 };
+
+// Why a replicated value has to be the same on all ranks, and what to do if it is not.
+inline constexpr const char* kRanksShareTheWork =
+    "It feeds an array of which each rank computes a part, so their values would mix. Give all "
+    "ranks the same value, or use each rank's own outside this function, or run the job with "
+    "JAXMPI_TUNE=sharded_operations=off";
 
 // How the members' programs differ, although their calls pair up.
 struct Differences {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -253,6 +254,22 @@ void TransposeArray(const Frame& frame) {
   Transpose(frame.facts<Transposition>(0), frame.result(0), frame.operand(0));
 }
 
+// The attribute has the bytes of each operand.
+void DigestArrays(const Frame& frame) {
+  auto* const digests = reinterpret_cast<std::uint64_t*>(frame.result(0));
+  for (std::size_t at = 0; at < frame.result_length(0); ++at)
+    digests[at] = Digest(frame.operand(at), frame.facts<std::int64_t>(at));
+}
+
+// Takes a flag for each of some arrays, and then their names, each of which ends in a zero.
+void RequireAgreement(const Frame& frame) {
+  const char* name = reinterpret_cast<const char*>(frame.operand(1));
+  for (std::size_t at = 0; at < frame.length(0); ++at, name += std::strlen(name) + 1) {
+    if (frame.operand(0)[at] == std::byte{0})
+      Throw("ranks disagree: ", name, " differs between ranks. ", kRanksShareTheWork);
+  }
+}
+
 void DoNothing(const Frame&) {}
 
 template <void (*work)(const Frame&)>
@@ -291,7 +308,9 @@ std::map<std::string, c::Handler> Handlers() {
           {"jaxmpi_collective", Handle<Collective>},
           {"jaxmpi_counting_sort", Handle<SortRows>},
           {"jaxmpi_cumsum", Handle<SumAlong>},
+          {"jaxmpi_digests", Handle<DigestArrays>},
           {"jaxmpi_empty", Handle<DoNothing>},
+          {"jaxmpi_require_agreement", Handle<RequireAgreement>},
           {"jaxmpi_scalapack", Handle<CallScalapack>},
           {"jaxmpi_start", Handle<Start>},
           {"jaxmpi_start_early", Handle<StartEarly>},

@@ -20,6 +20,8 @@ enum Fact : std::uint8_t {
   kCollectives,
   kScattered,
   kEarly,
+  kSharedConstants,
+  kFellBack,
   kFirstClue
 };
 
@@ -65,11 +67,26 @@ Difference FindOther(const std::string& text, const Poll& poll) {
         "condition into the function of a `jax.debug.callback`");
 }
 
+[[noreturn]] void ExplainFallback(const Program& program, const Poll& poll) {
+  const int own = poll.activity.roster.rank();
+  const int other = FindOther(Join(program.fell_back), poll).rank;
+  Throw("ranks disagree in ", program.name, ": rank ", program.fell_back ? own : other,
+        " failed to move its operations to the shards, and has said why, but rank ",
+        program.fell_back ? other : own,
+        " did not fail. Run the job with JAXMPI_TUNE=sharded_operations=off");
+}
+
+[[noreturn]] void ExplainOtherConstants(const Program& program, const Poll& poll) {
+  Throw("ranks disagree in ", program.name, ": a constant differs between rank ",
+        poll.activity.roster.rank(), " and rank ",
+        FindOther(Join(program.shared_constants), poll).rank, ". ", kRanksShareTheWork);
+}
+
 }  // namespace
 
 Differences ComparePrograms(const Program& program, const Poll& poll) {
-  Words words{program.narrowed,  program.combined, program.swapped, 0,
-              program.scattered, program.early};
+  Words words{program.narrowed,  program.combined, program.swapped,          0,
+              program.scattered, program.early,    program.shared_constants, program.fell_back};
   for (const std::string& call : program.collectives) {
     words[kCollectives] = Hash(words[kCollectives], HashText(call));
   }
@@ -77,7 +94,9 @@ Differences ComparePrograms(const Program& program, const Poll& poll) {
     words.insert(words.end(), {as_set, in_order});
 
   const std::vector<bool> same = poll.AreSame(words);
+  if (!same[kFellBack]) ExplainFallback(program, poll);
   if (!same[kCollectives]) ExplainOtherCalls(program, poll);
+  if (!same[kSharedConstants]) ExplainOtherConstants(program, poll);
   const auto refuse = [&](std::size_t word, const char* how) {
     Throw("ranks disagree in ", program.name, ": rank ", poll.activity.roster.rank(), " and rank ",
           FindOther(Join(words[word]), poll).rank, " have compiled it differently, and ", how, ". ",

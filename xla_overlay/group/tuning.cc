@@ -173,9 +173,9 @@ std::vector<Knob> Table() {
              "The threads that XLA gets once several threads of the script give it work."),
 
       Bytes("sharded_bytes", 64 * kKiB, 1, 1024 * kGiB, ReadByPython,
-            "The smallest array whose FFT, sort or indexing runs on the shards."),
-      Bytes("whole_array_bytes", 256 * kMiB, 1, 1024 * kGiB, ReadByPython,
-            "Rank 0 names the first larger array that is whole on every device."),
+            "The smallest array whose FFT, sort or indexing may run on the shards."),
+      Bytes("whole_array_bytes", 16 * kMiB, 1, 1024 * kGiB, ReadByPython,
+            "Time may be spent to keep a larger array in shards. Rank 0 names one that is whole."),
 
       Number("node_spins", 128, 0, 1 << 20, kNode<&N::patience, &Patience::spins>,
              "How often a device looks at a flag before it yields its core."),

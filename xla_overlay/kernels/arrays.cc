@@ -5,6 +5,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "xla_overlay/base/hash.h"
+
 namespace jaxmpi {
 namespace {
 
@@ -114,6 +116,26 @@ void TakeRows(const std::int32_t* places, std::size_t count, std::byte* to, cons
       std::memcpy(to + row * bytes, from + places[row] * bytes, bytes);
     }
   });
+}
+
+std::uint64_t Digest(const std::byte* data, std::size_t bytes) {
+  // The lanes do not wait for each other. Each step can be undone, so one changed word shows.
+  using Lanes = std::array<std::uint64_t, 8>;
+  Lanes lanes{};
+  const auto add = [&lanes](const std::byte* from, std::size_t count) {
+    Lanes words{};
+    std::memcpy(words.data(), from, count);
+    for (std::size_t at = 0; at < lanes.size(); ++at) {
+      const std::uint64_t product = (lanes[at] ^ words[at]) * 0x9e3779b97f4a7c15;
+      lanes[at] = product ^ (product >> 29);
+    }
+  };
+  std::size_t done = 0;
+  for (; done + sizeof lanes <= bytes; done += sizeof lanes) add(data + done, sizeof lanes);
+  add(data + done, bytes - done);
+  std::uint64_t digest = 0;
+  for (const std::uint64_t lane : lanes) digest = Mix(digest + lane);
+  return digest;
 }
 
 void Transpose(const Transposition& how, std::byte* to, const std::byte* from) {

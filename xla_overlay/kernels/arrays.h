@@ -40,6 +40,9 @@ void Cumsum(const Scan& how, std::byte* to, const std::byte* from);
 void TakeRows(const std::int32_t* places, std::size_t count, std::byte* to, const std::byte* from,
               std::size_t row_bytes);
 
+// It is the same on every machine of one byte order, and is computed as fast as memory is read.
+std::uint64_t Digest(const std::byte* data, std::size_t bytes);
+
 // Of an array of four dimensions. Steps are in bytes.
 struct Transposition {
   struct Dimension {

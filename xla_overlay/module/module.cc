@@ -239,6 +239,8 @@ PYBIND11_MODULE(_native, module) {
       .def_readwrite("narrowed", &Program::narrowed)
       .def_readwrite("combined", &Program::combined)
       .def_readwrite("swapped", &Program::swapped)
+      .def_readwrite("shared_constants", &Program::shared_constants)
+      .def_readwrite("fell_back", &Program::fell_back)
       .def_readwrite("clues", &Program::clues)
       .def_readwrite("places", &Program::places)
       .def_readwrite("lines_of_places", &Program::lines_of_places)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxmpi import _native
+from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax import changes
 from jaxmpi._jax.compiler import (
@@ -27,6 +28,7 @@ from jaxmpi._jax.compiler import (
     rewrite,
     summary,
     transposes,
+    updates,
     whole,
 )
 from jaxmpi._jax.compiler.attach import XlaCollectives
@@ -36,15 +38,18 @@ from jaxmpi._jax.compiler.graph import Module
 from jaxmpi._jax.compiler.groups import Groupings, ReplicaGroupings
 from jaxmpi._jax.private import dispatch, executables, mlir, names
 from jaxmpi._runtime.job import Job
-from jaxmpi._runtime.report import whole_arrays
+from jaxmpi._runtime.report import whole_arrays, words
 from jaxmpi._runtime.report.whole_arrays import WholeArray
 
 _SOURCE = "jaxmpi source digest"  # Stored in serialized executables.
 _SWAPPED = "jaxmpi swapped products"  # The same.
+_SHARED = "jaxmpi shared constants"  # The same.
+_FELL_BACK = "jaxmpi fell back"  # The same.
 _DEVICE_IDS = "jaxmpi device ids"  # The same, for a pmap, which keeps only its local devices.
 _DIGEST_BYTES = 32
 _COLLECTIVES = ("stablehlo.all_", "stablehlo.collective_", "stablehlo.reduce_scatter")
 _TYPES_SHOWN = 3
+_MOST_SHOWN = 500  # Of an error's characters. MLIR's may quote a whole program.
 _ONE_PROCESS = 1 << 31  # More ids than it can have.
 
 _followers: "weakref.WeakKeyDictionary[Any, _Follower]" = weakref.WeakKeyDictionary()
@@ -56,9 +61,18 @@ class _Source(NamedTuple):
     digest: bytes | None = None
     swapped: list[int] | None = None
     devices: Any = ()
+    shared_constants: int = 0
+    fell_back: bool = False  # Whether moving its operations to the shards has failed.
 
 
 _building: contextvars.ContextVar[_Source | None] = contextvars.ContextVar("building", default=None)
+
+
+class OnShards(NamedTuple):
+    """A program of which some operations have been moved to the shards."""
+
+    module: Any
+    shared_constants: int  # A digest of those on which the ranks now have to agree.
 
 
 class Tricks(NamedTuple):
@@ -66,7 +80,7 @@ class Tricks(NamedTuple):
     folds_transposes: bool
     scatters_sums: bool
     overlap_bytes: int | None
-    on_shards: Callable[[Any, bytes, Callable[[], bool]], Any] | None
+    on_shards: Callable[[Any, bytes, Callable[[], bool], bool], OnShards | None] | None
 
 
 class _Follower(NamedTuple):
@@ -95,7 +109,7 @@ def follow(client: Any, job: Job, of_xla: XlaCollectives, tricks: Tricks) -> Non
 @functools.cache
 def _install() -> None:
     call_sites.watch()
-    changes.BUILD_PROGRAM.wrap_call(_build, "hlo", "backend", names.DEVICES)
+    changes.BUILD_PROGRAM.wrap_call(_build, "hlo", "backend", names.DEVICES, "shape_poly_state")
     changes.LOAD_PROGRAM.wrap(_load)
     if names.HAS_OWN_PMAP:
         changes.BUILD_PMAP.wrap_call(_build_pmap, "hlo", "pci", "shards")
@@ -114,24 +128,52 @@ def _is_followed(devices: Any, follower: _Follower) -> bool:
     return len(devices) > 1 or (follower.tricks.rewrites and not (built and built.digest is None))
 
 
-def _build(original: Callable[..., Any], module: Any, client: Any, devices: Any) -> Any:
+def _build(
+    original: Callable[..., Any], module: Any, client: Any, devices: Any, polymorphism: Any = None
+) -> Any:
     devices, follower = executables.as_device_list(devices), _followers.get(client)
     if not (follower and _is_addressable(devices)):
         return original()
     if len(devices) == 1 and not (follower.tricks.rewrites and _names_a_collective(module)):
         return _building_with(_Source(), original)
     code = mlir.bytes_without_locations(module)
-    swapped: list[int] = []
-    if follower.tricks.on_shards and len(devices) > 1:
-        has_scalapack = functools.partial(_has_scalapack, follower, devices)
-        module = follower.tricks.on_shards(module, code, has_scalapack)
-    if not devices.is_fully_addressable:
+    source = _Source(hashlib.sha256(code).digest(), [], devices)
+    module = mlir.with_static_shapes(module, polymorphism)
+    if len(devices) > 1 and b"\0dynamic_update_slice\0" in code:
+        module = updates.clamp_starts(module)
+    compile = functools.partial(_compile, original, follower, code)
+    if not (follower.tricks.on_shards and len(devices) > 1):
+        return compile(module, source)
+
+    has_scalapack = functools.partial(_has_scalapack, follower, devices)
+    spans_ranks = not devices.is_fully_addressable
+    try:
+        if edited := follower.tricks.on_shards(module, code, has_scalapack, spans_ranks):
+            return compile(edited.module, source._replace(shared_constants=edited.shared_constants))
+    except Error:
+        raise
+    except Exception as error:
+        failure = words.one_line(f"{type(error).__name__}: {error}"[:_MOST_SHOWN])
+    else:
+        return compile(module, source)
+    executable = compile(module, source._replace(fell_back=True))  # If it raises, so would JAX.
+    settings.say(
+        f"`{mlir.name_of(module)}` is compiled XLA's way, which may take more time and memory, "
+        f"because moving its operations to the shards failed. Please report this bug: {failure}"
+    )
+    return executable
+
+
+def _compile(
+    original: Callable[..., Any], follower: _Follower, code: bytes, module: Any, source: _Source
+) -> Any:
+    if not source.devices.is_fully_addressable:
         if follower.tricks.folds_transposes and b"\0dot_general\0" in code:
             module, swapped = transposes.fold(module, has_callbacks=b"callback" in code)
+            source = source._replace(swapped=swapped)
         module = constants.protect(module)
     if follower.tricks.rewrites:
-        module = hook.marked(module, _options(follower, devices))
-    source = _Source(hashlib.sha256(code).digest(), swapped, devices)
+        module = hook.marked(module, _options(follower, source.devices))
     return _building_with(source, functools.partial(original, hlo=module))
 
 
@@ -192,6 +234,9 @@ def _add(
     compiled, built = describe(unloaded, devices), _building.get() or _Source()
     code = executables.set_default_note(unloaded, _SOURCE, built.digest or compiled.fingerprint)
     swapped = executables.set_default_note(unloaded, _SWAPPED, built.swapped)
+    shared = executables.set_default_note(unloaded, _SHARED, built.shared_constants)
+    fell_back = executables.set_default_note(unloaded, _FELL_BACK, built.fell_back)
+    source = _Source(code[:_DIGEST_BYTES], swapped, devices, shared, fell_back)
 
     module = Module(compiled.serialized)
     notes = rewrite.notes_of(module)
@@ -203,7 +248,7 @@ def _add(
     kind = ReplicaGroupings if names.HAS_OWN_PMAP else Groupings
     arrays = [] if notes else summary.arrays_of(module, kind(len(devices)))
     summarized = notes.summary if notes else summary.summarize(arrays)
-    program = _facts(compiled, _Source(code[:_DIGEST_BYTES], swapped), summarized)
+    program = _facts(compiled, source, summarized)
     places = summary.places_of(arrays)
     program.places = {
         each.instruction.message.name: at
@@ -253,11 +298,14 @@ def _facts(
     program.devices, program.local_devices = len(devices), len(compiled.local_devices)
     program.first_local_device = compiled.local_devices[0].id
     program.swapped = digest(source.swapped)
+    program.shared_constants, program.fell_back = source.shared_constants, source.fell_back
     for field, value in found._asdict().items():
         setattr(program, field, value)
     order = found.clues if len(found.collectives) > 1 else None
     rewrites = (found.narrowed, found.combined, program.swapped, found.scattered, found.early)
-    program.outline = digest(found.collectives, order, rewrites, len(found.lines_of_places))
+    on_shards = source.shared_constants, source.fell_back
+    places = len(found.lines_of_places)
+    program.outline = digest(found.collectives, order, rewrites, on_shards, places)
     return program
 
 

@@ -56,6 +56,28 @@ def copy_of(module: Any) -> Any:
     return module_of("lib.mlir").ir.Module.parse(file.getvalue(), module.context)
 
 
+def name_of(module: Any) -> str:
+    """That of the script's function."""
+    return str(module.operation.attributes["sym_name"].value).removeprefix("jit_")
+
+
+def with_static_shapes(module: Any, polymorphism: Any) -> Any:
+    """JAX fills in the sizes of a function that was exported for any shape only as it compiles."""
+    if polymorphism and polymorphism.uses_dim_vars:
+        return module_of("interpreters.mlir").refine_polymorphic_shapes(module)
+    return module
+
+
+def inline(call: Any, function: Any) -> None:
+    """The function's operations get locations that name the line of the call."""
+    ir, extension = module_of("lib.mlir").ir, module_of("lib").jax_mlir_ext
+    with ir.InsertionPoint(call):
+        results = extension.inlined_func_call(function, list(call.operands), call.location)
+    for old, new in zip(call.results, results, strict=True):
+        old.replace_all_uses_with(new)
+    call.erase()
+
+
 def attribute_names(operation: Any) -> set[str]:
     return {operation.attributes[place].name for place in range(len(operation.attributes))}
 
@@ -86,6 +108,20 @@ def add_transpose(value: Any, axes: list[int], before: Any) -> Any:
     ir, hlo = module_of("lib.mlir").ir, module_of("lib.mlir.dialects").hlo
     with before.context, before.location, ir.InsertionPoint(before):
         return hlo.transpose(value, ir.DenseI64ArrayAttr.get(axes))
+
+
+def clamp_operand(operation: Any, place: int, greatest: int) -> None:
+    """Brings an integer scalar into the range from 0 to `greatest`."""
+    ir, hlo = module_of("lib.mlir").ir, module_of("lib.mlir.dialects").hlo
+    value = operation.operands[place]
+    with operation.context, operation.location, ir.InsertionPoint(operation):
+        type = value.type.element_type
+        greatest = min(greatest, 2 ** (type.width - (not type.is_unsigned)) - 1)
+        low, high = (
+            hlo.constant(ir.DenseElementsAttr.get_splat(value.type, ir.IntegerAttr.get(type, each)))
+            for each in (0, greatest)
+        )
+        operation.operands[place] = hlo.clamp(low, value, high)
 
 
 def hide_operand(operation: Any, place: int) -> None:

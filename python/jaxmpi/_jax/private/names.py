@@ -60,7 +60,7 @@ _NAMES = {
         f"UnloadedMeshExecutable(xla_executable, {DEVICES}, backend, name, all_args_info)",
         "UnloadedMeshExecutable(input_avals, input_shardings, output_avals, keepalive)",
         "UnloadedMeshExecutable(output_shardings)",
-        f"UnloadedMeshExecutable.from_hlo(hlo, backend, {DEVICES})",
+        f"UnloadedMeshExecutable.from_hlo(hlo, backend, {DEVICES}, shape_poly_state)",
         "UnloadedMeshExecutable.load",
     ),
     "jax._src.lib": (
@@ -124,6 +124,7 @@ _NAMES_FOR_REWRITES = {
     "jax._src.lib": (
         "_jax.DebugOptions.xla_disable_hlo_passes",
         "_jax.DebugOptions.xla_enable_hlo_passes_only",
+        "jax_mlir_ext.inlined_func_call",
     ),
     # These are public in jax.extend, which takes long to import.
     "jax._src.xla_transform": (

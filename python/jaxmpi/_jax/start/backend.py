@@ -94,9 +94,6 @@ def _tricks(job: Job, rewrites: bool) -> programs.Tricks:
     def is_on(knob: str) -> bool:
         return settings.rewrite() and job.knobs[knob] == "on"
 
-    def on_shards(module: Any, code: bytes, has_scalapack: Callable[[], bool]) -> Any:
-        return operations.on_shards(module, code, tuning.value("sharded_bytes"), has_scalapack)
-
     overlaps = is_on("overlap") and job.spans_nodes
     shards = rewrites and is_on("sharded_operations") and not names.missing_for_collectives()
     return programs.Tricks(
@@ -104,7 +101,7 @@ def _tricks(job: Job, rewrites: bool) -> programs.Tricks:
         folds_transposes=is_on("fold_transposes"),
         scatters_sums=is_on("scatter_sums"),
         overlap_bytes=tuning.value("overlap_bytes") if overlaps else None,
-        on_shards=on_shards if shards else None,
+        on_shards=operations.on_shards if shards else None,
     )
 
 

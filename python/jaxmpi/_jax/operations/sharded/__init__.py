@@ -1,4 +1,12 @@
 """Operations that XLA would run on a whole array, replaced by ones that run on its shards.
 
-`replace.py` edits a program before XLA compiles it. Each family has a file that ends in its `Rule`.
+`replace.py` edits a program before XLA compiles it, in these steps:
+
+1. `program.py` copies it and inlines its calls.
+2. `propagation.py` finds out how XLA would split each array.
+3. Each file in `rules/` offers plans for one family of operations, and says what they cost.
+4. `comparison.py` takes a plan only if it pays. `selection.py` repeats steps 2 to 4, as one
+   choice changes how the next operation's arrays are split.
+5. `lowering.py` turns the chosen plans into StableHLO.
+6. `agreement.py` has the ranks check that they agree on what they now compute together.
 """

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmpi._jax.operations.sharded import kernels, shards
-from jaxmpi._jax.operations.sharded.rule import Axes
+from jaxmpi._jax.operations.sharded.shards import Axes
 
 _BLOCK = 64
 

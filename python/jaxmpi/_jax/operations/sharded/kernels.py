@@ -64,3 +64,16 @@ def empty(shape: Sequence[int], dtype: Any, after: jax.Array) -> Any:
     """To receive into. Unless it came after something, XLA would hold it from the start on."""
     wide = jax.ShapeDtypeStruct(shape, in_whole_bytes(dtype))
     return jax.ffi.ffi_call("jaxmpi_empty", wide)(after).astype(dtype)
+
+
+def digests(arrays: Sequence[jax.Array]) -> Any:
+    """A 64-bit number for the bytes of each."""
+    wide = [each.astype(in_whole_bytes(each.dtype)) for each in arrays]
+    call = jax.ffi.ffi_call("jaxmpi_digests", jax.ShapeDtypeStruct((len(wide),), np.uint64))
+    return call(*wide, arrays=np.array([each.nbytes for each in wide], np.int64))
+
+
+def require_agreement(are_same: jax.Array, names: Sequence[str]) -> None:
+    """Ends the job, with the name of the first array that is not the same on all ranks."""
+    text = np.frombuffer("".join(f"{each}\0" for each in names).encode(), np.uint8)
+    jax.ffi.ffi_call("jaxmpi_require_agreement", [], has_side_effect=True)(are_same, text)

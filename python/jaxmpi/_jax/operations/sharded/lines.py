@@ -7,10 +7,10 @@ from typing import Any
 import jax
 from jax import lax
 
-from jaxmpi._jax.operations.sharded import shards
+from jaxmpi._jax.operations.sharded import costs, shards
+from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.kernels import transpose
-from jaxmpi._jax.operations.sharded.rule import Axes
-from jaxmpi._jax.operations.sharded.shards import Arrays
+from jaxmpi._jax.operations.sharded.shards import Arrays, Axes
 
 _MOST_PADDING = 1.125
 # A piece stays in the core's cache while it is transposed there and back.
@@ -32,6 +32,21 @@ def from_end(array: jax.Array, axis: int) -> Any:
     before, after, size = array.shape[:axis], array.shape[axis:-1], array.shape[-1]
     moved = transpose(array.reshape(-1, math.prod(after), size), 0, 2, 1)
     return moved.reshape(*before, size, *after)
+
+
+def dealt_to_each(shape: Sequence[int], axis: int, axes: Axes) -> int:
+    """How many whole lines `on_whole` gives a device, with the padding."""
+    lines, before = count(shape, axis), math.prod(shape[:axis])
+    least = min(shards.length(each, axes) * (lines // each) for each in (before, lines // before))
+    is_close = least * shards.devices(axes) <= _MOST_PADDING * lines
+    return least if is_close else shards.length(lines, axes)
+
+
+def cost_of_dealing(shape: Sequence[int], axis: int, axes: Axes, item_bytes: float) -> Cost:
+    """Of `on_whole`, less that of its function."""
+    devices = shards.devices(axes)
+    dealt = dealt_to_each(shape, axis, axes) * devices * shape[axis] * item_bytes
+    return (2 * (costs.all_to_all(dealt, devices) + costs.copy(2 * dealt))).holding(2 * dealt)
 
 
 def on_whole(

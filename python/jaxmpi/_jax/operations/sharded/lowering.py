@@ -1,4 +1,4 @@
-"""Turns a rule's plan into StableHLO."""
+"""Turns a plan into StableHLO."""
 
 import contextlib
 import functools
@@ -6,38 +6,35 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-from jax import lax
-from jax.sharding import AbstractMesh, AxisType, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType
 
-from jaxmpi._jax.operations.sharded import shards, stablehlo
-from jaxmpi._jax.operations.sharded.propagation import Mesh, Split
-from jaxmpi._jax.operations.sharded.rule import Array, Layout, Plan, Rule, Site
+from jaxmpi._jax.operations.sharded import resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded.rule import Array, Mesh, Plan, Site
+from jaxmpi._jax.operations.sharded.shards import Spec
 from jaxmpi._jax.private import contexts
 
 _MOST_KEPT = 256
 
-_lowered: dict[object, str | None] = {}  # A program often has one operation many times.
+_lowered: dict[object, str] = {}  # A program often has one operation many times.
 
 
-def replacement(rule: Rule, operation: Any, split: Split) -> str | None:
-    """A module whose main function does the same, unless the rule has no plan."""
-    key = stablehlo.signature_of(operation), stablehlo.steps_in(operation), split
-    with contextlib.suppress(KeyError):
-        return _lowered[key]
-    site = Site(operation, split.operands, split.results)
-    with _tracing(split.mesh):
-        plan = rule.plan(site)
-        text = plan and str(stablehlo.lower(functools.partial(_run, site, plan), site.operands))
-    if len(_lowered) >= _MOST_KEPT:
-        _lowered.clear()
-    _lowered[key] = text
+def replacement(site: Site, plan: Plan) -> str:
+    """A module whose main function does what the operation does."""
+    operation = stablehlo.signature_of(site.operation), stablehlo.steps_in(site.operation)
+    key = operation, site._replace(operation=None), plan.name
+    if not (text := _lowered.get(key)):
+        with tracing(site.mesh):
+            text = str(stablehlo.lower(functools.partial(_run, site, plan), site.operands))
+        if len(_lowered) >= _MOST_KEPT:
+            _lowered.clear()
+        _lowered[key] = text
     return text
 
 
 @contextlib.contextmanager
-def _tracing(mesh: Mesh) -> Iterator[None]:
-    """Whatever the script has set."""
-    names, sizes = zip(*mesh.axes, strict=True)
+def tracing(mesh: Mesh) -> Iterator[None]:
+    """The settings under which the rules run, whatever the script has set."""
+    names, sizes = zip(*mesh.sizes, strict=True)
     with (
         jax.sharding.use_abstract_mesh(AbstractMesh(sizes, names, (AxisType.Auto,) * len(names))),
         jax.disable_jit(False),
@@ -50,48 +47,21 @@ def _tracing(mesh: Mesh) -> Iterator[None]:
 
 
 def _run(site: Site, plan: Plan, *arrays: jax.Array) -> list[jax.Array]:
+    body: Any = plan.body
     made = jax.shard_map(
-        lambda *local: jax.tree.leaves(plan.body(*local)),
-        in_specs=tuple(map(_spec, plan.operands)),
-        out_specs=list(map(_spec, plan.results)),
+        lambda *local: jax.tree.leaves(body(*local)),
+        in_specs=tuple(map(resharding.partition_spec, plan.operands)),
+        out_specs=list(map(resharding.partition_spec, plan.results)),
         check_vma=False,
-    )(*map(_given, arrays, site.operands, plan.operands))
-    return list(map(_taken, made, site.results, plan.results))
+    )(*map(given_to_body, arrays, site.operands, plan.operands))
+    return list(map(_taken_from_body, made, site.results, plan.results))
 
 
-def _given(array: jax.Array, known: Array, layout: Layout) -> jax.Array:
-    sizes = zip(shards.local_shape(known.shape, layout), map(shards.devices, layout), strict=True)
-    return shards.resized(_moved(array, known.layout, layout), [a * b for a, b in sizes])
+def given_to_body(array: jax.Array, known: Array, spec: Spec) -> jax.Array:
+    """Split as the spec says, and padded so that all shards are equal."""
+    sizes = zip(shards.local_shape(known.shape, spec), map(shards.devices, spec), strict=True)
+    return shards.resized(resharding.moved(array, known.spec, spec), [a * b for a, b in sizes])
 
 
-def _taken(array: jax.Array, known: Array, layout: Layout) -> jax.Array:
-    return _moved(shards.resized(array, known.shape), layout, known.layout)
-
-
-def _moved(array: jax.Array, source: Layout, target: Layout) -> jax.Array:
-    """The constraints also keep a plan's layouts from spreading through the program."""
-    for layout in dict.fromkeys(_steps(source, target)):
-        array = lax.with_sharding_constraint(array, _spec(layout))
-    return array
-
-
-def _steps(layout: Layout, target: Layout) -> Iterator[Layout]:
-    """One axis at a time. Given more, XLA may gather the whole array, or abort."""
-    yield layout
-    wanted = {axis: at for at, axes in enumerate(target) for axis in axes}
-    held = {axis: at for at, axes in enumerate(layout) for axis in axes}
-    for axis in (each for each in wanted | held if wanted.get(each) != held.get(each)):
-        if axis in held:
-            others = tuple(each for each in layout[held[axis]] if each != axis)
-            yield shards.with_entry(layout, held[axis], (*others, axis))
-            layout = shards.with_entry(layout, held[axis], others)
-            if axis in wanted and (others or layout[wanted[axis]]):  # No plain all-to-all.
-                yield layout
-        if axis in wanted:
-            layout = shards.with_entry(layout, wanted[axis], (*layout[wanted[axis]], axis))
-        yield layout
-    yield target
-
-
-def _spec(layout: Layout) -> Any:
-    return PartitionSpec(*(axes or None for axes in layout))
+def _taken_from_body(array: jax.Array, known: Array, spec: Spec) -> jax.Array:
+    return resharding.moved(shards.resized(array, known.shape), spec, known.spec)

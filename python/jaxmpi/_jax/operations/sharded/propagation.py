@@ -1,161 +1,118 @@
 """Finds out how XLA will split a program's arrays, by running its pass, Shardy, on a copy."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
-from jaxlib.mlir.dialects import stablehlo as dialect
 
-from jaxmpi._jax.operations.sharded import stablehlo
-from jaxmpi._jax.operations.sharded.rule import Array, Layout
+from jaxmpi._jax.operations.sharded import dataflow, program, shardy, stablehlo
+from jaxmpi._jax.operations.sharded.program import Program
+from jaxmpi._jax.operations.sharded.rule import Array, Mesh, Site
+from jaxmpi._jax.operations.sharded.shardy import Pin
 from jaxmpi._jax.private import mlir
 
-_SHARDING, _RULE, _TAG = "sdy.sharding", "sdy.sharding_rule", "jaxmpi.place"
-
-
-class Mesh(NamedTuple):
-    name: str
-    axes: tuple[tuple[str, int], ...]
-
-
-class Split(NamedTuple):
-    """Of one operation."""
-
-    mesh: Mesh
-    operands: tuple[Array, ...]
-    results: tuple[Array, ...]
+_COLLECTIVES = ("stablehlo.all_", "stablehlo.collective_", "stablehlo.reduce_scatter")
 
 
 class Propagation:
-    """The results of the operations in `kept` are split as their operands are."""
+    """The results of the operations at the places in `kept` are split as their operands are."""
 
-    def __init__(self, module: Any, operations: Sequence[Any], kept: Iterable[Any] = ()) -> None:
-        kept = set(kept)
-        for place, each in enumerate(operations):
-            each.attributes[_TAG] = ir.DenseI64ArrayAttr.get([place, each in kept])
-        copy = mlir.copy_of(module)
-        for each in operations:
-            del each.attributes[_TAG]
-        stablehlo.inline_calls(copy)  # As XLA does.
-        for each in mlir.operations(copy):
-            _prepare(each)
-        stablehlo.run_passes(copy, "sdy-propagation-pipeline")
-        self._meshes = meshes_of(module)
-        tagged = (each for each in mlir.operations(copy) if _TAG in each.attributes)
-        found = {operations[each.attributes[_TAG][0]]: self._split(each) for each in tagged}
-        # Without those that are dead, whole, or split in a way that no rule covers. An operation's
-        # hash changes with its operands, so look none up after an edit of those.
-        self.splits = {each: split for each in operations if (split := found.get(each))}
-        main = stablehlo.symbols_of(copy)["main"].opview
-        self.outputs = [_entry(main, "res_attrs", at) for at in range(len(main.type.results))]
-        ends = [*main.arguments, *list(main.entry_block.operations)[-1].operands]
-        shardings = [*map(_sharding_of, main.arguments), *self.outputs]
-        self.inputs_and_outputs = [
-            array
-            for value, sharding in zip(ends, shardings, strict=True)
-            if sharding and _names_an_axis(sharding) and (array := self._array(value, sharding))
-        ]
+    def __init__(self, source: Program, kept: Iterable[int] = (), pins: Iterable[Pin] = ()) -> None:
+        self._program, self._module = source, mlir.copy_of(source.module)
+        self._meshes = shardy.meshes_of(self._module)
+        before = program.by_place(self._module)
+        for each in before.values():
+            _add_rule_for_chlo(each)
+        for place in kept:
+            _keep_spec(before[place])
+        for pin in pins:
+            shardy.constrain(before[pin.place], pin)
+        stablehlo.run_passes(self._module, "sdy-propagation-pipeline")
+        # Those of the copy. It lacks the operations that nothing uses.
+        self.operations: Mapping[int, Any] = program.by_place(self._module)
+        self.main = stablehlo.symbols_of(self._module)["main"]
 
-    def _split(self, operation: Any) -> Split | None:
-        values = [*operation.operands, *operation.results]
-        shardings = list(map(_sharding_of, values))
-        arrays = list(filter(None, map(self._array, values, shardings)))
-        names = {str(each.mesh_or_ref) for each in shardings if each and _names_an_axis(each)}
-        if len(names) != 1 or len(arrays) < len(values):
+    def site(self, place: int, mesh: Mesh | None = None) -> Site | None:
+        """None if the operation is unused, or is split in a way that no rule covers.
+
+        It needs `mesh` if none of its arrays is split.
+        """
+        if place not in self.operations:
             return None
-        count = len(operation.operands)
-        return Split(self._meshes[names.pop()], tuple(arrays[:count]), tuple(arrays[count:]))
+        copy, operation = self.operations[place], self._program.operations[place]
+        values = [*copy.operands, *copy.results]
+        shardings = list(map(shardy.sharding_of, values))
+        arrays = list(filter(None, map(self._array, values, shardings)))
+        names = {str(each.mesh_or_ref) for each in shardings if shardy.axes_of(each)}
+        if len(arrays) < len(values) or len(names) > 1:
+            return None
+        if not (mesh := self._meshes[names.pop()] if names else mesh):
+            return None
+        operands = tuple(
+            array._replace(is_invariant=dataflow.is_invariant(value, operation))
+            for array, value in zip(arrays, operation.operands, strict=False)
+        )
+        return Site(operation, mesh, operands, tuple(arrays[len(operands) :]))
+
+    def array(self, value: Any) -> Array | None:
+        """Of a value of the copy. None if it is split in a way that no rule covers."""
+        return self._array(value, shardy.sharding_of(value))
+
+    @functools.cached_property
+    def sharded_ends(self) -> list[Array]:
+        """The program's arguments and results that are split."""
+        block = self.main.regions[0].blocks[0]
+        values = [*block.arguments, *list(block.operations)[-1].operands]
+        ends = (shardy.shardings_of_ends(self.main, each) for each in shardy.ENDS)
+        pairs = zip(values, (sharding for each in ends for sharding in each), strict=True)
+        arrays = (self._array(value, each) for value, each in pairs if shardy.axes_of(each))
+        return list(filter(None, arrays))
+
+    def follows_collective(self, place: int) -> bool:
+        """Whether an operand is replicated although it is computed from a sharded array."""
+
+        def is_passed(value: Any) -> bool:
+            return not shardy.is_split(value) and not _is_by_hand(value)
+
+        replicated = [each for each in self.operations[place].operands if not shardy.is_split(each)]
+        return any(
+            shardy.is_split(each) or (_is_by_hand(each) and _communicates(each.owner))
+            for each in dataflow.ancestors_of(replicated, is_passed)
+        )
 
     def _array(self, value: Any, sharding: Any) -> Array | None:
-        layout: Layout = ((),) * value.type.rank
-        if sharding and (_names_an_axis(sharding) or sharding.unreduced_axes):
-            mesh = self._meshes.get(str(sharding.mesh_or_ref))
-            axes = _axes_in(sharding)
-            is_partial = any(axis.sub_axis_info for each in axes for axis in each)
-            if not mesh or is_partial or sharding.unreduced_axes:
-                return None
-            sizes = dict(mesh.axes)
-            layout = tuple(tuple(a.name for a in each if sizes[a.name] > 1) for each in axes)
-        return Array(tuple(value.type.shape), stablehlo.dtype_of(value), layout)
+        if not stablehlo.is_array(value):
+            return None
+        array = Array(tuple(value.type.shape), stablehlo.dtype_of(value), ()).replicated()
+        if not (shardy.axes_of(sharding) or (sharding and sharding.unreduced_axes)):
+            return array
+        mesh = self._meshes.get(str(sharding.mesh_or_ref))
+        spec = mesh and shardy.spec_of(sharding, mesh)
+        return array.split_by(spec) if spec else None
 
 
-def split_broadcasts(module: Any) -> None:
-    """XLA drops a dimension of size 1 before it repeats along it, and Shardy must see that."""
-    for each in mlir.operations(module, "stablehlo.broadcast_in_dim"):
-        dims, shape = stablehlo.numbers(each, "broadcast_dimensions"), each.result.type.shape
-        kept = [
-            at
-            for at, size in zip(dims, each.operands[0].type.shape, strict=True)
-            if size == shape[at]
-        ]
-        if len(kept) < len(dims):
-            with each.location, ir.InsertionPoint(each):
-                type = ir.RankedTensorType.get(
-                    [shape[at] for at in kept], each.result.type.element_type
-                )
-                each.operands[0] = dialect.reshape(type, each.operands[0])
-            each.attributes["broadcast_dimensions"] = ir.DenseI64ArrayAttr.get(kept)
+def _is_by_hand(value: Any) -> bool:
+    return bool(dataflow.origin_of(value)[0].name == stablehlo.SHARD_MAP)
 
 
-def meshes_of(module: Any) -> dict[str, Mesh]:
-    """By reference. Only those with the devices in the order that `lax.axis_index` assumes."""
-    found = {}
-    for name, each in stablehlo.symbols_of(module, "sdy.mesh").items():
-        if not (mesh := sdy.MeshAttr(each.attributes["mesh"])).device_ids:
-            axes = map(sdy.MeshAxisAttr, mesh.axes)
-            found[str(ir.FlatSymbolRefAttr.get(name, module.context))] = Mesh(
-                name, tuple((axis.name, axis.size) for axis in axes)
-            )
-    return found
+def _communicates(shard_map: Any) -> bool:
+    return any(each.name.startswith(_COLLECTIVES) for each in mlir.operations(shard_map))
 
 
-def _axes_in(sharding: Any) -> list[list[Any]]:
-    dimensions = map(sdy.DimensionShardingAttr, sharding.dimension_shardings)
-    return [list(map(sdy.AxisRefAttr, each.axes)) for each in dimensions]
-
-
-def _names_an_axis(sharding: Any) -> bool:
-    return any(_axes_in(sharding))
-
-
-def _entry(function: Any, table: str, place: int) -> Any:
-    entries = function.attributes[table][place] if table in function.attributes else {}
-    return sdy.TensorShardingAttr(entries[_SHARDING]) if _SHARDING in entries else None
-
-
-def _sharding_of(value: Any) -> Any:
-    """None if it is whole."""
-    if maker := stablehlo.maker_of(value):
-        place = ir.OpResult(value).result_number
-    else:
-        maker, place = value.owner.owner.operation, ir.BlockArgument(value).arg_number
-    if maker.name == "func.func":
-        return _entry(maker, "arg_attrs", place)
-    if "sharding" in maker.attributes:
-        return sdy.TensorShardingAttr(maker.attributes["sharding"])
-    for name in (_SHARDING, "out_shardings"):
-        if name in maker.attributes:
-            all = sdy.TensorShardingPerValueAttr(maker.attributes[name]).shardings
-            return sdy.TensorShardingAttr(all[place])
-    return None
-
-
-def _prepare(operation: Any) -> None:
+def _add_rule_for_chlo(operation: Any) -> None:
     """Shardy has no rules for CHLO's operations, as XLA has turned those into others by then."""
-    if _TAG in operation.attributes and operation.attributes[_TAG][1]:
-        _keep_layout(operation)
-    elif operation.name == "chlo.top_k":
-        _keep_layout(operation, blocked=[operation.operands[0].type.rank - 1])
+    if operation.name == "chlo.top_k":
+        _keep_spec(operation, blocked=[operation.operands[0].type.rank - 1])
     elif operation.name.startswith("chlo.") and _is_elementwise(operation):
-        _keep_layout(operation)
+        _keep_spec(operation)
 
 
 def _is_elementwise(operation: Any) -> bool:
     return len({tuple(each.type.shape) for each in (*operation.operands, *operation.results)}) == 1
 
 
-def _keep_layout(operation: Any, blocked: Sequence[int] = ()) -> None:
+def _keep_spec(operation: Any, blocked: Sequence[int] = ()) -> None:
     """A call of LAPACK also has smaller arrays, which are split on their own."""
     is_call = operation.name == "stablehlo.custom_call"
     shape = (operation.results if is_call else operation.operands)[0].type.shape
@@ -168,40 +125,6 @@ def _keep_layout(operation: Any, blocked: Sequence[int] = ()) -> None:
         return sdy.TensorMappingAttr.get([sdy.DimMappingAttr.get([each]) for each in factors])
 
     given, made = (list(map(mapping, each)) for each in (operation.operands, operation.results))
-    operation.attributes[_RULE] = sdy.OpShardingRuleAttr.get(
+    operation.attributes["sdy.sharding_rule"] = sdy.OpShardingRuleAttr.get(
         sizes, given, made, blocked_propagation_factors=blocked, is_custom=is_call
     )
-
-
-def fix_outputs(module: Any, wanted: Sequence[Any], found: Sequence[Any]) -> None:
-    """Has the program return its results with the wanted shardings."""
-    main = stablehlo.symbols_of(module)["main"].opview
-    known = main.attributes["res_attrs"] if "res_attrs" in main.attributes else [()] * len(wanted)
-    tables = [{each.name: each.attr for each in table} for table in known]
-    for table, type, want, have in zip(tables, main.type.results, wanted, found, strict=True):
-        if (
-            (want or have)
-            and (str(want) != str(have) or not _names_an_axis(want))
-            and _SHARDING not in table
-        ):
-            table[_SHARDING] = want or _sharding(have.mesh_or_ref, ((),) * type.rank)
-    main.attributes["res_attrs"] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, tables)))
-
-
-def constrain_operand(operation: Any, mesh: Mesh, layout: Layout) -> None:
-    """The first."""
-    with operation.location, ir.InsertionPoint(operation):
-        sharding = _sharding(ir.FlatSymbolRefAttr.get(mesh.name), layout)
-        operation.operands[0] = sdy.ShardingConstraintOp(operation.operands[0], sharding).result
-
-
-def constrain_result(operation: Any, mesh: Mesh, layout: Layout) -> None:
-    with operation.location, ir.InsertionPoint.after(operation):
-        sharding = _sharding(ir.FlatSymbolRefAttr.get(mesh.name), layout)
-        constraint = sdy.ShardingConstraintOp(operation.result, sharding)
-    operation.result.replace_all_uses_except(constraint.result, constraint.operation)
-
-
-def _sharding(mesh: Any, layout: Layout) -> Any:
-    axes = [list(map(sdy.AxisRefAttr.get, each)) for each in layout]
-    return sdy.TensorShardingAttr.get(mesh, [sdy.DimensionShardingAttr.get(a, True) for a in axes])

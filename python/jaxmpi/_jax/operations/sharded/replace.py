@@ -3,136 +3,71 @@
 The replacements are plain StableHLO, so the compilation cache and all ranks see the same program.
 """
 
-import functools
-from collections.abc import Callable, Mapping
 from typing import Any
 
 from jaxlib.mlir import ir
 
-from jaxmpi._jax.operations.sharded import (
-    cumulative,
-    dense,
-    fft,
-    index,
-    lowering,
-    pairs,
-    product,
-    propagation,
-    sort,
-    stablehlo,
-    tall,
-    top_k,
-    triangular,
-)
-from jaxmpi._jax.operations.sharded.propagation import Propagation
+from jaxmpi._bootstrap import settings
+from jaxmpi._jax.compiler.programs import OnShards
+from jaxmpi._jax.operations.sharded import comparison, lowering, rules, selection, shardy, stablehlo
+from jaxmpi._jax.operations.sharded.agreement import Agreement
+from jaxmpi._jax.operations.sharded.comparison import Limits
+from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.rule import Rule
-from jaxmpi._jax.operations.sharded.stablehlo import kind_of
-from jaxmpi._jax.private import mlir
-
-_RULES = (
-    *(cumulative.RULE, fft.RULE, index.GATHER, index.SCATTER, product.RULE, sort.RULE),
-    *(*tall.RULES, top_k.RULE, triangular.RULE),
-)
-_Rules = Mapping[str, Rule]
+from jaxmpi._jax.operations.sharded.selection import Selection
 
 
-def on_shards(module: Any, least_bytes: int, has_scalapack: Callable[[], bool]) -> Any:
-    """Takes StableHLO, and gives a copy if there is anything to replace."""
-    rules = {each.operation: each for each in (*_RULES, *dense.rules(has_scalapack, least_bytes))}
-    if not propagation.meshes_of(module) or not _Search(module, rules, least_bytes).is_promising():
-        return module
+def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | None:
+    """Takes StableHLO, and gives an edited copy, or None if no plan pays."""
+    meshes = list(shardy.meshes_of(module).values())
+    functions = stablehlo.symbols_of(module).values()
+    operations = (each for function in functions for each in stablehlo.operations_of(function))
+    if not meshes or not any(_rules_for(each, limits) for each in operations):
+        return None
     with module.context, ir.Location.unknown():
-        copy = mlir.copy_of(module)
-        propagation.split_broadcasts(copy)
-        found = _Search(copy, rules, least_bytes).with_own_functions("main")
-        return copy if _edit(copy, found, rules, least_bytes) else module
+        program = Program(module)
+        found = {at: _rules_for(each, limits) for at, each in enumerate(program.operations)}
+        candidates = {at: each for at, each in found.items() if each}
+        if not candidates:
+            return None
+        chosen = selection.select(program, candidates, meshes[0], limits)
+        for site, decision in chosen.decisions.values() if settings.verbose() else ():
+            settings.explain(f"{stablehlo.describe(site.operation)} {decision}")
+        if not chosen.taken:
+            return None
+        program.remove_places()
+        agreement = Agreement(program, chosen, meshes[0]) if spans_ranks else None
+        if agreement and not _is_worth(agreement.seconds, chosen, limits):
+            settings.explain("all these are left to XLA: comparing the ranks' inputs costs more")
+            return None
+        if agreement:
+            agreement.add_checks()
+        _apply(program, chosen)
+        return OnShards(program.module, agreement.digest if agreement else 0)
 
 
-def _edit(module: Any, found: list[Any], rules: _Rules, least_bytes: int) -> bool:
-    broadcasts = [each for each in found if each.name == pairs.BROADCAST]
-    covered = [(each, rules[kind_of(each)]) for each in found if kind_of(each) in rules]
-    kept = [
-        each
-        for each, rule in covered
-        if rule.keeps_layout and max(map(stablehlo.bytes_of, each.results)) >= least_bytes
-    ]
-    stock = ours = Propagation(module, found)
-    if kept:
-        ours = Propagation(module, found, kept)
-    whole = [each for each, rule in covered if rule.shares_whole and each not in ours.splits]
-    edits = pairs.gather_small_operands(broadcasts, ours), index.split_own_tables(ours)
-    if is_edited := _split_rows(module, whole) | any(edits):
-        ours = Propagation(module, [each for each, _ in covered], kept)
-    for operation, split in ours.splits.items():
-        rule = rules.get(kind_of(operation))
-        if rule and (text := lowering.replacement(rule, operation, split)):
-            stablehlo.replace_by_call(module, operation, text, split.mesh.name)
-            is_edited = True
-    if is_edited:
-        propagation.fix_outputs(module, stock.outputs, ours.outputs)
-        stablehlo.run_passes(module, "symbol-dce")
-    return is_edited
+def _rules_for(operation: Any, limits: Limits) -> list[Rule]:
+    """Those that may cover it, from what can be seen without knowing how its arrays are split."""
+    if not (found := rules.by_operation().get(stablehlo.kind_of(operation))):
+        return []
+    sizes = list(map(stablehlo.bytes_of, (*operation.operands, *operation.results)))
+    large = (each for each in found if max(sizes) >= each.least_share * limits.sharded_bytes)
+    return [each for each in large if min(sizes) > 0 and each.may_cover(operation)]
 
 
-def _split_rows(module: Any, operations: list[Any]) -> bool:
-    """Of their first operands, and so of what makes those. Whether there were any."""
-    meshes = [each for each in propagation.meshes_of(module).values() if each.axes]
-    for operation in operations if meshes else ():
-        axes = tuple(name for name, size in meshes[0].axes if size > 1)
-        propagation.constrain_operand(operation, meshes[0], (axes, ()))
-    return bool(operations and meshes)
+def _is_worth(seconds: float, chosen: Selection, limits: Limits) -> bool:
+    estimates = [decision.estimate for _, decision in chosen.taken.values()]
+    allowed = sum(comparison.seconds_to_spare(each) for each in estimates)
+    return seconds <= allowed or any(comparison.is_needed_for_room(e, limits) for e in estimates)
 
 
-class _Search:
-    """For the large operations that a rule may cover, outside of `shard_map`."""
-
-    def __init__(self, module: Any, rules: _Rules, least_bytes: int) -> None:
-        self._symbols, self._least_bytes = ir.SymbolTable(module.operation), least_bytes
-        self._body, self._rules = module.body, rules
-        self._steps = functools.cache(self._steps_of)
-        self._reached = functools.cache(self._reached_from)
-
-    def is_promising(self) -> bool:
-        reached = self._reached("main")
-        return any(kind_of(each) in self._rules for each in reached) or pairs.are_among(reached)
-
-    def with_own_functions(self, name: str) -> list[Any]:
-        """Gives each call a copy of its function, as each may bring other layouts."""
-        found = []
-        for step in self._steps(name):
-            if step.name != "func.call":
-                found.append(step)
-            elif self._reached(callee := step.attributes["callee"].value):
-                copy = self._symbols[callee].operation.clone(ip=ir.InsertionPoint(self._body))
-                own = ir.StringAttr(self._symbols.insert(copy)).value
-                step.attributes["callee"] = ir.FlatSymbolRefAttr.get(own)
-                found += self.with_own_functions(own)
-        return found
-
-    def _reached_from(self, name: str) -> list[Any]:
-        found = []
-        for step in self._steps(name):
-            is_call = step.name == "func.call"
-            found += self._reached(step.attributes["callee"].value) if is_call else [step]
-        return list(dict.fromkeys(found))
-
-    def _steps_of(self, name: str) -> list[Any]:
-        found = []
-
-        def visit(operation: Any) -> Any:
-            kind = kind_of(operation)
-            if kind in ("func.call", pairs.BROADCAST) or kind in self._rules:
-                found.append(operation)
-            is_manual = kind == "sdy.manual_computation"
-            return ir.WalkResult.SKIP if is_manual else ir.WalkResult.ADVANCE
-
-        self._symbols[name].operation.walk(visit, ir.WalkOrder.PRE_ORDER)
-        return [each for each in found if each.name == "func.call" or self._is_large(each)]
-
-    def _is_large(self, operation: Any) -> bool:
-        rule = self._rules.get(kind_of(operation))
-        sizes = list(map(stablehlo.bytes_of, (*operation.operands, *operation.results)))
-        is_large = (
-            min(sizes) > 0 and max(sizes) >= (rule.least_share if rule else 1) * self._least_bytes
-        )
-        return is_large and (rule.may_cover if rule else pairs.expands)(operation)
+def _apply(program: Program, chosen: Selection) -> None:
+    for pin in chosen.pins:
+        shardy.constrain(program.operations[pin.place], pin)
+    # All are lowered first, as a rule may look at the operations around its own.
+    plans = [(site, decision.estimate.plan) for site, decision in chosen.taken.values()]
+    texts = [(site, lowering.replacement(site, plan)) for site, plan in plans if plan.body]
+    for site, text in texts:
+        stablehlo.replace_by_call(program.module, site.operation, text, site.mesh.name)
+    shardy.pin_ends(program.main, chosen.stock.main, chosen.ours.main)
+    program.module.operation.verify()

@@ -1,49 +1,118 @@
-"""What a family of operations gives, to have them replaced."""
+"""What a family of operations has to say, to have them replaced."""
 
+import collections
+import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-Axes = tuple[str, ...]  # Of the mesh. A dimension is split over them, the first outermost.
-Layout = tuple[Axes, ...]  # For each dimension.
+from jaxmpi._jax.operations.sharded import shards
+from jaxmpi._jax.operations.sharded.costs import Cost
+from jaxmpi._jax.operations.sharded.shards import Axes, Spec
+
+
+class Mesh(NamedTuple):
+    name: str  # Of its symbol in the program.
+    sizes: tuple[tuple[str, int], ...]  # Of its axes, by their names.
 
 
 class Array(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    layout: Layout
+    spec: Spec
+    # Whether it is the same in each turn of the loop around it. XLA then gathers it only once.
+    is_invariant: bool = False
+
+    @property
+    def axes(self) -> Axes:
+        """Those of the mesh over which it is split."""
+        return tuple(axis for axes in self.spec for axis in axes)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def bytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return self.size * self.dtype.itemsize
+
+    @property
+    def shard_shape(self) -> tuple[int, ...]:
+        return shards.local_shape(self.shape, self.spec)
+
+    @property
+    def shard_size(self) -> int:
+        return math.prod(self.shard_shape)
+
+    @property
+    def shard_bytes(self) -> int:
+        return self.shard_size * self.dtype.itemsize
+
+    def split_by(self, spec: Spec) -> "Array":
+        return self._replace(spec=spec)
+
+    def replicated(self) -> "Array":
+        return self.split_by(((),) * len(self.shape))
 
 
 class Site(NamedTuple):
-    """An operation of a program, with the layouts that XLA would give its arrays."""
+    """An operation of a program, and how its arrays are split."""
 
     operation: Any
-    operands: Sequence[Array]
-    results: Sequence[Array]
+    mesh: Mesh
+    operands: tuple[Array, ...]
+    results: tuple[Array, ...]
+
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return *self.operands, *self.results
 
 
 class Plan(NamedTuple):
-    """A function of shards, and how its arrays are split. Uneven ones are padded with zeros."""
+    """One way to run an operation on the shards."""
 
-    body: Callable[..., Any]
-    operands: Sequence[Layout]
-    results: Sequence[Layout]
+    name: str  # For JAXMPI_VERBOSE. No two plans for one operation have the same.
+    # The function that each device applies to its shards, where uneven ones are padded with zeros.
+    # None if the rule's constraints are all that XLA needs.
+    body: Callable[..., Any] | None
+    # How the body wants its operands split, and how its results are. Arrays that the program splits
+    # in another way are moved, and the cost of that is added.
+    operands: Sequence[Spec]
+    results: Sequence[Spec]
+    cost: Cost
+    needs_scalapack: bool = False
 
 
-class Rule(NamedTuple):
-    operation: str  # As stablehlo.kind_of gives it.
-    plan: Callable[[Site], Plan | None]  # None leaves the operation to XLA.
-    # A quick look at an operation, before any layout is known. Finding the layouts takes time.
+class Constraint(NamedTuple):
+    """A rule's wish for how an array is split. It also spreads to the operations around."""
+
+    site: Site
+    spec: Spec
+    operand: int | None = None  # None stands for the operation's only result.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rule:
+    """Its functions may call `shards.devices`, as they run under the program's mesh."""
+
+    operations: tuple[str, ...]  # As stablehlo.kind_of names them.
+    plans: Callable[[Site], Iterable[Plan]]
+    cost_in_xla: Callable[[Site], Cost]
+    # A quick look at an operation, before it is known how any array is split.
     may_cover: Callable[[Any], bool] = lambda _: True
-    # Whether large results are split as operands are, where XLA would make them whole.
-    keeps_layout: bool = False
-    # Whether a first operand that is whole is split, so that the devices share the work.
-    shares_whole: bool = False
-    # The share of the knob `sharded_bytes` from which the rule applies.
+    # Whether large results are to be split as the operands are, where XLA would replicate them.
+    keeps_spec: bool = False
+    # It gets all of the rule's sites, and the program's sharded arguments and results.
+    constraints: Callable[[Sequence[Site], Sequence[Array]], Iterable[Constraint]] = lambda *_: ()
+    # The rule applies from this multiple of the knob `sharded_bytes`.
     least_share: float = 1
+
+
+REGISTERED: dict[str, list[Rule]] = collections.defaultdict(list)
+
+
+def register(rule: Rule) -> None:
+    for each in rule.operations:
+        REGISTERED[each].append(rule)

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmpi._jax.operations.sharded.rule import Axes, Layout
-
+Axes = tuple[str, ...]  # Of the mesh. A dimension is split over them, the first outermost.
+Spec = tuple[Axes, ...]  # For each dimension of an array, as in a PartitionSpec.
 Arrays = Sequence[jax.Array]
 
 
@@ -22,8 +22,8 @@ def length(size: int, axes: Axes) -> int:
     return -(-size // devices(axes))
 
 
-def local_shape(shape: Iterable[int], layout: Layout) -> tuple[int, ...]:
-    return tuple(map(length, shape, layout))
+def local_shape(shape: Iterable[int], spec: Spec) -> tuple[int, ...]:
+    return tuple(map(length, shape, spec))
 
 
 def with_entry(entries: Sequence[Any], place: int, entry: Any) -> tuple[Any, ...]:

@@ -14,6 +14,15 @@ from jaxlib.mlir.dialects import func
 
 from jaxmpi._jax.private import mlir
 
+SHARD_MAP = "sdy.manual_computation"
+CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "stablehlo.if")
+_OPAQUE = (
+    SHARD_MAP,
+    "func.call",
+    "sdy.named_computation",
+    "stablehlo.custom_call",
+    "stablehlo.rng",
+)
 _CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 _WORDS = {"i": "int", "ui": "uint", "f": "float", "bf": "bfloat"}
 _OTHERS = {"i1": "bool", "complex<f32>": "complex64", "complex<f64>": "complex128"}
@@ -25,6 +34,15 @@ def dtype_of(value: Any) -> Any:
         return np.dtype(_OTHERS[text])
     kind, rest = re.findall(r"([a-z]+)(.*)", text)[0]
     return np.dtype(_WORDS[kind] + rest.replace("E", "_e", 1).lower())
+
+
+def is_array(value: Any) -> bool:
+    """A token is not."""
+    return isinstance(value.type, ir.RankedTensorType)
+
+
+def type_of(value: Any) -> str:
+    return f"{dtype_of(value)}[{','.join(map(str, value.type.shape))}]"
 
 
 def bytes_of(value: Any) -> int:
@@ -40,6 +58,19 @@ def kind_of(operation: Any) -> str:
         r"lapack_[sdcz](\w+)_ffi", operation.attributes["call_target_name"].value
     )
     return routine[1] if routine else name
+
+
+def is_opaque(operation: Any) -> bool:
+    """Whether it may give two ranks different results for the same operands."""
+    return kind_of(operation) in _OPAQUE
+
+
+def describe(operation: Any) -> str:
+    """For people, as in "sort of float32[4096] at job.py:12"."""
+    kind = kind_of(operation).rpartition(".")[2]
+    place = re.search(r'([^"/]+)":(\d+):\d+', str(operation.location))
+    types = ", ".join(map(type_of, operation.operands))
+    return f"{kind} of {types}" + (f" at {place[1]}:{place[2]}" if place else "")
 
 
 def letters_of(call: Any) -> dict[str, str]:
@@ -65,29 +96,35 @@ def run_passes(module: Any, passes: str) -> None:
     passmanager.PassManager.parse(f"builtin.module({passes})").run(module.operation)
 
 
+def operations_of(outer: Any) -> list[Any]:
+    """Those of a function, with those of its loops and branches, in the order of the text."""
+    found = []
+    for region in outer.regions:
+        for view in region.blocks[0].operations:
+            found.append(operation := view.operation)
+            if operation.name in CONTROL_FLOW:
+                found += operations_of(operation)
+    return found
+
+
 def inline_calls(module: Any) -> None:
-    """Leaves only the main function."""
+    """But for those with attributes, by which a script may have asked XLA to keep them."""
     functions = symbols_of(module)
-    waiting = _calls_in(functions["main"])
-    for call in waiting:
-        name = call.attributes[_CALLEES[call.name]].value
-        copy = functions[name].clone(ip=ir.InsertionPoint(module.body)).operation
-        waiting += _calls_in(copy)
-        block = copy.regions[0].blocks[0]
-        *steps, end = block.operations
-        for step in steps:
-            step.move_before(call)
-        for argument, given in zip(block.arguments, call.operands, strict=True):
-            argument.replace_all_uses_with(given)
-        for result, made in zip(call.results, end.operands, strict=True):
-            result.replace_all_uses_with(made)
-        call.erase()
-        copy.erase()
+
+    @functools.cache
+    def without_calls(name: str) -> Any:
+        for call in filter(_is_plain_call, mlir.operations(functions[name])):
+            mlir.inline(call, without_calls(call.attributes[_CALLEES[call.name]].value))
+        return functions[name]
+
+    without_calls("main")
     run_passes(module, "symbol-dce")
 
 
-def _calls_in(function: Any) -> list[Any]:
-    return [each for each in mlir.operations(function) if each.name in _CALLEES]
+def _is_plain_call(operation: Any) -> bool:
+    if operation.name == "func.call":
+        return len(operation.attributes) == 1
+    return operation.name in _CALLEES
 
 
 def lower(function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
@@ -128,18 +165,32 @@ def _constant(value: Any) -> object:
 
 
 def signature_of(operation: Any) -> tuple[object, ...]:
-    if operation.name == "stablehlo.constant":  # MLIR's bindings cannot read a complex one.
-        return (operation.get_asm(use_local_scope=True).partition("=")[2],)
-    names = sorted(mlir.attribute_names(operation))
+    if operation.name.endswith(".constant"):  # MLIR's bindings cannot read a complex one.
+        return (operation.get_asm(use_local_scope=True).partition("dense<")[2],)
+    names = sorted(e for e in mlir.attribute_names(operation) if not e.startswith("jaxmpi."))
     return operation.name, *((name, str(operation.attributes[name])) for name in names)
 
 
 def replace_by_call(module: Any, operation: Any, text: str, mesh: str) -> None:
-    """`text` is a module whose main function is called, on the mesh of that name."""
+    with operation.location, ir.InsertionPoint(operation):
+        results = add_call(module, text, mesh, list(operation.operands))
+    for old, new in zip(operation.results, results, strict=True):
+        old.replace_all_uses_with(new)
+    operation.erase()
+
+
+def add_call(module: Any, text: str, mesh: str, operands: Sequence[Any]) -> Any:
+    """Calls the main function of the module in `text`, on the mesh of that name.
+
+    The call stands at the current insertion point, and all of it has the current location.
+    """
     other, symbols = ir.Module.parse(text), ir.SymbolTable(module.operation)
     functions, suffix = symbols_of(other), hashlib.sha256(text.encode()).hexdigest()[:8]
     while f"main.{suffix}" in symbols:  # Each call has its own, for its line of the script.
         suffix = f"{int(suffix, 16) + 1:08x}"
+    # JAX may name another mesh there, from a trace that it has kept.
+    for table in mlir.attribute_names(functions["main"]) & {"arg_attrs", "res_attrs"}:
+        del functions["main"].attributes[table]
     for function in functions.values():
         for name in symbols_of(other, "sdy.mesh"):
             ir.SymbolTable.replace_all_symbol_uses(name, mesh, function)
@@ -149,11 +200,6 @@ def replace_by_call(module: Any, operation: Any, text: str, mesh: str) -> None:
         ir.SymbolTable.set_symbol_name(function, f"{name}.{suffix}")
         ir.SymbolTable.set_visibility(function, "private")
         for each in mlir.operations(function):
-            each.location = operation.location
+            each.location = ir.Location.current
         module.body.append(function)
-    with operation.location, ir.InsertionPoint(operation):
-        types = [each.type for each in operation.results]
-        call = func.CallOp(types, f"main.{suffix}", list(operation.operands))
-    for old, new in zip(operation.results, call.results, strict=True):
-        old.replace_all_uses_with(new)
-    operation.erase()
+    return func.CallOp(functions["main"].opview.type.results, f"main.{suffix}", operands).results

@@ -6,15 +6,18 @@ A layer's weights and its batch seldom have one size, and are left to XLA: their
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxmpi._jax.operations.sharded import shards, stablehlo
-from jaxmpi._jax.operations.sharded.rule import Axes, Plan, Rule, Site
+from jaxmpi._jax.operations.sharded import costs, resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded.costs import Cost
+from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, register
+from jaxmpi._jax.operations.sharded.shards import Axes
 from jaxmpi._jax.private import mlir
 
 
@@ -30,24 +33,65 @@ def _is_of_equals(product: Any) -> bool:
     return is_plain and left.element_type == right.element_type == product.result.type.element_type
 
 
-def _plan(site: Site) -> Plan | None:
-    (result,) = site.results
-    summed = [axis for (axis,) in mlir.axes_of_product(site.operation)[0]]
-    kept = 0 if result.layout[0] else 1  # The operand that stays, and its dimension of the result.
-    axes, moving = result.layout[kept], site.operands[1 - kept]
-    if not axes or result.layout[1 - kept] or axes not in moving.layout:
-        return None
-    if all(each.layout[at] == axes for each, at in zip(site.operands, summed, strict=True)):
+def _summed_dims(site: Site) -> list[int]:
+    return [dim for (dim,) in mlir.axes_of_product(site.operation)[0]]
+
+
+def _sums_over_devices(site: Site) -> Axes:
+    """The axes over which the summed dimensions of both operands are split, as in x.T @ x."""
+    left, right = (e.spec[at] for e, at in zip(site.operands, _summed_dims(site), strict=True))
+    return left if left == right else ()
+
+
+def _plans(site: Site) -> Iterator[Plan]:
+    (result,), summed = site.results, _summed_dims(site)
+    kept = 0 if result.spec[0] else 1  # The operand that stays, and its dimension of the result.
+    axes, moving = result.spec[kept], site.operands[1 - kept]
+    if not axes or result.spec[1 - kept] or axes not in moving.spec:
+        return
+    count = shards.devices(axes)
+    work = _cost_of_product(site, count)
+    sums = result.shard_size * np.dtype(_type_of_sums(result.dtype)).itemsize
+    if _sums_over_devices(site) == axes:
         both = [shards.with_entry([(), ()], at, axes) for at in summed]
-        return Plan(functools.partial(_ring_of_sums, summed, kept, axes), both, [result.layout])
-    split = moving.layout.index(axes)
-    if moving.layout[1 - split] or site.operands[kept].layout[summed[kept]]:
-        return None
-    body = functools.partial(_ring, site, summed, kept, split, axes)
-    layouts = shards.with_entry(
-        [moving.layout] * 2, kept, shards.with_entry([axes] * 2, summed[kept], ())
+        cost = work + (count - 1) * (costs.permute(sums) + costs.copy(sums).holding(sums))
+        body = functools.partial(_ring_of_sums, summed, kept, axes)
+        yield Plan("passing sums round a ring", body, both, [result.spec], cost)
+        return
+    split = moving.spec.index(axes)
+    if moving.spec[1 - split] or site.operands[kept].spec[summed[kept]]:
+        return
+    # It travels as it lies in memory, so that the transpose in x @ x.T is never made.
+    views = _views_of(site.operation.operands[1 - kept])
+    is_flipped = sum(each.name == "stablehlo.transpose" for each in views) % 2 == 1
+    # Each turn adds to all of the result, or fills one block of it.
+    filled = sums if split == summed[1 - kept] else sums / count
+    cost = work + (count - 1) * costs.permute(moving.shard_bytes) + count * costs.copy(filled)
+    cost += Cost(held=sums)
+    own = shards.with_entry([axes] * 2, summed[kept], ())
+    yield Plan(
+        f"passing {'transposed ' * is_flipped}blocks round a ring",
+        functools.partial(_ring, result.shard_shape, summed, kept, split, is_flipped, axes),
+        shards.with_entry([moving.spec] * 2, kept, own),
+        [result.spec],
+        cost,
     )
-    return Plan(body, layouts, [result.layout])
+
+
+def _cost_of_product(site: Site, devices: int) -> Cost:
+    (result,), depth = site.results, site.operands[0].shape[_summed_dims(site)[0]]
+    return costs.flops(2 * result.size * depth / devices, result.dtype)
+
+
+def _cost_in_xla(site: Site) -> Cost:
+    (result,), split = site.results, max((each.axes for each in site.arrays), key=len)
+    work = _cost_of_product(site, shards.devices(split))
+    if axes := _sums_over_devices(site):
+        whole = Cost(held=result.bytes * bool(result.axes), gathered=result.bytes)
+        return work + costs.all_reduce(result.bytes, shards.devices(axes)).holding(0) + whole
+    if not all(each.axes for each in site.operands):
+        return work
+    return work + resharding.cost_of_replicating([site.operands[bool(result.spec[0])]])
 
 
 def _views_of(value: Any) -> list[Any]:
@@ -98,14 +142,17 @@ def _type_of_sums(dtype: Any) -> Any:
 
 
 def _ring(
-    site: Site, summed: list[int], kept: int, split: int, axes: Axes, *both: jax.Array
+    shape: tuple[int, ...],
+    summed: list[int],
+    kept: int,
+    split: int,
+    is_flipped: bool,
+    axes: Axes,
+    *both: jax.Array,
 ) -> Any:
+    """`shape` is that of the result's shard, and `split` the moving operand's sharded dimension."""
     count, own, dtype = shards.devices(axes), both[kept], both[0].dtype
     is_summed, length = split == summed[1 - kept], both[1 - kept].shape[split]
-    shape = shards.local_shape(site.results[0].shape, site.results[0].layout)
-    # It travels as it lies in memory, so that the transpose in x @ x.T is never made.
-    views = _views_of(site.operation.operands[1 - kept])
-    is_flipped = sum(each.name == "stablehlo.transpose" for each in views) % 2
     if is_summed:
         own = shards.resized(own, shards.with_entry(own.shape, summed[kept], count * length))
     total = jnp.zeros(
@@ -133,4 +180,4 @@ def _ring(
     return shards.resized(total, shape).astype(dtype)
 
 
-RULE = Rule("stablehlo.dot_general", _plan, _is_of_equals, least_share=16)
+register(Rule(("stablehlo.dot_general",), _plans, _cost_in_xla, _is_of_equals, least_share=16))

@@ -7,7 +7,7 @@ takes them in the order of their senders, so repeated ones act in the same order
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,14 +16,18 @@ import numpy as np
 from jax import lax
 from jaxlib.mlir.dialects import stablehlo as dialect
 
-from jaxmpi._jax.operations.sharded import kernels, shards, stablehlo
-from jaxmpi._jax.operations.sharded.propagation import Propagation, constrain_operand
-from jaxmpi._jax.operations.sharded.rule import Array, Axes, Layout, Plan, Rule, Site
-from jaxmpi._jax.operations.sharded.shards import Arrays
+from jaxmpi._jax.operations.sharded import costs, kernels, resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded.costs import Cost
+from jaxmpi._jax.operations.sharded.rule import Array, Constraint, Plan, Rule, Site, register
+from jaxmpi._jax.operations.sharded.shards import Arrays, Axes, Spec
 
+_GATHER = "stablehlo.gather"
 _SCATTERS_OF_BOOLEANS = (lax.scatter, lax.scatter_min, lax.scatter_max)
 _SCATTERS = (lax.scatter_add, *_SCATTERS_OF_BOOLEANS, lax.scatter_sub, lax.scatter_mul)
 _SPARE = 1 / 16  # Of a round's room, so that evenly spread indices take one round.
+_NEVER = 2.0**60  # The bytes and the seconds of a way that does not work.
+_CACHE_BYTES = 4 << 20
+_READING, _WRITING, _SORTING = 1, 3, 8  # Nanoseconds for an index.
 
 
 class _Access(NamedTuple):
@@ -32,6 +36,7 @@ class _Access(NamedTuple):
     table: Array
     indices: Array
     rows: Array
+    vector_dim: int  # The indices' dimension along which the entries of one index lie.
     row_dims: Sequence[int]  # The rows' dimensions that are the table's.
     dropped: Sequence[int]  # The table's dimensions that the rows lack.
     indexed: Sequence[int]  # The table's dimension for each entry of an index.
@@ -48,12 +53,12 @@ class _Access(NamedTuple):
 
     @property
     def local_window(self) -> tuple[int, ...]:
-        return shards.local_shape(self.window, self.table.layout)
+        return shards.local_shape(self.window, self.table.spec)
 
     @property
     def axes(self) -> Axes:
         """The indices travel among the devices along these."""
-        return tuple(axis for at in self.indexed for axis in self.table.layout[at])
+        return tuple(axis for at in self.indexed for axis in self.table.spec[at])
 
     @property
     def order(self) -> list[int]:
@@ -64,25 +69,31 @@ class _Access(NamedTuple):
     @property
     def is_crossed(self) -> bool:
         """Whether the table and the indices are split over the same devices."""
-        return not set(self.axes).isdisjoint(
-            itertools.chain(*self.indices.layout, *self.rows.layout)
-        )
+        return not set(self.axes).isdisjoint(itertools.chain(*self.indices.spec, *self.rows.spec))
 
-    def is_covered(self, vector_dim: int) -> bool:
-        windows = zip(self.window, self.table.shape, self.table.layout, strict=True)
+    @property
+    def is_covered(self) -> bool:
+        windows = zip(self.window, self.table.shape, self.table.spec, strict=True)
         return (
             shards.devices(self.axes) < kernels.MOST_BUCKETS
-            and vector_dim == len(self.indices.shape) - 1 > 0
-            and (vector_dim > len(self.batched) or not self.axes)
+            and self.vector_dim == len(self.indices.shape) - 1 > 0
+            and (self.vector_dim > len(self.batched) or not self.axes)
             and all(
                 not axes or size == (1 if at in (*self.indexed, *self.batched) else whole)
                 for at, (size, whole, axes) in enumerate(windows)
             )
         )
 
-    def layouts(self, spread: Iterable[Axes]) -> tuple[Layout, Layout]:
+    def unsplit(self) -> list[Array]:
+        """The table, the indices and the rows, each gathered over `axes`."""
+        return [
+            each.split_by(tuple(tuple(a for a in axes if a not in self.axes) for axes in each.spec))
+            for each in (self.table, self.indices, self.rows)
+        ]
+
+    def specs(self, spread: Iterable[Axes]) -> tuple[Spec, Spec]:
         """Of the indices and the rows. The indices are `spread`, and further over all of `axes`."""
-        table, shape = self.table.layout, self.indices.shape[:-1]
+        table, shape = self.table.spec, self.indices.shape[:-1]
         taken = {a for at, axes in enumerate(table) if at not in self.indexed for a in axes}
         given = [tuple(axis for axis in axes if axis not in taken) for axes in spread]
         for at, dim in self.batched.items():
@@ -95,7 +106,7 @@ class _Access(NamedTuple):
 
     def locate(self, indices: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """For each index, clamped: its device, its place there, and whether it was in range."""
-        shape = shards.local_shape(self.table.shape, self.table.layout)
+        shape = shards.local_shape(self.table.shape, self.table.spec)
         dtype = jnp.int32 if max(self.table.shape) < 2**31 else jnp.int64
         if not jnp.can_cast(indices.dtype, dtype):
             indices = jnp.clip(indices, max(np.iinfo(indices.dtype).min, -1), np.iinfo(dtype).max)
@@ -104,7 +115,7 @@ class _Access(NamedTuple):
         for entry, at in enumerate(self.indexed):
             place = jnp.clip(indices[..., entry], 0, self.table.shape[at] - self.window[at])
             in_range &= place == indices[..., entry]
-            if axes := self.table.layout[at]:
+            if axes := self.table.spec[at]:
                 device = device * shards.devices(axes) + lax.div(place, place.dtype.type(shape[at]))
                 place = lax.rem(place, place.dtype.type(shape[at]))
             places.append(place)
@@ -113,18 +124,32 @@ class _Access(NamedTuple):
         ]
         return device.ravel(), jnp.stack(places, -1).reshape(device.size, -1), in_range.ravel()
 
+    def cost_on_one_device(self, rows: Array, nanoseconds_each: float) -> Cost:
+        """Of reading or writing a shard of these rows. A large table does not stay in the cache."""
+        count = math.prod(rows.shard_shape[at] for at in self.order[: len(self.indices.shape) - 1])
+        misses = 3 * (self.table.bytes > _CACHE_BYTES)
+        return costs.nanoseconds(count * (nanoseconds_each + misses)) + costs.copy(rows.shard_bytes)
+
+    def cost_of_travel(self, of_indices: Spec, of_rows: Spec, row_copies: int) -> Cost:
+        """Of sorting the indices by device, and of sending them and their rows."""
+        count = math.prod(self.indices.split_by(of_indices).shard_shape[:-1])
+        places, rows = 4 * count * len(self.local_numbers()[2]), self.rows.split_by(of_rows)
+        devices = shards.devices(self.axes)
+        cost = costs.nanoseconds(_SORTING * count + 20_000) + 6 * costs.all_to_all(8, devices)
+        cost += costs.all_to_all(places + rows.shard_bytes, devices) + costs.copy(rows.shard_bytes)
+        return cost.holding(row_copies * (1 + _SPARE) * rows.shard_bytes + 2 * places + 6 * count)
+
     def local_numbers(self) -> tuple[tuple[int, ...], ...]:
         """The dimension numbers for a list of places."""
         dims = tuple(range(1, len(self.kept) + 1))
         return dims, tuple(sorted(self.dropped)), (*self.indexed, *self.batched)
 
 
-def _access(site: Site, rows: Array, *numbers: Sequence[int]) -> _Access:
+def _access(site: Site, rows: Array, vector_dim: int, *numbers: Sequence[int]) -> _Access:
     row_dims, dropped, indexed, batched, partners = numbers
     pairs = dict(zip(batched, partners, strict=True))
-    return _Access(
-        site.operands[0], site.operands[1], rows, row_dims, [*dropped, *batched], indexed, pairs
-    )
+    table, indices = site.operands[:2]
+    return _Access(table, indices, rows, vector_dim, row_dims, [*dropped, *batched], indexed, pairs)
 
 
 def _in_rounds(
@@ -165,16 +190,37 @@ def _in_rounds(
     return lax.fori_loop(0, rounds, one_round, state)
 
 
-def _plan_gather(site: Site) -> Plan | None:
+def _access_of_gather(site: Site) -> _Access:
     n = dialect.GatherDimensionNumbers(site.operation.attributes["dimension_numbers"])
     batched = n.operand_batching_dims, n.start_indices_batching_dims
-    access = _access(
-        site, site.results[0], n.offset_dims, n.collapsed_slice_dims, n.start_index_map, *batched
-    )
-    if not (access.is_crossed and access.is_covered(n.index_vector_dim)):
-        return None
-    of_indices, of_rows = access.layouts(access.indices.layout[:-1])
-    return Plan(functools.partial(_gather, access), [access.table.layout, of_indices], [of_rows])
+    numbers = n.offset_dims, n.collapsed_slice_dims, n.start_index_map
+    return _access(site, site.results[0], n.index_vector_dim, *numbers, *batched)
+
+
+def _plans_for_gather(site: Site) -> Iterator[Plan]:
+    access = _access_of_gather(site)
+    if access.is_crossed and access.is_covered:
+        of_indices, of_rows = access.specs(access.indices.spec[:-1])
+        cost = access.cost_of_travel(of_indices, of_rows, row_copies=2)
+        cost += access.cost_on_one_device(access.rows.split_by(of_rows), _READING)
+        body = functools.partial(_gather, access)
+        yield Plan("sending each index", body, [access.table.spec, of_indices], [of_rows], cost)
+
+
+def _cost_of_gather_in_xla(site: Site) -> Cost:
+    """It gathers the table, or it gathers the indices and sums all rows, whichever is smaller."""
+    access = _access_of_gather(site)
+    table, indices, rows = access.unsplit()
+    by_table = resharding.cost(access.table, table.spec)
+    by_table += access.cost_on_one_device(access.rows, _READING)
+    by_rows = resharding.cost(access.indices, indices.spec) + _sum_of_whole(rows, access.axes)
+    by_rows += access.cost_on_one_device(rows, _READING)
+    return by_table if table.shard_bytes <= indices.shard_bytes + rows.shard_bytes else by_rows
+
+
+def _sum_of_whole(array: Array, axes: Axes) -> Cost:
+    size = array.shard_bytes
+    return costs.all_reduce(size, shards.devices(axes)) + Cost(gathered=size)
 
 
 def _gather(access: _Access, table: jax.Array, indices: jax.Array) -> Any:
@@ -203,28 +249,52 @@ def _gather(access: _Access, table: jax.Array, indices: jax.Array) -> Any:
     return rows.reshape(*indices.shape[:-1], *row).transpose(np.argsort(access.order))
 
 
-def _plan_scatter(site: Site) -> Plan | None:
-    if len(site.results) > 1:
-        return None
+def _access_of_scatter(site: Site) -> _Access:
     n = dialect.ScatterDimensionNumbers(site.operation.attributes["scatter_dimension_numbers"])
     batched = n.input_batching_dims, n.scatter_indices_batching_dims
     numbers = n.update_window_dims, n.inserted_window_dims, n.scattered_dims_to_operand_dims
-    access = _access(site, site.operands[2], *numbers, *batched)
-    table, indices, _ = site.operands
-    # XLA pads uneven indices with an int32, and aborts if they have another type.
-    is_uneven = any(np.remainder(indices.shape, list(map(shards.devices, indices.layout))))
-    is_needed = access.is_crossed or (is_uneven and indices.dtype != jnp.int32)
-    if not (is_needed and access.is_covered(n.index_vector_dim)):
-        return None
-    for scatter in _SCATTERS_OF_BOOLEANS if table.dtype == jnp.bool_ else _SCATTERS:
-        if stablehlo.is_like(site.operation, _example(scatter), table.dtype):
-            # The last of repeated indices wins a `set`, so those are split in their own order.
-            usable = () if scatter is lax.scatter else access.axes
-            spread = [tuple(a for a in axes if a in usable) for axes in indices.layout[:-1]]
-            of_indices, of_rows = access.layouts(spread)
-            body = functools.partial(_scatter, scatter, access, of_indices)
-            return Plan(body, [table.layout, of_indices, of_rows], [table.layout])
-    return None
+    return _access(site, site.operands[2], n.index_vector_dim, *numbers, *batched)
+
+
+def _kind_of_scatter(site: Site) -> Callable[..., Any] | None:
+    dtype = site.operands[0].dtype
+    kinds = _SCATTERS_OF_BOOLEANS if dtype == jnp.bool_ else _SCATTERS
+    return next((e for e in kinds if stablehlo.is_like(site.operation, _example(e), dtype)), None)
+
+
+def _makes_xla_abort(indices: Array) -> bool:
+    """It pads uneven indices with an int32, whatever their type."""
+    is_uneven = any(np.remainder(indices.shape, list(map(shards.devices, indices.spec))))
+    return is_uneven and indices.dtype != jnp.int32
+
+
+def _plans_for_scatter(site: Site) -> Iterator[Plan]:
+    access = _access_of_scatter(site)
+    is_wanted = access.is_crossed or _makes_xla_abort(access.indices)
+    if is_wanted and access.is_covered and (scatter := _kind_of_scatter(site)):
+        # The last of repeated indices wins a `set`, so those are split in their own order.
+        usable = () if scatter is lax.scatter else access.axes
+        spread = [tuple(a for a in axes if a in usable) for axes in access.indices.spec[:-1]]
+        of_indices, of_rows = access.specs(spread)
+        cost = access.cost_of_travel(of_indices, of_rows, row_copies=2)
+        cost += access.cost_on_one_device(access.rows.split_by(of_rows), _WRITING)
+        body, of_table = functools.partial(_scatter, scatter, access, of_indices), access.table.spec
+        yield Plan("sending each update", body, [of_table, of_indices, of_rows], [of_table], cost)
+
+
+def _cost_of_scatter_in_xla(site: Site) -> Cost:
+    """It gathers the updates, or each device updates a whole table and those are combined."""
+    access = _access_of_scatter(site)
+    if _makes_xla_abort(access.indices):
+        return Cost(held=_NEVER, messages=1, work=_NEVER)
+    table, indices, rows = access.unsplit()
+    by_rows = resharding.cost_of_all([access.indices, access.rows], [indices.spec, rows.spec])
+    by_rows += access.cost_on_one_device(rows, _WRITING)
+    by_table = resharding.cost(access.table, table.spec) + _sum_of_whole(table, access.axes)
+    by_table += access.cost_on_one_device(access.rows, _WRITING)
+    is_smaller = table.shard_bytes <= indices.shard_bytes + rows.shard_bytes
+    can_combine = _kind_of_scatter(site) not in (lax.scatter, lax.scatter_sub)
+    return by_table if is_smaller and can_combine else by_rows
 
 
 @functools.cache
@@ -233,11 +303,11 @@ def _example(scatter: Callable[..., Any]) -> Callable[..., Any]:
     return lambda array: scatter(array, np.zeros((2, 1), np.int32), array, numbers)
 
 
-def _scatter(scatter: Any, access: _Access, layout: Layout, *arrays: jax.Array) -> Any:
+def _scatter(scatter: Any, access: _Access, spec: Spec, *arrays: jax.Array) -> Any:
     table, indices, rows = arrays
     device, places, in_range = access.locate(indices)
     is_given = jnp.ones(indices.shape[:-1], bool)
-    for at, axes in enumerate(layout[:-1]):
+    for at, axes in enumerate(spec[:-1]):
         is_given = shards.with_padding(False, is_given, at, axes, access.indices.shape[at])
     is_used, nobody = in_range & is_given.ravel(), shards.devices(access.axes)
     rows = rows.transpose(access.order)
@@ -254,21 +324,24 @@ def _scatter(scatter: Any, access: _Access, layout: Layout, *arrays: jax.Array) 
     return _in_rounds(serve, table, sizes[:nobody], len(places), access.axes)
 
 
-def split_own_tables(found: Propagation) -> bool:
-    """Of a scatter that only gathers read, as in the gradient of `max`. Whether there were any."""
-    is_edited = False
-    for scatter, (mesh, (table, *others), _) in found.splits.items():
-        if scatter.name != SCATTER.operation or len(others) != 2 or any(table.layout):
-            continue
-        numbers = dialect.ScatterDimensionNumbers(scatter.attributes["scatter_dimension_numbers"])
-        indexed, axes = numbers.scattered_dims_to_operand_dims, sum(others[0].layout, ())
-        users = {use.owner.operation.name for use in scatter.result.uses}
-        if indexed and axes and not numbers.input_batching_dims and users == {GATHER.operation}:
-            longest = max(indexed, key=table.shape.__getitem__)
-            constrain_operand(scatter, mesh, shards.with_entry(table.layout, longest, axes))
-            is_edited = True
-    return is_edited
+def _split_own_tables(sites: Sequence[Site], _: Sequence[Array]) -> Iterator[Constraint]:
+    """Those of a scatter that only gathers read, as in the gradient of `max`."""
+    for site in sites:
+        access = _access_of_scatter(site)
+        table, axes = access.table, access.indices.axes
+        users = {use.owner.operation.name for use in site.operation.result.uses}
+        if access.indexed and axes and not (table.axes or access.batched) and users == {_GATHER}:
+            longest = max(access.indexed, key=table.shape.__getitem__)
+            yield Constraint(site, shards.with_entry(table.spec, longest, axes), operand=0)
 
 
-GATHER = Rule("stablehlo.gather", _plan_gather)
-SCATTER = Rule("stablehlo.scatter", _plan_scatter)
+register(Rule((_GATHER,), _plans_for_gather, _cost_of_gather_in_xla))
+register(
+    Rule(
+        ("stablehlo.scatter",),
+        _plans_for_scatter,
+        _cost_of_scatter_in_xla,
+        may_cover=lambda scatter: len(scatter.results) == 1,
+        constraints=_split_own_tables,
+    )
+)

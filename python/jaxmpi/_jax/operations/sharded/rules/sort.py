@@ -6,7 +6,8 @@ than a shard, whatever the keys.
 
 import functools
 import itertools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,25 +15,72 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmpi._jax.operations.bits import in_whole_bytes
-from jaxmpi._jax.operations.sharded import kernels, lines, shards, stablehlo
-from jaxmpi._jax.operations.sharded.rule import Axes, Plan, Rule, Site
-from jaxmpi._jax.operations.sharded.shards import Arrays
+from jaxmpi._jax.operations.sharded import costs, kernels, lines, resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded.costs import Cost
+from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
+from jaxmpi._jax.operations.sharded.shards import Arrays, Axes
 
 _SORT_BITS = 11  # A pass fills 2048 buckets, whose ends stay in the cache.
 _SEARCH_BITS = 4  # A round of the search sums 17 counts for each cut.
 
 
-def _plan(site: Site) -> Plan | None:
-    shape, dtypes = site.operands[0].shape, [each.dtype for each in site.operands]
-    axis = site.operation.attributes["dimension"].value % len(shape)
-    layouts = (each.layout for each in (*site.operands, *site.results))
-    if not (layout := next((each for each in layouts if each[axis]), None)):
-        return None
-    for keys in range(1, len(dtypes) + 1):
-        if stablehlo.is_like(site.operation, _by(keys), *dtypes):
-            body = functools.partial(on_shard, keys, axis, layout[axis], shape[axis])
-            return Plan(body, [layout] * len(dtypes), [layout] * len(dtypes))
-    return None
+def _axis_of(site: Site) -> int:
+    return int(site.operation.attributes["dimension"].value % len(site.operands[0].shape))
+
+
+def _plans(site: Site) -> Iterator[Plan]:
+    axis, dtypes = _axis_of(site), [each.dtype for each in site.operands]
+    if not (spec := next((each.spec for each in site.arrays if each.spec[axis]), None)):
+        return
+    counts = range(1, len(dtypes) + 1)
+    if keys := next((n for n in counts if stablehlo.is_like(site.operation, _by(n), *dtypes)), 0):
+        body = functools.partial(on_shard, keys, axis, spec[axis], site.operands[0].shape[axis])
+        cost = cost_on_shard(keys, axis, [each.split_by(spec) for each in site.operands])
+        yield Plan("exchanging pieces", body, [spec] * len(dtypes), [spec] * len(dtypes), cost)
+
+
+def cost_of_comparing(lines: float, length: int) -> Cost:
+    """Of XLA's own sort on one device."""
+    return costs.nanoseconds(6 * lines * length * math.log2(length))
+
+
+def _cost_in_xla(site: Site) -> Cost:
+    """It moves the sharding to another axis if the devices divide one, and else gathers."""
+    axis, first = _axis_of(site), max(site.operands, key=lambda each: len(each.axes))
+    spec, axes = shards.with_entry(first.spec, axis, ()), first.spec[axis]
+    for at, size in enumerate(first.shape):
+        if at != axis and size % shards.devices(spec[at] + axes) == 0:
+            spec = shards.with_entry(spec, at, spec[at] + axes)
+            break
+    sorted = [each.split_by(spec) for each in site.results]
+    cost = cost_of_comparing(lines.count(sorted[0].shard_shape, axis), first.shape[axis])
+    cost += resharding.cost_of_all(site.operands, [spec] * len(sorted))
+    back = resharding.cost_of_all(sorted, [each.spec for each in site.results])
+    return cost + back.holding(0)
+
+
+def cost_on_shard(keys: int, axis: int, arrays: Sequence[Array]) -> Cost:
+    shape, axes = arrays[0].shard_shape, arrays[0].spec[axis]
+    item_bytes, devices = sum(each.dtype.itemsize for each in arrays), shards.devices(axes)
+    if _has_many_lines(shape, axis, axes):
+        sort = cost_of_comparing(lines.dealt_to_each(shape, axis, axes), arrays[0].shape[axis])
+        return sort + lines.cost_of_dealing(shape, axis, axes, item_bytes)
+    count, rows = math.prod(shape), lines.count(shape, axis)
+    bits = [8 * each.dtype.itemsize for each in arrays[:keys]]
+    passes = 2 * (sum(math.ceil(each / _SORT_BITS) for each in bits) + (rows > 1))
+    one_pass = costs.nanoseconds(count * (2 + len(arrays)) + 10_000)
+    counts = devices * rows * ((1 << _SEARCH_BITS) + 1)
+    one_round = costs.all_reduce(8 * counts, devices).holding(32 * counts)
+    one_round += costs.nanoseconds(shape[axis].bit_length() * (4 * counts + 1000))
+    exchange = costs.all_to_all(count * item_bytes, devices) + 3 * costs.all_to_all(8, devices)
+    digits = Cost(held=count * (2 + 2 * (rows > 1)))
+    return passes * one_pass + sum(bits) / _SEARCH_BITS * one_round + exchange + digits
+
+
+def _has_many_lines(shape: Sequence[int], axis: int, axes: Axes) -> bool:
+    """The search for their cuts would then take more room than the lines."""
+    few = min(shards.devices(axes), max(8, shape[axis] >> _SEARCH_BITS))
+    return lines.count(shape, axis) >= few
 
 
 @functools.cache
@@ -42,9 +90,7 @@ def _by(keys: int) -> Callable[..., Any]:
 
 def on_shard(keys: int, axis: int, axes: Axes, size: int, *arrays: jax.Array) -> Arrays:
     """As lax.sort does, along an axis of that size."""
-    # With many lines, the search for their cuts would take more room than the lines.
-    few = min(shards.devices(axes), max(8, arrays[0].shape[axis] >> _SEARCH_BITS))
-    if lines.count(arrays[0].shape, axis) >= few:
+    if _has_many_lines(arrays[0].shape, axis, axes):
         return lines.on_whole(_by(keys), arrays, axis, axes, size)
     padded = [shards.with_padding(_greatest(a.dtype), a, axis, axes, size) for a in arrays[:keys]]
     moved = [jnp.moveaxis(each, axis, -1) for each in (*padded, *arrays[keys:])]
@@ -151,4 +197,4 @@ def _cuts(keys: Arrays, axes: Axes) -> Any:
     return jnp.clip(low + wanted - shards.sum_before(high - low, axes), low, high)
 
 
-RULE = Rule("stablehlo.sort", _plan, keeps_layout=True)
+register(Rule(("stablehlo.sort",), _plans, _cost_in_xla, keeps_spec=True))

@@ -1,0 +1,228 @@
+"""QR and SVD, and so lstsq, of a matrix whose many rows are sharded.
+
+LAPACK's reflectors depend only on the first rows of the matrix, as many as it has columns, and on
+the products of the columns of all the other rows. So each device replaces its share of the other
+rows by its triangle R, which has the same products. All devices then factor the first rows with
+those triangles below them. That gives one device's R, with its signs.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmpi._jax.operations.sharded import costs, resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded.costs import Cost
+from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
+from jaxmpi._jax.operations.sharded.shards import Axes
+
+_WHOLE = ((), ())
+_THIN, _ONLY_VALUES = "S", "N"
+_ROUNDING = 4  # A product of two columns up to this many rounding errors is taken for zero.
+
+
+def _is_tall(operation: Any) -> bool:
+    shape = operation.operands[0].type.shape
+    return len(shape) == 2 and shape[0] >= 4 * shape[1]
+
+
+def _by_rows(site: Site) -> Array | None:
+    """The matrix with all of its sharding on the rows, if each device then has enough of them."""
+    matrix = site.operands[0]
+    split = matrix.split_by((matrix.axes, ()))
+    return split if matrix.spec[0] and split.shard_shape[0] >= 2 * matrix.shape[1] else None
+
+
+def _first_rows(count: int, axes: Axes, array: jax.Array) -> Any:
+    return lax.psum(jnp.where(lax.axis_index(axes) == 0, array[:count], 0), axes)
+
+
+def _with_first_rows(first: jax.Array, axes: Axes, array: jax.Array) -> jax.Array:
+    count = len(first)
+    return array.at[:count].set(jnp.where(lax.axis_index(axes) == 0, first, array[:count]))
+
+
+def _reflect(array: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """LAPACK's geqrf: R with the reflectors below it, and their factors."""
+    transposed, taus = jnp.linalg.qr(array, "raw")
+    return transposed.T, taus
+
+
+def _unit_triangle(square: jax.Array) -> jax.Array:
+    return jnp.tril(square, -1) + jnp.eye(len(square), dtype=square.dtype)
+
+
+def _weights(products: jax.Array, taus: jax.Array, first: jax.Array, top: jax.Array) -> jax.Array:
+    """W, so that the reflectors Y turn `top` with zeros below it into that minus Y @ W.
+
+    `products` is Yᴴ @ Y, and `first` holds the first rows of Y.
+    """
+    solve = functools.partial(lax.linalg.triangular_solve, left_side=True, unit_diagonal=True)
+    return solve(taus[:, None] * products, taus[:, None] * (first.T.conj() @ top))
+
+
+def _times_q(reflected: jax.Array, taus: jax.Array, top: jax.Array) -> jax.Array:
+    """Q @ top, where Q has as many columns as there are reflectors."""
+    count = len(taus)
+    y = reflected.at[:count].set(_unit_triangle(reflected[:count]))
+    return (y @ -_weights(y.T.conj() @ y, taus, y[:count], top)).at[:count].add(top)
+
+
+class _Factors(NamedTuple):
+    stack: jax.Array  # The first rows and all triangles, as geqrf leaves them.
+    taus: jax.Array
+    # Turns a matrix with the stack's rows into this device's shard of one with the matrix's rows.
+    expand: Callable[[jax.Array], jax.Array]
+
+    @property
+    def r(self) -> jax.Array:
+        return jnp.triu(self.stack[: len(self.taus)])
+
+
+def _factor(axes: Axes, array: jax.Array) -> _Factors:
+    count, me = array.shape[1], lax.axis_index(axes)
+
+    def move_last_rows(array: jax.Array) -> jax.Array:
+        """The first device's first rows go to the stack. Zeros stay exact only at the end."""
+        filled = _with_first_rows(array[-count:], axes, array)
+        return filled.at[-count:].set(jnp.where(me == 0, 0, array[-count:]))
+
+    own, own_taus = _reflect(move_last_rows(array))
+    triangles = lax.all_gather(_without_rounding(jnp.triu(own[:count])), axes, tiled=True)
+    stack, taus = _reflect(jnp.concatenate([_first_rows(count, axes, array), triangles]))
+
+    def expand(rows: jax.Array) -> jax.Array:
+        made = _times_q(own, own_taus, lax.dynamic_slice_in_dim(rows, (me + 1) * count, count))
+        made = made.at[-count:].set(jnp.where(me == 0, made[:count], made[-count:]))
+        return _with_first_rows(rows[:count], axes, made)
+
+    return _Factors(stack, taus, expand)
+
+
+def _without_rounding(triangle: jax.Array) -> jax.Array:
+    """A sign is chosen by an entry that is exactly zero if the columns have no row in common."""
+    noise = _ROUNDING * jnp.finfo(triangle.dtype).eps * abs(triangle).max(0)
+    return jnp.where(abs(triangle) < noise, 0, triangle)
+
+
+def _are_not_finite(axes: Axes, array: jax.Array) -> Any:
+    """For each column."""
+    return lax.pmax(~jnp.isfinite(array).all(0), axes)
+
+
+def _reflectors(axes: Axes, array: jax.Array) -> Any:
+    """A NaN spoils its own column, and the later columns from its column's row on."""
+    is_bad = _are_not_finite(axes, array)
+    factors = _factor(axes, jnp.where(is_bad, 0, array))
+    is_later = lax.cummax(is_bad.astype(jnp.int8)) > 0
+    is_below = shards.places((len(array), 1), 0, axes) >= jnp.argmax(is_bad)
+    made = jnp.where(is_bad | (is_later & is_below), jnp.nan, factors.expand(factors.stack))
+    return made, jnp.where(is_later, jnp.nan, factors.taus)
+
+
+def _q(axes: Axes, array: jax.Array, taus: jax.Array) -> Any:
+    count = len(taus)
+    first = _unit_triangle(_first_rows(count, axes, array))
+    y = _with_first_rows(first, axes, array)
+    is_later = lax.cummax((_are_not_finite(axes, y) | ~jnp.isfinite(taus)).astype(jnp.int8)) > 0
+    y, first, taus = (jnp.where(is_later, 0, each) for each in (y, first, taus))
+    identity = jnp.eye(count, dtype=array.dtype)
+    q = y @ -_weights(lax.psum(y.T.conj() @ y, axes), taus, first, identity)
+    return jnp.where(is_later, jnp.nan, _with_first_rows(q[:count] + identity, axes, q))
+
+
+def _svd(axes: Axes, array: jax.Array) -> Any:
+    """The call also gives its workspace, which is as large as the matrix, and a status."""
+    factors = _factor(axes, array)
+    u, values, vh = jnp.linalg.svd(factors.r)
+    return array, values, factors.expand(_times_q(factors.stack, factors.taus, u)), vh, jnp.int32(0)
+
+
+def _singular_values(axes: Axes, unused: list[tuple[int, ...]], array: jax.Array) -> Any:
+    triangles = lax.all_gather(jnp.linalg.qr(array, "r"), axes, tiled=True)
+    u, vh = (jnp.zeros(shape, array.dtype) for shape in unused)
+    return array, jnp.linalg.svdvals(triangles), u, vh, jnp.int32(0)
+
+
+def _cost_of_lapack(rows: int, matrix: Array) -> Cost:
+    """Of geqrf or orgqr on so many rows. They are slower than a product, and take columns."""
+    size = rows * matrix.shape[1] * matrix.dtype.itemsize
+    return 6 * costs.flops(2 * rows * matrix.shape[1] ** 2, matrix.dtype) + costs.transpose(size)
+
+
+def _cost_of_times_q(rows: int, matrix: Array) -> Cost:
+    columns = matrix.shape[1]
+    product = costs.flops((4 * rows + 6 * columns) * columns**2, matrix.dtype)
+    return product + costs.copy(3 * rows * columns * matrix.dtype.itemsize)
+
+
+def _cost_of_factors(matrix: Array) -> Cost:
+    (rows, columns), devices = matrix.shard_shape, shards.devices(matrix.axes)
+    square = columns**2 * matrix.dtype.itemsize
+    cost = _cost_of_lapack(rows, matrix) + _cost_of_lapack((devices + 1) * columns, matrix)
+    cost += costs.all_gather(square, devices) + 2 * costs.all_reduce(square, devices)
+    return cost + _cost_of_times_q(rows, matrix).holding(2 * matrix.shard_bytes + devices * square)
+
+
+def _plans_for_reflectors(site: Site) -> Iterator[Plan]:
+    if matrix := _by_rows(site):
+        body, results = functools.partial(_reflectors, matrix.axes), [matrix.spec, ((),)]
+        yield Plan("stacking triangles", body, [matrix.spec], results, _cost_of_factors(matrix))
+
+
+def _plans_for_q(site: Site) -> Iterator[Plan]:
+    if (matrix := _by_rows(site)) and site.operands[1].shape == matrix.shape[1:]:
+        square = matrix.shape[1] ** 2 * matrix.dtype.itemsize
+        cost = 3 * costs.all_reduce(square, shards.devices(matrix.axes))
+        cost += _cost_of_times_q(matrix.shard_shape[0], matrix).holding(matrix.shard_bytes)
+        body = functools.partial(_q, matrix.axes)
+        yield Plan("multiplying reflectors", body, [matrix.spec, ((),)], [matrix.spec], cost)
+
+
+def _plans_for_svd(site: Site) -> Iterator[Plan]:
+    matrix, mode = _by_rows(site), stablehlo.letters_of(site.operation)["mode"]
+    if not matrix or mode not in (_THIN, _ONLY_VALUES):
+        return
+    specs = [matrix.spec, ((),), matrix.spec, _WHOLE, ()]
+    unused = [shards.local_shape(site.results[at].shape, specs[at]) for at in (2, 3)]
+    thin = functools.partial(_svd, matrix.axes)
+    body = thin if mode == _THIN else functools.partial(_singular_values, matrix.axes, unused)
+    yield Plan("stacking triangles", body, [matrix.spec], specs, _cost_of_factors(matrix))
+
+
+def _cost_in_xla(site: Site) -> Cost:
+    """LAPACK overwrites the gathered matrix, which is also copied from rows to columns."""
+    matrix = site.operands[0]
+    cost = resharding.cost_of_running_whole(site.operands, site.results)
+    return cost + _cost_of_lapack(matrix.shape[0], matrix)
+
+
+def _is_r(slice: Any) -> bool:
+    maker = stablehlo.maker_of(slice.operands[0])
+    if not (maker and stablehlo.kind_of(maker) == "geqrf" and _is_tall(slice)):
+        return False
+    return stablehlo.numbers(slice, "limit_indices") == tuple(slice.result.type.shape)
+
+
+def _plans_for_r(site: Site) -> Iterator[Plan]:
+    (result,), columns = site.results, site.operands[0].shape[1]
+    if (matrix := _by_rows(site)) and result.shape == (columns, columns):
+        body = functools.partial(_first_rows, columns, matrix.axes)
+        cost = costs.all_reduce(result.bytes, shards.devices(matrix.axes))
+        yield Plan("sending the first rows", body, [matrix.spec], [_WHOLE], cost)
+
+
+register(Rule(("geqrf",), _plans_for_reflectors, _cost_in_xla, _is_tall, keeps_spec=True))
+register(Rule(("orgqr", "ungqr"), _plans_for_q, _cost_in_xla, _is_tall, keeps_spec=True))
+register(Rule(("gesdd",), _plans_for_svd, _cost_in_xla, _is_tall, keeps_spec=True))
+register(
+    Rule(
+        ("stablehlo.slice",),
+        _plans_for_r,
+        lambda site: resharding.cost_of_replicating(site.operands),
+        may_cover=_is_r,
+    )
+)
