@@ -6,7 +6,7 @@ again until all that remain do.
 """
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jaxmpi._jax.operations.sharded import (
@@ -40,81 +40,85 @@ class Selection(NamedTuple):
 
 def select(source: Program, candidates: Candidates, mesh: Mesh, limits: Limits) -> Selection:
     """`mesh` serves the operations of which no array is split."""
-    return _Selector(source, mesh, limits).select(candidates)
+    return _Selector(source, candidates, mesh, limits).select()
 
 
 class _Selector:
-    def __init__(self, source: Program, mesh: Mesh, limits: Limits) -> None:
-        self._program, self._mesh, self._limits = source, mesh, limits
+    """An operation is named by its place. It is active for as long as it may still be replaced."""
+
+    def __init__(self, source: Program, candidates: Candidates, mesh: Mesh, limits: Limits) -> None:
+        self._program, self._rules, self._mesh, self._limits = source, candidates, mesh, limits
         self._propagate = functools.cache(functools.partial(Propagation, source))
         self._stock = self._propagate((), ())
         self._follows_collective = functools.cache(self._stock.follows_collective)
+        self._in_stock = {at: site for at in candidates if (site := self._stock.site(at, mesh))}
+        self._eligible = list(filter(self._is_eligible, self._in_stock))
 
-    def select(self, candidates: Candidates) -> Selection:
-        stock = {at: site for at in candidates if (site := self._stock.site(at, self._mesh))}
-        active = {at: candidates[at] for at, site in stock.items() if self._is_eligible(at, site)}
-        unrelated = [at for at in stock if at not in active]
-        decisions: dict[int, tuple[Site, Decision]] = {}
+    def select(self) -> Selection:
+        active = self._eligible
+        decisions: dict[int, tuple[Site, Decision] | None] = {}
         while True:
-            ours, pins = self._suppose(active, unrelated)
-            found = {at: self._decide(at, active[at], ours, stock[at]) for at in active}
-            decisions = {at: each for at, each in decisions.items() if at not in active}
-            decisions |= {at: each for at, each in found.items() if each}
-            paying = {at: active[at] for at, each in found.items() if each and each[1].is_taken}
-            if len(paying) in (0, len(active)):
-                return Selection(dict(sorted(decisions.items())), pins, self._stock, ours)
-            active = paying
+            ours, pins = self._suppose(active)
+            decisions |= {place: self._decide(place, ours, pins) for place in active}
+            made = {place: each for place, each in decisions.items() if each}
+            selection = Selection(made, pins, self._stock, ours)
+            if len(selection.taken) in (0, len(active)):
+                return selection
+            active = list(selection.taken)
 
-    def _is_eligible(self, place: int, stock: Site) -> bool:
+    def _is_eligible(self, place: int) -> bool:
         """What has nothing to do with any sharded array stays whole."""
-        return any(each.axes for each in stock.arrays) or self._follows_collective(place)
+        arrays = self._in_stock[place].arrays
+        return any(each.axes for each in arrays) or self._follows_collective(place)
 
     def _decide(
-        self, place: int, rules: Sequence[Rule], ours: Propagation, stock: Site
+        self, place: int, ours: Propagation, pins: Sequence[Pin]
     ) -> tuple[Site, Decision] | None:
-        if not (site := ours.site(place)):
+        site, stock = ours.site(place), self._in_stock[place]
+        if not site or (site.mesh != stock.mesh and any(each.axes for each in stock.arrays)):
             return None
-        if any(each.axes for each in stock.arrays) and site.mesh != stock.mesh:
-            return None
-        follows = self._follows_collective(place)
+        rules, follows = self._rules[place], self._follows_collective(place)
         with lowering.tracing(site.mesh):
             decision = comparison.decide(rules, site, stock, follows, self._limits)
-        return decision and (site, decision)
+        if decision and (decision.estimate.plan.body or any(e.place == place for e in pins)):
+            return site, decision
+        return None
 
-    def _suppose(
-        self, active: Candidates, unrelated: Sequence[int]
-    ) -> tuple[Propagation, tuple[Pin, ...]]:
+    def _suppose(self, active: Sequence[int]) -> tuple[Propagation, tuple[Pin, ...]]:
         """How the arrays are split if all of these operations are replaced."""
-        kept = tuple(at for at, rules in active.items() if self._keeps_spec(at, rules))
-        pins = tuple(self._constraints(active, self._propagate(kept, ())))
+        kept = tuple(filter(self._keeps_spec, active))
+        pins = tuple(self._constraints(set(active), self._propagate(kept, ())))
         if (ours := self._propagate(kept, pins)) is not self._stock:
-            pins += (*self._shield_unrelated(unrelated, ours), *self._shield_loops(active, ours))
+            pins += (*self._shield_unrelated(ours), *self._shield_loops(active, ours))
         return self._propagate(kept, pins), pins
 
-    def _keeps_spec(self, place: int, rules: Sequence[Rule]) -> bool:
+    def _keeps_spec(self, place: int) -> bool:
         largest = max(map(stablehlo.bytes_of, self._program.operations[place].results))
-        return largest >= self._limits.sharded_bytes and any(each.keeps_spec for each in rules)
+        is_large = largest >= self._limits.sharded_bytes
+        return is_large and any(each.keeps_spec for each in self._rules[place])
 
-    def _constraints(self, active: Candidates, found: Propagation) -> Iterator[Pin]:
+    def _constraints(self, active: Container[int], found: Propagation) -> Iterator[Pin]:
+        """A rule also sees the operations that are no longer active, as those may be partners."""
         sites: dict[tuple[Rule, Mesh], list[Site]] = {}
-        places = {self._program.operations[at]: at for at in active}
-        for place, rules in active.items():
+        places = {self._program.operations[at]: at for at in self._eligible}
+        for place in self._eligible:
             if site := found.site(place, self._mesh):
-                for rule in rules:
+                for rule in self._rules[place]:
                     sites.setdefault((rule, site.mesh), []).append(site)
         for (rule, mesh), own in sites.items():
             with lowering.tracing(mesh):
                 constraints = list(rule.constraints(own, found.sharded_ends))
             for site, spec, operand in constraints:
-                yield Pin(places[site.operation], operand, mesh, spec)
+                if places[site.operation] in active:
+                    yield Pin(places[site.operation], operand, mesh, spec)
 
-    def _shield_unrelated(self, places: Sequence[int], ours: Propagation) -> Iterator[Pin]:
-        """Specs also spread backwards, and XLA would have to gather what they reach."""
-        for place in places:
-            if self._program.operations[place].name != "stablehlo.broadcast_in_dim":
+    def _shield_unrelated(self, ours: Propagation) -> Iterator[Pin]:
+        """Specs also spread backwards, and XLA would have to gather an operand that they reach."""
+        for place in sorted(self._in_stock.keys() - self._eligible):
+            if any(each.keeps_spec for each in self._rules[place]):
                 yield from (pin for pin, _ in self._as_in_stock(place, ours))
 
-    def _shield_loops(self, active: Candidates, ours: Propagation) -> Iterator[Pin]:
+    def _shield_loops(self, active: Sequence[int], ours: Propagation) -> Iterator[Pin]:
         """An array that we leave in shards could cost a collective in each turn of a loop.
 
         So it is gathered before a loop that has no plan inside, if it is small, or if the loop

@@ -84,10 +84,10 @@ class _Access(NamedTuple):
             )
         )
 
-    def unsplit(self) -> list[Array]:
-        """The table, the indices and the rows, each gathered over `axes`."""
+    def gathered_over(self, axes: Axes) -> list[Array]:
+        """The table, the indices and the rows."""
         return [
-            each.split_by(tuple(tuple(a for a in axes if a not in self.axes) for axes in each.spec))
+            each.split_by(tuple(tuple(a for a in own if a not in axes) for own in each.spec))
             for each in (self.table, self.indices, self.rows)
         ]
 
@@ -130,14 +130,14 @@ class _Access(NamedTuple):
         misses = 3 * (self.table.bytes > _CACHE_BYTES)
         return costs.nanoseconds(count * (nanoseconds_each + misses)) + costs.copy(rows.shard_bytes)
 
-    def cost_of_travel(self, of_indices: Spec, of_rows: Spec, row_copies: int) -> Cost:
+    def cost_of_travel(self, of_indices: Spec, of_rows: Spec) -> Cost:
         """Of sorting the indices by device, and of sending them and their rows."""
         count = math.prod(self.indices.split_by(of_indices).shard_shape[:-1])
         places, rows = 4 * count * len(self.local_numbers()[2]), self.rows.split_by(of_rows)
         devices = shards.devices(self.axes)
         cost = costs.nanoseconds(_SORTING * count + 20_000) + 6 * costs.all_to_all(8, devices)
         cost += costs.all_to_all(places + rows.shard_bytes, devices) + costs.copy(rows.shard_bytes)
-        return cost.holding(row_copies * (1 + _SPARE) * rows.shard_bytes + 2 * places + 6 * count)
+        return cost.holding((2 + _SPARE) * (rows.shard_bytes + places))
 
     def local_numbers(self) -> tuple[tuple[int, ...], ...]:
         """The dimension numbers for a list of places."""
@@ -201,7 +201,7 @@ def _plans_for_gather(site: Site) -> Iterator[Plan]:
     access = _access_of_gather(site)
     if access.is_crossed and access.is_covered:
         of_indices, of_rows = access.specs(access.indices.spec[:-1])
-        cost = access.cost_of_travel(of_indices, of_rows, row_copies=2)
+        cost = access.cost_of_travel(of_indices, of_rows) + Cost(held=4 * access.indices.split_by(of_indices).shard_size)
         cost += access.cost_on_one_device(access.rows.split_by(of_rows), _READING)
         body = functools.partial(_gather, access)
         yield Plan("sending each index", body, [access.table.spec, of_indices], [of_rows], cost)
@@ -210,7 +210,7 @@ def _plans_for_gather(site: Site) -> Iterator[Plan]:
 def _cost_of_gather_in_xla(site: Site) -> Cost:
     """It gathers the table, or it gathers the indices and sums all rows, whichever is smaller."""
     access = _access_of_gather(site)
-    table, indices, rows = access.unsplit()
+    table, indices, rows = access.gathered_over(access.axes)
     by_table = resharding.cost(access.table, table.spec)
     by_table += access.cost_on_one_device(access.rows, _READING)
     by_rows = resharding.cost(access.indices, indices.spec) + _sum_of_whole(rows, access.axes)
@@ -276,7 +276,7 @@ def _plans_for_scatter(site: Site) -> Iterator[Plan]:
         usable = () if scatter is lax.scatter else access.axes
         spread = [tuple(a for a in axes if a in usable) for axes in access.indices.spec[:-1]]
         of_indices, of_rows = access.specs(spread)
-        cost = access.cost_of_travel(of_indices, of_rows, row_copies=2)
+        cost = access.cost_of_travel(of_indices, of_rows)
         cost += access.cost_on_one_device(access.rows.split_by(of_rows), _WRITING)
         body, of_table = functools.partial(_scatter, scatter, access, of_indices), access.table.spec
         yield Plan("sending each update", body, [of_table, of_indices, of_rows], [of_table], cost)
@@ -287,10 +287,11 @@ def _cost_of_scatter_in_xla(site: Site) -> Cost:
     access = _access_of_scatter(site)
     if _makes_xla_abort(access.indices):
         return Cost(held=_NEVER, messages=1, work=_NEVER)
-    table, indices, rows = access.unsplit()
+    axes = access.axes or tuple(a for a in access.indices.axes if a not in access.table.axes)
+    table, indices, rows = access.gathered_over(axes)
     by_rows = resharding.cost_of_all([access.indices, access.rows], [indices.spec, rows.spec])
     by_rows += access.cost_on_one_device(rows, _WRITING)
-    by_table = resharding.cost(access.table, table.spec) + _sum_of_whole(table, access.axes)
+    by_table = resharding.cost(access.table, table.spec) + _sum_of_whole(table, axes)
     by_table += access.cost_on_one_device(access.rows, _WRITING)
     is_smaller = table.shard_bytes <= indices.shard_bytes + rows.shard_bytes
     can_combine = _kind_of_scatter(site) not in (lax.scatter, lax.scatter_sub)
