@@ -60,8 +60,6 @@ EXHAUSTIVE = (
     "test_an_older_jax_runs_as_it_did_and_learns_why_not_over_mpi[0.4",
     "test_bench_times_whole_programs",
     "test_every_value_of_every_knob_on_uneven_nodes",
-    "test_no_device_holds_a_whole_array[all]",
-    "test_random_operations_agree_with_one_device[more]",
     "test_rewrites_of_random_programs_equal_numpy[(20",
     "test_threads_on_nodes_of_several_ranks",
 )

@@ -10,9 +10,14 @@ from jaxmpi._jax.private import releases
 from jobs import job, python, slow
 
 needs_rewrites = jobs.needs(releases.REWRITES)
-EVERY_SIZE = {"JAX_NUM_CPU_DEVICES": 3, "JAXMPI_TUNE": "sharded_bytes=1"}
+# Unoptimised machine code halves the time to compile, and changes neither plans nor values.
+QUICK = {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
+SIX_DEVICES = QUICK | {"JAX_NUM_CPU_DEVICES": 3}
 EIGHT_DEVICES = {"JAX_NUM_CPU_DEVICES": 4}
+ALL_ARE_LARGE = {"JAXMPI_TUNE": "whole_array_bytes=64K"}
 FAMILIES = {"fft", "scan", "sort", "top_k", "gather", "scatter", "pairs", "tall", "product"}
+FAMILIES |= {"triangular"}
+ONE_OF_EACH_FAMILY = [0]
 SORT = """
     import jax.numpy as jnp
     jax.distributed.initialize()
@@ -23,6 +28,12 @@ SORT = """
     check(sort(spread(x)), np.sort(x)[np.argsort(x, kind="stable")])
     hits = events.count("/jax/compilation_cache/cache_hits")
     report(is_replaced="jaxmpi_counting_sort" in sort.as_text(), hits=hits)
+"""
+LOOKUP = """
+    jax.distributed.initialize()
+    x, at = np.arange(1 << 18, dtype=np.float32), np.arange(1 << 16, dtype=np.int32)[::-1] * 3
+    check(jax.jit(lambda x, at: x[at])(spread(x), spread(at)), x[at])
+    report()
 """
 WHOLE = """\
 import jax, jax.numpy as jnp, numpy as np
@@ -42,16 +53,16 @@ report()
 
 @needs_rewrites
 @pytest.mark.per_jax
-@pytest.mark.parametrize("seeds", [(0, 18), slow((18, 36))], ids=["first", "more"])
+@pytest.mark.parametrize("seeds", [ONE_OF_EACH_FAMILY, slow(range(100))], ids=["first", "more"])
 def test_random_operations_agree_with_one_device(seeds):
-    for report in job(["sharded_random.py", *seeds], 2, EVERY_SIZE, timeout=300).succeeded(2):
-        assert len(FAMILIES - set(report["replaced"])) <= 1  # Some layouts need no replacement.
+    for report in job(["sharded_random.py", *seeds], 2, SIX_DEVICES, timeout=600).succeeded(2):
+        assert set(report["replaced"]) == FAMILIES
 
 
 @needs_rewrites
 @pytest.mark.slow
 def test_random_operations_between_nodes(cluster):
-    result = cluster.run(python(["sharded_random.py", 42, 49]), [0, 1], EVERY_SIZE)
+    result = cluster.run(python(["sharded_random.py", *range(40, 47)]), [0, 1], SIX_DEVICES)
     assert all(r["replaced"] and r["traffic"]["mpi"]["bytes"] for r in result.succeeded(2))
 
 
@@ -62,8 +73,67 @@ def test_random_operations_between_nodes(cluster):
     ids=["some", "all"],
 )
 def test_no_device_holds_a_whole_array(cases):
-    (report,) = job(["sharded_memory.py", *cases], 1, {"JAX_NUM_CPU_DEVICES": 8}).succeeded(1)
+    env = QUICK | ALL_ARE_LARGE | {"JAX_NUM_CPU_DEVICES": 8}
+    (report,) = job(["sharded_memory.py", *cases], 1, env, timeout=300).succeeded(1)
     assert {name: share for name, share in report["shares"].items() if share > 0.15} == {}
+
+
+@needs_rewrites
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_they_do_no_harm():
+    job(["sharded_limits.py"], 2, QUICK).succeeded(2)
+
+
+@needs_rewrites
+@pytest.mark.slow
+def test_time_is_spent_only_on_a_large_array():
+    def decision(knob):
+        result = job(LOOKUP, env={"JAXMPI_VERBOSE": 1, "JAXMPI_TUNE": knob, **EIGHT_DEVICES})
+        result.succeeded(2)
+        (line,) = set(re.findall(r"gather of float32\[262144\], int32\[65536,1\] .*", result.err))
+        assert re.search(r"Our plan, .* holds .* moves .* messages, works .*XLA's holds", line)
+        return line
+
+    assert "is left to XLA, as our plan would be slower" in decision("whole_array_bytes=1M")
+    assert "runs on the shards, as XLA would make a large" in decision("whole_array_bytes=999K")
+
+
+@needs_rewrites
+@pytest.mark.per_jax
+def test_ranks_that_agree_share_the_work():
+    job(["sharded_disagreement.py", "same", "table", "loop", "shard_map"], 2, QUICK).succeeded(2)
+
+
+@needs_rewrites
+@pytest.mark.parametrize(
+    ("way", "cause"),
+    [
+        ("argument", "the argument `factor` (int32[]) in `total` differs between ranks"),
+        slow("constant", "a constant differs between rank"),
+        slow("table", "a constant differs between rank"),
+        slow("loop", "the argument `start`"),
+        slow("branch", "the argument `choice`"),
+        slow("shard_map", "the result of a callback, a foreign function or a shard_map"),
+    ],
+)
+def test_values_of_ranks_never_mix(way, cause):
+    job(["sharded_disagreement.py", way], 2, QUICK).failed(cause, "their values would mix")
+
+
+@needs_rewrites
+@pytest.mark.slow
+def test_a_rule_that_fails_leaves_the_program_to_xla():
+    result = job(["sharded_disagreement.py", "same", "failure"], 2, QUICK)
+    assert (result.status, len(result.reports)) == (0, 2), result
+    assert re.search("`_+lambda_*` is compiled XLA's way.*KeyError: 'a bug in a rule'", result.err)
+
+
+@needs_rewrites
+@pytest.mark.slow
+def test_a_rule_that_fails_on_one_rank_is_the_cause_of_the_refusal():
+    result = job(["sharded_disagreement.py", "failure"], 2, QUICK)
+    result.failed("rank 1 failed to move its operations to the shards", "a bug in a rule")
 
 
 @needs_rewrites

@@ -1,6 +1,6 @@
 """Seeded random operations on sharded arrays, against one device and against XLA's own way.
 
-Arguments: the first seed and the last. It needs six devices.
+Arguments: the seeds. It needs six devices.
 
 Rounds of two kinds alternate, each with one case of each family. In the first the arrays are small
 and a random plan is taken whatever it costs, so that every plan's values are checked. In the second
@@ -225,5 +225,5 @@ def run(seed):
 
 if __name__ == "__main__":
     jax.distributed.initialize()
-    replaced = list(filter(None, map(run, range(*map(int, sys.argv[1:])))))
+    replaced = list(filter(None, map(run, map(int, sys.argv[1:]))))
     report(replaced={name: replaced.count(name) for name in replaced})

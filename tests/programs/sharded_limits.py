@@ -1,0 +1,137 @@
+"""Where the sharded operations must not change what a script gets. It needs two ranks or more."""
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg
+import numpy as np
+from common import RANK, check, report, spread
+from jax import lax
+from jax.sharding import NamedSharding, auto_axes
+from jax.sharding import PartitionSpec as P
+
+import jaxmpi
+
+random = np.random.default_rng(0)
+
+
+def replicated(array):
+    sharding = NamedSharding(spread(np.ones(jax.device_count())).sharding.mesh, P())
+    return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+
+def text_of(function, *arrays, **options):
+    return jax.jit(function, **options).lower(*arrays).compile().as_text()
+
+
+def check_close(got, want):
+    for shard in got.addressable_shards:
+        np.testing.assert_allclose(shard.data, np.asarray(want)[shard.index], 1e-3, 1e-3)
+
+
+def a_first_call_under_set_mesh():
+    """JAX keeps the traces of its own functions, with the mesh under which they were made."""
+    with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("x",))):
+        ones = jnp.ones(1 << 14, out_sharding=P("x"))
+        got = auto_axes(jnp.cumsum, out_sharding=P("x"))(ones)
+        (places,) = auto_axes(lambda a: jnp.nonzero(a, size=8), out_sharding=P())(ones)
+    check(got, np.arange(1, (1 << 14) + 1, dtype=np.float32))
+    check(places, np.arange(8, dtype=np.int32))
+
+
+def a_function_exported_for_any_shape():
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("rows, columns"), np.float32)
+    exported = jax.export.export(jax.jit(lambda a: (a.T @ a, jnp.sort(a.ravel()))))(shape)
+    x = random.random((1 << 13, 8), np.float32)
+    product, ordered = exported.call(spread(x))
+    check_close(product, x.T @ x)
+    check(ordered, np.sort(x.ravel()))
+    assert "jaxmpi_counting_sort" in text_of(exported.call, spread(x))
+
+
+def what_is_replicated_is_each_ranks_own():
+    matrix = replicated(np.eye(1024, dtype=np.float32))
+    solve = jax.jit(lambda a: jnp.linalg.solve(a + RANK * jnp.eye(1024), jnp.ones(1024)))
+    check_close(solve(matrix), np.full(1024, 1 / (1 + RANK)))
+    if RANK == 0:
+        check(jnp.linalg.cholesky(matrix), np.eye(1024, dtype=np.float32))
+
+
+def no_collective_is_added():
+    line, split = replicated(random.random(1 << 16, np.float32)), spread(np.ones(8)).sharding
+    for function in (jnp.sort, jnp.cumsum, lambda x: lax.top_k(x, 1 << 14)[0]):
+        assert "jaxmpi_begin" not in text_of(function, line, out_shardings=split)
+
+
+def a_replicated_sort_beside_a_sharded_one_stays_whole():
+    x = random.random(1 << 16, np.float32)
+    text = text_of(lambda a, b: (jnp.sort(a) * jnp.sort(2 * b)).sum(), spread(x), replicated(x))
+    assert "jaxmpi_counting_sort" in text
+    assert "f32[65536]{0} sort(" in text
+
+
+def a_loop_gets_no_collective_in_each_turn():
+    def relax(x):
+        return lax.fori_loop(0, 100, lambda _, x: x - x.mean() / 2, jnp.sort(x))
+
+    x = random.random(1 << 16, np.float32)
+    before = jaxmpi.info()["traffic"]["shared_memory"]["calls"]
+    check_close(jax.jit(relax)(spread(x)), np.sort(x) - x.mean())
+    assert 0 < jaxmpi.info()["traffic"]["shared_memory"]["calls"] - before < 50
+
+
+def small_tables_are_gathered():
+    table, at = random.random((64, 32), np.float32), random.integers(0, 64, 1 << 15, np.int32)
+    for function in (lambda x, i: x[i], lambda x, i: x.at[i].add(1)):
+        assert "jaxmpi_counting_sort" not in text_of(function, spread(table), spread(at))
+
+
+def updates_are_moved_inside():
+    x = np.zeros((8, 3), np.float32)
+    update = jax.jit(lambda x, k: lax.dynamic_update_slice_in_dim(x, jnp.ones((1, 3)), k, 0))
+    for start, row in ((np.int32(8), 7), (np.int32(-20), 0), (np.uint8(200), 7), (np.int8(3), 3)):
+        check(update(spread(x), start), x + (np.arange(8) == row)[:, None])
+    past_the_end = jax.jit(lambda x: lax.dynamic_update_slice(x, jnp.ones((1, 3)), (9, 0)))
+    check(past_the_end(spread(x)), x + (np.arange(8) == 7)[:, None])
+    check(jax.jit(lambda x, k: x[k])(spread(x + np.arange(8, dtype="f4")[:, None]), 9), x[0] + 7)
+
+
+def bad_numbers_spread_no_further():
+    order = 1024
+    for lower, trans, at in ((True, 0, -1), (False, 0, 0), (True, 1, 0), (False, 1, -1)):
+        solve = jax.jit(jax.scipy.linalg.solve_triangular, static_argnames=("lower", "trans"))
+        matrix, b = np.eye(order, dtype=np.float32), np.ones(order, np.float32)
+        compiled = solve.lower(spread(matrix), b, lower=lower, trans=trans).compile()
+        assert f"f32[{order},{order}]" not in compiled.as_text()
+        b[at] = np.nan
+        check(compiled(spread(matrix), b), b)
+        matrix[at, at], b[at] = 0, 1
+        check(compiled(spread(matrix), b), np.where(matrix.diagonal(), b, np.inf))
+
+
+def qr_has_one_devices_signs():
+    rows, columns = 1 << 15, 64
+    noise = random.standard_normal((rows, columns), np.float32)
+    one_hot = np.eye(columns, dtype=np.float32)[np.arange(rows) * columns // rows]
+    with_nan = np.where(
+        (np.arange(rows) == 9000)[:, None] & (np.arange(columns) == 60), np.nan, noise
+    )
+    qr = jax.jit(jnp.linalg.qr, out_shardings=(spread(noise).sharding, None))
+    compiled = qr.lower(spread(noise)).compile()
+    assert f"f32[{rows},{columns}]" not in compiled.as_text()
+    top_of_zeros = noise * (np.arange(rows) >= 100)[:, None]
+    for matrix in (one_hot, random.permutation(one_hot[:, ::-1]), top_of_zeros, with_nan):
+        jax.tree.map(check_close, tuple(compiled(spread(matrix))), tuple(jnp.linalg.qr(matrix)))
+
+
+jax.distributed.initialize()
+a_first_call_under_set_mesh()
+a_function_exported_for_any_shape()
+what_is_replicated_is_each_ranks_own()
+no_collective_is_added()
+a_replicated_sort_beside_a_sharded_one_stays_whole()
+a_loop_gets_no_collective_in_each_turn()
+small_tables_are_gathered()
+updates_are_moved_inside()
+bad_numbers_spread_no_further()
+qr_has_one_devices_signs()
+report()
