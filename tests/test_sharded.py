@@ -31,7 +31,7 @@ SORT = """
 """
 LOOKUP = """
     jax.distributed.initialize()
-    x, at = np.arange(1 << 18, dtype=np.float32), np.arange(1 << 16, dtype=np.int32)[::-1] * 3
+    x, at = np.arange(1 << 18, dtype=np.float32), np.arange(1 << 18, dtype=np.int32)[::-1]
     check(jax.jit(lambda x, at: x[at])(spread(x), spread(at)), x[at])
     report()
 """
@@ -91,7 +91,7 @@ def test_time_is_spent_only_on_a_large_array():
     def decision(knob):
         result = job(LOOKUP, env={"JAXMPI_VERBOSE": 1, "JAXMPI_TUNE": knob, **EIGHT_DEVICES})
         result.succeeded(2)
-        (line,) = set(re.findall(r"gather of float32\[262144\], int32\[65536,1\] .*", result.err))
+        (line,) = set(re.findall(r"gather of float32\[262144\], int32\[262144,1\] .*", result.err))
         assert re.search(r"Our plan, .* holds .* moves .* messages, works .*XLA's holds", line)
         return line
 

@@ -38,7 +38,8 @@ class Draw:
         return -(-size // step) * step if step <= 2 * size else size
 
     def shape(self, most=None):
-        left, shape = self.size(16, most or self.most), []
+        most = most or self.most
+        left, shape = self.size(max(16, most / 4096), most), []
         for _ in range(self.of([0, 1, 2])):
             shape.append(self.size(1, left / 4))
             left = max(2, left / shape[-1])
@@ -179,7 +180,7 @@ def pairs(draw):
 def tall(draw):
     columns = draw.of([1, 3, draw.size(2, (draw.most / 16) ** 0.5)])
     rows = draw.size(4 * columns, draw.most / columns)
-    x, y = draw.random.standard_normal((2, rows, columns))
+    x, y = draw.random.standard_normal((2, rows, columns)) * np.linspace(1, 4, columns)
     x = (x + 1j * y).astype("complex128") if draw.of([0, 0, 1]) else x.astype(draw.of(FLOATS))
     qr = draw.of([jnp.linalg.qr, functools.partial(jnp.linalg.qr, mode="r")])
     if draw.of([False, True]):

@@ -115,12 +115,12 @@ def qr_has_one_devices_signs():
     with_nan = np.where(
         (np.arange(rows) == 9000)[:, None] & (np.arange(columns) == 60), np.nan, noise
     )
-    qr = jax.jit(jnp.linalg.qr, out_shardings=(spread(noise).sharding, None))
+    qr = jax.jit(lambda x: tuple(jnp.linalg.qr(x)), out_shardings=(spread(noise).sharding, None))
     compiled = qr.lower(spread(noise)).compile()
     assert f"f32[{rows},{columns}]" not in compiled.as_text()
     top_of_zeros = noise * (np.arange(rows) >= 100)[:, None]
     for matrix in (one_hot, random.permutation(one_hot[:, ::-1]), top_of_zeros, with_nan):
-        jax.tree.map(check_close, tuple(compiled(spread(matrix))), tuple(jnp.linalg.qr(matrix)))
+        jax.tree.map(check_close, compiled(spread(matrix)), tuple(jnp.linalg.qr(matrix)))
 
 
 jax.distributed.initialize()

@@ -26,6 +26,7 @@ import jaxmpi
 from jaxmpi._jax.operations.sharded import comparison, replace
 
 EXACT = (families.sort, families.top_k, families.gather, families.scatter)
+MUCH_FASTER = (families.scan, families.sort, families.top_k)
 SMALL = 16 << 10  # The bytes that a plan's tables may add, whatever the arrays' sizes.
 
 
@@ -89,7 +90,7 @@ class Case:
         self.draw = draw = Draw(seed, most=1 << (11 if self.is_forced else 18))
         function, arrays, axis = self.family(draw)
         self.is_x64 = draw.of([False, True])
-        self.context = draw.of(["plain", "plain", "set_mesh", "explicit", "exported"])
+        self.context = draw.of([*["plain", "set_mesh", "explicit"] * 2, "exported"])
         self.whole_array_bytes = draw.of([SMALL, 16 << 20])
         is_finite = all(np.isfinite(each.astype(complex)).all() for each in arrays)
         is_smooth = all(each.dtype.itemsize >= 4 for each in arrays[:2])
@@ -144,7 +145,7 @@ class Case:
         edits, on_shards = [], replace.on_shards
 
         def watched(module, limits, **more):
-            limits = limits._replace(sharded_bytes=1 if self.is_forced else SMALL)
+            limits = limits._replace(sharded_bytes=1 if self.is_forced else 1024)
             limits = limits._replace(whole_array_bytes=self.whole_array_bytes)
             edits.append(on_shards(module, limits, **more))
             return edits[-1]
@@ -195,21 +196,33 @@ def has_collective(program):
 def check(case):
     """Gives whether an operation was replaced."""
     ours, placed, is_replaced = case.compile_ours()
+    if not is_replaced:
+        return False
     results, moved = run_and_count(ours, placed)
     is_exact = case.family in EXACT and case.around is not with_gradient
     expected = jax.jit(case.function)(*case.arrays)
     jax.tree.map(functools.partial(compare, is_exact=is_exact), results, expected)
-    if is_replaced and not case.may_abort_xla:
+    if not case.may_abort_xla:
         stock, _ = case.compile(lambda *_, **__: None)
         assert ours.output_shardings == stock.output_shardings
         assert has_collective(stock) or not has_collective(ours)
         if not case.is_forced:
-            held = bytes_held(ours), bytes_held(stock)
-            assert held[0] <= 1.1 * held[1] + SMALL, f"it holds {held[0]}, and XLA's {held[1]}"
-            # An FFT moves its array there and back, where XLA moves it once and does more work.
-            stock_moved = run_and_count(stock, placed)[1]
-            assert moved <= 3 * stock_moved + 8 * SMALL, f"it moves {moved}, XLA's {stock_moved}"
-    return is_replaced
+            check_bytes_held(case, bytes_held(ours), bytes_held(stock), results)
+            check_bytes_moved(case, moved, run_and_count(stock, placed)[1])
+    return True
+
+
+def check_bytes_held(case, ours, stock, results):
+    """A result that comes back whole is also held as a shard, while it is gathered."""
+    whole = sum(each.nbytes for each in jax.tree.leaves(results) if each.is_fully_replicated)
+    slack = 1.5 if case.family in MUCH_FASTER else 1.1
+    assert ours <= slack * stock + whole / 2 + SMALL, f"it holds {ours}, and XLA's {stock}"
+
+
+def check_bytes_moved(case, ours, stock):
+    """To save work, an array may go there and back and then be gathered, where XLA only gathers."""
+    slack = 6 if case.family in MUCH_FASTER else 3
+    assert ours <= slack * stock + 8 * SMALL, f"it moves {ours}, and XLA's {stock}"
 
 
 def run(seed):

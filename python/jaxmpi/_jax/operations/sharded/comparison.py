@@ -12,6 +12,10 @@ from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site
 
 # Estimates that differ by less than this count as equal.
 _TIME_SLACK, _MEMORY_SLACK = 1.05, 1.1
+# On a few devices no sort can hold as little as XLA's, which works in place but is far slower. So a
+# plan that is this many times as fast may hold more.
+_MUCH_FASTER, _MEMORY_SLACK_IF_MUCH_FASTER = 4, 1.5
+_LINKS = costs.NODE, costs.NETWORK
 _OVERHEAD = Cost(work=10e-6)  # A plan has more steps for XLA's runtime to start.
 
 
@@ -69,7 +73,10 @@ def decide(
 
 def verdict(estimate: Estimate, limits: Limits) -> tuple[bool, str]:
     """Whether the plan pays, and why."""
-    if max(estimate.ours.held, estimate.held_afterwards) > _MEMORY_SLACK * estimate.xla.held:
+    ours, xla = estimate.ours, estimate.xla
+    is_much_faster = all(_MUCH_FASTER * ours.seconds(e) <= xla.seconds(e) for e in _LINKS)
+    slack = _MEMORY_SLACK_IF_MUCH_FASTER if is_much_faster else _MEMORY_SLACK
+    if max(ours.held, estimate.held_afterwards) > slack * xla.held:
         return False, "our plan would hold more"
     if seconds_to_spare(estimate) >= 0:
         return True, "that is no slower"
@@ -80,8 +87,8 @@ def verdict(estimate: Estimate, limits: Limits) -> tuple[bool, str]:
 
 def seconds_to_spare(estimate: Estimate) -> float:
     """How much longer the plan could take and still be no slower, on a node and between nodes."""
-    ours, xla, links = estimate.ours, estimate.xla, (costs.NODE, costs.NETWORK)
-    return min(_TIME_SLACK * xla.seconds(each) - ours.seconds(each) for each in links)
+    ours, xla = estimate.ours, estimate.xla
+    return min(_TIME_SLACK * xla.seconds(each) - ours.seconds(each) for each in _LINKS)
 
 
 def is_needed_for_room(estimate: Estimate, limits: Limits) -> bool:

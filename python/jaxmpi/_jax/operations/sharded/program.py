@@ -8,7 +8,7 @@ from jaxlib.mlir.dialects import stablehlo as dialect
 from jaxmpi._jax.operations.sharded import stablehlo
 from jaxmpi._jax.private import mlir
 
-_PLACE = "jaxmpi.place"
+_PLACE, _BROADCAST = "jaxmpi.place", "stablehlo.broadcast_in_dim"
 
 
 class Program:
@@ -21,8 +21,8 @@ class Program:
         self.module = mlir.copy_of(module)
         stablehlo.inline_calls(self.module)
         for each in stablehlo.operations_of(self.main):
-            if each.name == "stablehlo.broadcast_in_dim":
-                _broadcast_from_source(each)
+            if each.name == _BROADCAST:
+                _drop_repeated_dims(each)
         self.operations = stablehlo.operations_of(self.main)
         integer = ir.IntegerType.get_signless(64)
         for place, each in enumerate(self.operations):
@@ -32,9 +32,12 @@ class Program:
     def main(self) -> Any:
         return stablehlo.symbols_of(self.module)["main"]
 
-    def remove_places(self) -> None:
+    def prepare_for_edits(self) -> None:
+        """No copy is made after this."""
         for each in self.operations:
             del each.attributes[_PLACE]
+            if each.name == "stablehlo.reshape":
+                _skip_if_undoing(each)
 
 
 def place_of(operation: Any) -> int | None:
@@ -48,27 +51,22 @@ def by_place(module: Any) -> dict[int, Any]:
     return {place: each for each in all if (place := place_of(each)) is not None}
 
 
-def _broadcast_from_source(broadcast: Any) -> None:
-    """Turns `x[:, None]` and its broadcast into one step, as XLA does. Shardy must see that."""
+def _drop_repeated_dims(broadcast: Any) -> None:
+    """XLA drops a dimension of size 1 before it repeats along it, and Shardy must see that."""
     shape, source = broadcast.result.type.shape, broadcast.operands[0]
     dims = stablehlo.numbers(broadcast, "broadcast_dimensions")
-    if all(shape[at] == size for at, size in zip(dims, source.type.shape, strict=True)):
-        return
     kept = [at for at, size in zip(dims, source.type.shape, strict=True) if size == shape[at]]
-    type = ir.RankedTensorType.get([shape[at] for at in kept], source.type.element_type)
-    maker = stablehlo.maker_of(source)
-    is_expanded = maker and maker.name in (broadcast.name, "stablehlo.reshape")
-    if is_expanded and maker.operands[0].type == type and _keeps_order(maker):
-        broadcast.operands[0] = maker.operands[0]
-    else:
+    if len(kept) < len(dims):
+        type = ir.RankedTensorType.get([shape[at] for at in kept], source.type.element_type)
         with broadcast.location, ir.InsertionPoint(broadcast):
             broadcast.operands[0] = dialect.reshape(type, source)
-    broadcast.attributes["broadcast_dimensions"] = ir.DenseI64ArrayAttr.get(kept)
+        broadcast.attributes["broadcast_dimensions"] = ir.DenseI64ArrayAttr.get(kept)
 
 
-def _keeps_order(operation: Any) -> bool:
-    """Whether it only adds dimensions of size 1, given that it keeps the number of elements."""
-    if operation.name == "stablehlo.reshape":
-        return True
-    dims = stablehlo.numbers(operation, "broadcast_dimensions")
-    return list(dims) == sorted(dims)
+def _skip_if_undoing(reshape: Any) -> None:
+    """Where it makes `x` of `x[None]` again, XLA would gather both."""
+    maker = stablehlo.maker_of(reshape.operands[0])
+    if maker and maker.name == _BROADCAST and maker.operands[0].type == reshape.result.type:
+        dims = stablehlo.numbers(maker, "broadcast_dimensions")
+        if list(dims) == sorted(dims):
+            reshape.result.replace_all_uses_with(maker.operands[0])

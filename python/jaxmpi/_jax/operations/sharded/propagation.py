@@ -103,7 +103,8 @@ def _communicates(shard_map: Any) -> bool:
 def _add_rule_for_chlo(operation: Any) -> None:
     """Shardy has no rules for CHLO's operations, as XLA has turned those into others by then."""
     if operation.name == "chlo.top_k":
-        _keep_spec(operation, blocked=[operation.operands[0].type.rank - 1])
+        given, made = (each[0].type.shape for each in (operation.operands, operation.results))
+        _keep_spec(operation, blocked=[len(given) - 1] * (given != made))
     elif operation.name.startswith("chlo.") and _is_elementwise(operation):
         _keep_spec(operation)
 

@@ -150,10 +150,13 @@ def steps_in(operation: Any) -> tuple[object, ...]:
     places: dict[Any, int] = {}
     steps: list[object] = [_constant(each) for each in operation.operands if not each.type.rank]
     for block in (block for region in operation.regions for block in region.blocks):
-        places.update((each, len(places)) for each in block.arguments)
+        places.update((each, len(places) + 1) for each in block.arguments)
+        # A constant counts by its value, as it may also stand outside the region.
         for step in (each.operation for each in block.operations):
-            steps.append((*signature_of(step), tuple(map(places.get, step.operands))))
-            places.update((each, len(places)) for each in step.results)
+            if step.name != "stablehlo.constant":
+                given = tuple(places.get(each) or _constant(each) for each in step.operands)
+                steps.append((*signature_of(step), given))
+                places.update((each, len(places) + 1) for each in step.results)
     return tuple(steps)
 
 

@@ -56,7 +56,9 @@ def _cost_in_xla(site: Site) -> Cost:
     cost = cost_of_comparing(lines.count(sorted[0].shard_shape, axis), first.shape[axis])
     cost += resharding.cost_of_all(site.operands, [spec] * len(sorted))
     back = resharding.cost_of_all(sorted, [each.spec for each in site.results])
-    return cost + back.holding(0)
+    # It sorts in place, so an array that keeps its sharding is gathered right into the result.
+    pairs = zip(sorted, site.results, strict=True)
+    return (cost + back).holding(sum(old.shard_bytes for old, new in pairs if old.spec != new.spec))
 
 
 def cost_on_shard(keys: int, axis: int, arrays: Sequence[Array]) -> Cost:
