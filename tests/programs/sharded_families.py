@@ -127,7 +127,7 @@ def top_k(draw):
 
 
 def indices_into(draw, size, shape):
-    dtype = draw.of(["int32", "int32", "int64", "uint32", "int16", "uint64"])
+    dtype = draw.of(["int32", "int32", "int64", "uint32", "uint64", *["int16"] * (size < 30_000)])
     low, high = draw.of([(0, size), (0, size), (0, 2), (-size - 3, size + 3), (size - 1, size)])
     return draw.random.integers(low, high, shape).astype(dtype)
 

@@ -119,7 +119,8 @@ def qr_has_one_devices_signs():
     compiled = qr.lower(spread(noise)).compile()
     assert f"f32[{rows},{columns}]" not in compiled.as_text()
     top_of_zeros = noise * (np.arange(rows) >= 100)[:, None]
-    for matrix in (one_hot, random.permutation(one_hot[:, ::-1]), top_of_zeros, with_nan):
+    triangular = np.triu(noise)
+    for matrix in (one_hot, random.permutation(one_hot), top_of_zeros, triangular, with_nan):
         jax.tree.map(check_close, compiled(spread(matrix)), tuple(jnp.linalg.qr(matrix)))
 
 

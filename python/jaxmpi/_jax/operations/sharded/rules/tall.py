@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxmpi._jax.operations.sharded import costs, resharding, shards, stablehlo
@@ -37,7 +38,9 @@ def _by_rows(site: Site) -> Array | None:
 
 
 def _first_rows(count: int, axes: Axes, array: jax.Array) -> Any:
-    return lax.psum(jnp.where(lax.axis_index(axes) == 0, array[:count], 0), axes)
+    """Adding -0 keeps the sign of a zero, by which LAPACK chooses the sign of a column."""
+    nothing = -np.zeros((), array.dtype)
+    return lax.psum(jnp.where(lax.axis_index(axes) == 0, array[:count], nothing), axes)
 
 
 def _with_first_rows(first: jax.Array, axes: Axes, array: jax.Array) -> jax.Array:
