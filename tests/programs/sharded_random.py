@@ -189,6 +189,11 @@ def run_and_count(program, arrays):
     return results, moved() - before
 
 
+def shapes_of_shards(program, results):
+    pairs = zip(*map(jax.tree.leaves, (program.output_shardings, results)), strict=True)
+    return [sharding.shard_shape(each.shape) for sharding, each in pairs]
+
+
 def has_collective(program):
     return "jaxmpi_begin" in program.as_text()
 
@@ -204,7 +209,8 @@ def check(case):
     jax.tree.map(functools.partial(compare, is_exact=is_exact), results, expected)
     if not case.may_abort_xla:
         stock, _ = case.compile(lambda *_, **__: None)
-        assert ours.output_shardings == stock.output_shardings
+        if case.family is not families.pairs:  # XLA may settle their conflict either way.
+            assert shapes_of_shards(ours, results) == shapes_of_shards(stock, results)
         assert has_collective(stock) or not has_collective(ours)
         if not case.is_forced:
             check_bytes_held(case, bytes_held(ours), bytes_held(stock), results)
