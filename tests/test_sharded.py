@@ -17,7 +17,7 @@ EIGHT_DEVICES = {"JAX_NUM_CPU_DEVICES": 4}
 ALL_ARE_LARGE = {"JAXMPI_TUNE": "whole_array_bytes=64K"}
 FAMILIES = {"fft", "scan", "sort", "top_k", "gather", "scatter", "pairs", "tall", "product"}
 FAMILIES |= {"triangular"}
-ONE_OF_EACH_FAMILY = [0]
+ONE_OF_EACH_FAMILY = [0, 21, 2, 3, 4, 5, 26, 7, 168, 29]
 SORT = """
     import jax.numpy as jnp
     jax.distributed.initialize()
@@ -53,7 +53,9 @@ report()
 
 @needs_rewrites
 @pytest.mark.per_jax
-@pytest.mark.parametrize("seeds", [ONE_OF_EACH_FAMILY, slow(range(100))], ids=["first", "more"])
+@pytest.mark.parametrize(
+    "seeds", [ONE_OF_EACH_FAMILY, slow(range(100, 200))], ids=["first", "more"]
+)
 def test_random_operations_agree_with_one_device(seeds):
     for report in job(["sharded_random.py", *seeds], 2, SIX_DEVICES, timeout=600).succeeded(2):
         assert set(report["replaced"]) == FAMILIES
@@ -114,6 +116,7 @@ def test_ranks_that_agree_share_the_work():
         slow("table", "a constant differs between rank"),
         slow("loop", "the argument `start`"),
         slow("branch", "the argument `choice`"),
+        slow("returned", "the argument `other`"),
         slow("shard_map", "the result of a callback, a foreign function or a shard_map"),
     ],
 )

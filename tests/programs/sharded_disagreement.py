@@ -31,6 +31,10 @@ def by_a_branch(x, choice):
     return total(x, lax.cond(choice == 1, lambda: 1, lambda: 2))
 
 
+def returned_by_a_branch(x, other):
+    return lax.cond(x.sum() < 0, lambda: jnp.sort(x), lambda: other)
+
+
 def from_a_shard_map(x):
     factor = jax.shard_map(
         lambda: 1 + lax.axis_index("i") * ("same" not in sys.argv),
@@ -57,6 +61,7 @@ WAYS = {
     "argument": lambda: jax.jit(total)(spread(x), own),
     "loop": lambda: jax.jit(through_a_loop)(spread(x), own),
     "branch": lambda: jax.jit(by_a_branch)(spread(x), own),
+    "returned": lambda: jax.jit(returned_by_a_branch)(spread(x), x * own).sum(),
     "shard_map": lambda: jax.jit(from_a_shard_map)(spread(x)),
     "failure": with_a_failing_rule,
 }

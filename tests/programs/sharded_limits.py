@@ -62,6 +62,14 @@ def no_collective_is_added():
         assert "jaxmpi_begin" not in text_of(function, line, out_shardings=split)
 
 
+def an_axis_of_one_device_shards_nothing():
+    mesh = jax.sharding.Mesh(np.array(jax.devices())[None], ("one", "all"))
+    x = random.random(1 << 16, np.float32)
+    placed = jax.make_array_from_callback(x.shape, NamedSharding(mesh, P("one")), x.__getitem__)
+    split = NamedSharding(mesh, P("all"))
+    assert "jaxmpi_begin" not in text_of(jnp.sort, placed, out_shardings=split)
+
+
 def a_replicated_sort_beside_a_sharded_one_stays_whole():
     x = random.random(1 << 16, np.float32)
     text = text_of(lambda a, b: (jnp.sort(a) * jnp.sort(2 * b)).sum(), spread(x), replicated(x))
@@ -129,6 +137,7 @@ a_first_call_under_set_mesh()
 a_function_exported_for_any_shape()
 what_is_replicated_is_each_ranks_own()
 no_collective_is_added()
+an_axis_of_one_device_shards_nothing()
 a_replicated_sort_beside_a_sharded_one_stays_whole()
 a_loop_gets_no_collective_in_each_turn()
 small_tables_are_gathered()

@@ -28,14 +28,16 @@ from jaxmpi._jax.operations.sharded import (
     lowering,
     program,
     resharding,
-    shardy,
     stablehlo,
 )
 from jaxmpi._jax.operations.sharded.program import Program
+from jaxmpi._jax.operations.sharded.propagation import MeshAxis
 from jaxmpi._jax.operations.sharded.rule import Array, Mesh
 from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.operations.sharded.shards import Axes
 from jaxmpi._jax.private import mlir
+
+_PASSING_ON = (*stablehlo.CONTROL_FLOW, "stablehlo.return", "func.return")
 
 
 class _Input(NamedTuple):
@@ -43,6 +45,7 @@ class _Input(NamedTuple):
 
     value: Any
     array: Array
+    mesh: Mesh
     axes: Axes  # Of the mesh. The devices along these must have the same.
     name: str
 
@@ -50,20 +53,21 @@ class _Input(NamedTuple):
 class Agreement:
     """What the ranks have to agree on, for one selection of plans."""
 
-    def __init__(self, source: Program, selection: Selection, mesh: Mesh) -> None:
-        self._program, self._stock, self._mesh = source, selection.stock, mesh
+    def __init__(self, source: Program, selection: Selection) -> None:
+        self._program, self._stock = source, selection.stock
         steps: list[object] = []
-        unknown: dict[Any, Axes] = collections.defaultdict(tuple)
-        for axis, operations in sorted(_shared_operations(selection).items()):
-            steps += map(self._signature, operations)
-            for value in _replicated_ancestors(operations, axis):
-                if _is_input(value):
-                    unknown[value] += (axis,)
-                else:
-                    maker, at = dataflow.origin_of(value)
+        unknown: dict[tuple[Any, Mesh], Axes] = collections.defaultdict(tuple)
+        for (mesh, axis), shared in _shared_work(selection).items():
+            assert mesh, "no rule splits an array on such a mesh"
+            steps += map(self._signature, shared.operations)
+            for value in self._replicated_ancestors(shared.values, MeshAxis(mesh, axis)):
+                maker, at = dataflow.origin_of(value)
+                if not _is_input(value):
                     steps.append((self._signature(maker), at))
+                elif stablehlo.is_array(value) and stablehlo.bytes_of(value):
+                    unknown[value, mesh] += (axis,)
         self.digest = digest(steps)
-        self._inputs = [self._input(*each) for each in unknown.items() if _has_elements(each[0])]
+        self._inputs = [self._input(value, mesh, axes) for (value, mesh), axes in unknown.items()]
 
     @property
     def seconds(self) -> float:
@@ -72,18 +76,28 @@ class Agreement:
 
     def add_checks(self) -> None:
         """One for all arguments, and one after each operation that we cannot see into."""
-        groups: dict[tuple[Any, Axes], list[_Input]] = collections.defaultdict(list)
+        groups: dict[tuple[Any, Mesh, Axes], list[_Input]] = collections.defaultdict(list)
         for each in self._inputs:
-            groups[stablehlo.maker_of(each.value), each.axes].append(each)
+            groups[stablehlo.maker_of(each.value), each.mesh, each.axes].append(each)
         first = self._program.main.regions[0].blocks[0].operations[0]
-        for (maker, axes), inputs in groups.items():
-            with lowering.tracing(self._mesh):
+        for (maker, mesh, axes), inputs in groups.items():
+            with lowering.tracing(mesh):
                 check = functools.partial(_compare, inputs, axes)
                 text = str(stablehlo.lower(check, [each.array for each in inputs]))
             where = ir.InsertionPoint.after(maker) if maker else ir.InsertionPoint(first)
             with (maker or first).location, where:
                 values = [each.value for each in inputs]
-                stablehlo.add_call(self._program.module, text, self._mesh.name, values)
+                stablehlo.add_call(self._program.module, text, mesh.name, values)
+
+    def _replicated_ancestors(self, values: Sequence[Any], axis: MeshAxis) -> Iterator[Any]:
+        """These values and what feeds them, as far as each device along the axis has its own."""
+
+        def is_replicated(value: Any) -> bool:
+            axes = self._stock.axes_of(value)
+            return axis not in axes and all(each.mesh == axis.mesh for each in axes)
+
+        found = dataflow.ancestors_of(values, lambda e: is_replicated(e) and not _is_input(e))
+        return filter(is_replicated, found)
 
     def _signature(self, copy: Any) -> object:
         """Loops and branches are described by the values that pass through them."""
@@ -93,7 +107,7 @@ class Agreement:
             return operation.name
         return digest(stablehlo.signature_of(operation), stablehlo.steps_in(operation))
 
-    def _input(self, copy: Any, axes: Axes) -> _Input:
+    def _input(self, copy: Any, mesh: Mesh, axes: Axes) -> _Input:
         maker, at = dataflow.origin_of(copy)
         place, array = program.place_of(maker), self._stock.array(copy)
         if not array:
@@ -106,62 +120,59 @@ class Agreement:
             value = self._program.operations[place].results[at]
             name = "the result of a callback, a foreign function or a shard_map"
         function = mlir.name_of(self._program.module)
-        return _Input(value, array, axes, f"{name} ({stablehlo.type_of(value)}) in `{function}`")
+        name += f" ({stablehlo.type_of(value)}) in `{function}`"
+        return _Input(value, array, mesh, axes, name)
 
 
-def _shared_operations(selection: Selection) -> Mapping[str, list[Any]]:
-    """For each axis of the mesh, the operations whose work its devices share only in our program.
+class _Shared(NamedTuple):
+    """What the devices along an axis compute together only in our program.
 
-    They are those of the copy that has stock JAX's shardings.
+    These are parts of the copy that has stock JAX's shardings.
     """
-    found: dict[str, list[Any]] = collections.defaultdict(list)
-    taken = selection.taken
-    for place, ours in selection.ours.operations.items():
-        stock, axes = selection.stock.operations.get(place), set()
-        if place in taken and taken[place][1].estimate.communicates:
-            plan = taken[place][1].estimate.plan
-            axes |= {axis for spec in (*plan.operands, *plan.results) for a in spec for axis in a}
-        if stock and selection.ours is not selection.stock and not _only_passes_on(stock):
-            for new, old in zip(_values_of(ours), _values_of(stock), strict=True):
-                axes |= _axes_of(new) - _axes_of(old)
-        for axis in axes if stock else ():
-            found[axis].append(stock)
+
+    operations: list[Any]
+    values: list[Any]  # What those take, and what decides whether they run.
+
+
+def _shared_work(selection: Selection) -> Mapping[MeshAxis, _Shared]:
+    found: dict[MeshAxis, _Shared] = collections.defaultdict(lambda: _Shared([], []))
+    for place, operation in selection.stock.operations.items():
+        split = list(_newly_split(selection, place))
+        if operation.name in _PASSING_ON:  # Each of its values has nothing to do with the others.
+            for axis, value in split:
+                found[axis].values.append(value)
+            continue
+        axes = {axis for axis, _ in split} | _axes_of_plan(selection, place)
+        for axis in sorted(axes):
+            found[axis].operations.append(operation)
+            found[axis].values.extend(operation.operands)
+            for control in dataflow.control_flow_around(operation):
+                found[axis].values.extend(dataflow.conditions_of(control))
     return found
 
 
-def _only_passes_on(operation: Any) -> bool:
-    return operation.name in (*stablehlo.CONTROL_FLOW, "stablehlo.return", "func.return")
+def _newly_split(selection: Selection, place: int) -> Iterator[tuple[MeshAxis, Any]]:
+    """Those of an operation's operands and results that we split over an axis, and JAX does not."""
+    ours, stock = selection.ours, selection.stock
+    if ours is not stock and place in ours.operations:
+        both = (each.operations[place] for each in (ours, stock))
+        for new, old in zip(*([*each.operands, *each.results] for each in both), strict=True):
+            for axis in sorted(ours.axes_of(new) - stock.axes_of(old)):
+                yield axis, old
 
 
-def _values_of(operation: Any) -> list[Any]:
-    return [*operation.operands, *operation.results]
-
-
-def _axes_of(value: Any) -> set[str]:
-    return shardy.axes_of(shardy.sharding_of(value))
-
-
-def _replicated_ancestors(operations: Sequence[Any], axis: str) -> Iterator[Any]:
-    """What feeds these operations, and is computed by each device along the axis for itself."""
-
-    def is_replicated(value: Any) -> bool:
-        return axis not in _axes_of(value)
-
-    values = [operand for each in operations for operand in each.operands]
-    for each in operations:
-        for control in dataflow.control_flow_around(each):
-            values += dataflow.conditions_of(control)
-    all = dataflow.ancestors_of(values, lambda each: is_replicated(each) and not _is_input(each))
-    return filter(is_replicated, all)
+def _axes_of_plan(selection: Selection, place: int) -> set[MeshAxis]:
+    """Those along which the plan that is taken there communicates."""
+    site, decision = selection.decisions.get(place, (None, None))
+    if not (site and decision and decision.is_taken and decision.estimate.communicates):
+        return set()
+    specs = *decision.estimate.plan.operands, *decision.estimate.plan.results
+    return {MeshAxis(site.mesh, axis) for spec in specs for axes in spec for axis in axes}
 
 
 def _is_input(value: Any) -> bool:
     maker, _ = dataflow.origin_of(value)
     return maker.name == "func.func" or stablehlo.is_opaque(maker)
-
-
-def _has_elements(value: Any) -> bool:
-    return stablehlo.is_array(value) and stablehlo.bytes_of(value) > 0
 
 
 def _compare(inputs: Sequence[_Input], axes: Axes, *arrays: jax.Array) -> None:

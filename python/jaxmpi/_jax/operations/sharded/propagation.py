@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from jaxlib.mlir.dialects import sdy
 
@@ -13,6 +13,11 @@ from jaxmpi._jax.operations.sharded.shardy import Pin
 from jaxmpi._jax.private import mlir
 
 _COLLECTIVES = ("stablehlo.all_", "stablehlo.collective_", "stablehlo.reduce_scatter")
+
+
+class MeshAxis(NamedTuple):
+    mesh: Mesh | None  # None for one whose devices are in an order that no rule covers.
+    name: str
 
 
 class Propagation:
@@ -59,6 +64,13 @@ class Propagation:
         """Of a value of the copy. None if it is split in a way that no rule covers."""
         return self._array(value, shardy.sharding_of(value))
 
+    def axes_of(self, value: Any) -> set[MeshAxis]:
+        """Those over which a value of the copy is split. An axis of one device splits nothing."""
+        sharding = shardy.sharding_of(value)
+        mesh = self._meshes.get(str(sharding.mesh_or_ref)) if sharding else None
+        names = shardy.axes_of(sharding)
+        return {MeshAxis(mesh, each) for each in names if not mesh or (each, 1) not in mesh.sizes}
+
     @functools.cached_property
     def sharded_ends(self) -> list[Array]:
         """The program's arguments and results that are split."""
@@ -73,11 +85,11 @@ class Propagation:
         """Whether an operand is replicated although it is computed from a sharded array."""
 
         def is_passed(value: Any) -> bool:
-            return not shardy.is_split(value) and not _is_by_hand(value)
+            return not self.axes_of(value) and not _is_by_hand(value)
 
-        replicated = [each for each in self.operations[place].operands if not shardy.is_split(each)]
+        replicated = [each for each in self.operations[place].operands if not self.axes_of(each)]
         return any(
-            shardy.is_split(each) or (_is_by_hand(each) and _communicates(each.owner))
+            self.axes_of(each) or (_is_by_hand(each) and _communicates(each.owner))
             for each in dataflow.ancestors_of(replicated, is_passed)
         )
 

@@ -36,7 +36,7 @@ def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | N
         if not chosen.taken:
             return None
         program.prepare_for_edits()
-        agreement = Agreement(program, chosen, meshes[0]) if spans_ranks else None
+        agreement = Agreement(program, chosen) if spans_ranks else None
         if agreement and not _is_worth(agreement.seconds, chosen, limits):
             settings.explain("all these are left to XLA: comparing the ranks' inputs costs more")
             return None

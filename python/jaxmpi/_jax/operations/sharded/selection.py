@@ -14,7 +14,6 @@ from jaxmpi._jax.operations.sharded import (
     dataflow,
     lowering,
     program,
-    shardy,
     stablehlo,
 )
 from jaxmpi._jax.operations.sharded.comparison import Decision, Limits
@@ -141,7 +140,7 @@ class _Selector:
             return
         operands: Any = (each.operations[place].operands for each in (ours, self._stock))
         for at, (new, old) in enumerate(zip(*operands, strict=True)):
-            axes = [shardy.axes_of(shardy.sharding_of(each)) for each in (new, old)]
-            array = self._stock.array(old) if axes[0] - axes[1] else None
-            if array and set(array.axes) <= set(dict(self._mesh.sizes)):
-                yield Pin(place, at, self._mesh, array.spec), array.bytes
+            added = ours.axes_of(new) - self._stock.axes_of(old)
+            mesh, array = added and added.pop().mesh, self._stock.array(old)
+            if mesh and array and set(array.axes) <= dict(mesh.sizes).keys():
+                yield Pin(place, at, mesh, array.spec), array.bytes

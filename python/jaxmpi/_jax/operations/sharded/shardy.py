@@ -51,10 +51,6 @@ def axes_of(sharding: Any) -> set[str]:
     return {axis.name for axes in _axes_by_dimension(sharding) for axis in axes}
 
 
-def is_split(value: Any) -> bool:
-    return bool(axes_of(sharding_of(value)))
-
-
 def spec_of(sharding: Any, mesh: Mesh) -> Spec | None:
     """None if it is split over part of an axis, or is a sum that has yet to be made."""
     axes, sizes = _axes_by_dimension(sharding), dict(mesh.sizes)

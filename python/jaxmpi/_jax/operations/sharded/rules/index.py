@@ -201,7 +201,9 @@ def _plans_for_gather(site: Site) -> Iterator[Plan]:
     access = _access_of_gather(site)
     if access.is_crossed and access.is_covered:
         of_indices, of_rows = access.specs(access.indices.spec[:-1])
-        cost = access.cost_of_travel(of_indices, of_rows) + Cost(held=4 * access.indices.split_by(of_indices).shard_size)
+        cost = access.cost_of_travel(of_indices, of_rows) + Cost(
+            held=4 * access.indices.split_by(of_indices).shard_size
+        )
         cost += access.cost_on_one_device(access.rows.split_by(of_rows), _READING)
         body = functools.partial(_gather, access)
         yield Plan("sending each index", body, [access.table.spec, of_indices], [of_rows], cost)
