@@ -17,7 +17,8 @@ EIGHT_DEVICES = {"JAX_NUM_CPU_DEVICES": 4}
 ALL_ARE_LARGE = {"JAXMPI_TUNE": "whole_array_bytes=64K"}
 FAMILIES = {"fft", "scan", "sort", "top_k", "gather", "scatter", "pairs", "tall", "product"}
 FAMILIES |= {"triangular"}
-ONE_OF_EACH_FAMILY = [0, 21, 2, 3, 4, 5, 26, 7, 168, 29]
+ONE_OF_EACH_FAMILY = [0, 21, 2, 3, 4, 5, 26, 7, 168, 29]  # Seeds.
+MORE = range(100, 200)
 SORT = """
     import jax.numpy as jnp
     jax.distributed.initialize()

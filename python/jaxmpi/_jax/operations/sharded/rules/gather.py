@@ -1,0 +1,84 @@
+"""x[indices]. Each index travels to the device that holds its element, and the element back."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxlib.mlir.dialects import stablehlo as dialect
+
+from jaxmpi._jax.operations.sharded import kernels, resharding, shards
+from jaxmpi._jax.operations.sharded.costs import Cost
+from jaxmpi._jax.operations.sharded.indexing import (
+    Access,
+    access_of,
+    cost_of_summing_whole,
+    in_rounds,
+)
+from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, register
+
+_READING = 1  # Nanoseconds for an index.
+
+
+def _access(site: Site) -> Access:
+    n = dialect.GatherDimensionNumbers(site.operation.attributes["dimension_numbers"])
+    batched = n.operand_batching_dims, n.start_indices_batching_dims
+    numbers = n.offset_dims, n.collapsed_slice_dims, n.start_index_map
+    return access_of(site, site.results[0], n.index_vector_dim, *numbers, *batched)
+
+
+def _plans(site: Site) -> Iterator[Plan]:
+    access = _access(site)
+    if access.is_crossed and access.is_covered:
+        of_indices, of_rows = access.specs(access.indices.spec[:-1])
+        cost = access.cost_of_travel(of_indices, of_rows) + Cost(
+            held=4 * access.indices.split_by(of_indices).shard_size
+        )
+        cost += access.cost_on_one_device(access.rows.split_by(of_rows), _READING)
+        body = functools.partial(_gather, access)
+        yield Plan("sending each index", body, [access.table.spec, of_indices], [of_rows], cost)
+
+
+def _cost_in_xla(site: Site) -> Cost:
+    """It gathers the table, or it gathers the indices and sums all rows, whichever is smaller."""
+    access = _access(site)
+    table, indices, rows = access.gathered_over(access.axes)
+    by_table = resharding.cost(access.table, table.spec)
+    by_table += access.cost_on_one_device(access.rows, _READING)
+    by_rows = resharding.cost(access.indices, indices.spec) + cost_of_summing_whole(
+        rows, access.axes
+    )
+    by_rows += access.cost_on_one_device(rows, _READING)
+    return by_table if table.shard_bytes <= indices.shard_bytes + rows.shard_bytes else by_rows
+
+
+def _gather(access: Access, table: jax.Array, indices: jax.Array) -> Any:
+    device, places, _ = access.locate(indices)
+    count, window = len(places), access.local_window
+    order = jnp.arange(count, dtype=jnp.int32 if count < 2**31 else jnp.int64)
+    (places, order), sizes = kernels.counting_sort(
+        [places, order], device, shards.devices(access.axes)
+    )
+    numbers = lax.GatherDimensionNumbers(*access.local_numbers())
+
+    takes_rows = numbers[1:3] == ((0,), (0,)) and window[1:] == table.shape[1:]
+
+    def serve(rows: jax.Array, bring: Any, answer: Any) -> Any:
+        asked = bring(places, 0)
+        if takes_rows:
+            return answer(kernels.take(table, asked[:, 0]), rows)
+        return answer(lax.gather(table, asked, numbers, window, mode="clip"), rows)
+
+    row = [window[at] for at in access.kept]
+    rows = in_rounds(
+        serve, kernels.empty((count, *row), table.dtype, sizes), sizes, count, access.axes
+    )
+    back = jnp.empty_like(order).at[order].set(jnp.arange(count, dtype=order.dtype))
+    rows = kernels.take(rows, back)
+    return rows.reshape(*indices.shape[:-1], *row).transpose(np.argsort(access.order))
+
+
+register(Rule(("stablehlo.gather",), _plans, _cost_in_xla))

@@ -1,0 +1,130 @@
+"""x.at[indices].add(values) and its kin. Each value travels to the device that holds its place."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxlib.mlir.dialects import stablehlo as dialect
+
+from jaxmpi._jax.operations.sharded import kernels, resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded.costs import Cost
+from jaxmpi._jax.operations.sharded.indexing import (
+    Access,
+    access_of,
+    cost_of_summing_whole,
+    in_rounds,
+)
+from jaxmpi._jax.operations.sharded.rule import Array, Constraint, Plan, Rule, Site, register
+from jaxmpi._jax.operations.sharded.shards import Spec
+
+_SCATTERS_OF_BOOLEANS = (lax.scatter, lax.scatter_min, lax.scatter_max)
+_SCATTERS = (lax.scatter_add, *_SCATTERS_OF_BOOLEANS, lax.scatter_sub, lax.scatter_mul)
+_WRITING = 3  # Nanoseconds for an index.
+_NEVER = 2.0**60  # The bytes and the seconds of a way that does not work.
+
+
+def _access(site: Site) -> Access:
+    n = dialect.ScatterDimensionNumbers(site.operation.attributes["scatter_dimension_numbers"])
+    batched = n.input_batching_dims, n.scatter_indices_batching_dims
+    numbers = n.update_window_dims, n.inserted_window_dims, n.scattered_dims_to_operand_dims
+    return access_of(site, site.operands[2], n.index_vector_dim, *numbers, *batched)
+
+
+def _kind_of_scatter(site: Site) -> Callable[..., Any] | None:
+    dtype = site.operands[0].dtype
+    kinds = _SCATTERS_OF_BOOLEANS if dtype == jnp.bool_ else _SCATTERS
+    return next((e for e in kinds if stablehlo.is_like(site.operation, _example(e), dtype)), None)
+
+
+def _makes_xla_abort(indices: Array) -> bool:
+    """It pads uneven indices with an int32, whatever their type."""
+    is_uneven = any(np.remainder(indices.shape, list(map(shards.devices, indices.spec))))
+    return is_uneven and indices.dtype != jnp.int32
+
+
+def _plans(site: Site) -> Iterator[Plan]:
+    access = _access(site)
+    is_wanted = access.is_crossed or _makes_xla_abort(access.indices)
+    if is_wanted and access.is_covered and (scatter := _kind_of_scatter(site)):
+        # The last of repeated indices wins a `set`, so those are split in their own order.
+        usable = () if scatter is lax.scatter else access.axes
+        spread = [tuple(a for a in axes if a in usable) for axes in access.indices.spec[:-1]]
+        of_indices, of_rows = access.specs(spread)
+        cost = access.cost_of_travel(of_indices, of_rows)
+        cost += access.cost_on_one_device(access.rows.split_by(of_rows), _WRITING)
+        body, of_table = functools.partial(_scatter, scatter, access, of_indices), access.table.spec
+        yield Plan("sending each update", body, [of_table, of_indices, of_rows], [of_table], cost)
+
+
+def _cost_in_xla(site: Site) -> Cost:
+    """It gathers the updates, or each device updates a whole table and those are combined."""
+    access = _access(site)
+    if _makes_xla_abort(access.indices):
+        return Cost(held=_NEVER, messages=1, work=_NEVER)
+    axes = access.axes or tuple(a for a in access.indices.axes if a not in access.table.axes)
+    table, indices, rows = access.gathered_over(axes)
+    by_rows = resharding.cost_of_all([access.indices, access.rows], [indices.spec, rows.spec])
+    by_rows += access.cost_on_one_device(rows, _WRITING)
+    by_table = resharding.cost(access.table, table.spec) + cost_of_summing_whole(table, axes)
+    by_table += access.cost_on_one_device(access.rows, _WRITING)
+    is_smaller = table.shard_bytes <= indices.shard_bytes + rows.shard_bytes
+    can_combine = _kind_of_scatter(site) not in (lax.scatter, lax.scatter_sub)
+    return by_table if is_smaller and can_combine else by_rows
+
+
+@functools.cache
+def _example(scatter: Callable[..., Any]) -> Callable[..., Any]:
+    numbers = lax.ScatterDimensionNumbers((), (0,), (0,))
+    return lambda array: scatter(array, np.zeros((2, 1), np.int32), array, numbers)
+
+
+def _scatter(scatter: Any, access: Access, spec: Spec, *arrays: jax.Array) -> Any:
+    table, indices, rows = arrays
+    device, places, in_range = access.locate(indices)
+    is_given = jnp.ones(indices.shape[:-1], bool)
+    for at, axes in enumerate(spec[:-1]):
+        is_given = shards.with_padding(False, is_given, at, axes, access.indices.shape[at])
+    is_used, nobody = in_range & is_given.ravel(), shards.devices(access.axes)
+    rows = rows.transpose(access.order)
+    rows = rows.reshape(len(places), *rows.shape[indices.ndim - 1 :])
+    numbers = lax.ScatterDimensionNumbers(*access.local_numbers())
+    if not access.axes:
+        return scatter(table, jnp.where(is_used[:, None], places, -1), rows, numbers, mode="drop")
+    buckets = jnp.where(is_used, device, nobody)
+    (places, rows), sizes = kernels.counting_sort([places, rows], buckets, nobody + 1)
+
+    def serve(table: jax.Array, bring: Any, _: Any) -> Any:
+        return scatter(table, bring(places, -1), bring(rows), numbers, mode="drop")
+
+    return in_rounds(serve, table, sizes[:nobody], len(places), access.axes)
+
+
+def _split_own_tables(sites: Sequence[Site], _: Sequence[Array]) -> Iterator[Constraint]:
+    """Those of a scatter that only gathers read, as in the gradient of `max`."""
+    for site in sites:
+        access = _access(site)
+        table, axes = access.table, access.indices.axes
+        users = {use.owner.operation.name for use in site.operation.result.uses}
+        if (
+            access.indexed
+            and axes
+            and not (table.axes or access.batched)
+            and users == {"stablehlo.gather"}
+        ):
+            longest = max(access.indexed, key=table.shape.__getitem__)
+            yield Constraint(site, shards.with_entry(table.spec, longest, axes), operand=0)
+
+
+register(
+    Rule(
+        ("stablehlo.scatter",),
+        _plans,
+        _cost_in_xla,
+        may_cover=lambda scatter: len(scatter.results) == 1,
+        constraints=_split_own_tables,
+    )
+)
