@@ -5,17 +5,23 @@ import json
 import os
 import re
 import runpy
-import subprocess
 import sys
 
 import pytest
 
 import jobs
 from jaxmpi._jax.private import releases
+from jaxmpi._runtime.scalapack.library import NEEDED
 from jobs import job, slow
 
 pytestmark = jobs.needs(releases.REWRITES)
 
+TYPES = ("float32", "float64", "complex64", "complex128")
+EXHAUSTIVE = [pytest.mark.slow, pytest.mark.exhaustive]
+# The MPI that each library runs under.
+UNDER = {"mkl": "mpich5", "reference": "openmpi5"}
+# With these knobs every sharded matrix goes to ScaLAPACK, however small it is.
+ALWAYS = {"JAXMPI_TUNE": "whole_array_bytes=1,sharded_bytes=1"}
 CHOLESKY = """
     import jax.numpy as jnp
     jax.distributed.initialize()
@@ -31,35 +37,150 @@ CHECKED = f"""{CHOLESKY}
 def scalapack(name):
     patterns = {
         "mkl": f"{sys.prefix}/lib/libmkl_scalapack_lp64.so*",
-        "openmpi": "/usr/lib/*/libscalapack-openmpi.so*",
+        "reference": "/usr/lib/*/libscalapack-openmpi.so*",
     }
     return min(glob.glob(patterns[name]), default=None) or jobs.missing(f"ScaLAPACK ({name})")
 
 
+def using(library):
+    return ALWAYS | {"JAXMPI_SCALAPACK": scalapack(library)}
+
+
+def check_matrices(library, ranks, checks, order, types, without_library=0):
+    program = ["matrices.py", ",".join(checks), order, *types]
+    result = job(program, ranks, using(library), 900, under=UNDER[library])
+    for report in result.succeeded(ranks):
+        assert report["by_library"] >= report["programs"] - without_library > 0
+
+
+def find(env):
+    """Looks for a ScaLAPACK on LD_LIBRARY_PATH alone, without a job."""
+    code = f"""
+        from jaxmpi._bootstrap.mpi.library import Library
+        from jaxmpi._runtime.scalapack import search
+        found = search._candidates
+        search._candidates = lambda mpi: [c for c in found(mpi) if "LD_LIBRARY_PATH" in c[1]]
+        print(search.find(Library({jobs.mpi().library!r}, "")))
+    """
+    return jobs.run(jobs.python(code), env)
+
+
+def empty_scalapack(path, numroc):
+    """It has all the names, but only `numroc_` does something."""
+    source = "".join(f"void {name}() {{}}" for name in NEEDED if name != "numroc_")
+    jobs.compile_library(path, source=source + numroc)
+
+
+@pytest.mark.slow
+def test_values_are_as_good_as_lapacks():
+    checks = ["residuals", "triangles", "gradients", "normal_equations", "from_threads"]
+    check_matrices("mkl", 2, checks, 75, ["float64"], without_library=2)  # Two solves are small.
+
+
+@pytest.mark.parametrize(
+    ("library", "ranks", "order", "types"),
+    [
+        # On this grid MKL's pcheevd_ would smash its stack.
+        slow("mkl", 6, 300, ["complex64"]),
+        *(
+            pytest.param(library, ranks, order, TYPES, marks=EXHAUSTIVE)
+            for library in UNDER
+            for ranks in (2, 3, 4, 6, 8, 9)
+            for order in (67, 1200)
+        ),
+    ],
+    ids=lambda value: "+".join(value) if isinstance(value, list | tuple) else None,
+)
+def test_each_routine_gives_lapacks_values(library, ranks, order, types):
+    check_matrices(library, ranks, ["routines"], order, types)
+
+
+@pytest.mark.parametrize(
+    ("library", "ranks", "types"),
+    [
+        slow("reference", 4, ["complex64"]),
+        *(pytest.param(library, 6, TYPES, marks=EXHAUSTIVE) for library in UNDER),
+    ],
+    ids=lambda value: "+".join(value) if isinstance(value, list | tuple) else None,
+)
+def test_hard_matrices_give_the_values_of_one_device(library, ranks, types):
+    checks = ["routines", "bad_numbers", "singular_matrices", "hard_spectra"]
+    check_matrices(library, ranks, checks, 67, types)
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_matrix_with_an_infinity_that_is_too_large_for_one_rank_gives_nans():
+    code = """
+        import jax.numpy as jnp
+        jax.distributed.initialize()
+        ones = spread(np.r_[np.inf, np.ones(16385)].astype("f4"))  # Its square is over 1 GiB.
+        lu = jax.jit(lambda v: jnp.isnan(lax.linalg.lu(v[:, None] * jnp.eye(len(v)))[0]).all())
+        report(all_nan=bool(lu(ones)))
+    """
+    assert all(report["all_nan"] for report in job(code, env=using("mkl")).succeeded(2))
+
+
+@pytest.mark.slow
+def test_neither_a_workspace_query_nor_a_status_is_trusted(tmp_path):
+    """This library asks for no workspace, and spoils its second result without saying so."""
+    source = """
+        #include <dlfcn.h>
+        extern char ompi_mpi_comm_world;
+        char* abi = &ompi_mpi_comm_world;
+        typedef void* P;
+        void pdsyevd_(P job, P uplo, P n, P a, P ia, P ja, P desca, double* values, P z, P iz, P jz,
+                      P descz, double* work, int* lwork, int* iwork, P liwork, P info) {
+          static int calls;
+          void (*real)() = dlsym(RTLD_NEXT, "pdsyevd_");
+          real(job, uplo, n, a, ia, ja, desca, values, z, iz, jz, descz, work, lwork, iwork, liwork,
+               info, 1L, 1L);
+          if (*lwork == -1) *work = *iwork = 1;
+          else if (++calls == 2) values[3] += 1e-6;
+        }
+    """
+    path = tmp_path / "libscalapack.so"
+    jobs.compile_library(path, "-D_GNU_SOURCE", scalapack("reference"), source=source)
+    code = """
+        jax.config.update("jax_enable_x64", True)
+        jax.distributed.initialize()
+        a = np.diag(np.arange(512.0))
+        check(jax.numpy.linalg.eigvalsh(spread(a)).round(), np.arange(512.0))
+        check(jax.numpy.linalg.eigvalsh(spread(a)), np.nan)
+        report()
+    """
+    job(code, env=ALWAYS | {"JAXMPI_SCALAPACK": path}, under="openmpi5").succeeded(2)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("under", "ranks", "library", "arguments"),
-    [
-        ("mpich5", 2, "mkl", ["all", 75, "float64"]),
-        ("openmpi5", 4, "openmpi", ["some", 67, "complex64"]),
-    ],
+    ("library", "when"), [("mkl", "before"), ("mkl", "after"), ("reference", "before")]
 )
-def test_values_are_as_good_as_lapacks(under, ranks, library, arguments):
-    env = {"JAXMPI_TUNE": "sharded_bytes=1", "JAXMPI_SCALAPACK": scalapack(library)}
-    for report in job(["matrices.py", *arguments], ranks, env, 300, under=under).succeeded(ranks):
-        assert report["by_library"] >= report["programs"] - 2 > 0  # Two solves need none.
+def test_other_libraries_keep_their_blas_fftw_and_threads(library, when, tmp_path):
+    source = """
+        double _Complex zdotc_(int*, void*, int*, void*, int*);
+        int square_of_3_plus_4i(void) {
+          double x[] = {3, 4};
+          int one = 1;
+          return zdotc_(&one, x, &one, x, &one);
+        }
+    """
+    user = jobs.compile_library(tmp_path / "user.so", "-l:libopenblas.so.0", source=source)
+    (mkl,) = glob.glob(os.path.join(os.path.dirname(scalapack("mkl")), "libmkl_rt.so.*"))
+    env = using(library) | {"OMP_NUM_THREADS": 2, "MKL_DYNAMIC": "false"}
+    job(["other_libraries.py", when, user, mkl], env=env, under=UNDER[library]).succeeded(2)
 
 
 @pytest.mark.slow
 def test_it_works_between_nodes(cluster):
-    result = cluster.run(jobs.python(CHECKED), [0, 1], {"JAXMPI_SCALAPACK": scalapack("mkl")})
+    result = cluster.run(jobs.python(CHECKED), [0, 1], using("mkl"))
     assert all(r["by_library"] and r["traffic"]["mpi"]["bytes"] for r in result.succeeded(2))
 
 
 @pytest.mark.slow
 def test_one_is_found_and_shows_in_the_profile_and_the_cache_keeps_it(tmp_path):
     scalapack("mkl")
-    env = jobs.caching_in(tmp_path / "cache") | {"JAXMPI_PROFILE": tmp_path}
+    env = jobs.caching_in(tmp_path / "cache") | ALWAYS | {"JAXMPI_PROFILE": tmp_path}
     for _ in "12":
         assert all(report["by_library"] for report in job(CHECKED, env=env).succeeded(2))
     rows = json.loads((tmp_path / "profile.json").read_text())["collectives"]
@@ -80,29 +201,28 @@ def test_without_it_a_matrix_is_whole_and_rank_zero_says_so(env):
 
 @pytest.mark.slow
 def test_one_for_the_other_mpi_is_an_error_if_it_is_named():
-    result = job(CHECKED, env={"JAXMPI_SCALAPACK": scalapack("openmpi")})
+    result = job(CHECKED, env=using("reference"))
     result.failed("it is built for Open MPI, but the job runs on")
 
 
 @pytest.mark.slow
 def test_those_that_do_not_fit_are_passed_over(tmp_path):
-    (tmp_path / "libscalapack.so").symlink_to(scalapack("openmpi"))
-    names = [
-        f"p{t}{name}_" for t in "sdcz" for name in ("potrf", "getrf", "trsm", "syevd", "heevd")
-    ]
-    source = "".join(f"void {n}() {{}}" for n in (*names, "Csys2blacs_handle", "Cblacs_gridinit"))
-    source += "long numroc_(long* rows) { return *rows / 2; }"
-    wide = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libscalapack.so.2"]
-    subprocess.run(wide, input=source, text=True, check=True)
-    code = f"""
-        from jaxmpi._bootstrap.mpi.library import Library
-        from jaxmpi._runtime import scalapack
-        found = scalapack._candidates
-        scalapack._candidates = lambda mpi: [c for c in found(mpi) if {str(tmp_path)!r} in c[0]]
-        scalapack.find(Library({jobs.mpi().library!r}, ""))
-    """
-    result = jobs.run(jobs.python(code), {"LD_LIBRARY_PATH": tmp_path})
+    (tmp_path / "libscalapack.so").symlink_to(scalapack("reference"))
+    empty_scalapack(tmp_path / "libscalapack.so.2", "long numroc_(long* n) { return *n / 2; }")
+    result = find({"LD_LIBRARY_PATH": tmp_path})
     result.failed("is built for Open MPI", "has 64-bit integers", "jaxmpi[linalg]")
+
+
+@pytest.mark.slow
+def test_one_without_a_blas_is_refused_or_completed(tmp_path):
+    numroc = "void dgemm_(); int numroc_(int* n) { dgemm_(); return *n / 2; }"
+    empty_scalapack(tmp_path / "libsci_gnu_mpi.so", numroc)
+    env = {"LD_LIBRARY_PATH": tmp_path}
+    find(env).failed("it calls dgemm_, but is linked to no library that has it", "LD_PRELOAD")
+    blas = jobs.compile_library(tmp_path / "blas.so", source="void dgemm_() {}")
+    assert "libsci_gnu_mpi.so, found" in find(env | {"LD_PRELOAD": blas}).out
+    os.rename(blas, tmp_path / "libsci_gnu.so")
+    assert "libsci_gnu_mpi.so, found" in find(env).out
 
 
 @pytest.mark.slow
@@ -110,7 +230,7 @@ def test_ranks_that_are_out_of_step_never_enter_it():
     code = f"""{CHOLESKY}
     jax.block_until_ready((jax.jit(jnp.linalg.inv) if RANK else factor)(spread(a)))
     """
-    job(code, env={"JAXMPI_SCALAPACK": scalapack("mkl")}, timeout=60).failed("ranks disagree")
+    job(code, env=using("mkl"), timeout=60).failed("ranks disagree")
 
 
 @pytest.mark.slow
@@ -126,7 +246,7 @@ def test_a_rank_that_dies_in_it_ends_the_job():
         jax.block_until_ready(eigh(large))
         report()
     """
-    result = job(code, env={"JAXMPI_SCALAPACK": scalapack("mkl")}, timeout=60)
+    result = job(code, env=using("mkl"), timeout=60)
     result.failed()
     assert not result.reports
 

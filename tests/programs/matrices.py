@@ -1,7 +1,7 @@
 """Dense linear algebra on one sharded matrix, against LAPACK on one device.
 
-Arguments: `all` or `some`, the matrix's order, and its type.
-It needs the knob `sharded_bytes` at 1.
+Arguments: the names of checks below, joined by commas; the matrix's order; and its types.
+It needs the knobs `sharded_bytes` and `whole_array_bytes` at 1.
 """
 
 import concurrent.futures
@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.linalg as linalg
 import numpy as np
+import scipy.linalg
 from common import report
 from jax import lax
 from jax.sharding import Mesh, NamedSharding
@@ -32,26 +33,34 @@ def definite(order, dtype, condition):
 
 
 def compiled(function, arrays, spec):
-    """It returns whole arrays."""
+    """It takes and returns NumPy's arrays, and shards the first."""
     mesh = Mesh(np.array(jax.devices()), "i")
     whole, split = NamedSharding(mesh, P()), NamedSharding(mesh, spec)
-    placed = [jax.make_array_from_callback(a.shape, whole, a.__getitem__) for a in arrays]
+    rows, columns = arrays[0].shape
 
-    def sharded(first, *others):
-        return function(lax.with_sharding_constraint(first, split), *others)
+    def place(array, sharding):
+        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
-    program = jax.jit(sharded, out_shardings=whole).lower(*placed).compile()
+    def placed(first, *others):
+        """JAX takes only arguments that it can split evenly, so the first is padded."""
+        padded = np.pad(first, [(0, -size % mesh.size) for size in first.shape])
+        return [place(padded, split), *(place(other, whole) for other in others)]
+
+    def sharded(padded, *others):
+        return function(lax.with_sharding_constraint(padded[:rows, :columns], split), *others)
+
+    program = jax.jit(sharded, out_shardings=whole).lower(*placed(*arrays)).compile()
     calls.append("jaxmpi_scalapack" in program.as_text())
-    return lambda *others: jax.tree.map(np.asarray, program(*(others or placed))), placed
+    return lambda *others: jax.tree.map(np.asarray, program(*placed(*(others or arrays))))
 
 
 def both(function, *arrays, spec=None):
-    spec = spec or [P("i"), P(None, "i"), P()][len(calls) % 3]
+    spec = spec or [P("i"), P(None, "i")][len(calls) % 2]
     alone = jax.tree.map(np.asarray, jax.jit(function)(*arrays))
-    return compiled(function, arrays, spec)[0](), alone
+    return compiled(function, arrays, spec)(), alone
 
 
-def residuals(order, dtype, every=1):
+def residuals(order, dtype):
     is_double = np.finfo(dtype).bits == 64
     a = definite(order, dtype, 1e12 if is_double else 1e4)
     general, wide, thin = random.permutation(a), noise(a.shape, dtype), noise((order, 1), dtype)
@@ -80,15 +89,57 @@ def residuals(order, dtype, every=1):
         (jnp.linalg.eigh, [a], of_eigh(a)),
         (jnp.linalg.eigh, [ones], of_eigh(ones)),
     )
-    for function, arrays, residual in cases[::every]:
+    for function, arrays, residual in cases:
         ours, lapack = map(residual, both(function, *arrays))
         assert ours <= 10 * lapack, (function, dtype, ours, lapack)
 
 
+def assert_close(gots, wants, note=""):
+    """NaNs and infinities must be in the same places."""
+    for got, want in zip(*map(jax.tree.leaves, (gots, wants)), strict=True):
+        for part in (np.real, np.imag):
+            largest = np.abs(want[np.isfinite(want)]).max(initial=0)
+            slack = 1000 * np.finfo(want.dtype).eps * largest if want.dtype.kind in "fc" else 0
+            np.testing.assert_allclose(part(got), part(want), 0, slack, err_msg=note)
+
+
 def agree(function, *arrays, **options):
-    for got, want in zip(*map(jax.tree.leaves, both(function, *arrays, **options)), strict=True):
-        slack = 1000 * np.finfo(want.dtype).eps * np.abs(np.nan_to_num(want)).max()
-        np.testing.assert_allclose(got, want, 0, slack)
+    assert_close(*both(function, *arrays, **options))
+
+
+def potrf(a):
+    return lax.linalg.cholesky(a, symmetrize_input=False)
+
+
+def getrf(a):
+    return lax.linalg.lu(a)[:2]
+
+
+def eigh(a):
+    return lax.linalg.eigh(a, symmetrize_input=False)
+
+
+def trsm(a, b):
+    return lax.linalg.triangular_solve(a, b, left_side=True, lower=True)
+
+
+def routines(order, dtype):
+    """Each of ScaLAPACK's against SciPy. The large diagonal leaves LU no choice of pivots."""
+    identity, small = np.eye(order, dtype=dtype), noise((order, order), dtype) / order
+    a = identity + small + small.conj().T
+    general, b = random.permutation(a), noise((order, order - 9), dtype)
+
+    def run(function, *arrays):
+        return compiled(function, arrays, P("i"))()
+
+    assert_close(run(potrf, a), scipy.linalg.cholesky(a, lower=True), "potrf")
+    assert_close(run(getrf, general), scipy.linalg.lu_factor(general), "getrf")
+    assert_close(run(trsm, a, b), scipy.linalg.solve_triangular(a, b, lower=True), "trsm")
+    # The vectors themselves may differ, by their signs and within a cluster of eigenvalues.
+    vectors, values = run(eigh, a)
+    assert_close(values, scipy.linalg.eigvalsh(a), "eigenvalues")
+    assert_close(vectors * values @ vectors.conj().T, a, "eigenvectors")
+    assert_close(vectors.conj().T @ vectors, identity, "orthogonality")
 
 
 def triangles(order, dtype):
@@ -136,33 +187,90 @@ def normal_equations(order, dtype):
     agree(step, noise((2 * order, order), dtype), noise((2 * order,), dtype), spec=P("i"))
 
 
-def bad_matrices(order, dtype):
+def with_entry(matrix, place, value):
+    matrix = matrix.copy()
+    matrix[place] = value
+    return matrix
+
+
+def bad_numbers(order, dtype):
+    """They reach the same results as on one device, and leave the others as they are there."""
+    good, b = definite(order, dtype, 10), noise((order, order - 9), dtype)
+    middle, identity = order // 2, np.eye(order, dtype=dtype)
+    matrices = {
+        "NaN in the last row": with_entry(good, (-1, 3), np.nan),
+        "NaN last on the diagonal": with_entry(good, (-1, -1), np.nan),
+        "infinity first on the diagonal": with_entry(good, (0, 0), np.inf),
+        "a row of infinities": with_entry(good, middle, -np.inf),
+        "NaN among zeros": with_entry(identity, (middle, middle), np.nan),
+        "infinity among zeros": with_entry(identity, (middle, middle), np.inf),
+        "sums overflow": (identity + 1) * (np.finfo(dtype).max / 4),
+    }
+    zeros = {
+        "zero on the diagonal": with_entry(good, (middle, middle), 0),
+        "zero among zeros": with_entry(identity, (middle, middle), 0),
+    }
+    solves = {name: (a, b) for name, a in (matrices | zeros).items()}
+    solves["NaN on the right"] = identity, with_entry(b, (middle, 3), np.nan)
+    solves["infinity on the right"] = good, with_entry(b, (-1, -1), np.inf)
+    solves["zero by zero"] = zeros["zero among zeros"], with_entry(b, middle, 0)
+
+    def from_the_right(a, b):
+        options = {"transpose_a": True, "conjugate_a": True, "unit_diagonal": True}
+        return lax.linalg.triangular_solve(a.T, b.T, **options)
+
+    squares = {name: (a,) for name, a in matrices.items()}
+    # A zero is no bad number for a factorisation. In eigh it leaves the vectors' signs open.
+    with_zeros = squares | {name: (a,) for name, a in zeros.items()}
+    for function, cases in (
+        (potrf, with_zeros),
+        (getrf, with_zeros),
+        (eigh, squares),
+        (trsm, solves),
+        (from_the_right, solves),
+    ):
+        program = compiled(function, cases["NaN in the last row"], P("i"))
+        for name, arrays in cases.items():
+            want = jax.tree.map(np.asarray, jax.jit(function)(*arrays))
+            assert_close(program(*arrays), want, f"{function.__name__}, {dtype}: {name}")
+
+
+def singular_matrices(order, dtype):
     def finite(a):
         made = jnp.linalg.cholesky(a), jnp.linalg.solve(a, jnp.ones(order, dtype))
         made += jnp.linalg.slogdet(a)[1], *jnp.linalg.eigh(a)
         return [jnp.isfinite(each).all() for each in made]
 
     good = definite(order, dtype, 10)
-    program, (placed,) = compiled(finite, [good], P("i"))
-    with_nan, with_infinity, singular = good.copy(), good.copy(), good.copy()
-    with_nan[-1, 3], with_infinity[5], singular[7], singular[:, 7] = np.nan, np.inf, 0, 0
-    for matrix in (
-        good,
-        -good,
-        0 * good,
-        np.eye(order, dtype=dtype),
-        with_nan,
-        with_infinity,
-        singular,
-    ):
-        given = jax.make_array_from_callback(matrix.shape, placed.sharding, matrix.__getitem__)
-        got, want = program(given), jax.jit(finite)(matrix)
+    program = compiled(finite, [good], P("i"))
+    singular = with_entry(with_entry(good, 7, 0), (slice(None), 7), 0)
+    for matrix in (good, -good, 0 * good, np.eye(order, dtype=dtype), singular):
+        got, want = program(matrix), jax.jit(finite)(matrix)
         assert got == want, (np.array(got), np.array(want), np.diag(matrix)[:9])
+
+
+def hard_spectra(order, dtype):
+    """jaxmpi's check of the library's eigenvectors must pass them all."""
+    good, limits, steps = definite(order, dtype, 10), np.finfo(dtype), np.arange(order)
+    falling = np.geomspace(1, limits.eps, order)
+    matrices = {
+        "ones": np.ones_like(good),
+        "zeros on the diagonal": good - np.diag(np.diag(good)),
+        "graded": good * falling * falling[:, None],
+        "Gaussian kernel": np.exp(-(((steps - steps[:, None]) / 9) ** 2)),
+        "Wilkinson's": np.diag(abs(steps - order // 2)) + (abs(steps - steps[:, None]) == 1),
+        "tiny": good * (limits.tiny / limits.eps * order),
+        "huge": good * (limits.max / 4 / order),
+    }
+    program = compiled(jnp.linalg.eigvalsh, [good], P("i"))
+    for name, matrix in matrices.items():
+        matrix = matrix.astype(dtype)
+        assert_close(program(matrix), np.asarray(jnp.linalg.eigvalsh(matrix)), name)
 
 
 def from_threads(order, dtype):
     a = definite(order, dtype, 10)
-    programs = [compiled(f, [a], P("i"))[0] for f in (jnp.linalg.cholesky, jnp.linalg.inv)]
+    programs = [compiled(f, [a], P("i")) for f in (jnp.linalg.cholesky, jnp.linalg.inv)]
     wants = [program() for program in programs]
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         gots = pool.map(lambda program: [program() for _ in range(5)][-1], programs)
@@ -172,9 +280,7 @@ def from_threads(order, dtype):
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     jax.distributed.initialize()
-    which, order, dtype = sys.argv[1], int(sys.argv[2]), sys.argv[3]
-    residuals(order, dtype, every=1 if which == "all" else 3)
-    others = triangles, gradients, normal_equations, bad_matrices, from_threads
-    for check in others * (which == "all"):
-        check(order, dtype)
+    for dtype in sys.argv[3:]:
+        for check in sys.argv[1].split(","):
+            globals()[check](int(sys.argv[2]), dtype)
     report(programs=len(calls), by_library=sum(calls))

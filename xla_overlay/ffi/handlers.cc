@@ -217,15 +217,14 @@ void Collective(const Frame& frame) {
     member.Perform(frame.CallOf(at), frame.token().run);
 }
 
-// Its results are one to three arrays, and LAPACK's `info`, or -1 if the matrix is not finite.
+// Its results are one to three arrays, and LAPACK's `info`, or -1 if they hold no result.
 void CallScalapack(const Frame& frame) {
   Member& member = frame.route().MemberIn(*job);
   const auto& problem = frame.facts<linalg::Problem>(0);
   const linalg::Arrays arrays{frame.result(0), frame.result(1), frame.result(2)};
-  const bool may_enter = linalg::MayEnter(problem, member.index(), arrays.matrix);
-  const auto turn = linalg::TakeTurn(member, frame.token().run, frame.place(), may_enter);
+  const auto turn = linalg::TakeTurn(member, frame.token().run, frame.place());
   const Seconds start = Now();
-  const int info = turn ? scalapack.load()->Solve(problem, arrays) : -1;
+  const int info = scalapack.load()->Solve(problem, arrays);
   *reinterpret_cast<std::int32_t*>(frame.result(frame.arrays() - 1)) = info;
   member.RecordScalapack(frame.token().run, start);
 }
@@ -294,7 +293,7 @@ void Serve(Job& served) {
 }
 
 void UseScalapack(const std::map<std::string, std::uintptr_t>& functions, mpi::Handle comm) {
-  static auto* const first = new linalg::Scalapack(functions, comm);
+  static auto* const first = new linalg::Scalapack(linalg::Functions(functions), comm);
   scalapack = first;
 }
 

@@ -17,7 +17,8 @@ namespace jaxmpi::ffi {
 void Serve(Job& job);
 Launches* ServedLaunches();  // Null before that.
 
-// Before any program that calls it is loaded. linalg/scalapack.h explains the arguments.
+// Before any program that calls it is loaded. linalg/functions.h and scalapack.h explain the
+// arguments.
 void UseScalapack(const std::map<std::string, std::uintptr_t>& functions, mpi::Handle comm);
 
 std::map<std::string, c::Handler> Handlers();

@@ -22,11 +22,9 @@ bool OnAll(Member& member, const Run& run, std::uint32_t place, bool is_so) {
 }  // namespace
 
 // Two runs may get the turn on different processes. Then both give it up, and try again.
-std::unique_lock<std::mutex> TakeTurn(Member& member, const Run& run, std::uint32_t place,
-                                      bool is_wanted) {
+std::unique_lock<std::mutex> TakeTurn(Member& member, const Run& run, std::uint32_t place) {
   for (;;) {
-    // Also so that nobody holds a turn while it waits for long.
-    if (!OnAll(member, run, place, is_wanted)) return {};
+    OnAll(member, run, place, true);  // So that nobody holds a turn while it waits for long.
     if (std::unique_lock lock(turn, std::try_to_lock); OnAll(member, run, place, lock.owns_lock()))
       return lock;
     const auto pause = std::random_device()() % kLongestPauseMicroseconds;

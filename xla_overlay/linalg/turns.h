@@ -9,8 +9,6 @@
 namespace jaxmpi::linalg {
 
 // Returns once all members are here in the same run, and each holds its process's one turn.
-// Unless all want it, none holds it.
-std::unique_lock<std::mutex> TakeTurn(Member& member, const Run& run, std::uint32_t place,
-                                      bool is_wanted);
+std::unique_lock<std::mutex> TakeTurn(Member& member, const Run& run, std::uint32_t place);
 
 }  // namespace jaxmpi::linalg

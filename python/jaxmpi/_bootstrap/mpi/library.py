@@ -99,6 +99,10 @@ class Library:
             other = file_of(everywhere, "PMPI_Init_thread")
             settings.explain(f"LD_PRELOAD is passed by, as it brings another MPI: {other}")
 
+    @property
+    def has_admitted_tools(self) -> bool:
+        return self._tools is not None
+
     def _function(self, name: str) -> Any:
         return getattr(self._tools, name, None) or getattr(self._library, name)
 
