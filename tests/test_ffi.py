@@ -26,15 +26,29 @@ FIELDS = {
     "MetadataExtension": ("Metadata_Extension", {"metadata": "metadata"}),
     "Version": ("Api_Version", {"major": "major_version", "minor": "minor_version"}),
     "Metadata": ("Metadata", {"version": "api_version", "state_type": "state_type_id"}),
-    "Buffer": ("Buffer", {"data": "data", "dimensions": "dims"}),
-    "Buffers": ("Args", {"count": "size", "buffers": "args"}),
+    "Buffer": ("Buffer", {"type": "dtype", "data": "data", "axes": "rank", "dimensions": "dims"}),
+    "Buffers": ("Args", {"count": "size", "kinds": "types", "buffers": "args"}),
     "Scalar": ("Scalar", {"value": "value"}),
     "Array": ("Array", {"data": "data"}),
-    "Attributes": ("Attrs", {"values": "attrs"}),
+    "Text": ("ByteSpan", {"data": "ptr", "size": "len"}),
+    "Attributes": ("Attrs", {"kinds": "types", "names": "names", "values": "attrs"}),
     "Query<long>": ("RunId_Get_Args", {"context": "ctx", "value": "run_id"}),
     "Query<int>": ("DeviceOrdinal_Get_Args", {"value": "device_ordinal"}),
     "Api": ("Api", {"get_run_id": "XLA_FFI_RunId_Get", "get_device": "XLA_FFI_DeviceOrdinal_Get"}),
-    "CallFrame": ("CallFrame", {"context": "ctx", "results": "rets", "attributes": "attrs"}),
+    "CallFrame": (
+        "CallFrame",
+        {"context": "ctx", "results": "rets", "attributes": "attrs", "future": "future"},
+    ),
+}
+CONSTANTS = {
+    "Buffer::kKind": "ArgType_BUFFER",
+    "Scalar::kKind": "AttrType_SCALAR",
+    "kInt32": "DataType_S32",
+    "kUint8": "DataType_U8",
+    "kFloat32": "DataType_F32",
+    "kFloat64": "DataType_F64",
+    "kComplex64": "DataType_C64",
+    "kComplex128": "DataType_C128",
 }
 
 
@@ -45,6 +59,7 @@ def test_our_declarations_agree_with_jaxlibs_header():
         for ours, (theirs, fields) in FIELDS.items()
         for a, b in fields.items()
     ]
+    lines += [f"static_assert(jaxmpi::ffi::c::{a} == XLA_FFI_{b});" for a, b in CONSTANTS.items()]
     command = [
         "c++",
         "-fsyntax-only",

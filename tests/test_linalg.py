@@ -53,6 +53,10 @@ def check_matrices(library, ranks, checks, order, types, without_library=0):
         assert report["by_library"] >= report["programs"] - without_library > 0
 
 
+def name_of_types(value):
+    return "all" if value is TYPES else value[0] if isinstance(value, list) else None
+
+
 def find(env):
     """Looks for a ScaLAPACK on LD_LIBRARY_PATH alone, without a job."""
     code = f"""
@@ -78,21 +82,20 @@ def test_values_are_as_good_as_lapacks():
 
 
 @pytest.mark.parametrize(
-    ("library", "ranks", "order", "types"),
+    ("library", "ranks", "types"),
     [
         # On this grid MKL's pcheevd_ would smash its stack.
-        slow("mkl", 6, 300, ["complex64"]),
+        slow("mkl", 6, ["complex64"]),
         *(
-            pytest.param(library, ranks, order, TYPES, marks=EXHAUSTIVE)
+            pytest.param(library, ranks, TYPES, marks=EXHAUSTIVE)
             for library in UNDER
             for ranks in (2, 3, 4, 6, 8, 9)
-            for order in (67, 1200)
         ),
     ],
-    ids=lambda value: "+".join(value) if isinstance(value, list | tuple) else None,
+    ids=name_of_types,
 )
-def test_each_routine_gives_lapacks_values(library, ranks, order, types):
-    check_matrices(library, ranks, ["routines"], order, types)
+def test_each_routine_gives_lapacks_values(library, ranks, types):
+    check_matrices(library, ranks, ["routines"], 601, types)
 
 
 @pytest.mark.parametrize(
@@ -101,11 +104,17 @@ def test_each_routine_gives_lapacks_values(library, ranks, order, types):
         slow("reference", 4, ["complex64"]),
         *(pytest.param(library, 6, TYPES, marks=EXHAUSTIVE) for library in UNDER),
     ],
-    ids=lambda value: "+".join(value) if isinstance(value, list | tuple) else None,
+    ids=name_of_types,
 )
 def test_hard_matrices_give_the_values_of_one_device(library, ranks, types):
     checks = ["routines", "bad_numbers", "singular_matrices", "hard_spectra"]
     check_matrices(library, ranks, checks, 67, types)
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_bad_numbers_go_to_the_lapack_of_this_jaxlib():
+    check_matrices("reference", 2, ["bad_numbers"], 67, ["float32"])
 
 
 @pytest.mark.slow

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.linalg as linalg
 import numpy as np
-import scipy.linalg
 from common import report
 from jax import lax
 from jax.sharding import Mesh, NamedSharding
@@ -125,6 +124,8 @@ def trsm(a, b):
 
 def routines(order, dtype):
     """Each of ScaLAPACK's against SciPy. The large diagonal leaves LU no choice of pivots."""
+    import scipy.linalg  # The other checks also run beside a JAX that does not bring it.
+
     identity, small = np.eye(order, dtype=dtype), noise((order, order), dtype) / order
     a = identity + small + small.conj().T
     general, b = random.permutation(a), noise((order, order - 9), dtype)

@@ -45,7 +45,13 @@ struct MetadataExtension {
   Metadata* metadata;
 };
 
+// The types of elements.
+inline constexpr int kInt32 = 4, kUint8 = 6, kFloat32 = 11, kFloat64 = 12;
+inline constexpr int kComplex64 = 15, kComplex128 = 18;
+
 struct Buffer {
+  static constexpr int kKind = 1;
+
   Header header;
   int type;
   void* data;
@@ -61,6 +67,8 @@ struct Buffers {
 };
 
 struct Scalar {
+  static constexpr int kKind = 3;
+
   int type;
   void* value;
 };
@@ -71,11 +79,16 @@ struct Array {
   void* data;
 };
 
+struct Text {
+  const char* data;
+  std::size_t size;
+};
+
 struct Attributes {  // They are sorted by name.
   Header header;
   std::int64_t count;
   int* kinds;
-  void* names;
+  Text** names;
   void** values;
 };
 
@@ -101,6 +114,7 @@ struct CallFrame {
   int stage;
   Buffers operands, results;
   Attributes attributes;
+  void* future;  // A handler sets it if it returns before its work is done.
 };
 
 using Handler = Error* (*)(CallFrame*);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/ffi/lapack.h"
 #include "xla_overlay/ffi/overlap.h"
 #include "xla_overlay/group/ragged.h"
 #include "xla_overlay/group/strided.h"
@@ -21,6 +22,7 @@ namespace {
 Job* job = nullptr;
 Launches* launches = nullptr;
 std::atomic<linalg::Scalapack*> scalapack{nullptr};
+std::atomic<const Lapack*> lapack{nullptr};
 std::atomic<std::size_t> arrays_overlapped{0};
 
 struct Token {
@@ -80,6 +82,7 @@ class Frame {
     return query.value;
   }
   const c::Api& api() const { return *frame_.api; }
+  const c::CallFrame& raw() const { return frame_; }
 
  private:
   enum Attribute : std::uint8_t { kArrays, kGroups, kKind, kOp, kPlace, kRows };
@@ -224,7 +227,9 @@ void CallScalapack(const Frame& frame) {
   const linalg::Arrays arrays{frame.result(0), frame.result(1), frame.result(2)};
   const auto turn = linalg::TakeTurn(member, frame.token().run, frame.place());
   const Seconds start = Now();
-  const int info = scalapack.load()->Solve(problem, arrays);
+  const int info = scalapack.load()->Solve(problem, arrays, [&](const linalg::Arrays& whole) {
+    return lapack.load()->Solve(frame.raw(), problem, whole);
+  });
   *reinterpret_cast<std::int32_t*>(frame.result(frame.arrays() - 1)) = info;
   member.RecordScalapack(frame.token().run, start);
 }
@@ -292,8 +297,11 @@ void Serve(Job& served) {
   launches = new Launches(served.catalogue());
 }
 
-void UseScalapack(const std::map<std::string, std::uintptr_t>& functions, mpi::Handle comm) {
+void UseScalapack(const std::map<std::string, std::uintptr_t>& functions, mpi::Handle comm,
+                  const std::map<std::string, c::Handler>& lapack_handlers) {
+  static const auto* const first_lapack = new Lapack(lapack_handlers);
   static auto* const first = new linalg::Scalapack(linalg::Functions(functions), comm);
+  lapack = first_lapack;
   scalapack = first;
 }
 

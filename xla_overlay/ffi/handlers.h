@@ -17,9 +17,10 @@ namespace jaxmpi::ffi {
 void Serve(Job& job);
 Launches* ServedLaunches();  // Null before that.
 
-// Before any program that calls it is loaded. linalg/functions.h and scalapack.h explain the
-// arguments.
-void UseScalapack(const std::map<std::string, std::uintptr_t>& functions, mpi::Handle comm);
+// Before any program that calls it is loaded. linalg/functions.h, linalg/scalapack.h and lapack.h
+// explain the arguments.
+void UseScalapack(const std::map<std::string, std::uintptr_t>& functions, mpi::Handle comm,
+                  const std::map<std::string, c::Handler>& lapack_handlers);
 
 std::map<std::string, c::Handler> Handlers();
 

@@ -15,7 +15,7 @@ inline constexpr std::size_t kOneLetter = 1;
 
 class Functions {
  public:
-  // ScaLAPACK and BLACS go by their C names. JAX's LAPACK and BLAS have no underscore.
+  // By their C names.
   explicit Functions(std::map<std::string, std::uintptr_t> addresses)
       : addresses_(std::move(addresses)) {}
 

@@ -2,7 +2,6 @@
 
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/linalg/eigh.h"
-#include "xla_overlay/linalg/on_root.h"
 #include "xla_overlay/linalg/screening.h"
 
 namespace jaxmpi::linalg {
@@ -28,14 +27,14 @@ class OneMklThread {
 
 }  // namespace
 
-int Scalapack::Solve(const Problem& problem, const Arrays& arrays) {
+int Scalapack::Solve(const Problem& problem, const Arrays& arrays, const SerialSolver& lapack) {
   const Grid& grid = grid_ ? *grid_ : grid_.emplace(functions_, comm_, problem);
   const bool is_ordinary = grid.OnAll(!HasBadNumbers(problem, grid, arrays));
   // These two branch on the values. With a NaN the processes might disagree, and wait for ever.
   const bool must_be_finite = problem.routine == kLu || problem.routine == kEigh;
   int info = 0;
   if (!is_ordinary && FitsOnRoot(problem)) {
-    info = SolveOnRoot(functions_, grid, problem, arrays);
+    info = SolveOnRoot(grid, problem, arrays, lapack);
   } else if (!is_ordinary && must_be_finite && !grid.OnAll(IsFinite(problem, grid, arrays))) {
     info = kNoResult;
   } else {

@@ -7,6 +7,7 @@
 
 #include "xla_overlay/linalg/functions.h"
 #include "xla_overlay/linalg/grid.h"
+#include "xla_overlay/linalg/on_root.h"
 #include "xla_overlay/linalg/problem.h"
 #include "xla_overlay/mpi/library.h"
 
@@ -18,9 +19,10 @@ class Scalapack {
   Scalapack(Functions functions, mpi::Handle comm)
       : functions_(std::move(functions)), comm_(comm) {}
 
+  // Operands with bad numbers go to `lapack`, on process 0.
   // Returns LAPACK's `info`, which may differ between the processes. It is -1 on all if there is
   // no result, as the matrix is neither finite nor small enough for one process.
-  int Solve(const Problem& problem, const Arrays& arrays);
+  int Solve(const Problem& problem, const Arrays& arrays, const SerialSolver& lapack);
 
  private:
   int SolveOnGrid(const Grid& grid, const Problem& problem, const Arrays& arrays) const;

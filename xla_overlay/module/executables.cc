@@ -55,6 +55,14 @@ PyObject* NoteLaunched(PyObject*, PyObject* const* arguments, Py_ssize_t) {
   return PySequence_GetItem(arguments[1], 0);
 }
 
+void UseScalapack(const std::map<std::string, std::uintptr_t>& functions, mpi::Handle comm,
+                  const std::map<std::string, py::capsule>& lapack) {
+  std::map<std::string, ffi::c::Handler> handlers;
+  for (const auto& [name, capsule] : lapack)
+    handlers[name] = reinterpret_cast<ffi::c::Handler>(capsule.get_pointer());
+  ffi::UseScalapack(functions, comm, handlers);
+}
+
 }  // namespace
 
 void BindExecutables(py::module_& module) {
@@ -64,7 +72,7 @@ void BindExecutables(py::module_& module) {
       capsules.emplace(name, py::capsule(reinterpret_cast<void*>(handler)));
     return capsules;
   });
-  module.def("use_scalapack", ffi::UseScalapack);
+  module.def("use_scalapack", UseScalapack);
   module.def("add_executable", AddExecutable);
   module.def("announce_launch", Announce);
   module.def("may_take_fast_path", [](const py::capsule& executable) {

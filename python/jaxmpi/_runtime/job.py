@@ -4,6 +4,7 @@ import functools
 import os
 import struct
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -66,6 +67,8 @@ class Job:
                 leaders = mpi.world.split(leads, process_id).handle
             self._for_scalapack = in_order.duplicate() if all(concurrent) else None
             for_native = (mpi.library.address, mpi.library.constants, in_order.handle, leaders)
+        # JAX's side sets this. Its handlers for LAPACK take the matrices that have bad numbers.
+        self.lapack_handlers: Callable[[], dict[str, object]] = dict
         self.load_scalapack = functools.cache(self._load_scalapack)
         self.native = _native.Job(
             tuning=native_tuning,
@@ -107,7 +110,7 @@ class Job:
             return False
         settings.explain(f"ScaLAPACK: {found}")
         self._for_scalapack.make_errors_fatal()  # ScaLAPACK ignores what MPI returns.
-        _native.use_scalapack(found.functions, self._for_scalapack.handle)
+        _native.use_scalapack(found.functions, self._for_scalapack.handle, self.lapack_handlers())
         return True
 
     def _events_to_keep(self) -> int:

@@ -15,7 +15,7 @@ from jaxmpi._jax import operations
 from jaxmpi._jax.compiler import call_sites, programs
 from jaxmpi._jax.compiler.attach import XlaCollectives
 from jaxmpi._jax.operations import host_arrays
-from jaxmpi._jax.private import names, releases, trampoline
+from jaxmpi._jax.private import lapack, names, releases, trampoline
 from jaxmpi._jax.start import cache, choice
 from jaxmpi._runtime import agreement, tuning
 from jaxmpi._runtime.job import Job
@@ -70,6 +70,7 @@ def make_client(original: Callable[..., Any], job: Job, on_mpi: bool) -> Any:
         job.attached = of_xla.start(client)
     else:
         of_xla.connect()
+    job.lapack_handlers = lapack.handlers
     programs.follow(client, job, of_xla, _tricks(job, rewrites=not why))
     operations.add_for(client, job.native, rewrites=not why)
     if job.knobs["share_cache"] == "on":

@@ -45,8 +45,7 @@ def load(path: str, mpi: Library, must_be_tuned: bool = False) -> dict[str, int]
         raise Error("its BLAS is the slow reference one (install OpenBLAS)")
     found = {name: library[name] for name in NEEDED}
     found |= mkl.own_functions(library) if is_mkl else {}
-    addresses = {n: ctypes.cast(each, ctypes.c_void_p).value or 0 for n, each in found.items()}
-    return addresses | _lapack_of_jax()
+    return {name: ctypes.cast(each, ctypes.c_void_p).value or 0 for name, each in found.items()}
 
 
 def _why_not_loaded(error: OSError) -> str:
@@ -84,17 +83,3 @@ def _has_reference_blas(library: ctypes.CDLL) -> bool:
     return hasattr(library, "dgemm_") and "/blas/libblas.so" in os.path.realpath(
         file_of(library, "dgemm_")
     )
-
-
-def _lapack_of_jax() -> dict[str, int]:
-    """jaxlib has none of its own, and takes SciPy's from these capsules."""
-    from scipy.linalg import cython_blas, cython_lapack
-
-    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-        ("PyCapsule_GetName", ctypes.pythonapi)
-    )
-    address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
-    capsules = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__
-    return {name: address_in(capsules[name], name_of(capsules[name])) for name in _ROUTINES}
