@@ -13,6 +13,9 @@ from collections.abc import Sequence
 # variables, such as `environ`, so it belongs in front of the C library in a scope.
 PROGRAM = ""
 
+_MFD_CLOEXEC = 1
+
+# The structures and constants of <elf.h>, for 64 bits.
 _HEADER, _SEGMENT = struct.Struct("<16sHHIQQQIHHHHHH"), struct.Struct("<IIQQQQQQ")
 _ENTRY, _SYMBOL_BYTES = struct.Struct("<qQ"), 24
 _ET_DYN, _PT_LOAD, _PT_DYNAMIC, _PT_GNU_STACK, _READ_AND_WRITE = 3, 1, 2, 0x6474E551, 6
@@ -24,10 +27,11 @@ def load(files: Sequence[str]) -> ctypes.CDLL:
 
     That is done at once, so one that is missing is an error now, and no later library takes over.
     """
-    descriptor = os.memfd_create("jaxmpi-scope")
+    descriptor = _file_in_memory()
     try:
         os.write(descriptor, _library_that_needs(files))
         # It stays open, as the loader would take another file of the same name for this one.
+        # The path has our process's number, as a debugger would take "self" for itself.
         path = f"{os.path.realpath('/proc/self')}/fd/{descriptor}"
         return ctypes.CDLL(path, os.RTLD_NOW | os.RTLD_LOCAL | os.RTLD_DEEPBIND)
     except OSError:
@@ -41,6 +45,14 @@ def is_loaded(file: str) -> bool:
     except OSError:
         return False
     return True
+
+
+def _file_in_memory() -> int:
+    """conda's Python lacks `os.memfd_create`."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    if (descriptor := int(libc.memfd_create(b"jaxmpi-scope", _MFD_CLOEXEC))) < 0:
+        raise OSError(f"memfd_create failed: {os.strerror(ctypes.get_errno())}")
+    return descriptor
 
 
 def _library_that_needs(files: Sequence[str]) -> bytes:
