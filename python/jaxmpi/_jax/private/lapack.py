@@ -8,5 +8,5 @@ def handlers() -> dict[str, object]:
     from jaxlib import lapack
 
     # This loads the library behind them. JAX does so only when it lowers such a call itself.
-    lapack.prepare_lapack_call("potrf_ffi", np.float32)
+    lapack.prepare_lapack_call("potrf_ffi", np.float32)  # type: ignore[no-untyped-call]
     return {name: capsule for name, capsule, _ in lapack.registrations()["cpu"]}
