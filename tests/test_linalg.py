@@ -20,8 +20,8 @@ TYPES = ("float32", "float64", "complex64", "complex128")
 EXHAUSTIVE = [pytest.mark.slow, pytest.mark.exhaustive]
 # The MPI that each library runs under.
 UNDER = {"mkl": "mpich5", "reference": "openmpi5"}
-# With these knobs every sharded matrix goes to ScaLAPACK, however small it is.
-ALWAYS = {"JAXMPI_TUNE": "whole_array_bytes=1,sharded_bytes=1"}
+# With these knobs a sharded matrix goes to ScaLAPACK whenever that saves memory.
+ALL_ARE_LARGE = {"JAXMPI_TUNE": "whole_array_bytes=1,sharded_bytes=1"}
 CHOLESKY = """
     import jax.numpy as jnp
     jax.distributed.initialize()
@@ -43,7 +43,7 @@ def scalapack(name):
 
 
 def using(library):
-    return ALWAYS | {"JAXMPI_SCALAPACK": scalapack(library)}
+    return ALL_ARE_LARGE | {"JAXMPI_SCALAPACK": scalapack(library)}
 
 
 def check_matrices(library, ranks, checks, order, types, without_library=0):
@@ -158,7 +158,7 @@ def test_neither_a_workspace_query_nor_a_status_is_trusted(tmp_path):
         check(jax.numpy.linalg.eigvalsh(spread(a)), np.nan)
         report()
     """
-    job(code, env=ALWAYS | {"JAXMPI_SCALAPACK": path}, under="openmpi5").succeeded(2)
+    job(code, env=ALL_ARE_LARGE | {"JAXMPI_SCALAPACK": path}, under="openmpi5").succeeded(2)
 
 
 @pytest.mark.slow
@@ -189,7 +189,7 @@ def test_it_works_between_nodes(cluster):
 @pytest.mark.slow
 def test_one_is_found_and_shows_in_the_profile_and_the_cache_keeps_it(tmp_path):
     scalapack("mkl")
-    env = jobs.caching_in(tmp_path / "cache") | ALWAYS | {"JAXMPI_PROFILE": tmp_path}
+    env = jobs.caching_in(tmp_path / "cache") | ALL_ARE_LARGE | {"JAXMPI_PROFILE": tmp_path}
     for _ in "12":
         assert all(report["by_library"] for report in job(CHECKED, env=env).succeeded(2))
     rows = json.loads((tmp_path / "profile.json").read_text())["collectives"]

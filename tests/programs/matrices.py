@@ -16,6 +16,8 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from jaxmpi._jax.operations.sharded import comparison
+
 random = np.random.default_rng(0)
 calls = []
 
@@ -281,6 +283,9 @@ def from_threads(order, dtype):
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     jax.distributed.initialize()
+    # These matrices are too small for any plan to pay. So each is taken, and ScaLAPACK's first.
+    comparison.verdict = lambda *_: (True, "a test wants it")
+    comparison.seconds_to_spare = lambda estimate: estimate.plan.needs_scalapack
     for dtype in sys.argv[3:]:
         for check in sys.argv[1].split(","):
             globals()[check](int(sys.argv[2]), dtype)

@@ -18,7 +18,7 @@ from jaxmpi._jax.operations.sharded.rule import Array, Constraint, Plan, Rule, S
 from jaxmpi._jax.operations.sharded.rules import triangular
 from jaxmpi._jax.operations.sharded.shards import Axes, Spec
 
-_ROUTINES = ("potrf", "getrf", "evd", "trsm")  # In the order of xla_overlay/linalg/scalapack.h.
+_ROUTINES = ("potrf", "getrf", "evd", "trsm")  # In the order of xla_overlay/linalg/problem.h.
 _LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 _MOST_ELEMENTS = 1 << 29  # Of a device. eigh's workspace has 32-bit indices.
 _LEAST_SHARE = 64
