@@ -6,7 +6,8 @@
 2. `propagation.py` finds out how XLA would split each array.
 3. Each file in `rules/` offers plans for one family of operations, and says what they cost.
 4. `comparison.py` takes a plan only if it pays. `selection.py` repeats steps 2 to 4, as one
-   choice changes how the next operation's arrays are split.
+   choice changes how the next operation's arrays are split. `spreading.py` keeps that from
+   adding collectives elsewhere.
 5. `lowering.py` turns the chosen plans into StableHLO.
 6. `agreement.py` has the ranks check that they agree on what they now compute together.
 """

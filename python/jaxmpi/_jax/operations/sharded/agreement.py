@@ -12,7 +12,7 @@ digest, which the ranks compare before the first run. The arguments are compared
 import collections
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -37,8 +37,6 @@ from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.operations.sharded.shards import Axes
 from jaxmpi._jax.private import mlir
 
-_PASSING_ON = (*stablehlo.CONTROL_FLOW, "stablehlo.return", "func.return")
-
 
 class _Input(NamedTuple):
     """A value that is only known when the program runs."""
@@ -57,13 +55,21 @@ class Agreement:
         self._program, self._stock = source, selection.stock
         steps: list[object] = []
         unknown: dict[tuple[Any, Mesh], Axes] = collections.defaultdict(tuple)
+        # The values are numbered as they come up, so that the digest says what feeds what, and
+        # does not change with the rest of the program.
+        numbers: dict[Any, int] = {}
+
+        def numbered(values: Iterable[Any]) -> list[int]:
+            return [numbers.setdefault(each, len(numbers)) for each in values]
+
         for (mesh, axis), shared in _shared_work(selection).items():
             assert mesh, "no rule splits an array on such a mesh"
-            steps += map(self._signature, shared.operations)
+            steps += [(self._signature(each), numbered(each.results)) for each in shared.operations]
+            steps.append(numbered(shared.values))
             for value in self._replicated_ancestors(shared.values, MeshAxis(mesh, axis)):
                 maker, at = dataflow.origin_of(value)
                 if not _is_input(value):
-                    steps.append((self._signature(maker), at))
+                    steps.append((self._signature(maker), at, numbered(dataflow.sources_of(value))))
                 elif stablehlo.is_array(value) and stablehlo.bytes_of(value):
                     unknown[value, mesh] += (axis,)
         self.digest = digest(steps)
@@ -137,28 +143,19 @@ class _Shared(NamedTuple):
 def _shared_work(selection: Selection) -> Mapping[MeshAxis, _Shared]:
     found: dict[MeshAxis, _Shared] = collections.defaultdict(lambda: _Shared([], []))
     for place, operation in selection.stock.operations.items():
-        split = list(_newly_split(selection, place))
-        if operation.name in _PASSING_ON:  # Each of its values has nothing to do with the others.
-            for axis, value in split:
-                found[axis].values.append(value)
+        split = selection.ours.newly_split(selection.stock, place)
+        if operation.name in dataflow.PASSING_ON:
+            for each in split:
+                for axis in sorted(each.axes):
+                    found[axis].values.append(each.stock)
             continue
-        axes = {axis for axis, _ in split} | _axes_of_plan(selection, place)
+        axes = _axes_of_plan(selection, place).union(*(each.axes for each in split))
         for axis in sorted(axes):
             found[axis].operations.append(operation)
             found[axis].values.extend(operation.operands)
             for control in dataflow.control_flow_around(operation):
                 found[axis].values.extend(dataflow.conditions_of(control))
     return found
-
-
-def _newly_split(selection: Selection, place: int) -> Iterator[tuple[MeshAxis, Any]]:
-    """Those of an operation's operands and results that we split over an axis, and JAX does not."""
-    ours, stock = selection.ours, selection.stock
-    if ours is not stock and place in ours.operations:
-        both = (each.operations[place] for each in (ours, stock))
-        for new, old in zip(*([*each.operands, *each.results] for each in both), strict=True):
-            for axis in sorted(ours.axes_of(new) - stock.axes_of(old)):
-                yield axis, old
 
 
 def _axes_of_plan(selection: Selection, place: int) -> set[MeshAxis]:

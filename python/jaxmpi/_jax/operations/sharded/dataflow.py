@@ -7,7 +7,9 @@ from jaxlib.mlir import ir
 
 from jaxmpi._jax.operations.sharded import stablehlo
 
-LOOP = "stablehlo.while"
+LOOP, _BARRIER = "stablehlo.while", "stablehlo.optimization_barrier"
+# These hand each of their values on as it is, and apart from the others.
+PASSING_ON = (*stablehlo.CONTROL_FLOW, _BARRIER, "stablehlo.return", "func.return")
 
 
 def origin_of(value: Any) -> tuple[Any, int]:
@@ -24,7 +26,7 @@ def sources_of(value: Any) -> list[Any]:
         return [maker.operands[at], _returned(maker.regions[1])[at], *conditions_of(maker)]
     if maker.name in stablehlo.CONTROL_FLOW:
         return [*(_returned(each)[at] for each in maker.regions), *conditions_of(maker)]
-    return list(maker.operands)
+    return [maker.operands[at]] if maker.name == _BARRIER else list(maker.operands)
 
 
 def ancestors_of(values: Iterable[Any], goes_on: Callable[[Any], bool]) -> Iterator[Any]:

@@ -20,6 +20,16 @@ class MeshAxis(NamedTuple):
     name: str
 
 
+class NewlySplit(NamedTuple):
+    """An operand or a result that we split over axes over which stock JAX does not."""
+
+    is_operand: bool
+    at: int
+    ours: Any
+    stock: Any
+    axes: set[MeshAxis]
+
+
 class Propagation:
     """The results of the operations at the places in `kept` are split as their operands are."""
 
@@ -70,6 +80,18 @@ class Propagation:
         mesh = self._meshes.get(str(sharding.mesh_or_ref)) if sharding else None
         names = shardy.axes_of(sharding)
         return {MeshAxis(mesh, each) for each in names if not mesh or (each, 1) not in mesh.sizes}
+
+    def newly_split(self, stock: "Propagation", place: int) -> list[NewlySplit]:
+        if self is stock or place not in self.operations or place not in stock.operations:
+            return []
+        own, other = self.operations[place], stock.operations[place]
+        groups = (True, own.operands, other.operands), (False, own.results, other.results)
+        return [
+            NewlySplit(is_operand, at, new, old, axes)
+            for is_operand, *values in groups
+            for at, (new, old) in enumerate(zip(*values, strict=True))
+            if (axes := self.axes_of(new)) and (axes := axes - stock.axes_of(old))
+        ]
 
     @functools.cached_property
     def sharded_ends(self) -> list[Array]:

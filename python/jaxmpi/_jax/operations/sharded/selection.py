@@ -2,18 +2,16 @@
 
 A plan may leave a result in shards that stock JAX replicates, which changes what the next
 operation costs. So we first suppose that every plan is taken, drop those that do not pay, and look
-again until all that remain do.
+again until all that remain do. We also look again once `spreading.py` has had a result gathered.
 """
 
 import functools
 from collections.abc import Container, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxmpi._jax.operations.sharded import (
     comparison,
-    dataflow,
     lowering,
-    program,
     stablehlo,
 )
 from jaxmpi._jax.operations.sharded.comparison import Decision, Limits
@@ -21,9 +19,9 @@ from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.propagation import Propagation
 from jaxmpi._jax.operations.sharded.rule import Mesh, Rule, Site
 from jaxmpi._jax.operations.sharded.shardy import Pin
+from jaxmpi._jax.operations.sharded.spreading import Spreading
 
 Candidates = Mapping[int, Sequence[Rule]]  # By the places of their operations.
-_WINDOWS = ("stablehlo.dynamic_slice", "stablehlo.dynamic_update_slice")
 
 
 class Selection(NamedTuple):
@@ -54,16 +52,26 @@ class _Selector:
         self._eligible = list(filter(self._is_eligible, self._in_stock))
 
     def select(self) -> Selection:
-        active = self._eligible
+        active, kept = self._eligible, set(filter(self._keeps_spec, self._eligible))
         decisions: dict[int, tuple[Site, Decision] | None] = {}
         while True:
-            ours, pins = self._suppose(active)
+            tied = tuple(each for each in active if each in kept)
+            pins = tuple(self._constraints(set(active), self._propagate(tied, ())))
+            ours = self._propagate(tied, pins)
             decisions |= {place: self._decide(place, ours, pins) for place in active}
             made = {place: each for place, each in decisions.items() if each}
             selection = Selection(made, pins, self._stock, ours)
-            if len(selection.taken) in (0, len(active)):
+            if 0 < len(selection.taken) < len(active):
+                active = list(selection.taken)
+            elif selection.taken and (gathered := self._results_to_gather(selection, tied)):
+                kept -= gathered
+            else:
                 return selection
-            active = list(selection.taken)
+
+    def _results_to_gather(self, selection: Selection, tied: Sequence[int]) -> set[int]:
+        run_whole = {at for at, rules in self._rules.items() if any(e.keeps_spec for e in rules)}
+        facts = selection.ours, selection.taken, run_whole, self._limits.whole_array_bytes
+        return Spreading(self._program, self._stock, *facts).results_to_gather(set(tied))
 
     def _is_eligible(self, place: int) -> bool:
         """What has nothing to do with any sharded array stays whole."""
@@ -82,14 +90,6 @@ class _Selector:
         if decision and (decision.estimate.plan.body or any(e.place == place for e in pins)):
             return site, decision
         return None
-
-    def _suppose(self, active: Sequence[int]) -> tuple[Propagation, tuple[Pin, ...]]:
-        """How the arrays are split if all of these operations are replaced."""
-        kept = tuple(filter(self._keeps_spec, active))
-        pins = tuple(self._constraints(set(active), self._propagate(kept, ())))
-        if (ours := self._propagate(kept, pins)) is not self._stock:
-            pins += (*self._shield_unrelated(ours), *self._shield_loops(active, ours))
-        return self._propagate(kept, pins), pins
 
     def _keeps_spec(self, place: int) -> bool:
         largest = max(map(stablehlo.bytes_of, self._program.operations[place].results))
@@ -110,37 +110,3 @@ class _Selector:
             for site, spec, operand in constraints:
                 if places[site.operation] in active:
                     yield Pin(places[site.operation], operand, mesh, spec)
-
-    def _shield_unrelated(self, ours: Propagation) -> Iterator[Pin]:
-        """Specs also spread backwards, and XLA would have to gather an operand that they reach."""
-        for place in sorted(self._in_stock.keys() - self._eligible):
-            if any(each.keeps_spec for each in self._rules[place]):
-                yield from (pin for pin, _ in self._as_in_stock(place, ours))
-
-    def _shield_loops(self, active: Sequence[int], ours: Propagation) -> Iterator[Pin]:
-        """An array that we leave in shards could cost a collective in each turn of a loop.
-
-        So it is gathered before a loop that has no plan inside, if it is small, or if the loop
-        would gather it anyway.
-        """
-        operations = self._program.operations
-        loops = {at for at, each in enumerate(operations) if each.name == dataflow.LOOP}
-        for place in active:
-            loops -= set(map(program.place_of, dataflow.control_flow_around(operations[place])))
-        for place in sorted(loops):
-            carried = operations[place].regions[1].blocks[0].arguments
-            for pin, size in self._as_in_stock(place, ours):
-                users = (use.owner.operation.name for use in carried[pin.operand].uses)
-                if size <= self._limits.whole_array_bytes or any(e in _WINDOWS for e in users):
-                    yield pin
-
-    def _as_in_stock(self, place: int, ours: Propagation) -> Iterator[tuple[Pin, int]]:
-        """For each operand that only we split: what undoes that, and the array's bytes."""
-        if place not in ours.operations or place not in self._stock.operations:
-            return
-        operands: Any = (each.operations[place].operands for each in (ours, self._stock))
-        for at, (new, old) in enumerate(zip(*operands, strict=True)):
-            added = ours.axes_of(new) - self._stock.axes_of(old)
-            mesh, array = added and added.pop().mesh, self._stock.array(old)
-            if mesh and array and set(array.axes) <= dict(mesh.sizes).keys():
-                yield Pin(place, at, mesh, array.spec), array.bytes

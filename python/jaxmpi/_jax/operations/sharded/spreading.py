@@ -1,0 +1,141 @@
+"""Finds the results that had better be gathered at once.
+
+A result that we leave in shards splits the arrays around it too, which stock JAX replicates. We
+call those arrays a region. Each operation of a region that does not simply work on its shards
+needs a collective that stock JAX does not have. A plan has paid for one gather of its result. If
+the region needs more, as in
+
+    ordered = jnp.sort(x)
+    lax.fori_loop(0, n, lambda i, total: total + ordered[i], 0)
+
+the sort still runs on the shards, but its result is gathered right after it.
+"""
+
+import collections
+import enum
+from collections.abc import Collection, Container, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from jaxmpi._jax.operations.sharded import dataflow, program, shardy, stablehlo
+from jaxmpi._jax.operations.sharded.program import Program
+from jaxmpi._jax.operations.sharded.propagation import NewlySplit, Propagation
+
+_SMALL_EXCHANGES_FOR_A_RESULT = 4  # They take about as long as the gather of a small array.
+
+
+def _named(*names: str) -> frozenset[str]:
+    return frozenset(f"stablehlo.{each}" for each in names)
+
+
+# XLA sums what the devices contribute to these.
+_SUMS = _named("reduce", "dot_general", "convolution", "gather", "scatter")
+# Where these change the size of a sharded dimension, XLA exchanges the ends of the shards.
+_FIXED_WINDOWS = _named("slice", "pad", "concatenate", "reduce_window")
+# For these it gathers that dimension.
+_MOVING_WINDOWS = _named("dynamic_slice", "dynamic_update_slice")
+
+
+class _Need(enum.Enum):
+    NOTHING = enum.auto()
+    SMALL_EXCHANGE = enum.auto()
+    GATHER = enum.auto()
+
+
+class _Use(NamedTuple):
+    """Of an array that only we split."""
+
+    operation: Any
+    value: Any
+    need: _Need
+
+
+class Spreading(NamedTuple):
+    """A program, with the specs of stock JAX and with ours."""
+
+    source: Program
+    stock: Propagation
+    ours: Propagation
+    taken: Container[int]  # The places of the operations that are replaced.
+    run_whole: Container[int]  # Those of operations that XLA only runs on whole arrays.
+    whole_array_bytes: int
+
+    def results_to_gather(self, kept: Collection[int]) -> set[int]:
+        """Takes and gives the places of operations whose results we leave in shards."""
+        found = set()
+        for region in self._regions():
+            plans = [place for place in region if place in kept]
+            if plans and self._costs_more(region, plans):
+                found.update(plans)
+        return found
+
+    def _regions(self) -> Iterator[dict[int, list[NewlySplit]]]:
+        found = {place: self.ours.newly_split(self.stock, place) for place in self.ours.operations}
+        split = {place: arrays for place, arrays in found.items() if arrays}
+        neighbours = collections.defaultdict(set)
+        for place, arrays in split.items():
+            operation = self.source.operations[place]
+            operands = (operation.operands[e.at] for e in arrays if e.is_operand)
+            others = [dataflow.origin_of(each)[0] for each in operands]
+            others += [operation.parent.operation] * (operation.name == "stablehlo.return")
+            for other in split.keys() & set(map(program.place_of, others)):
+                neighbours[place].add(other)
+                neighbours[other].add(place)
+        while split:
+            waiting, region = [next(iter(split))], {}
+            for place in waiting:
+                if place in split:
+                    region[place] = split.pop(place)
+                    waiting += neighbours[place]
+            yield region
+
+    def _costs_more(self, region: dict[int, list[NewlySplit]], plans: Sequence[int]) -> bool:
+        results = [each for place in plans for each in region[place] if not each.is_operand]
+        is_large = any(stablehlo.bytes_of(e.ours) > self.whole_array_bytes for e in results)
+        uses = [use for place, arrays in region.items() for use in self._uses(place, arrays)]
+        gathers = [each for each in uses if each.need is _Need.GATHER]
+        # Time may be spent to keep a large array from being whole, which a gather does not do.
+        small = [] if is_large else [each for each in uses if each.need is _Need.SMALL_EXCHANGE]
+        makers = [self.source.operations[place] for place in plans]
+        return (
+            len({each.value for each in gathers}) > len(results)
+            or len(small) > _SMALL_EXCHANGES_FOR_A_RESULT * len(results)
+            or any(_runs_more_often(each.operation, makers) for each in (*gathers, *small))
+        )
+
+    def _uses(self, place: int, arrays: Sequence[NewlySplit]) -> Iterator[_Use]:
+        operation = self.source.operations[place]
+        for each in arrays if place not in self.taken else ():
+            if each.is_operand:
+                yield _Use(operation, operation.operands[each.at], self._need(place, each))
+
+    def _need(self, place: int, operand: NewlySplit) -> _Need:
+        copy = self.ours.operations[place]
+        if copy.name == "func.return":
+            wanted = shardy.shardings_of_ends(self.stock.main, "res_attrs")[operand.at]
+            return _Need.NOTHING if shardy.axes_of(wanted) else _Need.GATHER
+        if copy.name in dataflow.PASSING_ON:
+            return _Need.NOTHING
+        if place in self.run_whole or copy.name == "stablehlo.custom_call":
+            return _Need.GATHER
+        if copy.name in _FIXED_WINDOWS | _MOVING_WINDOWS and self._changes_size(copy, operand.ours):
+            return _Need.GATHER if copy.name in _MOVING_WINDOWS else _Need.SMALL_EXCHANGE
+        if any(operand.axes <= self.ours.axes_of(each) for each in copy.results):
+            return _Need.SMALL_EXCHANGE if copy.name == "stablehlo.reverse" else _Need.NOTHING
+        return _Need.SMALL_EXCHANGE if copy.name in _SUMS else _Need.GATHER
+
+    def _changes_size(self, operation: Any, operand: Any) -> bool:
+        """Of a dimension along which the operand is split."""
+        if not (array := self.ours.array(operand)):
+            return True
+        shapes = (each.type.shape for each in (*operation.operands, *operation.results))
+        others = [each for each in shapes if len(each) == len(array.shape)]
+        split = [at for at, axes in enumerate(array.spec) if axes]
+        return any(each[at] != array.shape[at] for each in others for at in split)
+
+
+def _runs_more_often(operation: Any, makers: Sequence[Any]) -> bool:
+    """Whether it is in a loop, and a turn of that may run it without any of the makers."""
+    around = list(dataflow.control_flow_around(operation))
+    loop = next((each for each in around if each.name == dataflow.LOOP), None)
+    inside = around[: around.index(loop) + 1] if loop else []
+    return bool(loop) and not any(each.parent.operation in inside for each in makers)
