@@ -113,10 +113,11 @@ def test_ranks_that_agree_share_the_work():
     ("way", "cause"),
     [
         ("argument", "the argument `factor` (int32[]) in `total` differs between ranks"),
-        slow("constant", "a constant differs between rank"),
-        slow("table", "a constant differs between rank"),
+        slow("constant", "a constant or a step differs"),
+        slow("table", "a constant or a step differs"),
         slow("loop", "the argument `start`"),
         slow("branch", "the argument `choice`"),
+        slow("choice", "a constant or a step differs"),
         slow("returned", "the argument `other`"),
         slow("shard_map", "the result of a callback, a foreign function or a shard_map"),
     ],

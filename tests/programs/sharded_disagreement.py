@@ -35,6 +35,11 @@ def returned_by_a_branch(x, other):
     return lax.cond(x.sum() < 0, lambda: jnp.sort(x), lambda: other)
 
 
+def choose(x):
+    both = jnp.sort(x), jnp.sort(2 * x)
+    return both[own - 1].sum() + both[0].min() * both[1].min()
+
+
 def from_a_shard_map(x):
     factor = jax.shard_map(
         lambda: 1 + lax.axis_index("i") * ("same" not in sys.argv),
@@ -61,6 +66,7 @@ WAYS = {
     "argument": lambda: jax.jit(total)(spread(x), own),
     "loop": lambda: jax.jit(through_a_loop)(spread(x), own),
     "branch": lambda: jax.jit(by_a_branch)(spread(x), own),
+    "choice": lambda: jax.jit(choose)(spread(x)),
     "returned": lambda: jax.jit(returned_by_a_branch)(spread(x), x * own).sum(),
     "shard_map": lambda: jax.jit(from_a_shard_map)(spread(x)),
     "failure": with_a_failing_rule,

@@ -77,14 +77,41 @@ def a_replicated_sort_beside_a_sharded_one_stays_whole():
     assert "f32[65536]{0} sort(" in text
 
 
-def a_loop_gets_no_collective_in_each_turn():
+def what_follows_a_sort_gets_few_collectives():
     def relax(x):
         return lax.fori_loop(0, 100, lambda _, x: x - x.mean() / 2, jnp.sort(x))
 
+    def after_a_recurrence(x):
+        sums = lax.fori_loop(1, 100, lambda i, u: u.at[i].add(u[i - 1] / 2), jnp.ones(len(x)))
+        return jnp.sort(x) * sums
+
+    def sorting_now_and_then(x):
+        def step(i, state):
+            ordered = lax.cond(i == 0, lambda: jnp.sort(x), lambda: state[0])
+            return ordered, state[1] + ordered[i]
+
+        return lax.fori_loop(0, 100, step, (jnp.zeros(len(x)), 0.0))[1]
+
+    def many_windows(x):
+        ordered, first = jnp.sort(x), jnp.argmax(x) % 7
+        return sum(lax.dynamic_slice_in_dim(ordered * k, first + k, 9) for k in range(30))
+
+    def calls():
+        return jaxmpi.info()["traffic"]["shared_memory"]["calls"]
+
     x = random.random(1 << 16, np.float32)
-    before = jaxmpi.info()["traffic"]["shared_memory"]["calls"]
-    check_close(jax.jit(relax)(spread(x)), np.sort(x) - x.mean())
-    assert 0 < jaxmpi.info()["traffic"]["shared_memory"]["calls"] - before < 50
+    for function in (relax, after_a_recurrence, sorting_now_and_then, many_windows):
+        before = calls()
+        check_close(jax.jit(function)(spread(x)), jax.jit(function)(x))
+        assert 0 < calls() - before < 25, function
+
+
+def two_meshes_meet():
+    x, square = random.random(1 << 16, np.float32), jax.sharding.Mesh([jax.devices()], ("a", "b"))
+    other = jax.make_array_from_callback(x.shape, NamedSharding(square, P("b")), x.__getitem__)
+    got = jax.jit(lambda a, b, c: jnp.sort(a) * jnp.sort(b) * c)(other, spread(x), 2.0)
+    check_close(got, 2 * np.sort(x) ** 2)
+    assert got.is_fully_replicated
 
 
 def small_tables_are_gathered():
@@ -139,7 +166,8 @@ what_is_replicated_is_each_ranks_own()
 no_collective_is_added()
 an_axis_of_one_device_shards_nothing()
 a_replicated_sort_beside_a_sharded_one_stays_whole()
-a_loop_gets_no_collective_in_each_turn()
+what_follows_a_sort_gets_few_collectives()
+two_meshes_meet()
 small_tables_are_gathered()
 updates_are_moved_inside()
 bad_numbers_spread_no_further()

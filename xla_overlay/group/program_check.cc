@@ -77,7 +77,7 @@ Difference FindOther(const std::string& text, const Poll& poll) {
 }
 
 [[noreturn]] void ExplainOtherConstants(const Program& program, const Poll& poll) {
-  Throw("ranks disagree in ", program.name, ": a constant differs between rank ",
+  Throw("ranks disagree in ", program.name, ": a constant or a step differs between rank ",
         poll.activity.roster.rank(), " and rank ",
         FindOther(Join(program.shared_constants), poll).rank, ". ", kRanksShareTheWork);
 }

@@ -112,13 +112,9 @@ def _gathers_much(cost: Cost, limits: Limits) -> bool:
 def _estimate(rule: Rule, plan: Plan, site: Site, stock: Site) -> Estimate:
     """XLA's way starts from our operands, as earlier plans may have left those in shards."""
     made = [each.split_by(spec) for each, spec in zip(site.results, plan.results, strict=True)]
-    ours = (
-        resharding.cost_of_all(site.operands, plan.operands)
-        + plan.cost
-        + resharding.cost_of_all(made, [each.spec for each in site.results])
-        + Cost(held=_bytes_of(site.arrays))
-        + _OVERHEAD
-    )
+    during = resharding.cost_of_all(site.operands, plan.operands) + plan.cost + _OVERHEAD
+    back = resharding.cost_of_all(made, [each.spec for each in site.results])
+    ours = (during + back).holding(max(during.held, back.held) + _bytes_of([*site.operands, *made]))
     left_alone = site._replace(results=stock.results)
     xla = rule.cost_in_xla(left_alone) + Cost(held=_bytes_of(left_alone.arrays))
 

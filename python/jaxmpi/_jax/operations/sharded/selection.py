@@ -52,7 +52,7 @@ class _Selector:
         self._eligible = list(filter(self._is_eligible, self._in_stock))
 
     def select(self) -> Selection:
-        active, kept = self._eligible, set(filter(self._keeps_spec, self._eligible))
+        active, kept = self._eligible, self._left_in_shards()
         decisions: dict[int, tuple[Site, Decision] | None] = {}
         while True:
             tied = tuple(each for each in active if each in kept)
@@ -90,6 +90,13 @@ class _Selector:
         if decision and (decision.estimate.plan.body or any(e.place == place for e in pins)):
             return site, decision
         return None
+
+    def _left_in_shards(self) -> set[int]:
+        """Only on one mesh, as we cannot foresee how XLA splits what two of them meet in."""
+        sites = {at: self._in_stock[at] for at in self._eligible if self._keeps_spec(at)}
+        meshes = {at: e.mesh for at, e in sites.items() if any(array.axes for array in e.arrays)}
+        first = next(iter(meshes.values()), None)
+        return {at for at in sites if meshes.get(at, first) == first}
 
     def _keeps_spec(self, place: int) -> bool:
         largest = max(map(stablehlo.bytes_of, self._program.operations[place].results))
