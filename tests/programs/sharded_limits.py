@@ -114,6 +114,15 @@ def two_meshes_meet():
     assert got.is_fully_replicated
 
 
+def a_small_fft_of_columns_runs():
+    """It does not pay on the shards, and XLA alone fails on it before jax 0.12.2."""
+    x = random.random((96, 96), np.float32).astype(np.complex64)
+    columns = NamedSharding(spread(np.ones(8)).sharding.mesh, P(None, "i"))
+    gradient = jax.jit(jax.grad(lambda x: abs(jnp.fft.fft2(x)).sum()))
+    got = gradient(jax.make_array_from_callback(x.shape, columns, x.__getitem__))
+    check_close(got / 96, gradient(x) / 96)
+
+
 def small_tables_are_gathered():
     table, at = random.random((64, 32), np.float32), random.integers(0, 64, 1 << 15, np.int32)
     for function in (lambda x, i: x[i], lambda x, i: x.at[i].add(1)):
@@ -168,6 +177,7 @@ an_axis_of_one_device_shards_nothing()
 a_replicated_sort_beside_a_sharded_one_stays_whole()
 what_follows_a_sort_gets_few_collectives()
 two_meshes_meet()
+a_small_fft_of_columns_runs()
 small_tables_are_gathered()
 updates_are_moved_inside()
 bad_numbers_spread_no_further()

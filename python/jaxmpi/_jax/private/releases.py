@@ -44,6 +44,8 @@ NAMED_THREADS = Releases(first="0.8.1")
 REWRITES = Releases(first="0.10.2")
 # XLA keeps a program's donations when it takes the program back from such a pass.
 REWRITES_WITH_DONATIONS = Releases(first="0.11.0")
+# XLA may give an FFT a gathered array that does not lie by rows, and then fails as it runs.
+FFT_IN_ANY_LAYOUT = Releases(last="0.12.1")
 
 
 def age_problem(version: str) -> str | None:

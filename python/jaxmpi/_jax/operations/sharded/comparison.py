@@ -68,6 +68,8 @@ def decide(
         if decision.is_taken:
             return decision
         first = first or decision
+    if needed := next((each for each in estimates if each.plan.avoids_failure), None):
+        return Decision(needed, True, "XLA's way may fail")
     return first
 
 

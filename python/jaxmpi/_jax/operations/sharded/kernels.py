@@ -66,6 +66,12 @@ def empty(shape: Sequence[int], dtype: Any, after: jax.Array) -> Any:
     return jax.ffi.ffi_call("jaxmpi_empty", wide)(after).astype(dtype)
 
 
+def by_rows(array: jax.Array) -> Any:
+    """The same array, which XLA now has to lay out in memory by rows."""
+    type = jax.ShapeDtypeStruct(array.shape, array.dtype)
+    return jax.ffi.ffi_call("jaxmpi_empty", type, input_output_aliases={0: 0})(array)
+
+
 def digests(arrays: Sequence[jax.Array]) -> Any:
     """A 64-bit number for the bytes of each."""
     wide = [each.astype(in_whole_bytes(each.dtype)) for each in arrays]

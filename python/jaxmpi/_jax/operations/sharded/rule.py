@@ -83,6 +83,7 @@ class Plan(NamedTuple):
     results: Sequence[Spec]
     cost: Cost
     needs_scalapack: bool = False
+    avoids_failure: bool = False  # Whether XLA's way may fail, so this is taken if no other pays.
 
 
 class Constraint(NamedTuple):

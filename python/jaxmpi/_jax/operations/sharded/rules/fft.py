@@ -7,14 +7,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import jaxlib.version
 from jax import lax
 from jax.lax import FftType
 from jaxlib.mlir.dialects import stablehlo as dialect
 
-from jaxmpi._jax.operations.sharded import costs, lines, resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded import costs, kernels, lines, resharding, shards, stablehlo
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.shards import Axes, Spec
+from jaxmpi._jax.private import releases
 
 _INVERSE = (FftType.IFFT, FftType.IRFFT)
 
@@ -26,12 +28,31 @@ def _kind_and_lengths(site: Site) -> tuple[FftType, dict[int, int]]:
     return kind, dict(enumerate(lengths, len(site.operands[0].shape) - len(lengths)))
 
 
+def _spectrum(site: Site, kind: FftType) -> Array:
+    return (site.operands if kind == FftType.IRFFT else site.results)[0]
+
+
+def _may_fail_in_xla(operand: Array) -> bool:
+    """Whether it would gather the operand along a later dimension than the first."""
+    is_affected = releases.FFT_IN_ANY_LAYOUT.include(jaxlib.version.__version__)
+    return is_affected and any(operand.spec[1:])
+
+
+def _in_rows(kind: FftType, lengths: tuple[int, ...], array: jax.Array) -> Any:
+    return kernels.by_rows(lax.fft(kernels.by_rows(array), kind, lengths))
+
+
 def _plans(site: Site) -> Iterator[Plan]:
     (kind, lengths), (operand,), (result,) = _kind_and_lengths(site), site.operands, site.results
     spec, last = operand.spec if operand.axes else result.spec, len(operand.shape) - 1
+    if _may_fail_in_xla(operand):
+        whole = [operand.replicated().spec]
+        cost = _cost_of_transform(_spectrum(site, kind).replicated(), lengths)
+        body = functools.partial(_in_rows, kind, tuple(lengths.values()))
+        yield Plan("gathering it", body, whole, whole, cost, avoids_failure=True)
     if not any(spec) or (kind == FftType.IRFFT and operand.shape[-1] != lengths[last] // 2 + 1):
         return
-    spectrum = (operand if kind == FftType.IRFFT else result).split_by(spec)
+    spectrum = _spectrum(site, kind).split_by(spec)
     cost = _cost_of_transform(spectrum, lengths)
     for axis in (each for each in lengths if spec[each]):
         step = _cost_along_sharded(spectrum, lengths[axis], axis)
@@ -62,7 +83,7 @@ def _cost_along_sharded(spectrum: Array, size: int, axis: int) -> Cost:
 
 def _cost_in_xla(site: Site) -> Cost:
     kind, lengths = _kind_and_lengths(site)
-    spectrum = (site.operands if kind == FftType.IRFFT else site.results)[0].replicated()
+    spectrum = _spectrum(site, kind).replicated()
     whole = resharding.cost_of_running_whole(site.operands, site.results)
     return whole + _cost_of_transform(spectrum, lengths)
 

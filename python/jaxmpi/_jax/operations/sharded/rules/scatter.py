@@ -24,7 +24,6 @@ from jaxmpi._jax.operations.sharded.shards import Spec
 _SCATTERS_OF_BOOLEANS = (lax.scatter, lax.scatter_min, lax.scatter_max)
 _SCATTERS = (lax.scatter_add, *_SCATTERS_OF_BOOLEANS, lax.scatter_sub, lax.scatter_mul)
 _WRITING = 3  # Nanoseconds for an index.
-_NEVER = 2.0**60  # The bytes and the seconds of a way that does not work.
 
 
 def _access(site: Site) -> Access:
@@ -48,8 +47,8 @@ def _makes_xla_abort(indices: Array) -> bool:
 
 def _plans(site: Site) -> Iterator[Plan]:
     access = _access(site)
-    is_wanted = access.is_crossed or _makes_xla_abort(access.indices)
-    if is_wanted and access.is_covered and (scatter := _kind_of_scatter(site)):
+    aborts = _makes_xla_abort(access.indices)
+    if (access.is_crossed or aborts) and access.is_covered and (scatter := _kind_of_scatter(site)):
         # The last of repeated indices wins a `set`, so those are split in their own order.
         usable = () if scatter is lax.scatter else access.axes
         spread = [tuple(a for a in axes if a in usable) for axes in access.indices.spec[:-1]]
@@ -57,14 +56,13 @@ def _plans(site: Site) -> Iterator[Plan]:
         cost = access.cost_of_travel(of_indices, of_rows)
         cost += access.cost_on_one_device(access.rows.split_by(of_rows), _WRITING)
         body, of_table = functools.partial(_scatter, scatter, access, of_indices), access.table.spec
-        yield Plan("sending each update", body, [of_table, of_indices, of_rows], [of_table], cost)
+        specs = [of_table, of_indices, of_rows], [of_table]
+        yield Plan("sending each update", body, *specs, cost, avoids_failure=aborts)
 
 
 def _cost_in_xla(site: Site) -> Cost:
     """It gathers the updates, or each device updates a whole table and those are combined."""
     access = _access(site)
-    if _makes_xla_abort(access.indices):
-        return Cost(held=_NEVER, messages=1, work=_NEVER)
     axes = access.axes or tuple(a for a in access.indices.axes if a not in access.table.axes)
     table, indices, rows = access.gathered_over(axes)
     by_rows = resharding.cost_of_all([access.indices, access.rows], [indices.spec, rows.spec])
