@@ -1,5 +1,7 @@
 """Where the sharded operations must not change what a script gets. It needs two ranks or more."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import jax.scipy.linalg
@@ -10,6 +12,7 @@ from jax.sharding import NamedSharding, auto_axes
 from jax.sharding import PartitionSpec as P
 
 import jaxmpi
+from jaxmpi._jax.operations.sharded import comparison
 
 random = np.random.default_rng(0)
 
@@ -114,12 +117,13 @@ def two_meshes_meet():
     assert got.is_fully_replicated
 
 
-def a_small_fft_of_columns_runs():
-    """It does not pay on the shards, and XLA alone fails on it before jax 0.12.2."""
+def an_fft_of_columns_runs():
+    """XLA alone fails on it before jax 0.12.2, so it is not left to XLA if no plan pays."""
     x = random.random((96, 96), np.float32).astype(np.complex64)
     columns = NamedSharding(spread(np.ones(8)).sharding.mesh, P(None, "i"))
     gradient = jax.jit(jax.grad(lambda x: abs(jnp.fft.fft2(x)).sum()))
-    got = gradient(jax.make_array_from_callback(x.shape, columns, x.__getitem__))
+    with mock.patch.object(comparison, "verdict", return_value=(False, "a test says so")):
+        got = gradient(jax.make_array_from_callback(x.shape, columns, x.__getitem__))
     check_close(got / 96, gradient(x) / 96)
 
 
@@ -177,7 +181,7 @@ an_axis_of_one_device_shards_nothing()
 a_replicated_sort_beside_a_sharded_one_stays_whole()
 what_follows_a_sort_gets_few_collectives()
 two_meshes_meet()
-a_small_fft_of_columns_runs()
+an_fft_of_columns_runs()
 small_tables_are_gathered()
 updates_are_moved_inside()
 bad_numbers_spread_no_further()

@@ -3,7 +3,7 @@
 It sees only shapes, specs and knobs, so all ranks decide alike.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from jaxmpi._jax.operations.sharded import costs, resharding
@@ -82,7 +82,7 @@ def verdict(estimate: Estimate, limits: Limits) -> tuple[bool, str]:
         return False, "our plan would hold more"
     if seconds_to_spare(estimate) >= 0:
         return True, "that is no slower"
-    if is_needed_for_room(estimate, limits):
+    if _is_needed_for_room(estimate, limits):
         return True, "XLA would make a large array whole"
     return False, "our plan would be slower"
 
@@ -93,7 +93,14 @@ def seconds_to_spare(estimate: Estimate) -> float:
     return min(_TIME_SLACK * xla.seconds(each) - ours.seconds(each) for each in _LINKS)
 
 
-def is_needed_for_room(estimate: Estimate, limits: Limits) -> bool:
+def can_afford(seconds: float, taken: Sequence[Estimate], limits: Limits) -> bool:
+    """Whether a program's plans still pay if they add this much to each of its runs."""
+    if any(each.plan.avoids_failure or _is_needed_for_room(each, limits) for each in taken):
+        return True
+    return seconds <= sum(max(0, seconds_to_spare(each)) for each in taken)
+
+
+def _is_needed_for_room(estimate: Estimate, limits: Limits) -> bool:
     ours, xla = estimate.ours, estimate.xla
     return _gathers_much(xla, limits) and ours.gathered < xla.gathered and ours.held < xla.held
 
@@ -114,11 +121,12 @@ def _gathers_much(cost: Cost, limits: Limits) -> bool:
 def _estimate(rule: Rule, plan: Plan, site: Site, stock: Site) -> Estimate:
     """XLA's way starts from our operands, as earlier plans may have left those in shards."""
     made = [each.split_by(spec) for each, spec in zip(site.results, plan.results, strict=True)]
+    given = _bytes_of(dict(zip(site.operation.operands, site.operands, strict=True)).values())
     during = resharding.cost_of_all(site.operands, plan.operands) + plan.cost + _OVERHEAD
     back = resharding.cost_of_all(made, [each.spec for each in site.results])
-    ours = (during + back).holding(max(during.held, back.held) + _bytes_of([*site.operands, *made]))
-    left_alone = site._replace(results=stock.results)
-    xla = rule.cost_in_xla(left_alone) + Cost(held=_bytes_of(left_alone.arrays))
+    ours = (during + back).holding(max(during.held, back.held) + given + _bytes_of(made))
+    xla = rule.cost_in_xla(site._replace(results=stock.results))
+    xla += Cost(held=given + _bytes_of(stock.results))
 
     # What we split and stock JAX does not may have to be gathered later, so the plan pays for that
     # now. If the next operation takes the shards as they are, that is a saving of its own plan.

@@ -37,7 +37,8 @@ def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | N
             return None
         program.prepare_for_edits()
         agreement = Agreement(program, chosen) if spans_ranks else None
-        if agreement and not _is_worth(agreement.seconds, chosen, limits):
+        estimates = [decision.estimate for _, decision in chosen.taken.values()]
+        if agreement and not comparison.can_afford(agreement.seconds, estimates, limits):
             settings.explain("all these are left to XLA: comparing the ranks' inputs costs more")
             return None
         if agreement:
@@ -53,12 +54,6 @@ def _rules_for(operation: Any, limits: Limits) -> list[Rule]:
     sizes = list(map(stablehlo.bytes_of, (*operation.operands, *operation.results)))
     large = (each for each in found if max(sizes) >= each.least_share * limits.sharded_bytes)
     return [each for each in large if min(sizes) > 0 and each.may_cover(operation)]
-
-
-def _is_worth(seconds: float, chosen: Selection, limits: Limits) -> bool:
-    estimates = [decision.estimate for _, decision in chosen.taken.values()]
-    allowed = sum(comparison.seconds_to_spare(each) for each in estimates)
-    return seconds <= allowed or any(comparison.is_needed_for_room(e, limits) for e in estimates)
 
 
 def _apply(program: Program, chosen: Selection) -> None:

@@ -54,7 +54,8 @@ def _plans(site: Site) -> Iterator[Plan]:
     sums = result.shard_size * np.dtype(_type_of_sums(result.dtype)).itemsize
     if _sums_over_devices(site) == axes:
         both = [shards.with_entry([(), ()], at, axes) for at in summed]
-        cost = work + (count - 1) * (costs.permute(sums) + costs.copy(sums).holding(sums))
+        turn = (costs.permute(sums) + costs.copy(sums)).holding(2 * sums - result.shard_bytes)
+        cost = work + (count - 1) * turn
         body = functools.partial(_ring_of_sums, summed, kept, axes)
         yield Plan("passing sums round a ring", body, both, [result.spec], cost)
         return
@@ -67,7 +68,9 @@ def _plans(site: Site) -> Iterator[Plan]:
     # Each turn adds to all of the result, or fills one block of it.
     filled = sums if split == summed[1 - kept] else sums / count
     cost = work + (count - 1) * costs.permute(moving.shard_bytes) + count * costs.copy(filled)
-    cost += Cost(held=sums)
+    cost += Cost(held=sums + moving.shard_bytes * (count > 2))  # The last block is still in use.
+    if split == summed[1 - kept]:  # The matching part of the other operand is cut out for it.
+        cost += Cost(held=site.operands[kept].shard_bytes / count)
     own = shards.with_entry([axes] * 2, summed[kept], ())
     yield Plan(
         f"passing {'transposed ' * is_flipped}blocks round a ring",

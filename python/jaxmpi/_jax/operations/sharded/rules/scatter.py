@@ -23,7 +23,7 @@ from jaxmpi._jax.operations.sharded.shards import Spec
 
 _SCATTERS_OF_BOOLEANS = (lax.scatter, lax.scatter_min, lax.scatter_max)
 _SCATTERS = (lax.scatter_add, *_SCATTERS_OF_BOOLEANS, lax.scatter_sub, lax.scatter_mul)
-_WRITING = 3  # Nanoseconds for an index.
+_WRITING = 6  # Nanoseconds for an index.
 
 
 def _access(site: Site) -> Access:

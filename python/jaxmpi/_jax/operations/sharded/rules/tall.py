@@ -162,6 +162,11 @@ def _cost_of_times_q(rows: int, matrix: Array) -> Cost:
     return product + costs.copy(3 * rows * columns * matrix.dtype.itemsize)
 
 
+def _cost_of_masks(matrix: Array) -> Cost:
+    """Of looking for bad numbers and setting single rows. It counts for a few columns only."""
+    return costs.nanoseconds(4 * matrix.shard_size)
+
+
 def _cost_of_factors(matrix: Array) -> Cost:
     (rows, columns), devices = matrix.shard_shape, shards.devices(matrix.axes)
     square = columns**2 * matrix.dtype.itemsize
@@ -173,7 +178,8 @@ def _cost_of_factors(matrix: Array) -> Cost:
 def _plans_for_reflectors(site: Site) -> Iterator[Plan]:
     if matrix := _by_rows(site):
         body, results = functools.partial(_reflectors, matrix.axes), [matrix.spec, ((),)]
-        yield Plan("stacking triangles", body, [matrix.spec], results, _cost_of_factors(matrix))
+        cost = _cost_of_factors(matrix) + _cost_of_masks(matrix)
+        yield Plan("stacking triangles", body, [matrix.spec], results, cost)
 
 
 def _plans_for_q(site: Site) -> Iterator[Plan]:
@@ -181,6 +187,7 @@ def _plans_for_q(site: Site) -> Iterator[Plan]:
         square = matrix.shape[1] ** 2 * matrix.dtype.itemsize
         cost = 3 * costs.all_reduce(square, shards.devices(matrix.axes))
         cost += _cost_of_times_q(matrix.shard_shape[0], matrix).holding(matrix.shard_bytes)
+        cost += _cost_of_masks(matrix)
         body = functools.partial(_q, matrix.axes)
         yield Plan("multiplying reflectors", body, [matrix.spec, ((),)], [matrix.spec], cost)
 
