@@ -21,8 +21,8 @@ from jaxmpi._jax.operations.sharded.rule import Array, Site
 from jaxmpi._jax.operations.sharded.shards import Arrays, Axes, Spec
 
 _SPARE = 1 / 16  # Of a round's room, so that evenly spread indices take one round.
-_CACHE_BYTES = 4 << 20
-_SORTING = 8  # Nanoseconds for an index.
+CACHE_BYTES = 4 << 20
+_SORTING = 8  # Nanoseconds for each entry of an index.
 
 
 class Access(NamedTuple):
@@ -122,7 +122,7 @@ class Access(NamedTuple):
     def cost_on_one_device(self, rows: Array, nanoseconds_each: float) -> Cost:
         """Of reading or writing a shard of these rows. A large table does not stay in the cache."""
         count = math.prod(rows.shard_shape[at] for at in self.order[: len(self.indices.shape) - 1])
-        misses = 3 * (self.table.bytes > _CACHE_BYTES)
+        misses = 3 * (self.table.bytes > CACHE_BYTES)
         return costs.nanoseconds(count * (nanoseconds_each + misses)) + costs.copy(rows.shard_bytes)
 
     def cost_of_travel(self, of_indices: Spec, of_rows: Spec) -> Cost:
@@ -130,7 +130,7 @@ class Access(NamedTuple):
         count = math.prod(self.indices.split_by(of_indices).shard_shape[:-1])
         places, rows = 4 * count * len(self.local_numbers()[2]), self.rows.split_by(of_rows)
         devices = shards.devices(self.axes)
-        cost = costs.nanoseconds(_SORTING * count + 20_000) + 6 * costs.all_to_all(8, devices)
+        cost = costs.nanoseconds(_SORTING * places / 4 + 20_000) + 6 * costs.all_to_all(8, devices)
         cost += costs.all_to_all(places + rows.shard_bytes, devices) + costs.copy(rows.shard_bytes)
         return cost.holding((2 + _SPARE) * (rows.shard_bytes + places))
 

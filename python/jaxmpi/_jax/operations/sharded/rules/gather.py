@@ -1,6 +1,7 @@
 """x[indices]. Each index travels to the device that holds its element, and the element back."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 from jax import lax
 from jaxlib.mlir.dialects import stablehlo as dialect
 
-from jaxmpi._jax.operations.sharded import kernels, resharding, shards
+from jaxmpi._jax.operations.sharded import costs, kernels, resharding, shards
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.indexing import (
+    CACHE_BYTES,
     Access,
     access_of,
     cost_of_summing_whole,
@@ -20,7 +22,8 @@ from jaxmpi._jax.operations.sharded.indexing import (
 )
 from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, register
 
-_READING = 1  # Nanoseconds for an index.
+# Nanoseconds for an index. XLA's own code waits for each row that is not in the cache.
+_READING, _READING_A_ROW = 1, 12
 
 
 def _access(site: Site) -> Access:
@@ -34,10 +37,11 @@ def _plans(site: Site) -> Iterator[Plan]:
     access = _access(site)
     if access.is_crossed and access.is_covered:
         of_indices, of_rows = access.specs(access.indices.spec[:-1])
-        cost = access.cost_of_travel(of_indices, of_rows) + Cost(
-            held=4 * access.indices.split_by(of_indices).shard_size
-        )
-        cost += access.cost_on_one_device(access.rows.split_by(of_rows), _READING)
+        indices, rows = access.indices.split_by(of_indices), access.rows.split_by(of_rows)
+        cost = access.cost_of_travel(of_indices, of_rows)
+        cost += access.cost_on_one_device(rows, _READING)
+        # The rows are put back into the order of their indices, which is kept for that.
+        cost += costs.copy(rows.shard_bytes / 2).holding(4 * indices.shard_size)
         body = functools.partial(_gather, access)
         yield Plan("sending each index", body, [access.table.spec, of_indices], [of_rows], cost)
 
@@ -46,12 +50,12 @@ def _cost_in_xla(site: Site) -> Cost:
     """It gathers the table, or it gathers the indices and sums all rows, whichever is smaller."""
     access = _access(site)
     table, indices, rows = access.gathered_over(access.axes)
+    is_slow = table.bytes > CACHE_BYTES and math.prod(access.window) * table.dtype.itemsize >= 32
+    each = _READING_A_ROW if is_slow else _READING
     by_table = resharding.cost(access.table, table.spec)
-    by_table += access.cost_on_one_device(access.rows, _READING)
-    by_rows = resharding.cost(access.indices, indices.spec) + cost_of_summing_whole(
-        rows, access.axes
-    )
-    by_rows += access.cost_on_one_device(rows, _READING)
+    by_table += access.cost_on_one_device(access.rows, each)
+    by_rows = resharding.cost(access.indices, indices.spec) + access.cost_on_one_device(rows, each)
+    by_rows += cost_of_summing_whole(rows, access.axes)
     return by_table if table.shard_bytes <= indices.shard_bytes + rows.shard_bytes else by_rows
 
 

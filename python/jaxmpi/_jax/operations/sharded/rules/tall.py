@@ -70,8 +70,10 @@ def _weights(products: jax.Array, taus: jax.Array, first: jax.Array, top: jax.Ar
 def _times_q(reflected: jax.Array, taus: jax.Array, top: jax.Array) -> jax.Array:
     """Q @ top, where Q has as many columns as there are reflectors."""
     count = len(taus)
-    y = reflected.at[:count].set(_unit_triangle(reflected[:count]))
-    return (y @ -_weights(y.T.conj() @ y, taus, y[:count], top)).at[:count].add(top)
+    first = _unit_triangle(reflected[:count])
+    # LAPACK has left it by columns, so its transpose costs nothing.
+    y = reflected.T.at[:, :count].set(first.T)
+    return (-_weights(y.conj() @ y.T, taus, first, top).T @ y).at[:, :count].add(top.T).T
 
 
 class _Factors(NamedTuple):
