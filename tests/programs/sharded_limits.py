@@ -143,6 +143,24 @@ def updates_are_moved_inside():
     check(jax.jit(lambda x, k: x[k])(spread(x + np.arange(8, dtype="f4")[:, None]), 9), x[0] + 7)
 
 
+def uneven_indices_of_any_type():
+    def by_lax(at):
+        at = lax.with_sharding_constraint(at, spread(np.ones(8)).sharding)[:, None]
+        numbers = lax.ScatterDimensionNumbers((), (0,), (0,))
+        return lax.scatter_add(jnp.zeros(5, np.int32), at, jnp.ones(7, np.int32), numbers)
+
+    with jax.enable_x64(True):
+        for dtype, far in (
+            ("i1", -3),
+            ("u1", 255),
+            ("u4", 2**32 - 1),
+            ("i8", 2**32),
+            ("u8", 2**63),
+        ):
+            at = replicated(np.array([0, 1, 1, 4, far, 5, 4], dtype))
+            check(jax.jit(by_lax)(at), np.array([1, 2, 0, 0, 2], np.int32))
+
+
 def bad_numbers_spread_no_further():
     order = 1024
     for lower, trans, at in ((True, 0, -1), (False, 0, 0), (True, 1, 0), (False, 1, -1)):
@@ -184,6 +202,7 @@ two_meshes_meet()
 an_fft_of_columns_runs()
 small_tables_are_gathered()
 updates_are_moved_inside()
+uneven_indices_of_any_type()
 bad_numbers_spread_no_further()
 qr_has_one_devices_signs()
 report()

@@ -158,13 +158,6 @@ class Case:
         with forcing if self.is_forced else contextlib.nullcontext():
             return *self.compile(watched), any(edits)
 
-    @property
-    def may_abort_xla(self):
-        """It does for a scatter whose indices are uneven, and are not int32."""
-        sizes = (size for each in self.arrays for size in each.shape)
-        has_scatter = self.family is families.scatter or self.around is with_gradient
-        return has_scatter and any(size % self.draw.mesh.size for size in sizes)
-
 
 def place(array, mesh, spec):
     array = array.astype("int8") if array.dtype == "int4" else array  # JAX cannot pass those.
@@ -207,14 +200,13 @@ def check(case):
     is_exact = case.family in EXACT and case.around is not with_gradient
     expected = jax.jit(case.function)(*case.arrays)
     jax.tree.map(functools.partial(compare, is_exact=is_exact), results, expected)
-    if not case.may_abort_xla:
-        stock, _ = case.compile(lambda *_, **__: None)
-        if case.family is not families.pairs:  # XLA may settle their conflict either way.
-            assert shapes_of_shards(ours, results) == shapes_of_shards(stock, results)
-        assert has_collective(stock) or not has_collective(ours)
-        if not case.is_forced:
-            check_bytes_held(case, bytes_held(ours), bytes_held(stock), results)
-            check_bytes_moved(case, moved, run_and_count(stock, placed)[1])
+    stock, _ = case.compile(lambda *_, **__: None)
+    if case.family is not families.pairs:  # XLA may settle their conflict either way.
+        assert shapes_of_shards(ours, results) == shapes_of_shards(stock, results)
+    assert has_collective(stock) or not has_collective(ours)
+    if not case.is_forced:
+        check_bytes_held(case, bytes_held(ours), bytes_held(stock), results)
+        check_bytes_moved(case, moved, run_and_count(stock, placed)[1])
     return True
 
 

@@ -26,6 +26,7 @@ from jaxmpi._jax.compiler import (
     launches,
     nans,
     rewrite,
+    scatters,
     summary,
     transposes,
     updates,
@@ -141,6 +142,8 @@ def _build(
     module = mlir.with_static_shapes(module, polymorphism)
     if len(devices) > 1 and b"\0dynamic_update_slice\0" in code:
         module = updates.clamp_starts(module)
+    if len(devices) > 1 and b"\0scatter\0" in code:
+        module = scatters.narrow_indices(module, len(devices))
     compile = functools.partial(_compile, original, follower, code)
     if not (follower.tricks.on_shards and len(devices) > 1):
         return compile(module, source)

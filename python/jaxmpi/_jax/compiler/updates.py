@@ -19,8 +19,8 @@ def clamp_starts(module: Any) -> Any:
     if not any(_unsafe_starts(module)):
         return module
     copy = mlir.copy_of(module)
-    for each in list(_unsafe_starts(copy)):
-        mlir.clamp_operand(*each)
+    for operation, place, greatest in list(_unsafe_starts(copy)):
+        mlir.clamp_operand(operation, place, 0, greatest)
     return copy
 
 

@@ -110,18 +110,26 @@ def add_transpose(value: Any, axes: list[int], before: Any) -> Any:
         return hlo.transpose(value, ir.DenseI64ArrayAttr.get(axes))
 
 
-def clamp_operand(operation: Any, place: int, greatest: int) -> None:
-    """Brings an integer scalar into the range from 0 to `greatest`."""
+def clamp_operand(operation: Any, place: int, least: int, greatest: int) -> None:
+    """Of integers. A bound that their type cannot hold has no effect."""
     ir, hlo = module_of("lib.mlir").ir, module_of("lib.mlir.dialects").hlo
     value = operation.operands[place]
     with operation.context, operation.location, ir.InsertionPoint(operation):
         type = value.type.element_type
-        greatest = min(greatest, 2 ** (type.width - (not type.is_unsigned)) - 1)
+        end, scalar = 2 ** (type.width - (not type.is_unsigned)), ir.RankedTensorType.get([], type)
         low, high = (
-            hlo.constant(ir.DenseElementsAttr.get_splat(value.type, ir.IntegerAttr.get(type, each)))
-            for each in (0, greatest)
+            hlo.constant(ir.DenseElementsAttr.get_splat(scalar, ir.IntegerAttr.get(type, each)))
+            for each in (max(least, 0 if type.is_unsigned else -end), min(greatest, end - 1))
         )
         operation.operands[place] = hlo.clamp(low, value, high)
+
+
+def convert_operand_to_int32(operation: Any, place: int) -> None:
+    ir, hlo = module_of("lib.mlir").ir, module_of("lib.mlir.dialects").hlo
+    value = operation.operands[place]
+    with operation.context, operation.location, ir.InsertionPoint(operation):
+        type = ir.RankedTensorType.get(value.type.shape, ir.IntegerType.get_signless(32))
+        operation.operands[place] = hlo.convert(type, value)
 
 
 def hide_operand(operation: Any, place: int) -> None:

@@ -72,7 +72,7 @@ class Access(NamedTuple):
         return (
             shards.devices(self.axes) < kernels.MOST_BUCKETS
             and self.vector_dim == len(self.indices.shape) - 1 > 0
-            and (self.vector_dim > len(self.batched) or not self.axes)
+            and self.vector_dim > len(self.batched)
             and all(
                 not axes or size == (1 if at in (*self.indexed, *self.batched) else whole)
                 for at, (size, whole, axes) in enumerate(windows)

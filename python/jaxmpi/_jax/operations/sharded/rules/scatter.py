@@ -39,16 +39,9 @@ def _kind_of_scatter(site: Site) -> Callable[..., Any] | None:
     return next((e for e in kinds if stablehlo.is_like(site.operation, _example(e), dtype)), None)
 
 
-def _makes_xla_abort(indices: Array) -> bool:
-    """It pads uneven indices with an int32, whatever their type."""
-    is_uneven = any(np.remainder(indices.shape, list(map(shards.devices, indices.spec))))
-    return is_uneven and indices.dtype != jnp.int32
-
-
 def _plans(site: Site) -> Iterator[Plan]:
     access = _access(site)
-    aborts = _makes_xla_abort(access.indices)
-    if (access.is_crossed or aborts) and access.is_covered and (scatter := _kind_of_scatter(site)):
+    if access.is_crossed and access.is_covered and (scatter := _kind_of_scatter(site)):
         # The last of repeated indices wins a `set`, so those are split in their own order.
         usable = () if scatter is lax.scatter else access.axes
         spread = [tuple(a for a in axes if a in usable) for axes in access.indices.spec[:-1]]
@@ -56,8 +49,7 @@ def _plans(site: Site) -> Iterator[Plan]:
         cost = access.cost_of_travel(of_indices, of_rows)
         cost += access.cost_on_one_device(access.rows.split_by(of_rows), _WRITING)
         body, of_table = functools.partial(_scatter, scatter, access, of_indices), access.table.spec
-        specs = [of_table, of_indices, of_rows], [of_table]
-        yield Plan("sending each update", body, *specs, cost, avoids_failure=aborts)
+        yield Plan("sending each update", body, [of_table, of_indices, of_rows], [of_table], cost)
 
 
 def _cost_in_xla(site: Site) -> Cost:
@@ -90,8 +82,6 @@ def _scatter(scatter: Any, access: Access, spec: Spec, *arrays: jax.Array) -> An
     rows = rows.transpose(access.order)
     rows = rows.reshape(len(places), *rows.shape[indices.ndim - 1 :])
     numbers = lax.ScatterDimensionNumbers(*access.local_numbers())
-    if not access.axes:
-        return scatter(table, jnp.where(is_used[:, None], places, -1), rows, numbers, mode="drop")
     buckets = jnp.where(is_used, device, nobody)
     (places, rows), sizes = kernels.counting_sort([places, rows], buckets, nobody + 1)
 
