@@ -206,6 +206,7 @@ def check(case):
     assert has_collective(stock) or not has_collective(ours)
     if not case.is_forced:
         check_bytes_held(case, bytes_held(ours), bytes_held(stock), results)
+    if not case.is_forced and case.whole_array_bytes > SMALL:  # Else it may spend time for room.
         check_bytes_moved(case, moved, run_and_count(stock, placed)[1])
     return True
 
@@ -220,6 +221,7 @@ def check_bytes_held(case, ours, stock, results):
 def check_bytes_moved(case, ours, stock):
     """To save work, an array may go there and back and then be gathered, where XLA only gathers."""
     slack = 6 if case.family in MUCH_FASTER else 3
+    slack *= 2 if case.around is in_a_loop else 1  # XLA gathers once for both turns.
     assert ours <= slack * stock + 8 * SMALL, f"it moves {ours}, and XLA's {stock}"
 
 
