@@ -182,9 +182,13 @@ def run_and_count(program, arrays):
     return results, moved() - before
 
 
-def shapes_of_shards(program, results):
-    pairs = zip(*map(jax.tree.leaves, (program.output_shardings, results)), strict=True)
-    return [sharding.shard_shape(each.shape) for sharding, each in pairs]
+def check_shardings(case, ours, stock):
+    """XLA may settle a conflict between the shardings of two operands either way."""
+    if len(case.arrays) == 1:
+        assert ours == stock
+    elif case.family is not families.pairs:
+        for one, other in zip(*map(jax.tree.leaves, (ours, stock)), strict=True):
+            assert one.is_fully_replicated == other.is_fully_replicated
 
 
 def has_collective(program):
@@ -201,8 +205,7 @@ def check(case):
     expected = jax.jit(case.function)(*case.arrays)
     jax.tree.map(functools.partial(compare, is_exact=is_exact), results, expected)
     stock, _ = case.compile(lambda *_, **__: None)
-    if case.family is not families.pairs:  # XLA may settle their conflict either way.
-        assert shapes_of_shards(ours, results) == shapes_of_shards(stock, results)
+    check_shardings(case, ours.output_shardings, stock.output_shardings)
     assert has_collective(stock) or not has_collective(ours)
     if not case.is_forced:
         check_bytes_held(case, bytes_held(ours), bytes_held(stock), results)

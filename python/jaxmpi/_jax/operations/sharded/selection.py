@@ -9,11 +9,7 @@ import functools
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from jaxmpi._jax.operations.sharded import (
-    comparison,
-    lowering,
-    stablehlo,
-)
+from jaxmpi._jax.operations.sharded import comparison, lowering, stablehlo
 from jaxmpi._jax.operations.sharded.comparison import Decision, Limits
 from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.propagation import Propagation
@@ -52,26 +48,26 @@ class _Selector:
         self._eligible = list(filter(self._is_eligible, self._in_stock))
 
     def select(self) -> Selection:
-        active, kept = self._eligible, self._left_in_shards()
+        active, in_shards = self._eligible, self._left_in_shards()
         decisions: dict[int, tuple[Site, Decision] | None] = {}
         while True:
-            tied = tuple(each for each in active if each in kept)
-            pins = tuple(self._constraints(set(active), self._propagate(tied, ())))
-            ours = self._propagate(tied, pins)
+            kept = tuple(each for each in active if each in in_shards)
+            pins = tuple(self._constraints(set(active), self._propagate(kept, ())))
+            ours = self._propagate(kept, pins)
             decisions |= {place: self._decide(place, ours, pins) for place in active}
             made = {place: each for place, each in decisions.items() if each}
             selection = Selection(made, pins, self._stock, ours)
             if 0 < len(selection.taken) < len(active):
                 active = list(selection.taken)
-            elif selection.taken and (gathered := self._results_to_gather(selection, tied)):
-                kept -= gathered
+            elif selection.taken and (gathered := self._results_to_gather(selection, kept)):
+                in_shards -= gathered
             else:
                 return selection
 
-    def _results_to_gather(self, selection: Selection, tied: Sequence[int]) -> set[int]:
+    def _results_to_gather(self, selection: Selection, kept: Sequence[int]) -> set[int]:
         run_whole = {at for at, rules in self._rules.items() if any(e.keeps_spec for e in rules)}
         facts = selection.ours, selection.taken, run_whole, self._limits.whole_array_bytes
-        return Spreading(self._program, self._stock, *facts).results_to_gather(set(tied))
+        return Spreading(self._program, self._stock, *facts).results_to_gather(set(kept))
 
     def _is_eligible(self, place: int) -> bool:
         """What has nothing to do with any sharded array stays whole."""
