@@ -48,7 +48,6 @@ _SHARED = "jaxmpi shared constants"  # The same.
 _FELL_BACK = "jaxmpi fell back"  # The same.
 _DEVICE_IDS = "jaxmpi device ids"  # The same, for a pmap, which keeps only its local devices.
 _DIGEST_BYTES = 32
-_COLLECTIVES = ("stablehlo.all_", "stablehlo.collective_", "stablehlo.reduce_scatter")
 _TYPES_SHOWN = 3
 _MOST_SHOWN = 500  # Of an error's characters. MLIR's may quote a whole program.
 _ONE_PROCESS = 1 << 31  # More ids than it can have.
@@ -135,7 +134,7 @@ def _build(
     devices, follower = executables.as_device_list(devices), _followers.get(client)
     if not (follower and _is_addressable(devices)):
         return original()
-    if len(devices) == 1 and not (follower.tricks.rewrites and _names_a_collective(module)):
+    if len(devices) == 1 and not (follower.tricks.rewrites and mlir.names_a_collective(module)):
         return _building_with(_Source(), original)
     code = mlir.bytes_without_locations(module)
     source = _Source(hashlib.sha256(code).digest(), [], devices)
@@ -185,10 +184,6 @@ def _has_scalapack(follower: _Follower, devices: Any) -> bool:
     if [each.process_index for each in devices] != list(range(jax.process_count())):
         return False
     return follower.load_scalapack()
-
-
-def _names_a_collective(module: Any) -> bool:
-    return any(each.name.startswith(_COLLECTIVES) for each in mlir.operations(module))
 
 
 def _building_with(source: _Source, build: Callable[[], Any]) -> Any:

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from jaxmpi._jax.private.names import module_of
 
 _FRONTEND = "mhlo.frontend_attributes"
+_COLLECTIVES = ("stablehlo.all_", "stablehlo.collective_", "stablehlo.reduce_scatter")
 
 
 def frontend_attributes(module: Any) -> dict[str, Any]:
@@ -50,6 +52,11 @@ def operations(module: Any, name: str | None = None) -> list[Any]:
     return found
 
 
+def names_a_collective(module: Any) -> bool:
+    """Of an MLIR module, or of one operation with all that is inside it."""
+    return any(each.name.startswith(_COLLECTIVES) for each in operations(module))
+
+
 def copy_of(module: Any) -> Any:
     file = io.BytesIO()
     module.operation.write_bytecode(file=file)
@@ -73,9 +80,14 @@ def inline(call: Any, function: Any) -> None:
     ir, extension = module_of("lib.mlir").ir, module_of("lib").jax_mlir_ext
     with ir.InsertionPoint(call):
         results = extension.inlined_func_call(function, list(call.operands), call.location)
-    for old, new in zip(call.results, results, strict=True):
+    replace(call, results)
+
+
+def replace(operation: Any, values: Iterable[Any]) -> None:
+    """Erases it, and gives its users these values in place of its results."""
+    for old, new in zip(operation.results, values, strict=True):
         old.replace_all_uses_with(new)
-    call.erase()
+    operation.erase()
 
 
 def attribute_names(operation: Any) -> set[str]:

@@ -124,7 +124,7 @@ def _estimate(rule: Rule, plan: Plan, site: Site, stock: Site) -> Estimate:
     given = _bytes_of(dict(zip(site.operation.operands, site.operands, strict=True)).values())
     during = resharding.cost_of_all(site.operands, plan.operands) + plan.cost + _OVERHEAD
     back = resharding.cost_of_all(made, [each.spec for each in site.results])
-    ours = (during + back).holding(max(during.held, back.held) + given + _bytes_of(made))
+    ours = during.then(back) + Cost(held=given + _bytes_of(made))
     xla = rule.cost_in_xla(site._replace(results=stock.results))
     xla += Cost(held=given + _bytes_of(stock.results))
 

@@ -47,6 +47,10 @@ class Cost:
             max(self.gathered, other.gathered),
         )
 
+    def then(self, other: "Cost") -> "Cost":
+        """Of both steps, where the first has freed its arrays before the second starts."""
+        return (self + other).holding(max(self.held, other.held))
+
     def __rmul__(self, times: float) -> "Cost":
         """Of a step that is repeated in the same memory."""
         return Cost(

@@ -23,9 +23,9 @@ def sources_of(value: Any) -> list[Any]:
     """The values from which it is computed in one step."""
     maker, at = origin_of(value)
     if maker.name == LOOP:
-        return [maker.operands[at], _returned(maker.regions[1])[at], *conditions_of(maker)]
+        return [maker.operands[at], returned_by(maker.regions[1])[at], *conditions_of(maker)]
     if maker.name in stablehlo.CONTROL_FLOW:
-        return [*(_returned(each)[at] for each in maker.regions), *conditions_of(maker)]
+        return [*(returned_by(each)[at] for each in maker.regions), *conditions_of(maker)]
     return [maker.operands[at]] if maker.name == _BARRIER else list(maker.operands)
 
 
@@ -43,7 +43,7 @@ def ancestors_of(values: Iterable[Any], goes_on: Callable[[Any], bool]) -> Itera
 
 def conditions_of(control: Any) -> list[Any]:
     """The values that decide what a loop or a branch runs."""
-    return _returned(control.regions[0]) if control.name == LOOP else list(control.operands)
+    return returned_by(control.regions[0]) if control.name == LOOP else list(control.operands)
 
 
 def control_flow_around(operation: Any) -> Iterator[Any]:
@@ -65,13 +65,13 @@ def is_invariant(value: Any, user: Any) -> bool:
     for each in ancestors_of([value], is_computed_inside):
         maker, at = origin_of(each)
         if maker == loop:
-            if _returned(loop.regions[1])[at] != each:
+            if returned_by(loop.regions[1])[at] != each:
                 return False
         elif is_computed_inside(each) and (len(maker.regions) or stablehlo.is_opaque(maker)):
             return False
     return True
 
 
-def _returned(region: Any) -> list[Any]:
+def returned_by(region: Any) -> list[Any]:
     operations = region.blocks[0].operations
     return list(operations[len(operations) - 1].operands)

@@ -12,8 +12,6 @@ from jaxmpi._jax.operations.sharded.rule import Array, Mesh, Site
 from jaxmpi._jax.operations.sharded.shardy import Pin
 from jaxmpi._jax.private import mlir
 
-_COLLECTIVES = ("stablehlo.all_", "stablehlo.collective_", "stablehlo.reduce_scatter")
-
 
 class MeshAxis(NamedTuple):
     mesh: Mesh | None  # None for one whose devices are in an order that no rule covers.
@@ -96,8 +94,8 @@ class Propagation:
     @functools.cached_property
     def sharded_ends(self) -> list[Array]:
         """The program's arguments and results that are split."""
-        block = self.main.regions[0].blocks[0]
-        values = [*block.arguments, *list(block.operations)[-1].operands]
+        body = self.main.regions[0]
+        values = [*body.blocks[0].arguments, *dataflow.returned_by(body)]
         ends = (shardy.shardings_of_ends(self.main, each) for each in shardy.ENDS)
         pairs = zip(values, (sharding for each in ends for sharding in each), strict=True)
         arrays = (self._array(value, each) for value, each in pairs if shardy.axes_of(each))
@@ -111,7 +109,7 @@ class Propagation:
 
         replicated = [each for each in self.operations[place].operands if not self.axes_of(each)]
         return any(
-            self.axes_of(each) or (_is_by_hand(each) and _communicates(each.owner))
+            self.axes_of(each) or (_is_by_hand(each) and mlir.names_a_collective(each.owner))
             for each in dataflow.ancestors_of(replicated, is_passed)
         )
 
@@ -128,10 +126,6 @@ class Propagation:
 
 def _is_by_hand(value: Any) -> bool:
     return bool(dataflow.origin_of(value)[0].name == stablehlo.SHARD_MAP)
-
-
-def _communicates(shard_map: Any) -> bool:
-    return any(each.name.startswith(_COLLECTIVES) for each in mlir.operations(shard_map))
 
 
 def _add_rule_for_chlo(operation: Any) -> None:

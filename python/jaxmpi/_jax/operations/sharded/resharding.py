@@ -29,8 +29,7 @@ def moved(array: jax.Array, source: Spec, target: Spec) -> jax.Array:
 def cost(array: Array, target: Spec) -> Cost:
     total = Cost()
     for before, after in itertools.pairwise(map(array.split_by, _steps(array.spec, target))):
-        step = _cost_of_step(before, after)
-        total = (total + step).holding(max(total.held, step.held))
+        total = total.then(_cost_of_step(before, after))
     return 0 * total if array.is_invariant else total
 
 

@@ -37,7 +37,7 @@ def sharding_of(value: Any) -> Any:
     """None stands for a replicated one."""
     maker, at = dataflow.origin_of(value)
     if maker.name == "func.func":
-        return _sharding_of_end(maker, "arg_attrs", at)
+        return sharding_of_end(maker, "arg_attrs", at)
     if "sharding" in maker.attributes:
         return sdy.TensorShardingAttr(maker.attributes["sharding"])
     for name in (_SHARDING, "out_shardings"):
@@ -60,7 +60,7 @@ def spec_of(sharding: Any, mesh: Mesh) -> Spec | None:
 
 
 def shardings_of_ends(function: Any, table: str) -> list[Any]:
-    return [_sharding_of_end(function, table, at) for at in range(len(_types(function, table)))]
+    return [sharding_of_end(function, table, at) for at in range(len(_types(function, table)))]
 
 
 def pin_ends(main: Any, stock: Any, ours: Any) -> None:
@@ -102,7 +102,7 @@ def _types(function: Any, table: str) -> Any:
     return type.inputs if table == "arg_attrs" else type.results
 
 
-def _sharding_of_end(function: Any, table: str, at: int) -> Any:
+def sharding_of_end(function: Any, table: str, at: int) -> Any:
     entries = function.attributes[table][at] if table in function.attributes else {}
     return sdy.TensorShardingAttr(entries[_SHARDING]) if _SHARDING in entries else None
 

@@ -111,7 +111,7 @@ class Spreading(NamedTuple):
     def _need(self, place: int, operand: NewlySplit) -> _Need:
         copy = self.ours.operations[place]
         if copy.name == "func.return":
-            wanted = shardy.shardings_of_ends(self.stock.main, "res_attrs")[operand.at]
+            wanted = shardy.sharding_of_end(self.stock.main, "res_attrs", operand.at)
             return _Need.NOTHING if shardy.axes_of(wanted) else _Need.GATHER
         if copy.name in dataflow.PASSING_ON:
             return _Need.NOTHING

@@ -177,9 +177,7 @@ def signature_of(operation: Any) -> tuple[object, ...]:
 def replace_by_call(module: Any, operation: Any, text: str, mesh: str) -> None:
     with operation.location, ir.InsertionPoint(operation):
         results = add_call(module, text, mesh, list(operation.operands))
-    for old, new in zip(operation.results, results, strict=True):
-        old.replace_all_uses_with(new)
-    operation.erase()
+    mlir.replace(operation, results)
 
 
 def add_call(module: Any, text: str, mesh: str, operands: Sequence[Any]) -> Any:

@@ -55,8 +55,7 @@ def _plans(site: Site) -> Iterator[Plan]:
     spectrum = _spectrum(site, kind).split_by(spec)
     cost = _cost_of_transform(spectrum, lengths)
     for axis in (each for each in lengths if spec[each]):
-        step = _cost_along_sharded(spectrum, lengths[axis], axis)
-        cost = (cost + step).holding(max(cost.held, step.held))
+        cost = cost.then(_cost_along_sharded(spectrum, lengths[axis], axis))
     body = functools.partial(_transform, kind, lengths, spec)
     yield Plan("transforming whole lines", body, [spec], [spec], cost)
 

@@ -20,9 +20,11 @@ from jaxmpi._jax.operations.sharded.shards import Axes
 def _plans(site: Site) -> Iterator[Plan]:
     (array,), k = site.operands, site.results[0].shape[-1]
     spec, axes, size = array.spec, array.spec[-1], array.shape[-1]
+    if not array.axes:
+        return
     if not axes:  # XLA would gather the other dimensions.
         body, cost = functools.partial(lax.top_k, k=k), _cost_of_picking(array, k)
-        yield from [Plan("picking in each line", body, [spec], [spec] * 2, cost)] * any(spec)
+        yield Plan("picking in each line", body, [spec], [spec] * 2, cost)
         return
     if k <= array.shard_shape[-1]:
         devices, best = shards.devices(axes), math.prod(array.shard_shape[:-1]) * k
