@@ -219,4 +219,76 @@ def triangular(draw):
     return solve, [draw.spoiled(matrix, [np.nan]), draw.spoiled(b)], 0
 
 
+def bounds_in(draw, size):
+    """A slice that is not empty: all, all but a few rows, a few rows, or any."""
+    few, any = draw.of([1, 1, 2, 5]), sorted(draw.random.choice(size + 1, 2, replace=False))
+    near = [(None, None), (few, None), (None, -few), (few, -few), (None, few), (-few, None)]
+    start, stop = draw.of([*near, any, any, (any[0], any[0] + few)])
+    step = draw.of([1, 1, 1, 1, 2, 3, -1, -2, draw.size(1, size)])
+    bounds = slice(start, stop, step) if step > 0 else slice(stop, start, step)
+    return bounds if range(size)[bounds] else slice(None)
+
+
+def window(draw):
+    """An array, the axis that is sliced most, a subscript, and a number that it may use."""
+    x = draw.array(draw.shape(), draw.of(ALL), is_odd=True)
+    axis = int(np.argmax(x.shape))
+    parts = [bounds_in(draw, size) for size in x.shape]
+    parts = [each if at == axis else draw.of([each, slice(None)]) for at, each in enumerate(parts)]
+    at, size = draw.of(range(x.ndim)), x.shape[axis]
+    k = np.array(draw.random.integers(-size - 2, size + 2)).astype(draw.of(["i4", "i8", "u4"]))
+    others = [lambda k: (*parts[:at], 0, *parts[at + 1 :]), lambda k: (*parts[:axis], k)]
+    return x, axis, draw.of([*[lambda k: tuple(parts)] * 4, *others]), k
+
+
+def block_in(draw, shape, axis):
+    """The shape of a block, and a function of a number that gives its corner."""
+    block = [min(n, draw.of([n, draw.size(1, n)])) for n in shape]
+    block[axis] = draw.of([1, min(shape[axis], draw.size(1, shape[axis])), shape[axis] - 1])
+    fixed = [draw.of([None, None, draw.of(range(-n, n + 2))]) for n in shape]
+    return block, lambda k: [k if each is None else np.array(each).astype(k.dtype) for each in fixed]
+
+
+def read_window(draw):
+    x, axis, subscript, k = window(draw)
+    block, corner = block_in(draw, x.shape, axis)
+    functions = [
+        lambda x, k: x[subscript(k)],
+        lambda x, k: x[subscript(k)],
+        lambda x, k: x.at[subscript(k)].get(mode="fill", fill_value=1),
+        lambda x, k: lax.dynamic_slice(x, corner(k), block),
+        lambda x, k: lax.dynamic_slice(x, corner(k), block),
+        lambda x, k: jnp.roll(x, k.astype(int), axis),
+    ]
+    return draw.of(functions), [x, k], axis
+
+
+def write_window(draw):
+    x, axis, subscript, k = window(draw)
+    block, corner = block_in(draw, x.shape, axis)
+    way = draw.of(["at", "at", "at", "update", "pad", "concatenate"])
+    if way == "update":
+        y = draw.array(block, x.dtype)
+        return lambda x, y, k: lax.dynamic_update_slice(x, y, corner(k)), [x, y, k], axis
+    if way == "pad":
+        ends = [[0, 1, 2, -(n // 3), draw.size(1, 3 * n)] for n in x.shape]
+        how = [(draw.of(each), draw.of(each), draw.of([0, 0, 1, 2])) for each in ends]
+        return lambda x: lax.pad(x, jnp.ones((), x.dtype), how), [x], axis
+    if way == "concatenate":
+        y = draw.array((*x.shape[:axis], block[axis], *x.shape[axis + 1 :]), x.dtype)
+        order = draw.of([(0, 1), (1, 0), (1, 0, 1), (0, 0)])
+        return lambda *both: jnp.concatenate([both[at] for at in order], axis), [x, y], axis
+    y = draw.array(jax.eval_shape(lambda x, k: x[subscript(k)], x, k).shape, x.dtype)
+    names = ["set", "set", "min", "max", "add", "subtract", "multiply", "apply"]
+    name = draw.of(names if x.dtype.name in NUMBERS else names[:2])
+
+    def update(x, y, k):
+        given = (lambda each: jnp.maximum(each, 1) * 2) if name == "apply" else y
+        return getattr(x.at[subscript(k)], name)(given)
+
+    update.is_smooth = name not in ("apply", "multiply")  # JAX has no gradient for these.
+    return update, [x, y, k], axis
+
+
 FAMILIES = [fft, scan, sort, top_k, gather, scatter, pairs, tall, product, triangular]
+FAMILIES += [read_window, write_window]

@@ -26,6 +26,7 @@ import jaxmpi
 from jaxmpi._jax.operations.sharded import comparison, replace
 
 EXACT = (families.sort, families.top_k, families.gather, families.scatter)
+EXACT += (families.read_window, families.write_window)
 MUCH_FASTER = (families.scan, families.sort, families.top_k)
 SMALL = 16 << 10  # The bytes that a plan's tables may add, whatever the arrays' sizes.
 
@@ -42,7 +43,7 @@ def in_a_branch(function):
 
 
 def batched(function):
-    return lambda *arrays: jax.vmap(function)(*(jnp.stack([a, a[::-1]]) for a in arrays))
+    return lambda *arrays: jax.vmap(function)(*(jnp.stack([a, a[::-1] if a.ndim else a]) for a in arrays))
 
 
 def with_gradient(function):
@@ -95,6 +96,7 @@ class Case:
         is_finite = all(np.isfinite(each.astype(complex)).all() for each in arrays)
         is_smooth = all(each.dtype.itemsize >= 4 for each in arrays[:2])
         is_smooth &= is_finite and self.family is not families.triangular
+        is_smooth &= getattr(function, "is_smooth", True)
         arounds = [None, None, in_a_loop, in_a_branch, batched] + [with_gradient] * 4 * is_smooth
         self.around = draw.of(arounds)
         self.function, self.arrays = self.around(function) if self.around else function, arrays

@@ -48,18 +48,22 @@ class Decision(NamedTuple):
 
 
 def decide(
-    rules: Iterable[Rule], site: Site, stock: Site, follows_collective: bool, limits: Limits
+    plans: Iterable[tuple[Rule, Plan]],
+    site: Site,
+    stock: Site,
+    may_communicate: bool,
+    limits: Limits,
 ) -> Decision | None:
-    """Gives None if no rule has a plan.
+    """Gives None if there is no plan.
 
     `site` is the operation if the plan is taken, and `stock` the same in stock JAX.
-    `follows_collective` says that stock JAX communicates to compute one of its operands.
+    `may_communicate` says that stock JAX communicates to compute its operands or to use its result.
     """
-    estimates = [_estimate(rule, plan, site, stock) for rule in rules for plan in rule.plans(site)]
+    estimates = [_estimate(rule, plan, site, stock) for rule, plan in plans]
     estimates.sort(key=lambda each: (_gathers_much(each.ours, limits), -seconds_to_spare(each)))
     first = None
     for each in estimates:
-        if each.communicates and not (follows_collective or _communicates(each.rule, stock)):
+        if each.communicates and not (may_communicate or _communicates(each.rule, stock)):
             decision = Decision(each, False, "stock JAX does not communicate here")
         else:
             decision = Decision(each, *verdict(each, limits))

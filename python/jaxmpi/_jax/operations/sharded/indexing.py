@@ -14,10 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jaxlib.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import costs, kernels, shards
 from jaxmpi._jax.operations.sharded.costs import Cost
-from jaxmpi._jax.operations.sharded.rule import Array, Site
+from jaxmpi._jax.operations.sharded.rule import Array, Site, Ties
 from jaxmpi._jax.operations.sharded.shards import Arrays, Axes, Spec
 
 _SPARE = 1 / 16  # Of a round's room, so that evenly spread indices take one round.
@@ -56,10 +57,14 @@ class Access(NamedTuple):
         return tuple(axis for at in self.indexed for axis in self.table.spec[at])
 
     @property
+    def index_dims(self) -> list[int]:
+        """The rows' dimensions that are the indices'."""
+        return [at for at in range(len(self.rows.shape)) if at not in self.row_dims]
+
+    @property
     def order(self) -> list[int]:
         """Of the rows' dimensions, with those of the indices first."""
-        others = [at for at in range(len(self.rows.shape)) if at not in self.row_dims]
-        return [*others, *self.row_dims]
+        return [*self.index_dims, *self.row_dims]
 
     @property
     def is_crossed(self) -> bool:
@@ -67,16 +72,21 @@ class Access(NamedTuple):
         return not set(self.axes).isdisjoint(itertools.chain(*self.indices.spec, *self.rows.spec))
 
     @property
-    def is_covered(self) -> bool:
+    def takes_single_rows(self) -> bool:
+        """Whether each index reaches one row of the sharded dimensions that it picks from."""
         windows = zip(self.window, self.table.shape, self.table.spec, strict=True)
+        return all(
+            not axes or size == (1 if at in (*self.indexed, *self.batched) else whole)
+            for at, (size, whole, axes) in enumerate(windows)
+        )
+
+    @property
+    def is_covered(self) -> bool:
         return (
             shards.devices(self.axes) < kernels.MOST_BUCKETS
             and self.vector_dim == len(self.indices.shape) - 1 > 0
             and self.vector_dim > len(self.batched)
-            and all(
-                not axes or size == (1 if at in (*self.indexed, *self.batched) else whole)
-                for at, (size, whole, axes) in enumerate(windows)
-            )
+            and self.takes_single_rows
         )
 
     def gathered_over(self, axes: Axes) -> list[Array]:
@@ -98,6 +108,27 @@ class Access(NamedTuple):
         given[max(free, key=lambda at: min(shape[at], shards.devices(left)), default=0)] += left
         of_rows = [*given, *(() if at in self.indexed else table[at] for at in self.kept)]
         return (*given, ()), tuple(of_rows[at] for at in np.argsort(self.order))
+
+    def ties(self, tables: Sequence[int]) -> Ties:
+        """Shardy's own, and one of the indices' longest dimension with one that they pick from.
+
+        `tables` are the numbers of the arrays that have the table's shape.
+        """
+        indices, rows, shape = 1, 2, self.indices.shape[:-1]
+        free = [at for at in range(len(shape)) if at not in self.batched.values()]
+        if not (free and self.indexed and self.vector_dim == len(shape)):
+            return ()
+        picked = max(self.indexed, key=lambda at: (self.table.spec[at] != (), self.table.shape[at]))
+        longest = max(free, key=lambda at: (self.indices.spec[at] != (), shape[at]))
+        partners = {dim: at for at, dim in self.batched.items()} | {longest: picked}
+        of_table = {at: [(each, at) for each in tables] for at in range(len(self.table.shape))}
+        for at, row_dim in zip(self.kept, self.row_dims, strict=True):
+            of_table[at] += [(rows, row_dim)] * (self.window[at] == self.table.shape[at] > 1)
+        ties = [
+            [(indices, dim), (rows, row_dim), *of_table.pop(partners.get(dim, -1), [])]
+            for dim, row_dim in enumerate(self.index_dims)
+        ]
+        return tuple(map(tuple, [*ties, *of_table.values()]))
 
     def locate(self, indices: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """For each index, clamped: its device, its place there, and whether it was in range."""
@@ -140,11 +171,20 @@ class Access(NamedTuple):
         return dims, tuple(sorted(self.dropped)), (*self.indexed, *self.batched)
 
 
-def access_of(site: Site, rows: Array, vector_dim: int, *numbers: Sequence[int]) -> Access:
-    row_dims, dropped, indexed, batched, partners = numbers
-    pairs = dict(zip(batched, partners, strict=True))
-    table, indices = site.operands[:2]
-    return Access(table, indices, rows, vector_dim, row_dims, [*dropped, *batched], indexed, pairs)
+def access_of(site: Site) -> Access:
+    """Takes a gather or a scatter."""
+    attributes, (table, indices, *updates) = site.operation.attributes, site.operands
+    if updates:
+        n = dialect.ScatterDimensionNumbers(attributes["scatter_dimension_numbers"])
+        dims = n.update_window_dims, n.inserted_window_dims, n.scattered_dims_to_operand_dims
+        batched = dict(zip(n.input_batching_dims, n.scatter_indices_batching_dims, strict=True))
+    else:
+        n = dialect.GatherDimensionNumbers(attributes["dimension_numbers"])
+        dims = n.offset_dims, n.collapsed_slice_dims, n.start_index_map
+        batched = dict(zip(n.operand_batching_dims, n.start_indices_batching_dims, strict=True))
+    rows, (row_dims, dropped, indexed) = (updates or site.results)[0], dims
+    dropped = [*dropped, *batched]
+    return Access(table, indices, rows, n.index_vector_dim, row_dims, dropped, indexed, batched)
 
 
 def in_rounds(

@@ -1,14 +1,14 @@
 """Finds out how XLA will split a program's arrays, by running its pass, Shardy, on a copy."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from jaxlib.mlir.dialects import sdy
 
 from jaxmpi._jax.operations.sharded import dataflow, program, shardy, stablehlo
 from jaxmpi._jax.operations.sharded.program import Program
-from jaxmpi._jax.operations.sharded.rule import Array, Mesh, Site
+from jaxmpi._jax.operations.sharded.rule import Array, Mesh, Site, Ties
 from jaxmpi._jax.operations.sharded.shardy import Pin
 from jaxmpi._jax.private import mlir
 
@@ -29,16 +29,21 @@ class NewlySplit(NamedTuple):
 
 
 class Propagation:
-    """The results of the operations at the places in `kept` are split as their operands are."""
+    """The results of the operations at the places in `kept` are split as their operands are.
 
-    def __init__(self, source: Program, kept: Iterable[int] = (), pins: Iterable[Pin] = ()) -> None:
+    Each place comes with the dimensions that this ties together, or with none to mean all of them.
+    """
+
+    def __init__(
+        self, source: Program, kept: Iterable[tuple[int, Ties]] = (), pins: Iterable[Pin] = ()
+    ) -> None:
         self._program, self._module = source, mlir.copy_of(source.module)
         self._meshes = shardy.meshes_of(self._module)
         before = program.by_place(self._module)
         for each in before.values():
             _add_rule_for_chlo(each)
-        for place in kept:
-            _keep_spec(before[place])
+        for place, ties in kept:
+            _tie(before[place], ties or _ties_of_equal_arrays(before[place]))
         for pin in pins:
             shardy.constrain(before[pin.place], pin)
         stablehlo.run_passes(self._module, "sdy-propagation-pipeline")
@@ -132,28 +137,42 @@ def _add_rule_for_chlo(operation: Any) -> None:
     """Shardy has no rules for CHLO's operations, as XLA has turned those into others by then."""
     if operation.name == "chlo.top_k":
         given, made = (each[0].type.shape for each in (operation.operands, operation.results))
-        _keep_spec(operation, blocked=[len(given) - 1] * (given != made))
+        _tie(operation, _ties_of_equal_arrays(operation)[: len(given) - (given != made)])
     elif operation.name.startswith("chlo.") and _is_elementwise(operation):
-        _keep_spec(operation)
+        _tie(operation, _ties_of_equal_arrays(operation))
 
 
 def _is_elementwise(operation: Any) -> bool:
     return len({tuple(each.type.shape) for each in (*operation.operands, *operation.results)}) == 1
 
 
-def _keep_spec(operation: Any, blocked: Sequence[int] = ()) -> None:
+def _ties_of_equal_arrays(operation: Any) -> Ties:
     """A call of LAPACK also has smaller arrays, which are split on their own."""
     is_call = operation.name == "stablehlo.custom_call"
     shape = (operation.results if is_call else operation.operands)[0].type.shape
-    sizes = list(shape)
+    shapes = [each.type.shape for each in (*operation.operands, *operation.results)]
+    tied = [at for at, each in enumerate(shapes) if each == shape or not is_call]
+    return tuple(
+        tuple((at, dim) for at in tied if dim < len(shapes[at])) for dim in range(len(shape))
+    )
 
-    def mapping(value: Any) -> Any:
-        first = len(sizes) if is_call and value.type.shape != shape else 0
-        sizes.extend(value.type.shape if first else ())
-        factors = range(first, first + value.type.rank)
-        return sdy.TensorMappingAttr.get([sdy.DimMappingAttr.get([each]) for each in factors])
 
-    given, made = (list(map(mapping, each)) for each in (operation.operands, operation.results))
+def _tie(operation: Any, ties: Ties) -> None:
+    """Shardy calls the dimensions that are split alike a factor."""
+    shapes = [each.type.shape for each in (*operation.operands, *operation.results)]
+    all = {(at, dim) for at, shape in enumerate(shapes) for dim in range(len(shape))}
+    factors = [*ties, *((each,) for each in sorted(all.difference(*ties)))]
+    numbers = {each: number for number, factor in enumerate(factors) for each in factor}
+    mappings = [
+        sdy.TensorMappingAttr.get(
+            [sdy.DimMappingAttr.get([numbers[at, dim]]) for dim in range(len(shape))]
+        )
+        for at, shape in enumerate(shapes)
+    ]
+    sizes, count = [shapes[at][dim] for (at, dim), *_ in factors], len(operation.operands)
     operation.attributes["sdy.sharding_rule"] = sdy.OpShardingRuleAttr.get(
-        sizes, given, made, blocked_propagation_factors=blocked, is_custom=is_call
+        sizes,
+        mappings[:count],
+        mappings[count:],
+        is_custom=operation.name == "stablehlo.custom_call",
     )

@@ -15,6 +15,7 @@ from jaxmpi._jax.operations.sharded.comparison import Limits
 from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.rule import Rule
 from jaxmpi._jax.operations.sharded.selection import Selection
+from jaxmpi._jax.operations.sharded.shardy import Pin
 
 
 def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | None:
@@ -62,6 +63,9 @@ def _apply(program: Program, chosen: Selection) -> None:
     # All are lowered first, as a rule may look at the operations around its own.
     plans = [(site, decision.estimate.plan) for site, decision in chosen.taken.values()]
     texts = [(site, lowering.replacement(site, plan)) for site, plan in plans if plan.body]
+    for place, (site, decision) in chosen.taken.items():
+        if not decision.estimate.plan.body:  # The ties are known to the copy alone.
+            shardy.constrain(site.operation, Pin(place, None, site.mesh, site.results[0].spec))
     for site, text in texts:
         stablehlo.replace_by_call(program.module, site.operation, text, site.mesh.name)
     shardy.pin_ends(program.main, chosen.stock.main, chosen.ours.main)

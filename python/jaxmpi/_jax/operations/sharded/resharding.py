@@ -53,6 +53,18 @@ def cost_of_running_whole(operands: Iterable[Array], results: Iterable[Array]) -
     return cost_of_replicating(operands) + whole + costs.copy(sum(e.shard_bytes for e in cut))
 
 
+def without_dimension(array: Array, dim: int) -> Spec:
+    """How XLA splits an array while it needs one dimension whole.
+
+    It moves that dimension's axes to another one that the devices divide, and else gathers.
+    """
+    spec, axes = shards.with_entry(array.spec, dim, ()), array.spec[dim]
+    for at, size in enumerate(array.shape):
+        if at != dim and size % shards.devices(spec[at] + axes) == 0:
+            return shards.with_entry(spec, at, spec[at] + axes)
+    return spec
+
+
 def _cost_of_step(before: Array, after: Array) -> Cost:
     if lost := tuple(each for each in before.axes if each not in after.axes):
         gather = costs.all_gather(before.shard_bytes, shards.devices(lost))

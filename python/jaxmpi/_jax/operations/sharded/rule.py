@@ -94,6 +94,11 @@ class Constraint(NamedTuple):
     operand: int | None = None  # None stands for the operation's only result.
 
 
+# Each entry lists dimensions that are to be split alike, as (array, dimension). The operation's
+# arrays are numbered as in `Site.arrays`.
+Ties = tuple[tuple[tuple[int, int], ...], ...]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rule:
     """Its functions may call `shards.devices`, as they run under the program's mesh."""
@@ -105,6 +110,9 @@ class Rule:
     may_cover: Callable[[Any], bool] = lambda _: True
     # Whether large results are to be split as the operands are, where XLA would replicate them.
     keeps_spec: bool = False
+    # The same for arrays of different shapes. It is asked if stock JAX leaves each device a large
+    # part of the result, and gets the site as it is there.
+    ties: Callable[[Site], Ties] = lambda _: ()
     # It gets all of the rule's sites, and the program's sharded arguments and results.
     constraints: Callable[[Sequence[Site], Sequence[Array]], Iterable[Constraint]] = lambda *_: ()
     # The rule applies from this multiple of the knob `sharded_bytes`.

@@ -6,14 +6,14 @@ again until all that remain do. We also look again once `spreading.py` has had a
 """
 
 import functools
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from jaxmpi._jax.operations.sharded import comparison, lowering, stablehlo
+from jaxmpi._jax.operations.sharded import comparison, lowering
 from jaxmpi._jax.operations.sharded.comparison import Decision, Limits
 from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.propagation import Propagation
-from jaxmpi._jax.operations.sharded.rule import Mesh, Rule, Site
+from jaxmpi._jax.operations.sharded.rule import Mesh, Rule, Site, Ties
 from jaxmpi._jax.operations.sharded.shardy import Pin
 from jaxmpi._jax.operations.sharded.spreading import Spreading
 
@@ -48,23 +48,33 @@ class _Selector:
         self._eligible = list(filter(self._is_eligible, self._in_stock))
 
     def select(self) -> Selection:
-        active, in_shards = self._eligible, self._left_in_shards()
+        in_shards = self._left_in_shards()
+        while reached := self._reached_by(self._propagate(tuple(in_shards.items()), ())):
+            self._eligible = sorted([*self._eligible, *reached])
+            in_shards = self._left_in_shards()
+        active = self._eligible
         decisions: dict[int, tuple[Site, Decision] | None] = {}
         while True:
-            kept = tuple(each for each in active if each in in_shards)
+            kept = tuple((each, in_shards[each]) for each in active if each in in_shards)
             pins = tuple(self._constraints(set(active), self._propagate(kept, ())))
             ours = self._propagate(kept, pins)
-            decisions |= {place: self._decide(place, ours, pins) for place in active}
+            held = {*dict(kept), *(each.place for each in pins)}
+            decisions |= {place: self._decide(place, ours, place in held) for place in active}
             made = {place: each for place, each in decisions.items() if each}
             selection = Selection(made, pins, self._stock, ours)
             if 0 < len(selection.taken) < len(active):
                 active = list(selection.taken)
-            elif selection.taken and (gathered := self._results_to_gather(selection, kept)):
-                in_shards -= gathered
+            elif selection.taken and (gathered := self._results_to_gather(selection, dict(kept))):
+                in_shards = {at: each for at, each in in_shards.items() if at not in gathered}
             else:
                 return selection
 
-    def _results_to_gather(self, selection: Selection, kept: Sequence[int]) -> set[int]:
+    def _reached_by(self, ours: Propagation) -> set[int]:
+        """The operations that only our shardings reach, such as the sort that makes indices."""
+        sites = {at: ours.site(at) for at in self._in_stock.keys() - self._eligible}
+        return {at for at, site in sites.items() if site}
+
+    def _results_to_gather(self, selection: Selection, kept: Iterable[int]) -> set[int]:
         run_whole = {at for at, rules in self._rules.items() if any(e.keeps_spec for e in rules)}
         facts = selection.ours, selection.taken, run_whole, self._limits.whole_array_bytes
         return Spreading(self._program, self._stock, *facts).results_to_gather(set(kept))
@@ -74,30 +84,37 @@ class _Selector:
         arrays = self._in_stock[place].arrays
         return any(each.axes for each in arrays) or self._follows_collective(place)
 
-    def _decide(
-        self, place: int, ours: Propagation, pins: Sequence[Pin]
-    ) -> tuple[Site, Decision] | None:
+    def _decide(self, place: int, ours: Propagation, is_held: bool) -> tuple[Site, Decision] | None:
+        """`is_held` says that a tie or a pin decides how the operation's arrays are split."""
         site, stock = ours.site(place), self._in_stock[place]
         if not site or (site.mesh != stock.mesh and any(each.axes for each in stock.arrays)):
             return None
-        rules, follows = self._rules[place], self._follows_collective(place)
+        # Where stock JAX has nothing sharded, this is reached by a collective before it or after.
+        may_communicate = not any(e.axes for e in stock.arrays) or self._follows_collective(place)
         with lowering.tracing(site.mesh):
-            decision = comparison.decide(rules, site, stock, follows, self._limits)
-        if decision and (decision.estimate.plan.body or any(e.place == place for e in pins)):
-            return site, decision
-        return None
+            plans = ((rule, plan) for rule in self._rules[place] for plan in rule.plans(site))
+            usable = [(rule, plan) for rule, plan in plans if plan.body or is_held]
+            decision = comparison.decide(usable, site, stock, may_communicate, self._limits)
+        return decision and (site, decision)
 
-    def _left_in_shards(self) -> set[int]:
+    def _left_in_shards(self) -> dict[int, Ties]:
         """Only on one mesh, as we cannot foresee how XLA splits what two of them meet in."""
-        sites = {at: self._in_stock[at] for at in self._eligible if self._keeps_spec(at)}
+        found = {at: ties for at in self._eligible if (ties := self._ties(at)) is not None}
+        sites = {at: self._in_stock[at] for at in found}
         meshes = {at: e.mesh for at, e in sites.items() if any(array.axes for array in e.arrays)}
         first = next(iter(meshes.values()), None)
-        return {at for at in sites if meshes.get(at, first) == first}
+        return {at: ties for at, ties in found.items() if meshes.get(at, first) == first}
 
-    def _keeps_spec(self, place: int) -> bool:
-        largest = max(map(stablehlo.bytes_of, self._program.operations[place].results))
-        is_large = largest >= self._limits.sharded_bytes
-        return is_large and any(each.keeps_spec for each in self._rules[place])
+    def _ties(self, place: int) -> Ties | None:
+        """None if the result is left as it is in stock JAX."""
+        site, rules = self._in_stock[place], self._rules[place]
+        if any(each.keeps_spec for each in rules):
+            is_large = max(each.bytes for each in site.results) >= self._limits.sharded_bytes
+            return () if is_large else None
+        with lowering.tracing(site.mesh):
+            if site.results[0].shard_bytes <= self._limits.whole_array_bytes:
+                return None
+            return next(filter(None, (each.ties(site) for each in rules)), None)
 
     def _constraints(self, active: Container[int], found: Propagation) -> Iterator[Pin]:
         """A rule also sees the operations that are no longer active, as those may be partners."""

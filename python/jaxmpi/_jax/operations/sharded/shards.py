@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 Axes = tuple[str, ...]  # Of the mesh. A dimension is split over them, the first outermost.
@@ -53,6 +54,15 @@ def with_padding(fill: Any, array: jax.Array, axis: int, axes: Axes, size: int) 
 def swap(array: jax.Array, axes: Axes, axis: int = 0) -> Any:
     """Device i gets entry i of that axis from each device."""
     return lax.all_to_all(array, axes, axis, axis)
+
+
+def permute(arrays: Any, axes: Axes, pairs: Iterable[Sequence[int]]) -> Any:
+    """As lax.ppermute, which numbers the devices as if the axes were in the mesh's order."""
+    sizes = jax.sharding.get_abstract_mesh().shape
+    ordered = tuple(each for each in sizes if each in axes)
+    numbers = np.arange(devices(axes)).reshape([sizes[each] for each in ordered])
+    listed = numbers.transpose([ordered.index(each) for each in axes]).ravel().tolist()
+    return lax.ppermute(arrays, ordered, [(listed[a], listed[b]) for a, b in pairs])
 
 
 def sum_before(counts: jax.Array, axes: Axes) -> Any:

@@ -93,8 +93,10 @@ class Spreading(NamedTuple):
         is_large = any(stablehlo.bytes_of(e.ours) > self.whole_array_bytes for e in results)
         uses = [use for place, arrays in region.items() for use in self._uses(place, arrays)]
         gathers = [each for each in uses if each.need is _Need.GATHER]
-        # Time may be spent to keep a large array from being whole, which a gather does not do.
-        small = [] if is_large else [each for each in uses if each.need is _Need.SMALL_EXCHANGE]
+        small = [each for each in uses if each.need is _Need.SMALL_EXCHANGE]
+        if is_large:  # Time may be spent to keep it from being whole.
+            gathers = [e for e in gathers if stablehlo.bytes_of(e.value) > self.whole_array_bytes]
+            small = []
         makers = [self.source.operations[place] for place in plans]
         return (
             len({each.value for each in gathers}) > len(results)

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import func
+from jaxlib.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.private import mlir
 
@@ -23,6 +24,7 @@ _OPAQUE = (
     "stablehlo.custom_call",
     "stablehlo.rng",
 )
+_OWN_REGION = "jaxmpi_own_region"
 _CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 _WORDS = {"i": "int", "ui": "uint", "f": "float", "bf": "bfloat"}
 _OTHERS = {"i1": "bool", "complex<f32>": "complex64", "complex<f64>": "complex128"}
@@ -177,7 +179,29 @@ def signature_of(operation: Any) -> tuple[object, ...]:
 def replace_by_call(module: Any, operation: Any, text: str, mesh: str) -> None:
     with operation.location, ir.InsertionPoint(operation):
         results = add_call(module, text, mesh, list(operation.operands))
+    for call in mlir.operations(module, "stablehlo.custom_call") if _OWN_REGION in text else ():
+        if call.attributes["call_target_name"].value == _OWN_REGION:
+            _replace_by_map(call, operation)
     mlir.replace(operation, results)
+
+
+def apply_own_region(*arrays: jax.Array) -> Any:
+    """For a plan: applies the region of the operation that it replaces, to each element."""
+    return jax.ffi.ffi_call(_OWN_REGION, jax.ShapeDtypeStruct(arrays[0].shape, arrays[0].dtype))(*arrays)
+
+
+def _replace_by_map(call: Any, model: Any) -> None:
+    dims = ir.DenseI64ArrayAttr.get(list(range(call.result.type.rank)))
+    with call.location, ir.InsertionPoint(call):
+        copy, map = model.clone(), dialect.MapOp(call.result.type, call.operands, dims)
+    copy.regions[0].blocks[0].append_to(map.regions[0])
+    copy.erase()
+    block = map.regions[0].blocks[0]
+    for step in list(block.operations):
+        for at, maker in enumerate([maker_of(each) for each in step.operands]):
+            if maker and maker.name == "stablehlo.constant":  # It may stand outside the region.
+                step.operands[at] = maker.clone(ir.InsertionPoint(step)).result
+    mlir.replace(call, map.results)
 
 
 def add_call(module: Any, text: str, mesh: str, operands: Sequence[Any]) -> Any:

@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxlib.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import costs, kernels, resharding, shards
 from jaxmpi._jax.operations.sharded.costs import Cost
@@ -20,21 +19,14 @@ from jaxmpi._jax.operations.sharded.indexing import (
     cost_of_summing_whole,
     in_rounds,
 )
-from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, register
+from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, Ties, register
 
 # Nanoseconds for an index. XLA's own code waits for each row that is not in the cache.
 _READING, _READING_A_ROW = 1, 12
 
 
-def _access(site: Site) -> Access:
-    n = dialect.GatherDimensionNumbers(site.operation.attributes["dimension_numbers"])
-    batched = n.operand_batching_dims, n.start_indices_batching_dims
-    numbers = n.offset_dims, n.collapsed_slice_dims, n.start_index_map
-    return access_of(site, site.results[0], n.index_vector_dim, *numbers, *batched)
-
-
 def _plans(site: Site) -> Iterator[Plan]:
-    access = _access(site)
+    access = access_of(site)
     if access.is_crossed and access.is_covered:
         of_indices, of_rows = access.specs(access.indices.spec[:-1])
         indices, rows = access.indices.split_by(of_indices), access.rows.split_by(of_rows)
@@ -44,11 +36,22 @@ def _plans(site: Site) -> Iterator[Plan]:
         cost += costs.copy(rows.shard_bytes / 2).holding(4 * indices.shard_size)
         body = functools.partial(_gather, access)
         yield Plan("sending each index", body, [access.table.spec, of_indices], [of_rows], cost)
+    if access.is_crossed and access.table.bytes < access.rows.shard_bytes:
+        table = access.gathered_over(access.axes)[0]
+        cost = access.cost_on_one_device(access.rows, _READING)
+        specs = [table.spec, access.indices.spec], [access.rows.spec]
+        yield Plan("gathering the small table", None, *specs, cost)
 
 
-def _cost_in_xla(site: Site) -> Cost:
+def _ties(site: Site) -> Ties:
+    """Where no operand says how, the rows are split over the same devices as the table."""
+    access = access_of(site)
+    return access.ties(tables=(0,)) if not any(access.rows.spec[at] for at in access.index_dims) else ()
+
+
+def cost_in_xla(site: Site) -> Cost:
     """It gathers the table, or it gathers the indices and sums all rows, whichever is smaller."""
-    access = _access(site)
+    access = access_of(site)
     table, indices, rows = access.gathered_over(access.axes)
     is_slow = table.bytes > CACHE_BYTES and math.prod(access.window) * table.dtype.itemsize >= 32
     each = _READING_A_ROW if is_slow else _READING
@@ -85,4 +88,4 @@ def _gather(access: Access, table: jax.Array, indices: jax.Array) -> Any:
     return rows.reshape(*indices.shape[:-1], *row).transpose(np.argsort(access.order))
 
 
-register(Rule(("stablehlo.gather",), _plans, _cost_in_xla))
+register(Rule(("stablehlo.gather",), _plans, cost_in_xla, ties=_ties))

@@ -109,10 +109,9 @@ def _source_of(value: Any) -> Any:
 
 
 def _next(held: Any, axes: Axes) -> Any:
-    """Each device gets its neighbour's. JAX takes the axes only in the mesh's order."""
-    count, names = shards.devices(axes), jax.sharding.get_abstract_mesh().axis_names
-    ring = [(at, (at + 1) % count) for at in range(count)]
-    return lax.ppermute(held, tuple(each for each in names if each in axes), ring)
+    """Each device gets its neighbour's."""
+    count = shards.devices(axes)
+    return shards.permute(held, axes, [(at, (at + 1) % count) for at in range(count)])
 
 
 def _ring_of_sums(summed: list[int], kept: int, axes: Axes, *both: jax.Array) -> Any:

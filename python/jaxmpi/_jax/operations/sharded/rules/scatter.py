@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxlib.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import kernels, resharding, shards, stablehlo
 from jaxmpi._jax.operations.sharded.costs import Cost
@@ -18,19 +17,19 @@ from jaxmpi._jax.operations.sharded.indexing import (
     cost_of_summing_whole,
     in_rounds,
 )
-from jaxmpi._jax.operations.sharded.rule import Array, Constraint, Plan, Rule, Site, register
+from jaxmpi._jax.operations.sharded.rule import Array, Constraint, Plan, Rule, Site, Ties, register
 from jaxmpi._jax.operations.sharded.shards import Spec
 
 _SCATTERS_OF_BOOLEANS = (lax.scatter, lax.scatter_min, lax.scatter_max)
-_SCATTERS = (lax.scatter_add, *_SCATTERS_OF_BOOLEANS, lax.scatter_sub, lax.scatter_mul)
+_SCATTERS: dict[Callable[..., Any], Callable[[jax.Array, jax.Array], jax.Array]] = {
+    lax.scatter_add: lax.add,
+    lax.scatter: lambda _, new: new,
+    lax.scatter_min: lax.min,
+    lax.scatter_max: lax.max,
+    lax.scatter_sub: lax.sub,
+    lax.scatter_mul: lax.mul,
+}
 _WRITING = 6  # Nanoseconds for an index.
-
-
-def _access(site: Site) -> Access:
-    n = dialect.ScatterDimensionNumbers(site.operation.attributes["scatter_dimension_numbers"])
-    batched = n.input_batching_dims, n.scatter_indices_batching_dims
-    numbers = n.update_window_dims, n.inserted_window_dims, n.scattered_dims_to_operand_dims
-    return access_of(site, site.operands[2], n.index_vector_dim, *numbers, *batched)
 
 
 def _kind_of_scatter(site: Site) -> Callable[..., Any] | None:
@@ -39,8 +38,14 @@ def _kind_of_scatter(site: Site) -> Callable[..., Any] | None:
     return next((e for e in kinds if stablehlo.is_like(site.operation, _example(e), dtype)), None)
 
 
+def combiner_of(site: Site) -> Callable[[jax.Array, jax.Array], jax.Array]:
+    """The function that it applies to the old values and the updates."""
+    scatter = _kind_of_scatter(site)
+    return _SCATTERS[scatter] if scatter else stablehlo.apply_own_region
+
+
 def _plans(site: Site) -> Iterator[Plan]:
-    access = _access(site)
+    access = access_of(site)
     if access.is_crossed and access.is_covered and (scatter := _kind_of_scatter(site)):
         # The last of repeated indices wins a `set`, so those are split in their own order.
         usable = () if scatter is lax.scatter else access.axes
@@ -52,9 +57,9 @@ def _plans(site: Site) -> Iterator[Plan]:
         yield Plan("sending each update", body, [of_table, of_indices, of_rows], [of_table], cost)
 
 
-def _cost_in_xla(site: Site) -> Cost:
+def cost_in_xla(site: Site) -> Cost:
     """It gathers the updates, or each device updates a whole table and those are combined."""
-    access = _access(site)
+    access = access_of(site)
     axes = access.axes or tuple(a for a in access.indices.axes if a not in access.table.axes)
     table, indices, rows = access.gathered_over(axes)
     by_rows = resharding.cost_of_all([access.indices, access.rows], [indices.spec, rows.spec])
@@ -64,6 +69,12 @@ def _cost_in_xla(site: Site) -> Cost:
     is_smaller = table.shard_bytes <= indices.shard_bytes + rows.shard_bytes
     can_combine = _kind_of_scatter(site) not in (lax.scatter, lax.scatter_sub)
     return by_table if is_smaller and can_combine else by_rows
+
+
+def _ties(site: Site) -> Ties:
+    """Where no operand says how, the table is split over the same devices as the indices."""
+    access = access_of(site)
+    return () if access.axes else access.ties(tables=(0, 3))
 
 
 @functools.cache
@@ -94,7 +105,7 @@ def _scatter(scatter: Any, access: Access, spec: Spec, *arrays: jax.Array) -> An
 def _split_own_tables(sites: Sequence[Site], _: Sequence[Array]) -> Iterator[Constraint]:
     """Those of a scatter that only gathers read, as in the gradient of `max`."""
     for site in sites:
-        access = _access(site)
+        access = access_of(site)
         table, axes = access.table, access.indices.axes
         users = {use.owner.operation.name for use in site.operation.result.uses}
         if (
@@ -111,8 +122,9 @@ register(
     Rule(
         ("stablehlo.scatter",),
         _plans,
-        _cost_in_xla,
+        cost_in_xla,
         may_cover=lambda scatter: len(scatter.results) == 1,
+        ties=_ties,
         constraints=_split_own_tables,
     )
 )

@@ -45,13 +45,8 @@ def cost_of_comparing(lines: float, length: int) -> Cost:
 
 
 def _cost_in_xla(site: Site) -> Cost:
-    """It moves the sharding to another axis if the devices divide one, and else gathers."""
     axis, first = _axis_of(site), max(site.operands, key=lambda each: len(each.axes))
-    spec, axes = shards.with_entry(first.spec, axis, ()), first.spec[axis]
-    for at, size in enumerate(first.shape):
-        if at != axis and size % shards.devices(spec[at] + axes) == 0:
-            spec = shards.with_entry(spec, at, spec[at] + axes)
-            break
+    spec = resharding.without_dimension(first, axis)
     sorted = [each.split_by(spec) for each in site.results]
     cost = cost_of_comparing(lines.count(sorted[0].shard_shape, axis), first.shape[axis])
     cost += resharding.cost_of_all(site.operands, [spec] * len(sorted))

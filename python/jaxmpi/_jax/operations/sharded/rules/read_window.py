@@ -1,0 +1,141 @@
+"""x[a:b:c], x[k] and lax.dynamic_slice, along a sharded axis.
+
+    lax.dynamic_slice_in_dim(x, k, 512)
+
+XLA would gather `x`. Here only the 512 rows move: to the devices that hold them in the result, or
+to all devices, by a sum to which those that lack a row add zeros.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+from jaxmpi._jax.operations.sharded import (
+    affine,
+    halos,
+    index_windows,
+    indexing,
+    resharding,
+    stablehlo,
+    windows,
+)
+from jaxmpi._jax.operations.sharded.costs import Cost
+from jaxmpi._jax.operations.sharded.index_windows import IndexWindow
+from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, Ties, register
+from jaxmpi._jax.operations.sharded.rules import gather
+from jaxmpi._jax.operations.sharded.shards import Spec
+from jaxmpi._jax.operations.sharded.windows import Range, Window
+
+
+def _ways(window: Window, may_split: Callable[[int], bool]) -> Iterator[tuple[str, Array, Cost]]:
+    """For each: its name, the result as it is split there, and the cost."""
+    if not window.crossed_axes:
+        return
+    array, partial = window.array, window.partial_dims
+    split = tuple(axes * may_split(at) for at, axes in enumerate(array.spec))
+    shared = tuple(axes * (at not in partial) for at, axes in enumerate(array.spec))
+    for spec, verb in {split: "moving", shared: "sharing"}.items():
+        result = Array(window.shape, array.dtype, spec)
+        yield f"{verb} the window {window}", result, windows.cost(window, Window.all_of(result))
+
+
+def _plans_for(site: Site, window: Window) -> Iterator[Plan]:
+    operands = [each.spec for each in site.operands]
+    for name, result, cost in _ways(window, lambda _: True):
+        yield Plan(name, functools.partial(_read, window, result), operands, [result.spec], cost)
+
+
+def _read(window: Window, result: Array, shard: jax.Array, *starts: jax.Array) -> Any:
+    return windows.read(window.starting_at(starts) if starts else window, result, shard)
+
+
+def _window_of_slice(site: Site) -> Window:
+    starts, strides = (stablehlo.numbers(site.operation, e) for e in ("start_indices", "strides"))
+    return Window(site.operands[0], tuple(map(Range, starts, site.results[0].shape, strides)))
+
+
+def _plans_for_slice(site: Site) -> Iterator[Plan]:
+    return _plans_for(site, _window_of_slice(site))
+
+
+def _cost_of_slice_in_xla(site: Site) -> Cost:
+    (array,), (result,), ranges = site.operands, site.results, _window_of_slice(site).ranges
+    made = result.split_by(array.spec)
+    cost = halos.cost(array, made, [e.start for e in ranges], [e.stride for e in ranges])
+    return cost + resharding.cost(made, result.spec)
+
+
+def _is_plain_slice(slice: Any) -> bool:
+    return not all(halos.is_rotation(use.owner.operation) for use in slice.result.uses)
+
+
+def _window_of_dynamic_slice(site: Site) -> Window:
+    _, *starts = site.operation.operands
+    return windows.at_starts(site.operands[0], site.results[0].shape, map(affine.number, starts))
+
+
+def _plans_for_dynamic_slice(site: Site) -> Iterator[Plan]:
+    return _plans_for(site, _window_of_dynamic_slice(site))
+
+
+def _cost_of_dynamic_slice_in_xla(site: Site) -> Cost:
+    (result,), window = site.results, _window_of_dynamic_slice(site)
+    if any(result.spec[at] for at in window.partial_dims):
+        return resharding.cost_of_running_whole([window.array], [result])
+    return resharding.cost(window.array, result.spec) + windows.cost_of_copy(result)
+
+
+def _ties_of_dynamic_slice(site: Site) -> Ties:
+    window, result = _window_of_dynamic_slice(site), len(site.operands)
+    tied = windows.dims_to_tie(window, site.results[0].spec)
+    return tuple(((0, at), (result, at)) for at in tied)
+
+
+def _window_of_gather(site: Site) -> IndexWindow | None:
+    return index_windows.find(indexing.access_of(site), site.operation.operands[1])
+
+
+def _plans_for_gather(site: Site) -> Iterator[Plan]:
+    if not (found := _window_of_gather(site)):
+        return
+    operands = [found.window.array.spec, found.spec_of_indices()]
+    for name, result, cost in _ways(found.window, found.row_dims.__contains__):
+        body = functools.partial(_gather, found, result)
+        yield Plan(name, body, operands, [found.spec_of_rows(result.spec)], cost)
+
+
+def _gather(found: IndexWindow, result: Array, shard: jax.Array, indices: jax.Array) -> Any:
+    window = found.window.starting_at(found.starts(indices))
+    return found.to_rows(windows.read(window, result, shard))
+
+
+def _cost_of_gather_in_xla(site: Site) -> Cost:
+    found = _window_of_gather(site)
+    assert found
+    if found.access.takes_single_rows:
+        return gather.cost_in_xla(site)
+    whole: Spec = found.access.gathered_over(found.window.crossed_axes)[0].spec
+    return resharding.cost(found.window.array, whole) + windows.cost_of_copy(site.results[0])
+
+
+def _ties_of_gather(site: Site) -> Ties:
+    if not (found := _window_of_gather(site)):
+        return ()
+    tied = windows.dims_to_tie(found.window, found.rows.spec)
+    return tuple(((0, at), (2, found.row_dims[at])) for at in tied if at in found.row_dims)
+
+
+register(Rule(("stablehlo.slice",), _plans_for_slice, _cost_of_slice_in_xla, _is_plain_slice))
+register(
+    Rule(
+        ("stablehlo.dynamic_slice",),
+        _plans_for_dynamic_slice,
+        _cost_of_dynamic_slice_in_xla,
+        ties=_ties_of_dynamic_slice,
+    )
+)
+register(
+    Rule(("stablehlo.gather",), _plans_for_gather, _cost_of_gather_in_xla, ties=_ties_of_gather)
+)

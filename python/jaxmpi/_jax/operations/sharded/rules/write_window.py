@@ -1,0 +1,240 @@
+"""x.at[a:b:c], lax.dynamic_update_slice, pad and concatenate, along a sharded axis.
+
+    u.at[1:-1].set(inner)
+
+XLA would gather `u` and `inner`. Here each device gets the rows of `inner` that it lacks, which is
+one row from a neighbour, and writes into its own shard.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxmpi._jax.operations.sharded import (
+    affine,
+    halos,
+    index_windows,
+    indexing,
+    resharding,
+    shards,
+    stablehlo,
+    windows,
+)
+from jaxmpi._jax.operations.sharded.costs import Cost
+from jaxmpi._jax.operations.sharded.index_windows import IndexWindow
+from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, Ties, register
+from jaxmpi._jax.operations.sharded.rules import scatter
+from jaxmpi._jax.operations.sharded.windows import Range, Window
+
+_MOST_PARTS = 64  # Of a concatenation. Each adds to the time to compile.
+
+
+def _source_for(target: Window, given: Array) -> Window:
+    """Along a partial dimension, what is not split yet need not be."""
+    pairs = enumerate(zip(target.array.spec, given.spec, strict=True))
+    spec = tuple(want * bool(have or at not in target.partial_dims) for at, (want, have) in pairs)
+    return Window.all_of(given.split_by(spec))
+
+
+def _cost_of_gathering(site: Site, window: Window) -> Cost:
+    """XLA makes the window's partial dimensions whole, and slices the result again."""
+    partial, (result,) = window.partial_dims, site.results
+    whole = result.split_by(tuple(a * (at not in partial) for at, a in enumerate(result.spec)))
+    cost = resharding.cost(site.operands[0], whole.spec) + windows.cost_of_copy(whole)
+    return cost.holding(whole.shard_bytes) + Cost(gathered=whole.shard_bytes)
+
+
+def _ties_for(window: Window, result: int, update: int, dims: dict[int, int]) -> Ties:
+    """`dims` gives the update's dimensions for the window's."""
+    tied = windows.dims_to_tie(window, window.array.spec)
+    return tuple(
+        ((0, at), (result, at), *[(update, dims.get(at, 0))] * (at in tied and at in dims))
+        for at in range(len(window.shape))
+    )
+
+
+# lax.dynamic_update_slice
+
+
+def _window_of_update(site: Site) -> Window:
+    _, _, *starts = site.operation.operands
+    return windows.at_starts(site.results[0], site.operands[1].shape, map(affine.number, starts))
+
+
+def _plans_for_update(site: Site) -> Iterator[Plan]:
+    target = _window_of_update(site)
+    if target.crossed_axes:
+        source, spec = _source_for(target, site.operands[1]), target.array.spec
+        operands = [spec, source.array.spec, *[()] * len(spec)]
+        body, cost = functools.partial(_update, source, target), windows.cost(source, target)
+        yield Plan(f"writing the window {target}", body, operands, [spec], cost)
+
+
+def _update(source: Window, target: Window, *operands: jax.Array) -> Any:
+    shard, update, *starts = operands
+    return windows.write(source, target.starting_at(starts), update, shard)
+
+
+def _cost_of_update_in_xla(site: Site) -> Cost:
+    window, update = _window_of_update(site), site.operands[1]
+    cost = resharding.cost_of_replicating([update])
+    if all(map(_is_in_one_shard, window.ranges, window.array.shard_shape, window.array.spec)):
+        # It writes into a copy of the shard, and then selects that or the old one.
+        return cost + windows.cost_of_copy(window.array)
+    return cost + _cost_of_gathering(site, window)
+
+
+def _is_in_one_shard(range: Range, length: int, axes: shards.Axes) -> bool:
+    if not axes or range.rows == 1 or range.rows > length * (shards.devices(axes) - 1) + length - 1:
+        return True
+    return range.start is not None and range.start % length + range.rows <= length
+
+
+def _ties_of_update(site: Site) -> Ties:
+    window = _window_of_update(site)
+    return _ties_for(window, len(site.operands), 1, {at: at for at in range(len(window.shape))})
+
+
+# x.at[a:b]
+
+
+def _window_of_scatter(site: Site) -> IndexWindow | None:
+    access = indexing.access_of(site)._replace(table=site.results[0])
+    return index_windows.find(access, site.operation.operands[1])
+
+
+def _plans_for_scatter(site: Site) -> Iterator[Plan]:
+    found = _window_of_scatter(site)
+    if found and found.window.crossed_axes:
+        source, spec = _source_for(found.window, found.rows), found.window.array.spec
+        operands = [spec, found.spec_of_indices(), found.spec_of_rows(source.array.spec)]
+        body = functools.partial(_scatter, found, source, scatter.combiner_of(site))
+        cost = windows.cost(source, found.window)
+        yield Plan(f"writing the window {found.window}", body, operands, [spec], cost)
+
+
+def _scatter(found: IndexWindow, source: Window, combine: windows.Combine, *all: jax.Array) -> Any:
+    """A window that reaches outside the array is dropped."""
+    shard, indices, rows = all
+    starts = found.starts(indices)
+    target = found.window.starting_at(starts)
+    triples = zip(found.window.ranges, target.ranges, starts, strict=True)
+    are_inside = [new.start == given for old, new, given in triples if old.start is None]
+
+    def if_inside(old: jax.Array, new: jax.Array) -> jax.Array:
+        return jnp.where(functools.reduce(jnp.logical_and, are_inside, True), combine(old, new), old)
+
+    return windows.write(source, target, found.from_rows(rows), shard, if_inside)
+
+
+def _cost_of_scatter_in_xla(site: Site) -> Cost:
+    found = _window_of_scatter(site)
+    assert found
+    if found.access.takes_single_rows:
+        return scatter.cost_in_xla(site)
+    return resharding.cost_of_replicating(site.operands[1:]) + _cost_of_gathering(site, found.window)
+
+
+def _ties_of_scatter(site: Site) -> Ties:
+    found = _window_of_scatter(site)
+    return _ties_for(found.window, 3, 2, found.row_dims) if found else ()
+
+
+# lax.pad
+
+
+def _window_of_pad(site: Site) -> Window:
+    names = "edge_padding_low", "interior_padding"
+    starts, gaps = (stablehlo.numbers(site.operation, each) for each in names)
+    strides = [each + 1 for each in gaps]
+    return Window(site.results[0], tuple(map(Range, starts, site.operands[0].shape, strides)))
+
+
+def _plans_for_pad(site: Site) -> Iterator[Plan]:
+    target = _window_of_pad(site)
+    if set(target.crossed_axes) & set(site.operands[0].axes):
+        source, result = _source_for(target, site.operands[0]), target.array
+        cost = windows.cost(source, target)
+        body, operands = functools.partial(_pad, source, target), [source.array.spec, ()]
+        yield Plan(f"writing the window {target}", body, operands, [result.spec], cost)
+
+
+def _pad(source: Window, target: Window, shard: jax.Array, value: jax.Array) -> Any:
+    return windows.write(source, target, shard, jnp.full(target.array.shard_shape, value))
+
+
+def _cost_of_pad_in_xla(site: Site) -> Cost:
+    (result,), ranges = site.results, _window_of_pad(site).ranges
+    starts, steps = [-e.start / e.stride for e in ranges], [1 / e.stride for e in ranges]
+    array = site.operands[0].split_by(result.spec)
+    return resharding.cost(site.operands[0], result.spec) + halos.cost(array, result, starts, steps)
+
+
+# lax.concatenate
+
+
+def _plans_for_concatenation(site: Site) -> Iterator[Plan]:
+    (result,), dim = site.results, site.operation.attributes["dimension"].value
+    if not (result.spec[dim] and any(each.axes for each in site.operands)):
+        return
+    sizes, whole = [each.shape[dim] for each in site.operands], Window.all_of(result)
+    ranges = map(Range, itertools.accumulate(sizes, initial=0), sizes)
+    targets = [Window(result, shards.with_entry(whole.ranges, dim, each)) for each in ranges]
+    sources = list(map(_source_for, targets, site.operands))
+    cost = functools.reduce(Cost.then, map(windows.cost, sources, targets))
+    body = functools.partial(_concatenate, sources, targets)
+    yield Plan("writing each part", body, [e.array.spec for e in sources], [result.spec], cost)
+
+
+def _concatenate(sources: Sequence[Window], targets: Sequence[Window], *parts: jax.Array) -> Any:
+    """The longest part comes first, as the others can then be written in place."""
+    made = jnp.zeros(targets[0].array.shard_shape, parts[0].dtype)
+    triples = sorted(zip(sources, targets, parts, strict=True), key=lambda e: -e[0].array.size)
+    for at, (source, target, part) in enumerate(triples):
+        made = windows.write(source, target, part, made, is_blank=not at)
+    return made
+
+
+def _cost_of_concatenation_in_xla(site: Site) -> Cost:
+    (result,), dim = site.results, site.operation.attributes["dimension"].value
+    made = result.split_by(resharding.without_dimension(result, dim))
+    cost = resharding.cost_of_all(site.operands, [made.spec] * len(site.operands))
+    cost += windows.cost_of_copy(made).holding(made.shard_bytes)
+    cost += Cost(gathered=made.shard_bytes * (made.axes != result.axes))
+    return cost + resharding.cost(made, result.spec)
+
+
+def _is_plain_concatenation(concatenation: Any) -> bool:
+    return len(concatenation.operands) <= _MOST_PARTS and not halos.is_rotation(concatenation)
+
+
+register(
+    Rule(
+        ("stablehlo.dynamic_update_slice",),
+        _plans_for_update,
+        _cost_of_update_in_xla,
+        ties=_ties_of_update,
+    )
+)
+register(
+    Rule(
+        ("stablehlo.scatter",),
+        _plans_for_scatter,
+        _cost_of_scatter_in_xla,
+        may_cover=lambda scatter: len(scatter.results) == 1,
+        ties=_ties_of_scatter,
+    )
+)
+register(Rule(("stablehlo.pad",), _plans_for_pad, _cost_of_pad_in_xla))
+register(
+    Rule(
+        ("stablehlo.concatenate",),
+        _plans_for_concatenation,
+        _cost_of_concatenation_in_xla,
+        _is_plain_concatenation,
+    )
+)

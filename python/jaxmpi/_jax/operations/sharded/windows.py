@@ -1,0 +1,383 @@
+"""Copies a window of one sharded array into a window of another.
+
+In `target.at[1:7].set(source[2:8])` both windows have six rows, which we number from 0. On two
+devices with four rows each, the first has the window's rows 0 and 1 in its source, and wants rows
+0 to 2 for its target. So it keeps two rows and gets one. Each slice, pad, concatenation and update
+is such a copy. The dimensions are taken one after another, so a corner travels twice.
+
+A table is an array with a number for each device along a dimension. It is NumPy's if it is known
+while the program is compiled.
+"""
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxmpi._jax.operations import bits
+from jaxmpi._jax.operations.sharded import costs, kernels, shards
+from jaxmpi._jax.operations.sharded.costs import Cost
+from jaxmpi._jax.operations.sharded.rule import Array
+from jaxmpi._jax.operations.sharded.shards import Axes, Spec
+
+Table = Any
+Combine = Callable[[jax.Array, jax.Array], jax.Array]  # Of the old values and the new ones.
+
+_MOST_PERMUTES = 3  # More take longer than one ragged all-to-all.
+
+
+class Range(NamedTuple):
+    """A window along one dimension. A start that only the running program knows is None at first."""
+
+    start: Any
+    rows: int
+    stride: int = 1
+
+    def __str__(self) -> str:
+        if self.start is None:
+            return f"k:k+{self.rows}"
+        end = self.start + (self.rows - 1) * self.stride + 1
+        return f"{self.start}:{end}" + f":{self.stride}" * (self.stride > 1)
+
+
+class Window(NamedTuple):
+    array: Array
+    ranges: tuple[Range, ...]
+
+    @classmethod
+    def all_of(cls, array: Array) -> "Window":
+        return cls(array, tuple(Range(0, size) for size in array.shape))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(each.rows for each in self.ranges)
+
+    @property
+    def partial_dims(self) -> list[int]:
+        """Those of which it is not simply all."""
+        pairs = enumerate(zip(self.ranges, self.array.shape, strict=True))
+        return [at for at, (each, size) in pairs if each != (0, size, 1)]
+
+    @property
+    def crossed_axes(self) -> Axes:
+        """Those of the mesh over which a partial dimension is split."""
+        return tuple(axis for at in self.partial_dims for axis in self.array.spec[at])
+
+    def starting_at(self, starts: Sequence[Any]) -> "Window":
+        """Fills in the unknown starts, which are clamped so that it lies inside the array."""
+
+        def known(each: Range, start: Any, size: int) -> Range:
+            if each.start is not None:
+                return each
+            last = min(size - each.rows, jnp.iinfo(start.dtype).max)
+            return each._replace(start=jnp.clip(start, 0, last).astype(jnp.int64))
+
+        return self._replace(ranges=tuple(map(known, self.ranges, starts, self.array.shape)))
+
+    def __str__(self) -> str:
+        return f"[{', '.join(map(str, self.ranges))}]"
+
+
+class _Side(NamedTuple):
+    """One dimension of the source or of the target."""
+
+    size: int
+    axes: Axes
+    start: Any
+    rows: int
+    stride: int
+
+    @property
+    def length(self) -> int:
+        return shards.length(self.size, self.axes)
+
+    @property
+    def origins(self) -> Table:
+        """Where the window's first row lies, counted from each shard's first row."""
+        return self.start - np.arange(shards.devices(self.axes)) * self.length
+
+    @property
+    def cuts(self) -> Table:
+        """Device i holds the window's rows from entry i up to entry i + 1."""
+        edges = np.minimum(np.arange(shards.devices(self.axes) + 1) * self.length, self.size)
+        return _clip(-((self.start - edges) // self.stride), 0, self.rows)
+
+    @property
+    def most_rows(self) -> int:
+        """Of the window, in any one shard."""
+        if isinstance(self.start, int):
+            return int(np.diff(self.cuts).max())
+        return min(self.rows, -(-self.length // self.stride))
+
+
+class _Rows(NamedTuple):
+    """One dimension of a piece. Its rows from `low` up to `high` are of use."""
+
+    first: Table  # The number in the window of the piece's first row.
+    low: Table
+    high: Table
+    axes: Axes
+
+
+class _Piece(NamedTuple):
+    array: jax.Array
+    dims: tuple[_Rows, ...]
+
+    def changed(self, dim: int, array: jax.Array, rows: _Rows) -> "_Piece":
+        return _Piece(array, shards.with_entry(self.dims, dim, rows))
+
+
+class _Message(NamedTuple):
+    sender: int
+    receiver: int
+    low: int
+    high: int
+
+
+def at_starts(array: Array, shape: Sequence[int], starts: Iterable[int | None]) -> Window:
+    """The window of a dynamic slice or update, which is moved so that it lies inside the array."""
+
+    def inside(size: int, rows: int, start: int | None) -> Range:
+        if start is None and rows < size:
+            return Range(None, rows)
+        return Range(min(max(start or 0, 0), size - rows), rows)
+
+    return Window(array, tuple(map(inside, array.shape, shape, starts)))
+
+
+def dims_to_tie(window: Window, spec: Spec) -> list[int]:
+    """Those along which the window is to be split as its array is, given its result's spec."""
+    mesh_size, partial = jax.sharding.get_abstract_mesh().size, window.partial_dims
+    are_long = [not axes and rows * 2 > mesh_size for axes, rows in zip(spec, window.shape)]  # noqa: B905
+    return [at for at, is_long in enumerate(are_long) if is_long or at not in partial]
+
+
+def cost_of_copy(array: Array) -> Cost:
+    return costs.copy(array.shard_bytes)
+
+
+def read(window: Window, result: Array, shard: jax.Array) -> Any:
+    """Gives a shard of the window. A dimension is split as in the array, or not at all."""
+    summed = _summed_axes(window, result)
+    blank = jnp.zeros(result.shard_shape, shard.dtype)
+    made = write(window, Window.all_of(result), shard, blank, is_blank=not summed)
+    # Each element has come from one device. A sum of the bits also keeps a zero's sign.
+    return bits.restore(lax.psum(bits.of(made), summed), made) if summed else made
+
+
+def write(
+    source: Window,
+    target: Window,
+    given: jax.Array,
+    shard: jax.Array,
+    combine: Combine = lambda _, new: new,
+    *,
+    is_blank: bool = False,
+) -> jax.Array:
+    """Gives the target's new shard. A dimension of the source is split as there, or not at all.
+
+    `is_blank` says that the shard holds nothing of value yet, not even outside the window.
+    """
+    sources, targets = _sides_of(source), _sides_of(target)
+    pieces = [_own_part(given, sources)]
+    for dim, (have, want) in enumerate(zip(sources, targets, strict=True)):
+        pieces = [new for old in pieces for new in _exchanged(old, dim, have, want)]
+    for at, piece in enumerate(pieces):
+        shard = _written(shard, piece, targets, combine, is_blank=is_blank and not at)
+    return shard
+
+
+def cost(source: Window, target: Window) -> Cost:
+    """Of `read` or `write`, less that of going over the rest of the target's shard."""
+    sources, targets = _sides_of(source), _sides_of(target)
+    shape, item = [each.most_rows for each in sources], source.array.dtype.itemsize
+    total = Cost()
+    for dim, (have, want) in enumerate(zip(sources, targets, strict=True)):
+        row = math.prod(shards.with_entry(shape, dim, item))
+        if have.axes and want.axes:
+            total += _cost_of_exchange(have, want, row, math.prod(shape[:dim]) == 1)
+        shape[dim] = want.most_rows
+    size = math.prod(shape) * item
+    total += costs.all_reduce(size, shards.devices(_summed_axes(source, target.array)))
+    return total + costs.copy(size)
+
+
+def _cost_of_exchange(have: _Side, want: _Side, row: int, is_first: bool) -> Cost:
+    if (rounds := _rounds(have, want)) is not None:
+        sizes = [row * max(each.high - each.low for each in messages) for messages in rounds]
+        return sum((costs.permute(n) + costs.copy(n).holding(n / 2) for n in sizes), Cost())
+    devices, sent, received = shards.devices(have.axes), row * have.most_rows, row * want.most_rows
+    exchange = costs.all_to_all(max(sent, received), devices).holding(received)
+    packing = costs.copy(2 * (sent + received)).holding(sent)
+    return exchange + costs.all_to_all(8, devices) + (Cost() if is_first else packing)
+
+
+def _sides_of(window: Window) -> list[_Side]:
+    array = window.array
+    return [_Side(*each[:2], *each[2]) for each in zip(array.shape, array.spec, window.ranges)]  # noqa: B905
+
+
+def _summed_axes(source: Window, target: Array) -> Axes:
+    pairs = zip(source.array.spec, target.spec, strict=True)
+    return tuple(axis for have, want in pairs if not want for axis in have)
+
+
+def _own_part(shard: jax.Array, sides: Sequence[_Side]) -> _Piece:
+    dims = []
+    for dim, side in enumerate(sides):
+        low, high, count = side.cuts[:-1], side.cuts[1:], max(1, side.most_rows)
+        offset = side.origins + low * side.stride
+        if side.stride == 1:
+            offset = _clip(offset, 0, side.length - count)
+            shard, first = _slice(shard, dim, offset, count, side.axes), offset - side.origins
+        else:
+            shard = _shifted(shard, dim, offset, (count - 1) * side.stride + 1, side.axes)
+            shard, first = lax.slice_in_dim(shard, 0, None, side.stride, dim), low
+        dims.append(_Rows(first, low, high, side.axes))
+    return _Piece(shard, tuple(dims))
+
+
+def _exchanged(piece: _Piece, dim: int, have: _Side, want: _Side) -> Iterator[_Piece]:
+    """The pieces that hold the rows which this device wants."""
+    rows, axes, cuts = piece.dims[dim], have.axes or want.axes, want.cuts
+    rounds = _rounds(have, want) if have.axes and want.axes else []
+    if rounds is None:
+        yield _by_ragged_exchange(piece, dim, have, want)
+        return
+    low, high = (_clip(each, cuts[:-1], cuts[1:]) for each in (rows.low, rows.high))
+    if not _is_known(low, high) or (low < high).any():
+        yield piece.changed(dim, piece.array, _Rows(rows.first, low, high, axes))
+    for messages in rounds:
+        sent, low, high = np.zeros((3, shards.devices(axes)), np.int64)
+        for each in messages:
+            sent[each.sender] = each.low - rows.first[each.sender]
+            low[each.receiver], high[each.receiver] = each.low, each.high
+        part = _shifted(piece.array, dim, sent, int((high - low).max()), axes)
+        part = shards.permute(part, axes, [each[:2] for each in messages])
+        yield piece.changed(dim, part, _Rows(low, low, high, axes))
+
+
+def _rounds(have: _Side, want: _Side) -> list[list[_Message]] | None:
+    """In a round each device sends and receives at most once. None if that takes too many."""
+    if not (isinstance(have.start, int) and isinstance(want.start, int)):
+        return None
+    return _schedule(tuple(have.cuts.tolist()), tuple(want.cuts.tolist()))
+
+
+@functools.lru_cache(256)
+def _schedule(have: tuple[int, ...], want: tuple[int, ...]) -> list[list[_Message]] | None:
+    edges = np.union1d(have, want)
+    edges = edges[(edges >= max(have[0], want[0])) & (edges <= min(have[-1], want[-1]))]
+    owners = (np.searchsorted(each, edges[:-1], "right") - 1 for each in (have, want))
+    messages = map(_Message._make, np.stack([*owners, edges[:-1], edges[1:]], 1).tolist())
+    rounds: list[list[_Message]] = [[] for _ in range(_MOST_PERMUTES)]
+    sending, receiving = collections.defaultdict(set), collections.defaultdict(set)
+    for each in sorted(messages, key=lambda each: each.low - each.high):  # The longest first.
+        if each.sender != each.receiver:
+            free = set(range(_MOST_PERMUTES)) - sending[each.sender] - receiving[each.receiver]
+            if not free:
+                return None
+            rounds[turn := min(free)].append(each)
+            sending[each.sender].add(turn)
+            receiving[each.receiver].add(turn)
+    return list(filter(None, rounds))
+
+
+def _by_ragged_exchange(piece: _Piece, dim: int, have: _Side, want: _Side) -> _Piece:
+    axes, mine, wanted = have.axes, jnp.asarray(have.cuts), jnp.asarray(want.cuts)
+    me, rows = lax.axis_index(axes), jnp.moveaxis(piece.array, dim, 0)
+    sent = jnp.clip(wanted, mine[me], mine[me + 1])
+    received = jnp.clip(mine, wanted[me], wanted[me + 1])
+    here, there = sent[:-1] - _own(piece.dims[dim].first, axes), sent[:-1] - wanted[:-1]
+    blank = kernels.empty((max(1, want.most_rows), *rows.shape[1:]), rows.dtype, rows)
+    tables = here, jnp.diff(sent), there, jnp.diff(received)
+    rows = jnp.moveaxis(lax.ragged_all_to_all(rows, blank, *tables, axis_name=axes), 0, dim)
+    return piece.changed(dim, rows, _Rows(want.cuts[:-1], want.cuts[:-1], want.cuts[1:], axes))
+
+
+def _written(
+    shard: jax.Array, piece: _Piece, sides: Sequence[_Side], combine: Combine, *, is_blank: bool
+) -> jax.Array:
+    """Rewrites a box of the shard, which XLA does in place. A mask spares the rest of the box."""
+    new, corner, masks = piece.array, [], []
+    for dim, (side, rows) in enumerate(zip(sides, piece.dims, strict=True)):
+        new, offset, mask = _aligned(new, dim, side, rows)
+        corner.append(jnp.int64(_own(offset, rows.axes)))
+        if mask is not None:
+            masks.append(lax.expand_dims(mask, [at for at in range(new.ndim) if at != dim]))
+    is_all = new.shape == shard.shape
+    if not is_blank:
+        old = shard if is_all else lax.dynamic_slice(shard, corner, new.shape)
+        new = jnp.where(functools.reduce(jnp.logical_and, masks, True), combine(old, new), old)
+    return new if is_all else lax.dynamic_update_slice(shard, new, corner)
+
+
+def _aligned(array: jax.Array, dim: int, side: _Side, rows: _Rows) -> tuple[jax.Array, Table, Any]:
+    """Along one dimension: the piece's rows as they lie in the box, its offset, and the mask."""
+    first, low, high, axes = rows
+    most = int((high - low).max()) if _is_known(low, high) else side.most_rows
+    most = max(1, min(most, array.shape[dim]))
+    if 2 * most <= array.shape[dim]:
+        skipped = _clip(low - first, 0, array.shape[dim] - most)
+        array, first = _slice(array, dim, skipped, most, axes), first + skipped
+    if side.stride > 1:
+        gaps = shards.with_entry([(0, 0, 0)] * array.ndim, dim, (0, 0, side.stride - 1))
+        array = lax.pad(array, jnp.zeros((), array.dtype), gaps)
+
+    length = (most - 1) * side.stride + 1
+    # With a box as long as the shard, XLA can fuse the update with what uses it.
+    length = side.length if 2 * length > side.length else length
+    offset = _clip(side.origins + low * side.stride, 0, side.length - length)
+    origins = side.origins - offset
+    array = _shifted(array, dim, -origins - first * side.stride, length, axes)
+
+    begin, end = (_clip(origins + e * side.stride, 0, length) for e in (low, high))
+    if _is_known(begin, end) and side.stride == 1 and (end - begin == length).all():
+        return array, offset, None
+    places = jnp.arange(length, dtype=jnp.int32 if length < 2**31 else jnp.int64)
+    begin, end = (jnp.asarray(_own(each, axes), places.dtype) for each in (begin, end))
+    mask = (places >= begin) & (places < end)
+    if side.stride > 1:
+        mask &= lax.rem(places - begin, places.dtype.type(min(side.stride, length))) == 0
+    return array, offset, mask
+
+
+def _slice(array: jax.Array, dim: int, first: Table, count: int, axes: Axes) -> jax.Array:
+    if count == array.shape[dim]:
+        return array
+    start = _own(first, axes)
+    if isinstance(start, int):
+        return lax.slice_in_dim(array, start, start + count, axis=dim)
+    return lax.dynamic_slice_in_dim(array, start, count, dim, allow_negative_indices=False)
+
+
+def _shifted(array: jax.Array, dim: int, first: Table, count: int, axes: Axes) -> jax.Array:
+    """As `_slice`, but rows may lie outside the array. Those come out as zeros."""
+    first, size = _clip(first, -count, array.shape[dim]), array.shape[dim]
+    least, greatest = (first.min(), first.max()) if _is_known(first) else (-count, size)
+    before, after = max(0, -int(least)), max(0, int(greatest) + count - size)
+    if before or after:
+        ends = shards.with_entry([(0, 0, 0)] * array.ndim, dim, (before, after, 0))
+        array = lax.pad(array, jnp.zeros((), array.dtype), ends)
+    return _slice(array, dim, first + before, count, axes)
+
+
+def _own(table: Table, axes: Axes) -> Any:
+    """This device's entry."""
+    if _is_known(table) and (table == table[0]).all():
+        return int(table[0])
+    return jnp.asarray(table)[lax.axis_index(axes) if len(table) > 1 else 0]
+
+
+def _is_known(*tables: Table) -> bool:
+    return not any(isinstance(each, jax.Array) for each in tables)
+
+
+def _clip(table: Table, least: Table, greatest: Table) -> Table:
+    return (np if _is_known(table, least, greatest) else jnp).clip(table, least, greatest)
