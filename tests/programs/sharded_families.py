@@ -246,7 +246,12 @@ def block_in(draw, shape, axis):
     block = [min(n, draw.of([n, draw.size(1, n)])) for n in shape]
     block[axis] = draw.of([1, min(shape[axis], draw.size(1, shape[axis])), shape[axis] - 1])
     fixed = [draw.of([None, None, draw.of(range(-n, n + 2))]) for n in shape]
-    return block, lambda k: [k if each is None else np.array(each).astype(k.dtype) for each in fixed]
+
+    def corner(k):
+        numbers = [e and abs(e) for e in fixed] if k.dtype.kind == "u" else fixed
+        return [k if each is None else np.array(each, k.dtype) for each in numbers]
+
+    return block, corner
 
 
 def read_window(draw):

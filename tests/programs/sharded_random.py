@@ -206,7 +206,11 @@ def check(case):
     is_exact = case.family in EXACT and case.around is not with_gradient
     expected = jax.jit(case.function)(*case.arrays)
     jax.tree.map(functools.partial(compare, is_exact=is_exact), results, expected)
-    stock, _ = case.compile(lambda *_, **__: None)
+    try:
+        stock, _ = case.compile(lambda *_, **__: None)
+    except jax.errors.JaxRuntimeError as error:
+        assert "hlo verifier" in str(error), "XLA's own way fails on a few strided slices only"
+        return True
     check_shardings(case, ours.output_shardings, stock.output_shardings)
     assert has_collective(stock) or not has_collective(ours)
     if not case.is_forced:

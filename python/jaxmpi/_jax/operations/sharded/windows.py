@@ -2,7 +2,7 @@
 
 In `target.at[1:7].set(source[2:8])` both windows have six rows, which we number from 0. On two
 devices with four rows each, the first has the window's rows 0 and 1 in its source, and wants rows
-0 to 2 for its target. So it keeps two rows and gets one. Each slice, pad, concatenation and update
+0 to 2 for its target. So it keeps two rows and gets one. Each slice, concatenation and update
 is such a copy. The dimensions are taken one after another, so a corner travels twice.
 
 A table is an array with a number for each device along a dimension. It is NumPy's if it is known
@@ -39,6 +39,11 @@ class Range(NamedTuple):
     rows: int
     stride: int = 1
 
+    def is_in_one_shard(self, length: int) -> bool:
+        if self.start is None:
+            return self.rows == 1
+        return bool(self.start % length + (self.rows - 1) * self.stride < length)
+
     def __str__(self) -> str:
         if self.start is None:
             return f"k:k+{self.rows}"
@@ -62,7 +67,7 @@ class Window(NamedTuple):
     def partial_dims(self) -> list[int]:
         """Those of which it is not simply all."""
         pairs = enumerate(zip(self.ranges, self.array.shape, strict=True))
-        return [at for at, (each, size) in pairs if each != (0, size, 1)]
+        return [at for at, (each, size) in pairs if each.rows != size]
 
     @property
     def crossed_axes(self) -> Axes:
@@ -176,7 +181,7 @@ def write(
     target: Window,
     given: jax.Array,
     shard: jax.Array,
-    combine: Combine = lambda _, new: new,
+    combine: Combine | None = None,
     *,
     is_blank: bool = False,
 ) -> jax.Array:
@@ -186,6 +191,9 @@ def write(
     """
     sources, targets = _sides_of(source), _sides_of(target)
     pieces = [_own_part(given, sources)]
+    if not combine and _is_received_in_place(source, target):
+        have, want = sources[0], targets[0]
+        return _ragged_exchange(pieces[0], 0, have, want, shard, want.origins)
     for dim, (have, want) in enumerate(zip(sources, targets, strict=True)):
         pieces = [new for old in pieces for new in _exchanged(old, dim, have, want)]
     for at, piece in enumerate(pieces):
@@ -193,10 +201,13 @@ def write(
     return shard
 
 
-def cost(source: Window, target: Window) -> Cost:
+def cost(source: Window, target: Window, *, combines: bool = False) -> Cost:
     """Of `read` or `write`, less that of going over the rest of the target's shard."""
     sources, targets = _sides_of(source), _sides_of(target)
     shape, item = [each.most_rows for each in sources], source.array.dtype.itemsize
+    if not combines and _is_received_in_place(source, target):
+        rows = max(shape[0], targets[0].most_rows)
+        return _cost_of_ragged(rows * math.prod(shape[1:]) * item, sources[0].axes).holding(0)
     total = Cost()
     for dim, (have, want) in enumerate(zip(sources, targets, strict=True)):
         row = math.prod(shards.with_entry(shape, dim, item))
@@ -205,17 +216,33 @@ def cost(source: Window, target: Window) -> Cost:
         shape[dim] = want.most_rows
     size = math.prod(shape) * item
     total += costs.all_reduce(size, shards.devices(_summed_axes(source, target.array)))
-    return total + costs.copy(size)
+    strides = math.prod(min(each.stride, each.length) for each in targets)
+    spread = min(size * strides, target.array.shard_bytes)  # The rows, with the gaps between them.
+    return total + costs.copy(spread).holding(spread * (strides > 1))
 
 
 def _cost_of_exchange(have: _Side, want: _Side, row: int, is_first: bool) -> Cost:
     if (rounds := _rounds(have, want)) is not None:
         sizes = [row * max(each.high - each.low for each in messages) for messages in rounds]
         return sum((costs.permute(n) + costs.copy(n).holding(n / 2) for n in sizes), Cost())
-    devices, sent, received = shards.devices(have.axes), row * have.most_rows, row * want.most_rows
-    exchange = costs.all_to_all(max(sent, received), devices).holding(received)
-    packing = costs.copy(2 * (sent + received)).holding(sent)
-    return exchange + costs.all_to_all(8, devices) + (Cost() if is_first else packing)
+    sent, received = row * have.most_rows, row * want.most_rows
+    exchange = _cost_of_ragged(max(sent, received), have.axes).holding(received)
+    return exchange + (Cost() if is_first else costs.copy(2 * (sent + received)).holding(sent))
+
+
+def _cost_of_ragged(size: int, axes: Axes) -> Cost:
+    """The devices first tell each other the sizes."""
+    return costs.all_to_all(8, shards.devices(axes)) + costs.all_to_all(size, shards.devices(axes))
+
+
+def _is_received_in_place(source: Window, target: Window) -> bool:
+    """Whether most rows travel, and can land right in the target, so that they need no buffer."""
+    have, want = _sides_of(source)[0], _sides_of(target)[0]
+    is_plain = {*source.partial_dims, *target.partial_dims} == {0} and want.stride == 1
+    if not (is_plain and have.axes and source.array.spec == target.array.spec):
+        return False
+    rounds = _rounds(have, want)
+    return rounds is None or sum(each[0].high - each[0].low for each in rounds) >= have.length
 
 
 def _sides_of(window: Window) -> list[_Side]:
@@ -232,7 +259,7 @@ def _own_part(shard: jax.Array, sides: Sequence[_Side]) -> _Piece:
     dims = []
     for dim, side in enumerate(sides):
         low, high, count = side.cuts[:-1], side.cuts[1:], max(1, side.most_rows)
-        offset = side.origins + low * side.stride
+        offset = (side.origins + low * side.stride) * (low < high)
         if side.stride == 1:
             offset = _clip(offset, 0, side.length - count)
             shard, first = _slice(shard, dim, offset, count, side.axes), offset - side.origins
@@ -248,7 +275,8 @@ def _exchanged(piece: _Piece, dim: int, have: _Side, want: _Side) -> Iterator[_P
     rows, axes, cuts = piece.dims[dim], have.axes or want.axes, want.cuts
     rounds = _rounds(have, want) if have.axes and want.axes else []
     if rounds is None:
-        yield _by_ragged_exchange(piece, dim, have, want)
+        array = _ragged_exchange(piece, dim, have, want, None, -cuts[:-1])
+        yield piece.changed(dim, array, _Rows(cuts[:-1], cuts[:-1], cuts[1:], axes))
         return
     low, high = (_clip(each, cuts[:-1], cuts[1:]) for each in (rows.low, rows.high))
     if not _is_known(low, high) or (low < high).any():
@@ -289,20 +317,23 @@ def _schedule(have: tuple[int, ...], want: tuple[int, ...]) -> list[list[_Messag
     return list(filter(None, rounds))
 
 
-def _by_ragged_exchange(piece: _Piece, dim: int, have: _Side, want: _Side) -> _Piece:
+def _ragged_exchange(
+    piece: _Piece, dim: int, have: _Side, want: _Side, onto: jax.Array | None, origins: Table
+) -> Any:
+    """`origins` says where the window's first row lies in each device's result."""
     axes, mine, wanted = have.axes, jnp.asarray(have.cuts), jnp.asarray(want.cuts)
     me, rows = lax.axis_index(axes), jnp.moveaxis(piece.array, dim, 0)
     sent = jnp.clip(wanted, mine[me], mine[me + 1])
     received = jnp.clip(mine, wanted[me], wanted[me + 1])
-    here, there = sent[:-1] - _own(piece.dims[dim].first, axes), sent[:-1] - wanted[:-1]
-    blank = kernels.empty((max(1, want.most_rows), *rows.shape[1:]), rows.dtype, rows)
+    here, there = sent[:-1] - _own(piece.dims[dim].first, axes), sent[:-1] + origins
+    if onto is None:
+        onto = kernels.empty((max(1, want.most_rows), *rows.shape[1:]), rows.dtype, rows)
     tables = here, jnp.diff(sent), there, jnp.diff(received)
-    rows = jnp.moveaxis(lax.ragged_all_to_all(rows, blank, *tables, axis_name=axes), 0, dim)
-    return piece.changed(dim, rows, _Rows(want.cuts[:-1], want.cuts[:-1], want.cuts[1:], axes))
+    return jnp.moveaxis(lax.ragged_all_to_all(rows, onto, *tables, axis_name=axes), 0, dim)
 
 
 def _written(
-    shard: jax.Array, piece: _Piece, sides: Sequence[_Side], combine: Combine, *, is_blank: bool
+    shard: jax.Array, piece: _Piece, sides: Sequence[_Side], combine: Combine | None, *, is_blank: bool
 ) -> jax.Array:
     """Rewrites a box of the shard, which XLA does in place. A mask spares the rest of the box."""
     new, corner, masks = piece.array, [], []
@@ -314,7 +345,8 @@ def _written(
     is_all = new.shape == shard.shape
     if not is_blank:
         old = shard if is_all else lax.dynamic_slice(shard, corner, new.shape)
-        new = jnp.where(functools.reduce(jnp.logical_and, masks, True), combine(old, new), old)
+        new = combine(old, new) if combine else new
+        new = jnp.where(functools.reduce(jnp.logical_and, masks, True), new, old)
     return new if is_all else lax.dynamic_update_slice(shard, new, corner)
 
 

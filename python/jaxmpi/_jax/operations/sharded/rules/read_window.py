@@ -14,10 +14,12 @@ import jax
 
 from jaxmpi._jax.operations.sharded import (
     affine,
-    halos,
+    costs,
     index_windows,
     indexing,
     resharding,
+    rotations,
+    shards,
     stablehlo,
     windows,
 )
@@ -57,18 +59,41 @@ def _window_of_slice(site: Site) -> Window:
 
 
 def _plans_for_slice(site: Site) -> Iterator[Plan]:
-    return _plans_for(site, _window_of_slice(site))
+    """XLA exchanges halos too, which does well unless one shard goes to many devices."""
+    window = _window_of_slice(site)
+    # It builds an invalid program for some strided slices that have fewer rows than devices.
+    pairs = zip(window.ranges, window.array.spec, strict=True)
+    may_fail = any(each.stride > 1 and each.rows < shards.devices(axes) for each, axes in pairs)
+    if may_fail or _receivers_of_a_shard(window) > 2:
+        yield from (each._replace(avoids_failure=may_fail) for each in _plans_for(site, window))
+
+
+def _receivers_of_a_shard(window: Window) -> int:
+    triples = zip(window.ranges, window.array.spec, window.array.shard_shape, strict=True)
+    return max(
+        min(each.rows, shards.devices(axes), length // (shards.length(each.rows, axes) * each.stride))
+        for each, axes, length in triples
+    )
 
 
 def _cost_of_slice_in_xla(site: Site) -> Cost:
-    (array,), (result,), ranges = site.operands, site.results, _window_of_slice(site).ranges
+    """It takes a permute for each receiver. If there are fewer rows than devices, and they lie in
+    two shards, each of those carries half a shard."""
+    (array,), (result,), window = site.operands, site.results, _window_of_slice(site)
     made = result.split_by(array.spec)
-    cost = halos.cost(array, made, [e.start for e in ranges], [e.stride for e in ranges])
-    return cost + resharding.cost(made, result.spec)
+    triples = zip(window.ranges, array.spec, array.shard_shape, strict=True)
+    is_wasteful = any(
+        each.rows < shards.devices(axes) and not each.is_in_one_shard(length)
+        for each, axes, length in triples
+    )
+    size = array.shard_bytes / 2 if is_wasteful else made.shard_bytes
+    count = _receivers_of_a_shard(window)
+    cost = (count * costs.permute(size)).holding(count * size)
+    return cost + Cost(gathered=cost.held) + resharding.cost(made, result.spec)
 
 
 def _is_plain_slice(slice: Any) -> bool:
-    return not all(halos.is_rotation(use.owner.operation) for use in slice.result.uses)
+    return not all(rotations.is_rotation(use.owner.operation) for use in slice.result.uses)
 
 
 def _window_of_dynamic_slice(site: Site) -> Window:

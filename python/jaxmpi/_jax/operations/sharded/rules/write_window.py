@@ -1,4 +1,4 @@
-"""x.at[a:b:c], lax.dynamic_update_slice, pad and concatenate, along a sharded axis.
+"""x.at[a:b:c], lax.dynamic_update_slice and concatenate, along a sharded axis.
 
     u.at[1:-1].set(inner)
 
@@ -16,12 +16,11 @@ import jax.numpy as jnp
 
 from jaxmpi._jax.operations.sharded import (
     affine,
-    halos,
     index_windows,
     indexing,
     resharding,
+    rotations,
     shards,
-    stablehlo,
     windows,
 )
 from jaxmpi._jax.operations.sharded.costs import Cost
@@ -82,16 +81,12 @@ def _update(source: Window, target: Window, *operands: jax.Array) -> Any:
 def _cost_of_update_in_xla(site: Site) -> Cost:
     window, update = _window_of_update(site), site.operands[1]
     cost = resharding.cost_of_replicating([update])
-    if all(map(_is_in_one_shard, window.ranges, window.array.shard_shape, window.array.spec)):
+    lengths = window.array.shard_shape
+    split = [at for at in window.partial_dims if window.array.spec[at]]
+    if all(window.ranges[at].is_in_one_shard(lengths[at]) for at in split):
         # It writes into a copy of the shard, and then selects that or the old one.
         return cost + windows.cost_of_copy(window.array)
     return cost + _cost_of_gathering(site, window)
-
-
-def _is_in_one_shard(range: Range, length: int, axes: shards.Axes) -> bool:
-    if not axes or range.rows == 1 or range.rows > length * (shards.devices(axes) - 1) + length - 1:
-        return True
-    return range.start is not None and range.start % length + range.rows <= length
 
 
 def _ties_of_update(site: Site) -> Ties:
@@ -113,7 +108,7 @@ def _plans_for_scatter(site: Site) -> Iterator[Plan]:
         source, spec = _source_for(found.window, found.rows), found.window.array.spec
         operands = [spec, found.spec_of_indices(), found.spec_of_rows(source.array.spec)]
         body = functools.partial(_scatter, found, source, scatter.combiner_of(site))
-        cost = windows.cost(source, found.window)
+        cost = windows.cost(source, found.window, combines=True)
         yield Plan(f"writing the window {found.window}", body, operands, [spec], cost)
 
 
@@ -142,36 +137,6 @@ def _cost_of_scatter_in_xla(site: Site) -> Cost:
 def _ties_of_scatter(site: Site) -> Ties:
     found = _window_of_scatter(site)
     return _ties_for(found.window, 3, 2, found.row_dims) if found else ()
-
-
-# lax.pad
-
-
-def _window_of_pad(site: Site) -> Window:
-    names = "edge_padding_low", "interior_padding"
-    starts, gaps = (stablehlo.numbers(site.operation, each) for each in names)
-    strides = [each + 1 for each in gaps]
-    return Window(site.results[0], tuple(map(Range, starts, site.operands[0].shape, strides)))
-
-
-def _plans_for_pad(site: Site) -> Iterator[Plan]:
-    target = _window_of_pad(site)
-    if set(target.crossed_axes) & set(site.operands[0].axes):
-        source, result = _source_for(target, site.operands[0]), target.array
-        cost = windows.cost(source, target)
-        body, operands = functools.partial(_pad, source, target), [source.array.spec, ()]
-        yield Plan(f"writing the window {target}", body, operands, [result.spec], cost)
-
-
-def _pad(source: Window, target: Window, shard: jax.Array, value: jax.Array) -> Any:
-    return windows.write(source, target, shard, jnp.full(target.array.shard_shape, value))
-
-
-def _cost_of_pad_in_xla(site: Site) -> Cost:
-    (result,), ranges = site.results, _window_of_pad(site).ranges
-    starts, steps = [-e.start / e.stride for e in ranges], [1 / e.stride for e in ranges]
-    array = site.operands[0].split_by(result.spec)
-    return resharding.cost(site.operands[0], result.spec) + halos.cost(array, result, starts, steps)
 
 
 # lax.concatenate
@@ -209,7 +174,7 @@ def _cost_of_concatenation_in_xla(site: Site) -> Cost:
 
 
 def _is_plain_concatenation(concatenation: Any) -> bool:
-    return len(concatenation.operands) <= _MOST_PARTS and not halos.is_rotation(concatenation)
+    return len(concatenation.operands) <= _MOST_PARTS and not rotations.is_rotation(concatenation)
 
 
 register(
@@ -229,7 +194,6 @@ register(
         ties=_ties_of_scatter,
     )
 )
-register(Rule(("stablehlo.pad",), _plans_for_pad, _cost_of_pad_in_xla))
 register(
     Rule(
         ("stablehlo.concatenate",),

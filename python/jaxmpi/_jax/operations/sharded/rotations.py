@@ -1,0 +1,28 @@
+"""Recognises `jnp.roll` by a fixed number, and `jnp.pad` that wraps.
+
+JAX writes both as a concatenation of slices. XLA finds these patterns and moves only the halos, so
+the rules must leave all of their parts as they are.
+"""
+
+from typing import Any
+
+from jaxmpi._jax.operations.sharded import stablehlo
+
+
+def is_rotation(concatenation: Any) -> bool:
+    if concatenation.name != "stablehlo.concatenate" or len(concatenation.operands) not in (2, 3):
+        return False
+    first, *middle, last = concatenation.operands
+    slices = list(map(stablehlo.maker_of, (first, last)))
+    if not all(each and each.name == "stablehlo.slice" for each in slices):
+        return False
+    array, dim = slices[0].operands[0], concatenation.attributes["dimension"].value
+    if array != slices[1].operands[0] or any(
+        stablehlo.numbers(each, "strides")[dim] > 1 for each in slices
+    ):
+        return False
+    if middle:
+        return bool(middle[0] == array)
+    start = stablehlo.numbers(slices[0], "start_indices")[dim]
+    end = stablehlo.numbers(slices[1], "limit_indices")[dim]
+    return array.type == concatenation.results[0].type and start == end
