@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
+from jax import lax
 from jax.sharding import AbstractMesh, AxisType
 
 from jaxmpi._jax.operations.sharded import resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Mesh, Plan, Site
 from jaxmpi._jax.operations.sharded.shards import Spec
 from jaxmpi._jax.private import contexts
@@ -29,6 +31,28 @@ def replacement(site: Site, plan: Plan) -> str:
             _lowered.clear()
         _lowered[key] = text
     return text
+
+
+def all_gather(mesh: Mesh, array: Array, spec: Spec) -> str:
+    """A module that gathers the array over the axes which the spec lacks.
+
+    XLA's own all-gathers each get another channel. So it cannot see that two are equal, and
+    computes twice whatever follows from them, which on one device it would do once.
+    """
+    source = tuple(
+        (*kept, *(each for each in axes if each not in kept))
+        for kept, axes in zip(spec, array.spec, strict=True)
+    )
+
+    def body(shard: jax.Array) -> jax.Array:
+        for dim, (kept, axes) in enumerate(zip(spec, source, strict=True)):
+            shard = lax.all_gather(shard, axes[len(kept) :], axis=dim, tiled=True)
+        return shard
+
+    site = Site(None, mesh, (array,), (array.split_by(spec),))
+    with tracing(mesh):
+        plan = Plan("gathering it", body, [source], [spec], Cost())
+        return str(stablehlo.lower(functools.partial(_run, site, plan), [array]))
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from jaxmpi._jax.operations.sharded import comparison, lowering, rules, selectio
 from jaxmpi._jax.operations.sharded.agreement import Agreement
 from jaxmpi._jax.operations.sharded.comparison import Limits
 from jaxmpi._jax.operations.sharded.program import Program
-from jaxmpi._jax.operations.sharded.rule import Rule
+from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site
 from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.operations.sharded.shardy import Pin
 
@@ -64,9 +64,21 @@ def _apply(program: Program, chosen: Selection) -> None:
     plans = [(site, decision.estimate.plan) for site, decision in chosen.taken.values()]
     texts = [(site, lowering.replacement(site, plan)) for site, plan in plans if plan.body]
     for place, (site, decision) in chosen.taken.items():
-        if not decision.estimate.plan.body:  # The ties are known to the copy alone.
-            shardy.constrain(site.operation, Pin(place, None, site.mesh, site.results[0].spec))
+        if not decision.estimate.plan.body:
+            _prepare_for_xla(program, place, site, decision.estimate.plan)
     for site, text in texts:
         stablehlo.replace_by_call(program.module, site.operation, text, site.mesh.name)
     shardy.pin_ends(program.main, chosen.stock.main, chosen.ours.main)
     program.module.operation.verify()
+
+
+def _prepare_for_xla(program: Program, place: int, site: Site, plan: Plan) -> None:
+    """The operation stays. It gets its operands gathered as the plan says, and its result pinned."""
+    operation = site.operation
+    for at, (array, spec) in enumerate(zip(site.operands, plan.operands, strict=True)):
+        if spec != array.spec:
+            text, given = lowering.all_gather(site.mesh, array, spec), [operation.operands[at]]
+            with operation.location, ir.InsertionPoint(operation):
+                made = stablehlo.add_call(program.module, text, site.mesh.name, given)
+            operation.operands[at] = made[0]
+    shardy.constrain(operation, Pin(place, None, site.mesh, site.results[0].spec))

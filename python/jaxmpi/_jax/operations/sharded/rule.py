@@ -75,7 +75,8 @@ class Plan(NamedTuple):
 
     name: str  # For JAXMPI_VERBOSE. No two plans for one operation have the same.
     # The function that each device applies to its shards, where uneven ones are padded with zeros.
-    # None if the rule's constraints are all that XLA needs.
+    # None if XLA runs the operation well, once its operands are gathered and its result is split as
+    # the plan says. Such a plan counts only where the rule has a tie or a constraint.
     body: Callable[..., Any] | None
     # How the body wants its operands split, and how its results are. Arrays that the program splits
     # in another way are moved, and the cost of that is added.

@@ -8,11 +8,14 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from jaxmpi._jax.operations.sharded import costs, shards, stablehlo
+from jaxmpi._jax.operations.sharded import costs, resharding, shards, stablehlo
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Constraint, Plan, Rule, Site, register
+from jaxmpi._jax.operations.sharded.shards import Spec
+from jaxmpi._jax.private import mlir
 
 _BROADCAST = "stablehlo.broadcast_in_dim"
+_LEAST_GROWTH = 16  # From the elements of a product's operand to those of its result.
 
 
 class _Conflict(NamedTuple):
@@ -106,4 +109,53 @@ def _cost_in_xla(site: Site) -> Cost:
     return costs.all_to_all(size, devices) + costs.copy(size).holding(size)
 
 
+def _has_small_operands(product: Any) -> bool:
+    """As `x @ y.T` has for two lists of points."""
+    sizes = [math.prod(each.type.shape) for each in (*product.operands, product.result)]
+    return _LEAST_GROWTH * max(sizes[:2]) <= sizes[2]
+
+
+def _gathered_operands(site: Site) -> list[Spec]:
+    """Each operand keeps the axes that split the result along a dimension of its own."""
+    summed, batch = mlir.axes_of_product(site.operation)
+    of_result, specs = iter(site.results[0].spec[len(batch[0]) :]), []
+    for side, array in enumerate(site.operands):
+        free = (at for at in range(len(array.shape)) if at not in (*summed[side], *batch[side]))
+        wanted = {at: next(of_result) for at in free}
+        pairs = enumerate(array.spec)
+        specs.append(tuple(axes * (wanted.get(at, axes) == axes) for at, axes in pairs))
+    return specs
+
+
+def _plans_for_product(site: Site) -> Iterator[Plan]:
+    """This is XLA's own way, but equal products then stay equal. See `lowering.all_gather`."""
+    if (specs := _gathered_operands(site)) != [each.spec for each in site.operands]:
+        cost = _cost_of_product(site)
+        yield Plan("gathering a small operand", None, specs, [site.results[0].spec], cost)
+
+
+def _cost_of_product(site: Site) -> Cost:
+    depth = (site.operands[0].shape[at] for at in mlir.axes_of_product(site.operation)[0][0])
+    (result,) = site.results
+    return costs.flops(2 * result.shard_size * math.prod(depth), result.dtype) + costs.copy(result.shard_bytes)
+
+
+def _cost_of_product_in_xla(site: Site) -> Cost:
+    return resharding.cost_of_all(site.operands, _gathered_operands(site)) + _cost_of_product(site)
+
+
+def _keep_products(sites: Sequence[Site], _: Sequence[Array]) -> Iterator[Constraint]:
+    return (Constraint(e, e.results[0].spec) for e in sites if any(_plans_for_product(e)))
+
+
 register(Rule((_BROADCAST,), _plans, _cost_in_xla, _expands, constraints=_constraints))
+register(
+    Rule(
+        ("stablehlo.dot_general",),
+        _plans_for_product,
+        _cost_of_product_in_xla,
+        _has_small_operands,
+        constraints=_keep_products,
+        least_share=16,
+    )
+)
