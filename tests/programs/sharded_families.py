@@ -153,6 +153,11 @@ def gather(draw):
     x, indices, subscript, axis = access(draw)
     mode = draw.of(["clip", "fill"])
     if draw.random.random() < 0.25:
+        width = min(draw.size(1, 16), x.shape[axis])
+        frame = functools.partial(lax.dynamic_slice_in_dim, slice_size=width, axis=axis)
+        starts = indices[0].ravel()[: max(2, indices[0].size // width)]
+        return jax.vmap(frame, (None, 0)), [x, starts], axis
+    if draw.random.random() < 0.25:
         along = indices_into(draw, x.shape[axis], x.shape)
         return lambda x, i: jnp.take_along_axis(x, i, axis, mode=mode), [x, along], axis
     return lambda x, *ij: x.at[subscript(*ij)].get(mode=mode, fill_value=1), [x, *indices], axis
@@ -295,5 +300,18 @@ def write_window(draw):
     return update, [x, y, k], axis
 
 
+def reshape(draw):
+    factors = [draw.size(1, draw.most ** (1 / 4)) for _ in range(4)]
+
+    def shape():
+        cuts = sorted(draw.random.choice(range(1, 4), draw.of([0, 1, 1, 2]), replace=False))
+        order = draw.of([factors, factors, draw.random.permutation(factors)])
+        return [int(np.prod(each)) for each in np.split(np.array(order), cuts)]
+
+    x, new = draw.array(shape(), draw.of(ALL)), shape()
+    functions = [lambda x: x.reshape(new), lambda x: lax.map(lambda e: e[::-1], x.reshape(*new, 1))]
+    return draw.of(functions[: 1 + (new[0] < 100)]), [x], 0
+
+
 FAMILIES = [fft, scan, sort, top_k, gather, scatter, pairs, tall, product, triangular]
-FAMILIES += [read_window, write_window]
+FAMILIES += [read_window, write_window, reshape]

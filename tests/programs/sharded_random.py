@@ -26,7 +26,7 @@ import jaxmpi
 from jaxmpi._jax.operations.sharded import comparison, replace
 
 EXACT = (families.sort, families.top_k, families.gather, families.scatter)
-EXACT += (families.read_window, families.write_window)
+EXACT += (families.read_window, families.write_window, families.reshape)
 MUCH_FASTER = (families.scan, families.sort, families.top_k)
 SMALL = 16 << 10  # The bytes that a plan's tables may add, whatever the arrays' sizes.
 

@@ -49,7 +49,14 @@ class Access(NamedTuple):
 
     @property
     def local_window(self) -> tuple[int, ...]:
-        return shards.local_shape(self.window, self.table.spec)
+        spec = tuple(axes * (at not in self.indexed) for at, axes in enumerate(self.table.spec))
+        return shards.local_shape(self.window, spec)
+
+    @property
+    def overhangs(self) -> dict[int, int]:
+        """For each sharded dimension, how many rows a window may reach into the next shard."""
+        wide = (at for at in self.indexed if self.table.spec[at] and self.window[at] > 1)
+        return {at: self.window[at] - 1 for at in wide}
 
     @property
     def axes(self) -> Axes:
@@ -74,9 +81,13 @@ class Access(NamedTuple):
     @property
     def takes_single_rows(self) -> bool:
         """Whether each index reaches one row of the sharded dimensions that it picks from."""
+        return self._takes_others_whole and not self.overhangs
+
+    @property
+    def _takes_others_whole(self) -> bool:
         windows = zip(self.window, self.table.shape, self.table.spec, strict=True)
         return all(
-            not axes or size == (1 if at in (*self.indexed, *self.batched) else whole)
+            not axes or at in self.indexed or size == (1 if at in self.batched else whole)
             for at, (size, whole, axes) in enumerate(windows)
         )
 
@@ -86,7 +97,8 @@ class Access(NamedTuple):
             shards.devices(self.axes) < kernels.MOST_BUCKETS
             and self.vector_dim == len(self.indices.shape) - 1 > 0
             and self.vector_dim > len(self.batched)
-            and self.takes_single_rows
+            and self._takes_others_whole
+            and all(rows <= self.table.shard_shape[at] for at, rows in self.overhangs.items())
         )
 
     def gathered_over(self, axes: Axes) -> list[Array]:
@@ -163,7 +175,12 @@ class Access(NamedTuple):
         devices = shards.devices(self.axes)
         cost = costs.nanoseconds(_SORTING * places / 4 + 20_000) + 6 * costs.all_to_all(8, devices)
         cost += costs.all_to_all(places + rows.shard_bytes, devices) + costs.copy(rows.shard_bytes)
-        return cost.holding((2 + _SPARE) * (rows.shard_bytes + places))
+        cost = cost.holding((2 + _SPARE) * (rows.shard_bytes + places))
+        for at, overhang in self.overhangs.items():
+            size = self.table.shard_bytes
+            halo = costs.permute(size * overhang / self.table.shard_shape[at])
+            cost += halo + costs.copy(size).holding(size)
+        return cost
 
     def local_numbers(self) -> tuple[tuple[int, ...], ...]:
         """The dimension numbers for a list of places."""

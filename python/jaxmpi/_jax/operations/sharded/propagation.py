@@ -51,17 +51,18 @@ class Propagation:
         self.operations: Mapping[int, Any] = program.by_place(self._module)
         self.main = stablehlo.symbols_of(self._module)["main"]
 
-    def site(self, place: int, mesh: Mesh | None = None) -> Site | None:
+    def site(self, place: int, mesh: Mesh | None = None, *, roughly: bool = False) -> Site | None:
         """None if the operation is unused, or is split in a way that no rule covers.
 
-        It needs `mesh` if none of its arrays is split.
+        It needs `mesh` if none of its arrays is split. `roughly` has an array that is split over
+        part of a mesh's axis count as not split over that axis.
         """
         if place not in self.operations:
             return None
         copy, operation = self.operations[place], self._program.operations[place]
         values = [*copy.operands, *copy.results]
         shardings = list(map(shardy.sharding_of, values))
-        arrays = list(filter(None, map(self._array, values, shardings)))
+        arrays = list(filter(None, map(functools.partial(self._array, roughly=roughly), values, shardings)))
         names = {str(each.mesh_or_ref) for each in shardings if shardy.axes_of(each)}
         if len(arrays) < len(values) or len(names) > 1:
             return None
@@ -118,14 +119,14 @@ class Propagation:
             for each in dataflow.ancestors_of(replicated, is_passed)
         )
 
-    def _array(self, value: Any, sharding: Any) -> Array | None:
+    def _array(self, value: Any, sharding: Any, *, roughly: bool = False) -> Array | None:
         if not stablehlo.is_array(value):
             return None
         array = Array(tuple(value.type.shape), stablehlo.dtype_of(value), ()).replicated()
         if not (shardy.axes_of(sharding) or (sharding and sharding.unreduced_axes)):
             return array
         mesh = self._meshes.get(str(sharding.mesh_or_ref))
-        spec = mesh and shardy.spec_of(sharding, mesh)
+        spec = mesh and shardy.spec_of(sharding, mesh, roughly=roughly)
         return array.split_by(spec) if spec else None
 
 

@@ -44,7 +44,8 @@ class _Selector:
         self._propagate = functools.cache(functools.partial(Propagation, source))
         self._stock = self._propagate((), ())
         self._follows_collective = functools.cache(self._stock.follows_collective)
-        self._in_stock = {at: site for at in candidates if (site := self._stock.site(at, mesh))}
+        sites = {at: self._stock.site(at, mesh, roughly=True) for at in candidates}
+        self._in_stock = {at: site for at, site in sites.items() if site}
         self._eligible = list(filter(self._is_eligible, self._in_stock))
 
     def select(self) -> Selection:

@@ -65,20 +65,13 @@ def permute(arrays: Any, axes: Axes, pairs: Iterable[Sequence[int]]) -> Any:
     return lax.ppermute(arrays, ordered, [(listed[a], listed[b]) for a, b in pairs])
 
 
+def shift(arrays: Any, axes: Axes, distance: int) -> Any:
+    """Each device gets those of the one that lies so many places before it, in a ring."""
+    count = devices(axes)
+    return permute(arrays, axes, [(at, (at + distance) % count) for at in range(count)])
+
+
 def sum_before(counts: jax.Array, axes: Axes) -> Any:
     """Over the devices before this one. The first axis has an entry for each device."""
     all = swap(counts, axes)
     return swap(jnp.cumsum(all, 0) - all, axes)
-
-
-def resplit(array: jax.Array, axis: int, size: int, axes: Axes) -> Any:
-    """Cuts a sharded axis to that size, or pads it with zeros, and splits it evenly again."""
-    old, new = array.shape[axis], length(size, axes)
-    mine = lax.axis_index(axes).astype(jnp.int64) * old
-    theirs = jnp.arange(devices(axes)) * new
-    start = jnp.maximum(mine, theirs)
-    sizes = jnp.clip(jnp.minimum(mine + old, theirs + new) - start, 0)
-    rows, tables = jnp.moveaxis(array, axis, 0), (start - mine, sizes, start - theirs)
-    blank = jnp.zeros((new, *rows.shape[1:]), rows.dtype)
-    moved = lax.ragged_all_to_all(rows, blank, *tables, swap(sizes, axes), axis_name=axes)
-    return jnp.moveaxis(moved, 0, axis)

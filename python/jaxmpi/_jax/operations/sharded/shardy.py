@@ -51,12 +51,17 @@ def axes_of(sharding: Any) -> set[str]:
     return {axis.name for axes in _axes_by_dimension(sharding) for axis in axes}
 
 
-def spec_of(sharding: Any, mesh: Mesh) -> Spec | None:
-    """None if it is split over part of an axis, or is a sum that has yet to be made."""
+def spec_of(sharding: Any, mesh: Mesh, *, roughly: bool) -> Spec | None:
+    """None if it is a sum that has yet to be made, or is split over part of an axis.
+
+    `roughly` leaves such parts out instead.
+    """
     axes, sizes = _axes_by_dimension(sharding), dict(mesh.sizes)
-    if sharding.unreduced_axes or any(axis.sub_axis_info for each in axes for axis in each):
+    has_parts = any(axis.sub_axis_info for each in axes for axis in each)
+    if sharding.unreduced_axes or (has_parts and not roughly):
         return None
-    return tuple(tuple(axis.name for axis in each if sizes[axis.name] > 1) for each in axes)
+    whole = ([axis.name for axis in each if not axis.sub_axis_info] for each in axes)
+    return tuple(tuple(name for name in names if sizes[name] > 1) for names in whole)
 
 
 def shardings_of_ends(function: Any, table: str) -> list[Any]:

@@ -201,6 +201,23 @@ def write(
     return shard
 
 
+def resplit(shard: jax.Array, old: int, new: int, axes: Axes, skipped: int = 0) -> jax.Array:
+    """Cuts the sharded last axis to the new size or pads it with zeros, and splits it evenly again.
+
+    `skipped` elements are dropped at its start.
+    """
+    if (old, skipped) == (new, 0):
+        return shard
+    spec, rows = (*[()] * (shard.ndim - 1), axes), min(old - skipped, new)
+
+    def window(size: int, start: int) -> Window:
+        whole = Window.all_of(Array((*shard.shape[:-1], size), shard.dtype, spec))
+        return whole._replace(ranges=(*whole.ranges[:-1], Range(start, rows)))
+
+    target = window(new, 0)
+    return write(window(old, skipped), target, shard, jnp.zeros(target.array.shard_shape, shard.dtype))
+
+
 def cost(source: Window, target: Window, *, combines: bool = False) -> Cost:
     """Of `read` or `write`, less that of going over the rest of the target's shard."""
     sources, targets = _sides_of(source), _sides_of(target)

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import jaxlib.version
 from jax import lax
 from jax.lax import FftType
 from jaxlib.mlir.dialects import stablehlo as dialect
 
-from jaxmpi._jax.operations.sharded import costs, kernels, lines, resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded import costs, kernels, lines, long_fft, resharding, shards, stablehlo
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.shards import Axes, Spec
@@ -55,7 +54,8 @@ def _plans(site: Site) -> Iterator[Plan]:
     spectrum = _spectrum(site, kind).split_by(spec)
     cost = _cost_of_transform(spectrum, lengths)
     for axis in (each for each in lengths if spec[each]):
-        cost = cost.then(_cost_along_sharded(spectrum, lengths[axis], axis))
+        is_real = axis == last and kind in (FftType.RFFT, FftType.IRFFT)
+        cost = cost.then(_cost_along_sharded(spectrum, lengths[axis], axis, is_real))
     body = functools.partial(_transform, kind, lengths, spec)
     yield Plan("transforming whole lines", body, [spec], [spec], cost)
 
@@ -65,19 +65,11 @@ def _cost_of_transform(spectrum: Array, lengths: dict[int, int]) -> Cost:
     return costs.nanoseconds(0.06 * spectrum.shard_bytes * steps)
 
 
-def _cost_along_sharded(spectrum: Array, size: int, axis: int) -> Cost:
-    shape, axes = spectrum.shard_shape, spectrum.spec[axis]
-    if not _has_few_lines(shape, size, axis, axes):
-        return lines.cost_of_dealing(shape, axis, axes, spectrum.dtype.itemsize)
-    count = lines.count(shape, axis) * shards.length(size, axes)
-    shard = count * spectrum.dtype.itemsize
-    exchange = costs.all_to_all(shard, shards.devices(axes)) + costs.transpose(shard)
-    cost = (3 * exchange + costs.nanoseconds(4 * count)).holding(2 * shard)
-    if size == spectrum.shape[axis]:
-        return cost
-    # A real transform is made as a complex one, so its other half is computed too.
-    half = costs.all_to_all(shard / 2, shards.devices(axes))
-    return cost + half + _cost_of_transform(spectrum, {axis: size})
+def _cost_along_sharded(spectrum: Array, size: int, axis: int, is_real: bool) -> Cost:
+    shape, axes, item_bytes = spectrum.shard_shape, spectrum.spec[axis], spectrum.dtype.itemsize
+    if _has_few_lines(shape, size, axis, axes):
+        return long_fft.cost(size, is_real, lines.count(shape, axis), item_bytes, axes)
+    return lines.cost_of_dealing(shape, axis, axes, item_bytes)
 
 
 def _cost_in_xla(site: Site) -> Cost:
@@ -89,8 +81,7 @@ def _cost_in_xla(site: Site) -> Cost:
 
 def _has_few_lines(shape: tuple[int, ...], size: int, axis: int, axes: Axes) -> bool:
     """Whether they are too few to deal out, and can be transformed where they are."""
-    devices = shards.devices(axes)
-    return 2 * lines.count(shape, axis) <= devices and size % devices**2 == 0
+    return 2 * lines.count(shape, axis) <= shards.devices(axes) and long_fft.covers(size, axes)
 
 
 def _transform(kind: FftType, lengths: dict[int, int], spec: Spec, array: jax.Array) -> Any:
@@ -112,43 +103,10 @@ def _transform(kind: FftType, lengths: dict[int, int], spec: Spec, array: jax.Ar
 
 def _along_sharded(kind: FftType, size: int, array: jax.Array, axis: int, axes: Axes) -> Any:
     if _has_few_lines(array.shape, size, axis, axes):
-        return lines.from_end(_few_lines(kind, size, lines.to_end(array, axis), axes), axis)
+        return lines.from_end(long_fft.transform(kind, size, lines.to_end(array, axis), axes), axis)
     function = functools.partial(lax.fft, fft_type=kind, fft_lengths=(size,))
     taken = size // 2 + 1 if kind == FftType.IRFFT else size
     return lines.on_whole(function, [array], axis, axes, taken)[0]
-
-
-def _few_lines(kind: FftType, size: int, array: jax.Array, axes: Axes) -> Any:
-    """Along the last axis. A real transform is a complex one, of which half is kept or given."""
-    complex = jnp.result_type(array, 1j)
-    if kind == FftType.RFFT:
-        return shards.resplit(
-            _four_step(FftType.FFT, array.astype(complex), axes), -1, size // 2 + 1, axes
-        )
-    if kind != FftType.IRFFT:
-        return _four_step(kind, array, axes)
-    array = shards.resplit(array, -1, size, axes)
-    place = shards.places(array.shape, array.ndim - 1, axes)
-    doubled = jnp.where((place == 0) | (2 * place == size), array.real, 2 * array)
-    return _four_step(FftType.IFFT, jnp.where(2 * place <= size, doubled, 0), axes).real
-
-
-def _four_step(kind: FftType, array: jax.Array, axes: Axes) -> Any:
-    """Bailey's algorithm: a line is a matrix, whose columns and then rows are transformed."""
-    count, (*batch, shard) = shards.devices(axes), array.shape
-    rows = max(
-        each for each in range(1, math.isqrt(shard // count) + 1) if shard // count % each == 0
-    )
-    columns, last = shard // rows, len(batch) + 1
-    matrix = array.reshape(*batch, rows, columns)
-    matrix = lax.all_to_all(matrix, axes, last, last - 1, tiled=True).mT
-    matrix = lax.fft(matrix, kind, (count * rows,))
-    own = lax.axis_index(axes) * (columns // count) + jnp.arange(columns // count, dtype=float)
-    turns = own[:, None] * jnp.arange(count * rows) / (count * shard)
-    angle = ((2 if kind == FftType.IFFT else -2) * math.pi * turns).astype(array.real.dtype)
-    matrix *= lax.complex(jnp.cos(angle), jnp.sin(angle))
-    matrix = lax.fft(lax.all_to_all(matrix, axes, last, last - 1, tiled=True).mT, kind, (columns,))
-    return lax.all_to_all(matrix, axes, last, last - 1, tiled=True).mT.reshape(array.shape)
 
 
 register(Rule(("stablehlo.fft",), _plans, _cost_in_xla, keeps_spec=True))

@@ -59,10 +59,14 @@ def cost_in_xla(site: Site) -> Cost:
     by_table += access.cost_on_one_device(access.rows, each)
     by_rows = resharding.cost(access.indices, indices.spec) + access.cost_on_one_device(rows, each)
     by_rows += cost_of_summing_whole(rows, access.axes)
-    return by_table if table.shard_bytes <= indices.shard_bytes + rows.shard_bytes else by_rows
+    is_smaller = table.shard_bytes <= indices.shard_bytes + rows.shard_bytes
+    return by_table if is_smaller or not access.takes_single_rows else by_rows
 
 
 def _gather(access: Access, table: jax.Array, indices: jax.Array) -> Any:
+    for at, rows in access.overhangs.items():
+        halo = shards.shift(lax.slice_in_dim(table, 0, rows, axis=at), access.table.spec[at], -1)
+        table = jnp.concatenate([table, halo], at)
     device, places, _ = access.locate(indices)
     count, window = len(places), access.local_window
     order = jnp.arange(count, dtype=jnp.int32 if count < 2**31 else jnp.int64)

@@ -108,12 +108,6 @@ def _source_of(value: Any) -> Any:
     return views[-1].operands[0] if (views := _views_of(value)) else value
 
 
-def _next(held: Any, axes: Axes) -> Any:
-    """Each device gets its neighbour's."""
-    count = shards.devices(axes)
-    return shards.permute(held, axes, [(at, (at + 1) % count) for at in range(count)])
-
-
 def _ring_of_sums(summed: list[int], kept: int, axes: Axes, *both: jax.Array) -> Any:
     """x.T @ x. Each block of the result goes round, and each device adds its rows' part."""
     count, free = shards.devices(axes), 1 - summed[kept]
@@ -127,10 +121,10 @@ def _ring_of_sums(summed: list[int], kept: int, axes: Axes, *both: jax.Array) ->
         return _product(pair, summed)
 
     def step(_: Any, held: Any) -> Any:
-        total, block = _next(held, axes)
+        total, block = shards.shift(held, axes, 1)
         return total + part(block), block
 
-    first = _next(lax.axis_index(axes), axes)
+    first = shards.shift(lax.axis_index(axes), axes, 1)
     return lax.fori_loop(1, count, step, (part(first), first))[0].astype(own.dtype)
 
 
@@ -174,7 +168,7 @@ def _ring(
 
     def step(_: Any, state: Any) -> Any:
         total, *held = state
-        held = _next(held, axes)
+        held = shards.shift(held, axes, 1)
         return use(total, *held), *held
 
     first = both[1 - kept].T if is_flipped else both[1 - kept], lax.axis_index(axes)

@@ -47,6 +47,8 @@ def combiner_of(site: Site) -> Callable[[jax.Array, jax.Array], jax.Array]:
 def _plans(site: Site) -> Iterator[Plan]:
     access = access_of(site)
     if access.is_crossed and access.is_covered and (scatter := _kind_of_scatter(site)):
+        if access.overhangs and scatter is not lax.scatter_add:
+            return
         # The last of repeated indices wins a `set`, so those are split in their own order.
         usable = () if scatter is lax.scatter else access.axes
         spread = [tuple(a for a in axes if a in usable) for axes in access.indices.spec[:-1]]
@@ -68,6 +70,8 @@ def cost_in_xla(site: Site) -> Cost:
     by_table += access.cost_on_one_device(access.rows, _WRITING)
     is_smaller = table.shard_bytes <= indices.shard_bytes + rows.shard_bytes
     can_combine = _kind_of_scatter(site) not in (lax.scatter, lax.scatter_sub)
+    if not access.takes_single_rows:
+        by_rows += resharding.cost_of_running_whole([access.table], [access.table])
     return by_table if is_smaller and can_combine else by_rows
 
 
@@ -99,7 +103,14 @@ def _scatter(scatter: Any, access: Access, spec: Spec, *arrays: jax.Array) -> An
     def serve(table: jax.Array, bring: Any, _: Any) -> Any:
         return scatter(table, bring(places, -1), bring(rows), numbers, mode="drop")
 
-    return in_rounds(serve, table, sizes[:nobody], len(places), access.axes)
+    # What reaches into the next shard is summed here, and then added there.
+    longer = [size + access.overhangs.get(at, 0) for at, size in enumerate(table.shape)]
+    made = in_rounds(serve, shards.resized(table, longer), sizes[:nobody], len(places), access.axes)
+    for at, overhang in access.overhangs.items():
+        made, halo = jnp.split(made, [table.shape[at]], at)
+        halo = shards.shift(halo, access.table.spec[at], 1)
+        made = made.at[(*[slice(None)] * at, slice(overhang))].add(halo)
+    return made
 
 
 def _split_own_tables(sites: Sequence[Site], _: Sequence[Array]) -> Iterator[Constraint]:
