@@ -23,7 +23,9 @@ class Draw:
 
     def __init__(self, seed, most):
         self.random, self.most = np.random.default_rng(seed), most
-        shape = self.of(MESHES)
+        self.use_mesh(self.of(MESHES))
+
+    def use_mesh(self, shape):
         devices = np.reshape(jax.devices(), (jax.process_count(), -1)).T.ravel()
         devices = self.random.permutation(devices[: math.prod(shape)])
         self.mesh = Mesh(devices.reshape(shape), ("a", "b")[: len(shape)])
@@ -313,5 +315,12 @@ def reshape(draw):
     return draw.of(functions[: 1 + (new[0] < 100)]), [x], 0
 
 
+def transition(draw):
+    draw.use_mesh(draw.of([(2, 3), (3, 2)]))
+    side = 6 * draw.size(1, draw.most**0.5 / 12)
+    x = draw.array((side, side, *draw.of([(), (6,), (2,)])), draw.of(ALL))
+    return lambda x: jnp.where(x == 1, x.swapaxes(0, 1), x), [x], draw.of(range(x.ndim))
+
+
 FAMILIES = [fft, scan, sort, top_k, gather, scatter, pairs, tall, product, triangular]
-FAMILIES += [read_window, write_window, reshape]
+FAMILIES += [read_window, write_window, reshape, transition]

@@ -26,7 +26,7 @@ import jaxmpi
 from jaxmpi._jax.operations.sharded import comparison, replace
 
 EXACT = (families.sort, families.top_k, families.gather, families.scatter)
-EXACT += (families.read_window, families.write_window, families.reshape)
+EXACT += (families.read_window, families.write_window, families.reshape, families.transition)
 MUCH_FASTER = (families.scan, families.sort, families.top_k)
 SMALL = 16 << 10  # The bytes that a plan's tables may add, whatever the arrays' sizes.
 
@@ -187,7 +187,7 @@ def run_and_count(program, arrays):
 def check_shardings(case, ours, stock):
     """XLA may settle a conflict between the shardings of two operands either way."""
     if len(case.arrays) == 1:
-        assert ours == stock
+        assert ours == stock, f"{ours} are not {stock}"
     elif case.family is not families.pairs:
         for one, other in zip(*map(jax.tree.leaves, (ours, stock)), strict=True):
             assert one.is_fully_replicated == other.is_fully_replicated

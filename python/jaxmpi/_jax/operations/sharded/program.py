@@ -23,6 +23,10 @@ class Program:
         for each in stablehlo.operations_of(self.main):
             if each.name == _BROADCAST:
                 _drop_repeated_dims(each)
+        self.renumber()
+
+    def renumber(self) -> None:
+        """After operations were added."""
         self.operations = stablehlo.operations_of(self.main)
         integer = ir.IntegerType.get_signless(64)
         for place, each in enumerate(self.operations):

@@ -9,7 +9,7 @@ from jaxlib.mlir import ir
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._jax.compiler.programs import OnShards
-from jaxmpi._jax.operations.sharded import comparison, lowering, rules, selection, shardy, stablehlo
+from jaxmpi._jax.operations.sharded import comparison, lowering, rules, selection, shardy, stablehlo, transitions
 from jaxmpi._jax.operations.sharded.agreement import Agreement
 from jaxmpi._jax.operations.sharded.comparison import Limits
 from jaxmpi._jax.operations.sharded.program import Program
@@ -23,10 +23,13 @@ def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | N
     meshes = list(shardy.meshes_of(module).values())
     functions = stablehlo.symbols_of(module).values()
     operations = (each for function in functions for each in stablehlo.operations_of(function))
-    if not meshes or not any(_rules_for(each, limits) for each in operations):
+    has_transitions = any(map(transitions.has_several_axes, meshes))
+    if not meshes or not (has_transitions or any(_rules_for(e, limits) for e in operations)):
         return None
     with module.context, ir.Location.unknown():
         program = Program(module)
+        if has_transitions:
+            transitions.mark(program, limits.sharded_bytes)
         found = {at: _rules_for(each, limits) for at, each in enumerate(program.operations)}
         candidates = {at: each for at, each in found.items() if each}
         if not candidates:

@@ -1,15 +1,16 @@
 """Changes how an array is split, and says what that costs."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from jaxmpi._jax.operations.sharded import costs, shards
+from jaxmpi._jax.operations.sharded import costs, shards, tiles
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array
 from jaxmpi._jax.operations.sharded.shards import Spec
@@ -19,8 +20,26 @@ def partition_spec(spec: Spec) -> Any:
     return PartitionSpec(*(axes or None for axes in spec))
 
 
+def needs_exchange_of_tiles(shape: Sequence[int], source: Spec, target: Spec) -> bool:
+    """Whether the change is more than one of XLA's collectives, and `tiles.py` can make it."""
+    pairs = list(zip(source, target, strict=True))
+    only_slices = all(new[: len(old)] == old for old, new in pairs)
+    only_gathers = all(old[: len(new)] == new for old, new in pairs)
+    only_permutes = all(shards.devices(old) == shards.devices(new) for old, new in pairs)
+    is_simple = only_slices or only_gathers or only_permutes or len(_steps(source, target)) == 2
+    return not is_simple and tiles.are_even(shape, source, target)
+
+
 def moved(array: jax.Array, source: Spec, target: Spec) -> jax.Array:
     """The constraints also keep a plan's specs from spreading through the program."""
+    if needs_exchange_of_tiles(array.shape, source, target):
+        exchange = jax.shard_map(
+            functools.partial(tiles.exchange, source, target),
+            in_specs=partition_spec(source),
+            out_specs=partition_spec(target),
+            check_vma=False,
+        )
+        return moved(exchange(moved(array, source, source)), target, target)
     for spec in _steps(source, target):
         array = lax.with_sharding_constraint(array, partition_spec(spec))
     return array
@@ -28,8 +47,11 @@ def moved(array: jax.Array, source: Spec, target: Spec) -> jax.Array:
 
 def cost(array: Array, target: Spec) -> Cost:
     total = Cost()
-    for before, after in itertools.pairwise(map(array.split_by, _steps(array.spec, target))):
-        total = total.then(_cost_of_step(before, after))
+    if needs_exchange_of_tiles(array.shape, array.spec, target):
+        total = tiles.cost(array, array.split_by(target))
+    else:
+        for before, after in itertools.pairwise(map(array.split_by, _steps(array.spec, target))):
+            total = total.then(_cost_of_step(before, after))
     return 0 * total if array.is_invariant else total
 
 

@@ -85,8 +85,12 @@ def pin_ends(main: Any, stock: Any, ours: Any) -> None:
         main.attributes[table] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, entries)))
 
 
+def sharding_for(mesh: Mesh, spec: Spec) -> Any:
+    return _sharding(ir.FlatSymbolRefAttr.get(mesh.name), spec)
+
+
 def constrain(operation: Any, pin: Pin) -> None:
-    sharding = _sharding(ir.FlatSymbolRefAttr.get(pin.mesh.name), pin.spec)
+    sharding = sharding_for(pin.mesh, pin.spec)
     if pin.operand is None:
         with operation.location, ir.InsertionPoint.after(operation):
             constraint = sdy.ShardingConstraintOp(operation.result, sharding)

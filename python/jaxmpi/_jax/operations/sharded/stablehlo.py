@@ -16,6 +16,7 @@ from jaxlib.mlir.dialects import stablehlo as dialect
 from jaxmpi._jax.private import mlir
 
 SHARD_MAP = "sdy.manual_computation"
+TRANSITION = "jaxmpi.transition"  # Marks an operation that only changes the sharding.
 CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "stablehlo.if")
 _OPAQUE = (
     SHARD_MAP,
@@ -55,7 +56,7 @@ def kind_of(operation: Any) -> str:
     """Its name, or for a call of LAPACK the routine's, without the letter of its type."""
     name: str = operation.name
     if name != "stablehlo.custom_call":
-        return name
+        return TRANSITION if TRANSITION in operation.attributes else name
     routine = re.fullmatch(
         r"lapack_[sdcz](\w+)_ffi", operation.attributes["call_target_name"].value
     )

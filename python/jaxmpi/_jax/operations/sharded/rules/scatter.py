@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmpi._jax.operations.sharded import kernels, resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded import kernels, resharding, shards, stablehlo, tiles
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.indexing import (
     Access,
@@ -29,6 +29,7 @@ _SCATTERS: dict[Callable[..., Any], Callable[[jax.Array, jax.Array], jax.Array]]
     lax.scatter_sub: lax.sub,
     lax.scatter_mul: lax.mul,
 }
+_ALL_REDUCES = {lax.scatter_add: lax.psum, lax.scatter_min: lax.pmin, lax.scatter_max: lax.pmax}
 _WRITING = 6  # Nanoseconds for an index.
 
 
@@ -59,6 +60,46 @@ def _plans(site: Site) -> Iterator[Plan]:
         yield Plan("sending each update", body, [of_table, of_indices, of_rows], [of_table], cost)
 
 
+def _plans_for_uneven_indices(site: Site) -> Iterator[Plan]:
+    """As XLA does for even ones, each device fills a table of its own, and those are combined."""
+    access, scatter = access_of(site), _kind_of_scatter(site)
+    is_plain = access.is_covered and not (access.table.axes or access.batched)
+    if is_plain and scatter in _ALL_REDUCES and access.table.dtype.kind in "iuf" and _is_uneven(access):
+        of_indices, of_rows = access.specs(access.indices.spec[:-1])
+        cost = cost_of_summing_whole(access.table, access.indices.axes)
+        cost += access.cost_on_one_device(access.rows.split_by(of_rows), _WRITING)
+        body, whole = functools.partial(_by_own_tables, scatter, access), access.table.spec
+        yield Plan("combining a table of each", body, [whole, of_indices, of_rows], [whole], cost)
+
+
+def _is_uneven(access: Access) -> bool:
+    return not tiles.are_even(access.indices.shape, access.indices.spec)
+
+
+def _by_own_tables(scatter: Any, access: Access, *arrays: jax.Array) -> Any:
+    (table, indices, rows), axes = arrays, access.indices.axes
+    _, places, in_range = access.locate(indices)
+    is_used = in_range & _is_given(access, access.indices.spec, indices)
+    if scatter is lax.scatter_add:  # The old values count once.
+        table = jnp.where(lax.axis_index(axes) == 0, table, -jnp.zeros_like(table))
+    numbers = lax.ScatterDimensionNumbers(*access.local_numbers())
+    places = jnp.where(is_used[:, None], places, -1)
+    table = scatter(table, places, _as_list(access, rows), numbers, mode="drop")
+    return _ALL_REDUCES[scatter](table, axes)
+
+
+def _is_given(access: Access, spec: Spec, indices: jax.Array) -> jax.Array:
+    """For each index of a shard, whether it is no padding."""
+    is_given = jnp.ones(indices.shape[:-1], bool)
+    for at, axes in enumerate(spec[:-1]):
+        is_given = shards.with_padding(False, is_given, at, axes, access.indices.shape[at])
+    return is_given.ravel()
+
+
+def _as_list(access: Access, rows: jax.Array) -> jax.Array:
+    return lax.collapse(rows.transpose(access.order), 0, len(access.index_dims))
+
+
 def cost_in_xla(site: Site) -> Cost:
     """It gathers the updates, or each device updates a whole table and those are combined."""
     access = access_of(site)
@@ -70,6 +111,7 @@ def cost_in_xla(site: Site) -> Cost:
     by_table += access.cost_on_one_device(access.rows, _WRITING)
     is_smaller = table.shard_bytes <= indices.shard_bytes + rows.shard_bytes
     can_combine = _kind_of_scatter(site) not in (lax.scatter, lax.scatter_sub)
+    can_combine &= not _is_uneven(access)
     if not access.takes_single_rows:
         by_rows += resharding.cost_of_running_whole([access.table], [access.table])
     return by_table if is_smaller and can_combine else by_rows
@@ -90,12 +132,8 @@ def _example(scatter: Callable[..., Any]) -> Callable[..., Any]:
 def _scatter(scatter: Any, access: Access, spec: Spec, *arrays: jax.Array) -> Any:
     table, indices, rows = arrays
     device, places, in_range = access.locate(indices)
-    is_given = jnp.ones(indices.shape[:-1], bool)
-    for at, axes in enumerate(spec[:-1]):
-        is_given = shards.with_padding(False, is_given, at, axes, access.indices.shape[at])
-    is_used, nobody = in_range & is_given.ravel(), shards.devices(access.axes)
-    rows = rows.transpose(access.order)
-    rows = rows.reshape(len(places), *rows.shape[indices.ndim - 1 :])
+    is_used, nobody = in_range & _is_given(access, spec, indices), shards.devices(access.axes)
+    rows = _as_list(access, rows)
     numbers = lax.ScatterDimensionNumbers(*access.local_numbers())
     buckets = jnp.where(is_used, device, nobody)
     (places, rows), sizes = kernels.counting_sort([places, rows], buckets, nobody + 1)
@@ -137,5 +175,13 @@ register(
         may_cover=lambda scatter: len(scatter.results) == 1,
         ties=_ties,
         constraints=_split_own_tables,
+    )
+)
+register(
+    Rule(
+        ("stablehlo.scatter",),
+        _plans_for_uneven_indices,
+        cost_in_xla,
+        may_cover=lambda scatter: len(scatter.results) == 1,
     )
 )

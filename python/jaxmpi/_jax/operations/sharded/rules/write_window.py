@@ -173,6 +173,18 @@ def _cost_of_concatenation_in_xla(site: Site) -> Cost:
     return cost + resharding.cost(made, result.spec)
 
 
+def _ties_of_concatenation(site: Site) -> Ties:
+    """Shardy leaves the result whole if one part is a whole argument, however short that is."""
+    (result,), dim = site.results, site.operation.attributes["dimension"].value
+    longest = max(each.shape[dim] for each in site.operands)
+    long = [at for at, each in enumerate(site.operands) if 2 * each.shape[dim] >= longest]
+    all = range(len(site.operands))
+    return tuple(
+        ((len(all), at), *((each, at) for each in (long if at == dim else all)))
+        for at in range(len(result.shape))
+    )
+
+
 def _is_plain_concatenation(concatenation: Any) -> bool:
     return len(concatenation.operands) <= _MOST_PARTS and not rotations.is_rotation(concatenation)
 
@@ -200,5 +212,6 @@ register(
         _plans_for_concatenation,
         _cost_of_concatenation_in_xla,
         _is_plain_concatenation,
+        ties=_ties_of_concatenation,
     )
 )

@@ -1,0 +1,91 @@
+"""Makes an operation of each change of sharding that XLA might send through the whole array.
+
+In `x + x.T` on a mesh of two axes, or where a result is asked for in another sharding, the program
+has no step for the change, so no rule would see it. We put in a conversion that changes nothing,
+and note on it which sharding is wanted. `rules/transition.py` replaces it.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import sdy
+from jaxlib.mlir.dialects import stablehlo as dialect
+
+from jaxmpi._jax.operations.sharded import dataflow, lowering, resharding, shardy, stablehlo
+from jaxmpi._jax.operations.sharded.program import Program
+from jaxmpi._jax.operations.sharded.propagation import Propagation
+from jaxmpi._jax.operations.sharded.rule import Mesh
+from jaxmpi._jax.operations.sharded.shards import Spec
+from jaxmpi._jax.private import mlir
+
+_OF_ELEMENTWISE = {"jaxmpi.place", "sdy.sharding", "comparison_direction", "compare_type"}
+
+
+def has_several_axes(mesh: Mesh) -> bool:
+    return sum(size > 1 for _, size in mesh.sizes) > 1
+
+
+def mark(program: Program, least_bytes: int) -> None:
+    found, meshes = Propagation(program), shardy.meshes_of(program.module)
+    for place, copy in found.operations.items():
+        for at, sharding, order in _wanted_by(copy):
+            value = copy.operands[at]
+            given, mesh = shardy.sharding_of(value), sharding and meshes.get(str(sharding.mesh_or_ref))
+            if not (mesh and given and given.mesh_or_ref == sharding.mesh_or_ref):
+                continue
+            array, spec = found.array(value), shardy.spec_of(sharding, mesh, roughly=False)
+            if array and spec and array.bytes >= least_bytes:
+                spec = tuple(spec[each] for each in order) if order else spec
+                with lowering.tracing(mesh):
+                    if resharding.needs_exchange_of_tiles(array.shape, array.spec, spec):
+                        _insert(program.operations[place], at, mesh, spec)
+    program.renumber()
+
+
+def wanted_spec(transition: Any, mesh: Mesh) -> Spec | None:
+    sharding = sdy.TensorShardingAttr(transition.attributes[stablehlo.TRANSITION])
+    is_on_mesh = ir.FlatSymbolRefAttr(sharding.mesh_or_ref).value == mesh.name
+    return shardy.spec_of(sharding, mesh, roughly=False) if is_on_mesh else None
+
+
+def _wanted_by(operation: Any) -> Iterator[tuple[int, Any, list[int]]]:
+    """For operands: which, the sharding, and the order of its dimensions if that is another."""
+    name, operands, parent = operation.name, range(len(operation.operands)), operation.parent.operation
+    shardings: list[Any] = []
+    if name == "func.return":
+        shardings = shardy.shardings_of_ends(parent, "res_attrs")
+    elif name == stablehlo.SHARD_MAP:
+        given = sdy.TensorShardingPerValueAttr(operation.attributes["in_shardings"]).shardings
+        shardings = list(map(sdy.TensorShardingAttr, given))
+    elif name == "stablehlo.return" and len(parent.results) == len(operands):
+        shardings = list(map(shardy.sharding_of, parent.results))
+    elif name in (dataflow.LOOP, "sdy.reshard", "sdy.sharding_constraint"):
+        shardings = list(map(shardy.sharding_of, operation.results))
+    elif name == "stablehlo.transpose":
+        dims = stablehlo.numbers(operation, "permutation")
+        yield 0, shardy.sharding_of(operation.result), list(map(dims.index, range(len(dims))))
+    elif _is_elementwise(operation):
+        # Where the operands conflict, Shardy may leave the result whole. We follow the first.
+        all = map(shardy.sharding_of, (operation.result, *operation.operands))
+        shardings = [max(all, key=lambda each: len(shardy.axes_of(each)))] * len(operands)
+    yield from ((at, each, []) for at, each in enumerate(shardings))
+
+
+def _is_elementwise(operation: Any) -> bool:
+    values = *operation.operands, *operation.results
+    return (
+        len(operation.results) == 1
+        and not len(operation.regions)
+        and mlir.attribute_names(operation) <= _OF_ELEMENTWISE
+        and all(map(stablehlo.is_array, values))
+        and len({tuple(each.type.shape) for each in values}) == 1
+    )
+
+
+def _insert(user: Any, at: int, mesh: Mesh, spec: Spec) -> None:
+    value = user.operands[at]
+    with user.location, ir.InsertionPoint(user):
+        step = dialect.ConvertOp(value.type, value).operation
+    step.attributes[stablehlo.TRANSITION] = shardy.sharding_for(mesh, spec)
+    user.operands[at] = step.result
