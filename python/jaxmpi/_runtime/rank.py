@@ -244,6 +244,15 @@ class Rank:
             )
         return True
 
+    def abandon(self, failure: Failure) -> None:
+        """For a failure after which devices wait for ever, whatever the script makes of it.
+
+        The script has a while to print the error and clean up, if it gets the error at all.
+        """
+        if not self._fail(failure):
+            self._fail_at_once(failure)
+        later(_CLEAN_UP_SECONDS, lambda: self._abort(failure.status))
+
     def _fail_at_once(self, failure: Failure) -> NoReturn:
         self.phase, self._failure = Phase.FAILED, failure
         self._announce(failure)

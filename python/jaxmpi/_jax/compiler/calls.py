@@ -27,6 +27,8 @@ from jaxmpi._jax.compiler.groups import Groupings
 from jaxmpi._jax.compiler.shape import PRED, TUPLE, TYPES, U64, Shape, array_of, tuple_of
 
 BEGIN, SCALAPACK = "jaxmpi_begin", "jaxmpi_scalapack"
+# Each collective has become one of these, or ends in one.
+CALLS_OF_COLLECTIVES = ("jaxmpi_collective", "jaxmpi_broadcast", "jaxmpi_wait", SCALAPACK)
 _TOKEN = array_of(U64, 8)
 # XLA's time and memory grow with the square of the calls that share a buffer.
 _CALLS_A_TOKEN = 64

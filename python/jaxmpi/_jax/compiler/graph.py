@@ -12,6 +12,7 @@ PERMUTE, RAGGED, BROADCAST = "collective-permute", "ragged-all-to-all", "collect
 # But for the last, they are in the order of `Kind` in xla_overlay/base/call.h.
 COLLECTIVES = (*REDUCTIONS, "all-gather", "all-to-all", PERMUTE, RAGGED, BROADCAST)
 CONTROL_FLOW = ("call", "conditional", "while")
+CALLBACK = "xla_ffi_python_cpu_callback"  # The target of the call that runs one of the script's.
 
 
 class Instruction:

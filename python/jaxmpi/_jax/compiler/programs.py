@@ -21,6 +21,7 @@ from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax import changes
 from jaxmpi._jax.compiler import (
     call_sites,
+    callbacks,
     constants,
     hook,
     launches,
@@ -63,6 +64,7 @@ class _Source(NamedTuple):
     devices: Any = ()
     shared_constants: int = 0
     fell_back: bool = False  # Whether moving its operations to the shards has failed.
+    callbacks: Sequence[Any] = ()
 
 
 _building: contextvars.ContextVar[_Source | None] = contextvars.ContextVar("building", default=None)
@@ -109,7 +111,8 @@ def follow(client: Any, job: Job, of_xla: XlaCollectives, tricks: Tricks) -> Non
 @functools.cache
 def _install() -> None:
     call_sites.watch()
-    changes.BUILD_PROGRAM.wrap_call(_build, "hlo", "backend", names.DEVICES, "shape_poly_state")
+    parameters = "hlo", "backend", names.DEVICES, "shape_poly_state", "host_callbacks"
+    changes.BUILD_PROGRAM.wrap_call(_build, *parameters)
     changes.LOAD_PROGRAM.wrap(_load)
     if names.HAS_OWN_PMAP:
         changes.BUILD_PMAP.wrap_call(_build_pmap, "hlo", "pci", "shards")
@@ -129,7 +132,12 @@ def _is_followed(devices: Any, follower: _Follower) -> bool:
 
 
 def _build(
-    original: Callable[..., Any], module: Any, client: Any, devices: Any, polymorphism: Any = None
+    original: Callable[..., Any],
+    module: Any,
+    client: Any,
+    devices: Any,
+    polymorphism: Any = None,
+    host_callbacks: Sequence[Any] = (),
 ) -> Any:
     devices, follower = executables.as_device_list(devices), _followers.get(client)
     if not (follower and _is_addressable(devices)):
@@ -139,6 +147,9 @@ def _build(
     code = mlir.bytes_without_locations(module)
     source = _Source(hashlib.sha256(code).digest(), [], devices)
     module = mlir.with_static_shapes(module, polymorphism)
+    if len(devices) > 1 and host_callbacks:
+        source = source._replace(callbacks=callbacks.watched(module, host_callbacks))
+        original = functools.partial(original, host_callbacks=source.callbacks)
     if len(devices) > 1 and b"\0dynamic_update_slice\0" in code:
         module = updates.clamp_starts(module)
     if len(devices) > 1 and b"\0scatter\0" in code:
@@ -254,6 +265,7 @@ def _add(
         if (at := places[each.instruction.parent])
     }
     program = follower.job.add_program(program)
+    callbacks.note_program(built.callbacks, module, program.name)
     if len(devices) > 1:
         made = notes.whole if notes else whole.among(arrays, len(devices))
         found = _whole_arrays(compiled, module, made, program.name)
@@ -272,13 +284,13 @@ def _add(
 def _whole_arrays(
     compiled: executables.Compiled, module: Module, made: Sequence[WholeArray], name: str
 ) -> list[WholeArray]:
-    least, returned = whole_arrays.least_of_interest(), {size for size, _ in compiled.gives_whole}
+    least = whole_arrays.least_of_interest()
+    returned = [(size, type) for size, type in compiled.gives_whole if size >= least]
     if any(each.bytes >= least for each in made):
         made = whole.with_factored(made, compiled.serialized)
     found = [
         *(WholeArray(*each, "given", "") for each in compiled.takes_whole),
-        *(WholeArray(*each, "returned", "") for each in compiled.gives_whole),
-        *(each for each in made if each.bytes not in returned),
+        *whole.with_returned(made, returned, len(compiled.devices)),
         *(whole.constants(module) if len(compiled.serialized) >= least else ()),
     ]
     return [each._replace(program=name) for each in found if each.bytes >= least]

@@ -32,7 +32,7 @@ class Options(NamedTuple):
     digest_of_devices: int
     scatters_sums: bool
     overlap_bytes: int | None
-    version: int = 4  # Raise it with every change to the edits.
+    version: int = 5  # Raise it with every change to the edits.
 
 
 class Notes(NamedTuple):

@@ -28,6 +28,7 @@ class Array(NamedTuple):
     """One that a collective moves. XLA may combine several in one instruction."""
 
     instruction: Instruction
+    operand: Instruction
     shape: Shape  # Of the array, or of one block of an all-to-all that has a buffer for each.
     elements: int  # That a device gives.
     grouping: Grouping
@@ -181,5 +182,5 @@ class _Reader:
                 clues = line, value.sources, value.recipe
                 sources = source, self._source(operand)
                 self.arrays.append(
-                    Array(collective, operand.shape, elements, grouping, *sources, clues)
+                    Array(collective, operand, operand.shape, elements, grouping, *sources, clues)
                 )

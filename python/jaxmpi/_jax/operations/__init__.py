@@ -7,6 +7,7 @@ import jax
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import settings
+from jaxmpi._jax.compiler.digest import digest
 from jaxmpi._jax.compiler.programs import OnShards
 from jaxmpi._jax.operations import broadcast, ragged, transfer
 from jaxmpi._jax.private import names, releases
@@ -34,8 +35,13 @@ def on_shards(
     if len(code) > _MOST_BYTES:
         return None
     # These are many files, which a job that compiles nothing for several devices never needs.
-    from jaxmpi._jax.operations.sharded import comparison, replace
+    from jaxmpi._jax.operations.sharded import branches, comparison, replace
 
     knobs = tuning.value("sharded_bytes"), tuning.value("whole_array_bytes")
     limits = comparison.Limits(*knobs, has_scalapack)
-    return replace.on_shards(module, limits, spans_ranks=spans_ranks)
+    first = b"callback" in code and branches.keep_sharded(module, limits, spans_ranks=spans_ranks)
+    if not first:
+        return replace.on_shards(module, limits, spans_ranks=spans_ranks)
+    if second := replace.on_shards(first.module, limits, spans_ranks=spans_ranks):
+        return OnShards(second.module, digest(first.shared_constants, second.shared_constants))
+    return first

@@ -94,6 +94,18 @@ def attribute_names(operation: Any) -> set[str]:
     return {operation.attributes[place].name for place in range(len(operation.attributes))}
 
 
+def is_on_one_device(operation: Any) -> bool:
+    """By its sharding. Shardy says so with a mesh that has a device and no axes."""
+    names = attribute_names(operation) & {"sdy.sharding", "mhlo.sharding"}
+    sharding = "".join(str(operation.attributes[each]) for each in names)
+    if not (mesh := re.search(r"@(\w+)", sharding)):
+        return "maximal" in sharding
+    while operation.parent:
+        operation = operation.parent.operation
+    symbols = module_of("lib.mlir").ir.SymbolTable(operation)
+    return "<[], device_ids=" in str(symbols[mesh[1]].attributes["mesh"])
+
+
 def axes_of_product(product: Any) -> list[tuple[list[int], list[int]]]:
     """Of a dot_general: the summed axes of both sides, and then their batch axes."""
     kind = module_of("lib.mlir.dialects").hlo.DotDimensionNumbers

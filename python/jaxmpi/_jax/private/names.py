@@ -61,6 +61,7 @@ _NAMES = {
         "UnloadedMeshExecutable(input_avals, input_shardings, output_avals, keepalive)",
         "UnloadedMeshExecutable(output_shardings)",
         f"UnloadedMeshExecutable.from_hlo(hlo, backend, {DEVICES}, shape_poly_state)",
+        "UnloadedMeshExecutable.from_hlo(host_callbacks)",
         "UnloadedMeshExecutable.load",
     ),
     "jax._src.lib": (

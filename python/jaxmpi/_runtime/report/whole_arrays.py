@@ -14,10 +14,23 @@ LEAST_BYTES = 64 << 10
 REMEDIES = {
     "gathered": "Split another axis than the one that this line works along, or use shard_map.",
     "factored": "Install ScaLAPACK (see `jaxmpi doctor`), and use one device of every rank.",
+    "serial": "Shard a batch of such matrices instead, or use eigh if it is Hermitian.",
     "summed": "Shard the result with jax.lax.with_sharding_constraint, or split another axis.",
+    "looked up": "Shard the indices, or the result with jax.lax.with_sharding_constraint.",
+    "callback": "Pass it less, or call it inside a shard_map, where each device passes its shard.",
+    "branch": "It takes no memory until that branch is taken.",
     "returned": "Pass out_shardings to jax.jit.",
+    "uneven": "JAX returns only equal shards. Pad it, or use it inside the same function.",
     "given": "Shard it with jax.device_put or jax.make_array_from_callback.",
     "constant": "Shard it, and pass it to the function as an argument.",
+}
+_VERBS = {
+    "constant": "a constant",
+    "factored": "made whole for LAPACK",
+    "serial": "made whole for a routine that cannot run on shards",
+    "callback": "made whole for a callback",
+    "branch": "made whole for a callback in a branch",
+    "uneven": "which the devices do not divide, returned",
 }
 
 
@@ -28,11 +41,14 @@ class WholeArray(NamedTuple):
     line: str  # "job.py:12", or empty if the program's own is all that is known.
     program: str = ""
 
+    @property
+    def is_certain(self) -> bool:
+        """Most branches with a callback report an error, and are never taken."""
+        return self.how != "branch"
+
     def __str__(self) -> str:
-        verb = {"constant": "a constant", "factored": "made whole for LAPACK"}.get(
-            self.how, self.how
-        )
-        link = {"returned": "by", "given": "to"}.get(self.how, "in")
+        verb = _VERBS.get(self.how, self.how)
+        link = {"returned": "by", "uneven": "by", "given": "to"}.get(self.how, "in")
         place = f"{verb}{f' at {self.line}' * bool(self.line)} {link} {self.program}"
         return words.one_line(f"{self.type}, {place}")
 
@@ -50,18 +66,23 @@ def _most_unasked() -> int:
 
 
 def largest_of(arrays: Iterable[WholeArray]) -> list[WholeArray]:
-    return sorted(set(arrays), reverse=True)[:MOST]
+    """Those that are certain to be whole come first."""
+    return sorted(set(arrays), key=lambda each: (each.is_certain, each), reverse=True)[:MOST]
 
 
 def note(arrays: Iterable[WholeArray], *, is_rank_zero: bool) -> None:
     with _lock:
-        before, _largest[:] = _largest[:1], largest_of([*_largest, *arrays])
-        was_said = before and before[0].bytes > _most_unasked()
-        if is_rank_zero and not was_said and _largest and _largest[0].bytes > _most_unasked():
+        was_said = any(map(_is_worth_a_line, _largest))
+        _largest[:] = largest_of([*_largest, *arrays])
+        if is_rank_zero and not was_said and any(map(_is_worth_a_line, _largest)):
             settings.say(
                 f"every device holds all {words.size(_largest[0].bytes)} of {_largest[0]}. "
                 f"{REMEDIES[_largest[0].how]} JAXMPI_PROFILE=FOLDER lists other such arrays."
             )
+
+
+def _is_worth_a_line(array: WholeArray) -> bool:
+    return array.is_certain and array.bytes > _most_unasked()
 
 
 def noted() -> list[WholeArray]:
