@@ -20,6 +20,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxlib.mlir import ir
 
+from jaxmpi._jax.compiler.callbacks import runs_on_one_device
 from jaxmpi._jax.compiler.digest import digest
 from jaxmpi._jax.operations.sharded import (
     costs,
@@ -103,7 +104,9 @@ class Agreement:
             return axis not in axes and all(each.mesh == axis.mesh for each in axes)
 
         found = dataflow.ancestors_of(values, lambda e: is_replicated(e) and not _is_input(e))
-        return filter(is_replicated, found)
+        # A callback's result needs no check, as XLA sends the same one to all devices.
+        own = (each for each in found if not runs_on_one_device(dataflow.origin_of(each)[0]))
+        return filter(is_replicated, own)
 
     def _signature(self, copy: Any) -> object:
         """Loops and branches are described by the values that pass through them."""

@@ -9,7 +9,6 @@ the result is replicated, and the branch that only hands on `x` gathers it. With
 callback, its result belongs to no mesh. The callback's branch then splits that array as `x` is.
 """
 
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxlib.mlir import ir
@@ -21,21 +20,12 @@ from jaxmpi._jax.operations.sharded import dataflow, shardy, stablehlo
 from jaxmpi._jax.operations.sharded.agreement import Agreement
 from jaxmpi._jax.operations.sharded.comparison import Limits
 from jaxmpi._jax.operations.sharded.program import Program
-from jaxmpi._jax.operations.sharded.propagation import MeshAxis, Propagation
+from jaxmpi._jax.operations.sharded.propagation import Propagation
 from jaxmpi._jax.operations.sharded.rule import Mesh
 from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.private import mlir
 
 _NEITHER_WAY = 0  # Of the directions in which a barrier lets shardings through.
-
-
-class _Agreement(Agreement):
-    """What follows the branches is now shared work, so the ranks must agree on what feeds it."""
-
-    def _replicated_ancestors(self, values: Sequence[Any], axis: MeshAxis) -> Iterator[Any]:
-        """A callback's result needs no check, as XLA sends the same one to all devices."""
-        found = super()._replicated_ancestors(values, axis)
-        return (each for each in found if not runs_on_one_device(dataflow.origin_of(each)[0]))
 
 
 def keep_sharded(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | None:
@@ -55,7 +45,7 @@ def keep_sharded(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards 
             _add_barrier(each, meshes[0])
         ours = Propagation(program)
         program.prepare_for_edits()
-        agreement = _Agreement(program, Selection({}, (), stock, ours)) if spans_ranks else None
+        agreement = Agreement(program, Selection({}, (), stock, ours)) if spans_ranks else None
         if agreement:
             agreement.add_checks()
         _pin_small_results(program.main, stock, ours, limits)

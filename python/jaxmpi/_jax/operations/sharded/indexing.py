@@ -128,9 +128,10 @@ class Access(NamedTuple):
         """
         indices, rows, shape = 1, 2, self.indices.shape[:-1]
         free = [at for at in range(len(shape)) if at not in self.batched.values()]
-        if not (free and self.indexed and self.vector_dim == len(shape)):
+        picked_from = [at for at in self.indexed if self.window[at] < self.table.shape[at]]
+        if not (free and picked_from and self.vector_dim == len(shape)):
             return ()
-        picked = max(self.indexed, key=lambda at: (self.table.spec[at] != (), self.table.shape[at]))
+        picked = max(picked_from, key=lambda at: (self.table.spec[at] != (), self.table.shape[at]))
         longest = max(free, key=lambda at: (self.indices.spec[at] != (), shape[at]))
         partners = {dim: at for at, dim in self.batched.items()} | {longest: picked}
         of_table = {at: [(each, at) for each in tables] for at in range(len(self.table.shape))}

@@ -2,7 +2,7 @@
 
 In `x + x.T` on a mesh of two axes, or where a result is asked for in another sharding, the program
 has no step for the change, so no rule would see it. We put in a conversion that changes nothing,
-and note on it which sharding is wanted. `rules/transition.py` replaces it.
+and note on it both shardings. `rules/transition.py` replaces it.
 """
 
 from collections.abc import Iterator
@@ -39,14 +39,17 @@ def mark(program: Program, least_bytes: int) -> None:
                 spec = tuple(spec[each] for each in order) if order else spec
                 with lowering.tracing(mesh):
                     if resharding.needs_exchange_of_tiles(array.shape, array.spec, spec):
-                        _insert(program.operations[place], at, mesh, spec)
+                        _insert(program.operations[place], at, mesh, array.spec, spec)
     program.renumber()
 
 
-def wanted_spec(transition: Any, mesh: Mesh) -> Spec | None:
-    sharding = sdy.TensorShardingAttr(transition.attributes[stablehlo.TRANSITION])
-    is_on_mesh = ir.FlatSymbolRefAttr(sharding.mesh_or_ref).value == mesh.name
-    return shardy.spec_of(sharding, mesh, roughly=False) if is_on_mesh else None
+def specs_of(transition: Any, mesh: Mesh) -> list[Spec]:
+    """Before and after. There are none if it is on another mesh."""
+    noted = sdy.TensorShardingPerValueAttr(transition.attributes[stablehlo.TRANSITION])
+    both = list(map(sdy.TensorShardingAttr, noted.shardings))
+    if ir.FlatSymbolRefAttr(both[0].mesh_or_ref).value != mesh.name:
+        return []
+    return list(filter(None, (shardy.spec_of(each, mesh, roughly=False) for each in both)))
 
 
 def _wanted_by(operation: Any) -> Iterator[tuple[int, Any, list[int]]]:
@@ -83,9 +86,10 @@ def _is_elementwise(operation: Any) -> bool:
     )
 
 
-def _insert(user: Any, at: int, mesh: Mesh, spec: Spec) -> None:
+def _insert(user: Any, at: int, mesh: Mesh, *specs: Spec) -> None:
     value = user.operands[at]
     with user.location, ir.InsertionPoint(user):
         step = dialect.ConvertOp(value.type, value).operation
-    step.attributes[stablehlo.TRANSITION] = shardy.sharding_for(mesh, spec)
+    both = [shardy.sharding_for(mesh, each) for each in specs]
+    step.attributes[stablehlo.TRANSITION] = sdy.TensorShardingPerValueAttr.get(both)
     user.operands[at] = step.result

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from jaxmpi._jax.operations.sharded import dataflow, resharding, shards, windows
 from jaxmpi._jax.operations.sharded.costs import Cost
@@ -73,8 +74,13 @@ def _is_scanned(site: Site, group: _Group) -> bool:
 
 
 def _needs_moves(site: Site) -> bool:
-    groups = _groups(site.operation)
-    return any(not _keeps_shards(site, each) or _is_scanned(site, each) for each in groups)
+    def needs(group: _Group) -> bool:
+        (array,), (result,) = site.operands, site.results
+        shortest = min(array.shape[group.old[0]], result.shape[group.new[0]])
+        is_long = shortest >= shards.devices(_axes_of(array, group.old))  # Or padding takes all.
+        return (is_long and not _keeps_shards(site, group)) or _is_scanned(site, group)
+
+    return any(map(needs, _groups(site.operation)))
 
 
 def _ties(site: Site) -> Ties:
@@ -117,7 +123,7 @@ def _plans(site: Site) -> Iterator[Plan]:
 
 
 def _reshape(source: Window, target: Window, shape: tuple[int, ...], shard: jax.Array) -> Any:
-    blank = jax.numpy.zeros(target.array.shard_shape, shard.dtype)
+    blank = jnp.zeros(target.array.shard_shape, shard.dtype)
     flat = shard.reshape(source.array.shard_shape)
     return windows.write(source, target, flat, blank, is_blank=True).reshape(shape)
 

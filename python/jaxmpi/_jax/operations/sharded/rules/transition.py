@@ -25,9 +25,11 @@ def _cost_in_xla(site: Site) -> Cost:
 
 
 def _constraints(sites: Sequence[Site], _: Sequence[Array]) -> Iterator[Constraint]:
+    """Shardy would otherwise move the change to the operation before."""
     for site in sites:
-        if spec := transitions.wanted_spec(site.operation, site.mesh):
-            yield Constraint(site, spec)
+        if specs := transitions.specs_of(site.operation, site.mesh):
+            yield Constraint(site, specs[0], operand=0)
+            yield Constraint(site, specs[1])
 
 
 register(Rule((stablehlo.TRANSITION,), _plans, _cost_in_xla, constraints=_constraints))
