@@ -322,5 +322,22 @@ def transition(draw):
     return lambda x: jnp.where(x == 1, x.swapaxes(0, 1), x), [x], draw.of(range(x.ndim))
 
 
+def loop_over_rows(draw):
+    """The array is of a size that may count as large, so that it is read in blocks."""
+    x = draw.array((draw.size(2048, 4096), draw.of([3, 8])), draw.of(["int32", *FLOATS]))
+    reverse, first = draw.of([False, True]), draw.of([-5, 0, 77])
+
+    def scanned(x):
+        return lax.scan(lambda c, e: (jnp.maximum(c - 1, e[0]), c + e[1]), x[0], (x, -x), reverse=reverse)
+
+    def indexed(x):
+        def step(at, total):
+            return jnp.maximum(total - 1, x[at] + lax.dynamic_slice_in_dim(x, len(x) - at, 3).min(0))
+
+        return lax.fori_loop(first, len(x) + 3, step, x[0])
+
+    return draw.of([scanned, indexed]), [x], 0
+
+
 FAMILIES = [fft, scan, sort, top_k, gather, scatter, pairs, tall, product, triangular]
-FAMILIES += [read_window, write_window, reshape, transition]
+FAMILIES += [read_window, write_window, reshape, transition, loop_over_rows]

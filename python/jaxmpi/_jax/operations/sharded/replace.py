@@ -9,7 +9,7 @@ from jaxlib.mlir import ir
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._jax.compiler.programs import OnShards
-from jaxmpi._jax.operations.sharded import comparison, lowering, rules, selection, shardy, stablehlo, transitions
+from jaxmpi._jax.operations.sharded import comparison, lowering, rules, selection, shardy, stablehlo, strip_mining, transitions
 from jaxmpi._jax.operations.sharded.agreement import Agreement
 from jaxmpi._jax.operations.sharded.comparison import Limits
 from jaxmpi._jax.operations.sharded.program import Program
@@ -28,6 +28,7 @@ def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | N
         return None
     with module.context, ir.Location.unknown():
         program = Program(module)
+        strip_mining.apply(program, limits.whole_array_bytes)
         if has_transitions:
             transitions.mark(program, limits.sharded_bytes)
         found = {at: _rules_for(each, limits) for at, each in enumerate(program.operations)}

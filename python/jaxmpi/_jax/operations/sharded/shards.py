@@ -69,9 +69,3 @@ def shift(arrays: Any, axes: Axes, distance: int) -> Any:
     """Each device gets those of the one that lies so many places before it, in a ring."""
     count = devices(axes)
     return permute(arrays, axes, [(at, (at + distance) % count) for at in range(count)])
-
-
-def sum_before(counts: jax.Array, axes: Axes) -> Any:
-    """Over the devices before this one. The first axis has an entry for each device."""
-    all = swap(counts, axes)
-    return swap(jnp.cumsum(all, 0) - all, axes)

@@ -66,6 +66,8 @@ class Spreading(NamedTuple):
             plans = [place for place in region if place in kept]
             if plans and self._costs_more(region, plans):
                 found.update(plans)
+            elif tied := [place for place in plans if place not in self.run_whole]:
+                found.update(tied if self._is_whole_anyway(region, tied) else ())
         return found
 
     def _regions(self) -> Iterator[dict[int, list[NewlySplit]]]:
@@ -103,6 +105,13 @@ class Spreading(NamedTuple):
             or len(small) > _SMALL_EXCHANGES_FOR_A_RESULT * len(results)
             or any(_runs_more_often(each.operation, makers) for each in (*gathers, *small))
         )
+
+    def _is_whole_anyway(self, region: dict[int, list[NewlySplit]], plans: Sequence[int]) -> bool:
+        """These plans only make room, and gain nothing if as much is then gathered."""
+        results = [each.ours for place in plans for each in region[place] if not each.is_operand]
+        uses = (use for place, arrays in region.items() for use in self._uses(place, arrays))
+        gathered = {each.value for each in uses if each.need is _Need.GATHER}
+        return sum(map(stablehlo.bytes_of, gathered)) >= sum(map(stablehlo.bytes_of, results)) > 0
 
     def _uses(self, place: int, arrays: Sequence[NewlySplit]) -> Iterator[_Use]:
         operation = self.source.operations[place]

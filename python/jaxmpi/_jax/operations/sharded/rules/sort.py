@@ -137,7 +137,7 @@ def _sort_rows(arrays: Arrays, keys: int, axes: Axes) -> Arrays:
     starts = _cuts(arrays[:keys], axes)
     sizes = jnp.diff(starts, axis=0, append=size)
     first = jnp.arange(rows) * size
-    tables = first + starts, sizes, first + shards.sum_before(sizes, axes), shards.swap(sizes, axes)
+    tables = first + starts, sizes, first + _sum_before(sizes, axes), shards.swap(sizes, axes)
     flat = [each.ravel() for each in arrays]
     exchange = functools.partial(lax.ragged_all_to_all, axis_name=axes)
     moved = [
@@ -145,6 +145,14 @@ def _sort_rows(arrays: Arrays, keys: int, axes: Axes) -> Arrays:
         for each in flat
     ]
     return _radix_sort([each.reshape(rows, size) for each in moved], keys)
+
+
+def _sum_before(counts: jax.Array, axes: Axes) -> Any:
+    """Over the devices before this one. The first axis has an entry for each device."""
+    # XLA's own cumsum would take a third of the time to compile a sort.
+    all = shards.swap(counts, axes)
+    sums = kernels.transpose(kernels.cumsum(kernels.transpose(all, 1, 0), reverse=False), 1, 0)
+    return shards.swap(sums, axes) - counts
 
 
 def _radix_sort(arrays: Arrays, keys: int) -> Arrays:
@@ -181,9 +189,11 @@ def _cuts(keys: Arrays, axes: Axes) -> Any:
 
         bounds = lax.fori_loop(0, size.bit_length(), step, low + 0 * values)
         before = lax.psum(bounds - low, axes)
-        digit = jnp.sum(before <= wanted, -1, keepdims=True) - 1
-        pick = functools.partial(jnp.take_along_axis, axis=-1)
-        return (pick(bounds, digit), pick(bounds, digit + 1), wanted - pick(before, digit)), None
+        # Both `bounds` and `before` grow with the digit. One reduction compiles faster than three.
+        fits = before <= wanted
+        candidates = jnp.where(fits, bounds, 0), jnp.where(fits, -size, -bounds), fits * before
+        low, high, passed = jnp.stack(candidates).max(-1, keepdims=True)
+        return (low, -high, wanted - passed), None
 
     low = jnp.zeros((count, rows, 1), jnp.int64)
     state: Arrays = low, low + size, low + jnp.arange(count)[:, None, None] * size
@@ -191,7 +201,7 @@ def _cuts(keys: Arrays, axes: Axes) -> Any:
         shifts = jnp.arange(0, 8 * word.dtype.itemsize, _SEARCH_BITS)
         state, _ = lax.scan(functools.partial(narrow, place), state, shifts, reverse=True)
     low, high, wanted = (each[..., 0] for each in state)
-    return jnp.clip(low + wanted - shards.sum_before(high - low, axes), low, high)
+    return jnp.clip(low + wanted - _sum_before(high - low, axes), low, high)
 
 
 register(Rule(("stablehlo.sort",), _plans, _cost_in_xla, keeps_spec=True))
