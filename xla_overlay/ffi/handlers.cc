@@ -14,6 +14,7 @@
 #include "xla_overlay/kernels/arrays.h"
 #include "xla_overlay/kernels/copy.h"
 #include "xla_overlay/linalg/scalapack.h"
+#include "xla_overlay/linalg/tridiagonal.h"
 #include "xla_overlay/linalg/turns.h"
 
 namespace jaxmpi::ffi {
@@ -220,11 +221,12 @@ void Collective(const Frame& frame) {
     member.Perform(frame.CallOf(at), frame.token().run);
 }
 
-// Its results are one to three arrays, and LAPACK's `info`, or -1 if they hold no result.
+// Its results are one to four arrays, and LAPACK's `info`, or -1 if they hold no result.
 void CallScalapack(const Frame& frame) {
   Member& member = frame.route().MemberIn(*job);
   const auto& problem = frame.facts<linalg::Problem>(0);
-  const linalg::Arrays arrays{frame.result(0), frame.result(1), frame.result(2)};
+  const linalg::Arrays arrays{frame.result(0), frame.result(1), frame.result(2),
+                              frame.arrays() > 3 ? frame.result(3) : nullptr};
   const auto turn = linalg::TakeTurn(member, frame.token().run, frame.place());
   const Seconds start = Now();
   const int info = scalapack.load()->Solve(problem, arrays, [&](const linalg::Arrays& whole) {
@@ -232,6 +234,14 @@ void CallScalapack(const Frame& frame) {
   });
   *reinterpret_cast<std::int32_t*>(frame.result(frame.arrays() - 1)) = info;
   member.RecordScalapack(frame.token().run, start);
+}
+
+// Its last operand is the number of rows to work on. The results take the place of the others.
+void SolveTridiagonal(const Frame& frame) {
+  const linalg::TridiagonalArrays arrays{frame.result(0), frame.result(1), frame.result(2),
+                                         frame.result(3), frame.result(4)};
+  linalg::TakeTridiagonalTurn(frame.facts<linalg::Tridiagonal>(0),
+                              *reinterpret_cast<const std::int64_t*>(frame.operand(5)), arrays);
 }
 
 // Takes arrays and then their rows' buckets. Gives the arrays and then the buckets' sizes. The
@@ -323,6 +333,7 @@ std::map<std::string, c::Handler> Handlers() {
           {"jaxmpi_start_early", Handle<StartEarly>},
           {"jaxmpi_take", Handle<Take>},
           {"jaxmpi_transpose", Handle<TransposeArray>},
+          {"jaxmpi_tridiagonal", Handle<SolveTridiagonal>},
           {"jaxmpi_wait", Handle<Wait>},
           {"jaxmpi_share_buffers", Handle<DoNothing>}};
 }

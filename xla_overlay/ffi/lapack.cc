@@ -80,7 +80,7 @@ LapackArguments ArgumentsFor(const linalg::Problem& problem, const linalg::Array
   const int real = problem.is_double() ? c::kFloat64 : c::kFloat32;
   const int complex = problem.is_double() ? c::kComplex128 : c::kComplex64;
   const int entry = problem.is_complex() ? complex : real;
-  const LapackArray matrix{entry, whole.matrix, {problem.order, problem.order}};
+  const LapackArray matrix{entry, whole.matrix, {problem.matrix_rows(), problem.matrix_columns()}};
   const LapackArray status{c::kInt32, info, {}};
   if (problem.routine == linalg::kCholesky)
     return {{matrix}, {matrix, status}, {{"uplo", problem.triangle}}};
@@ -92,6 +92,9 @@ LapackArguments ArgumentsFor(const linalg::Problem& problem, const linalg::Array
     const LapackArray values{real, whole.values, {problem.order}};
     return {{matrix}, {matrix, values, status}, {{"mode", 'V'}, {"uplo", problem.triangle}}};
   }
+  const LapackArray taus{entry, whole.other, {problem.order}};
+  if (problem.routine == linalg::kQr) return {{matrix}, {matrix, taus}, {}};
+  if (problem.routine == linalg::kFormQ) return {{matrix, taus}, {matrix}, {}};
   const LapackArray other{entry, whole.other, {problem.rows, problem.columns}};
   return {{matrix, other},
           {other},

@@ -18,7 +18,7 @@ class Lapack {
   explicit Lapack(std::map<std::string, c::Handler> handlers) : handlers_(std::move(handlers)) {}
 
   // `caller` is XLA's call of one of our handlers, which lends its context. All results but the
-  // pivots and eigenvalues overwrite an operand. Returns LAPACK's `info`.
+  // pivots, eigenvalues and reflectors' factors overwrite an operand. Returns LAPACK's `info`.
   int Solve(const c::CallFrame& caller, const linalg::Problem& problem,
             const linalg::Arrays& whole) const;
 

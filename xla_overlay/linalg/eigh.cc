@@ -1,9 +1,7 @@
 #include "xla_overlay/linalg/eigh.h"
 
-#include <limits>
-#include <memory>
-
 #include "xla_overlay/linalg/eigh_check.h"
+#include "xla_overlay/linalg/workspace.h"
 
 namespace jaxmpi::linalg {
 namespace {
@@ -26,31 +24,11 @@ WorkSizes DocumentedSizes(const Problem& problem) {
   return {2 * order + std::max(1 + 6 * order + 2 * rows * columns, to_reduce), 0, integers};
 }
 
-// An array that is not filled, so that only what the library uses takes memory.
-class Workspace {
- public:
-  Workspace(std::int64_t wanted, std::size_t width)
-      : size(static_cast<int>(std::min<std::int64_t>(wanted, std::numeric_limits<int>::max()))),
-        data(new std::byte[size * width]) {}
-
-  const int size;
-  const std::unique_ptr<std::byte[]> data;
-};
-
-// A query's answer is a floating number, which single precision may have rounded down. An answer
-// that no integer can hold counts for nothing.
-std::int64_t SizeIn(const Problem& problem, const void* answer) {
-  const double size = problem.is_double() ? *static_cast<const double*>(answer)
-                                          : *static_cast<const float*>(answer);
-  if (!(size > 0 && size <= std::numeric_limits<int>::max())) return 0;
-  return static_cast<std::int64_t>(size * (1 + 4.0 * std::numeric_limits<float>::epsilon())) + 1;
-}
-
 }  // namespace
 
 int Eigh(const Functions& functions, const Grid& grid, const Problem& problem,
          const Arrays& arrays) {
-  const auto descriptor = grid.Descriptor(grid.Square(problem, arrays.matrix));
+  const auto descriptor = grid.Descriptor(grid.Matrix(problem, arrays.matrix));
   const int order = problem.order;
   const auto call = [&](void* entries, int entry_count, void* reals, int real_count, void* integers,
                         int integer_count) {
@@ -66,8 +44,6 @@ int Eigh(const Functions& functions, const Grid& grid, const Problem& problem,
   };
 
   // A vendor's routine may want more than is documented, and a query may ask for too little.
-  constexpr int kQuery = -1;
-  constexpr std::size_t kAnswerBytes = 1024;
   std::vector<std::byte> entry_answer(kAnswerBytes), real_answer(kAnswerBytes);
   std::vector<int> integer_answer(kAnswerBytes / sizeof(int));
   if (const int info = call(entry_answer.data(), kQuery, real_answer.data(), kQuery,

@@ -10,15 +10,6 @@ namespace {
 // The unit is one rounding error for each row of the matrix. Correct results come to about 1.
 constexpr double kTolerance = 50;
 
-// Calls `work` with a zero of the type of the entries.
-template <typename Work>
-auto WithEntryType(const Problem& problem, const Work& work) {
-  if (problem.type == 's') return work(float{});
-  if (problem.type == 'd') return work(double{});
-  if (problem.type == 'c') return work(std::complex<float>{});
-  return work(std::complex<double>{});
-}
-
 std::vector<std::int64_t> GlobalRows(const LocalMatrix& matrix) {
   std::vector<std::int64_t> rows(matrix.rows());
   for (std::size_t row = 0; row < rows.size(); ++row) rows[row] = matrix.row_share.ToGlobal(row);
@@ -35,17 +26,17 @@ EighCheck::EighCheck(const Grid& grid, const Problem& problem, const Arrays& arr
       product_(problem.order) {
   std::mt19937 random;  // It starts the same on all processes.
   for (double& sign : signs_) sign = random() % 2 == 0 ? 1 : -1;
-  WithEntryType(problem, [&](auto zero) { MultiplyByMatrix<decltype(zero)>(); });
+  WithEntryType(problem.type, [&](auto zero) { MultiplyByMatrix<decltype(zero)>(); });
 }
 
 bool EighCheck::Passes() const {
-  return WithEntryType(problem_, [&](auto zero) { return PassesAs<decltype(zero)>(); });
+  return WithEntryType(problem_.type, [&](auto zero) { return PassesAs<decltype(zero)>(); });
 }
 
 // As the routine does, it reads one triangle, and only the real part of the diagonal.
 template <typename Entry>
 void EighCheck::MultiplyByMatrix() {
-  const LocalMatrix matrix = grid_.Square(problem_, arrays_.matrix);
+  const LocalMatrix matrix = grid_.Matrix(problem_, arrays_.matrix);
   const std::vector<std::int64_t> rows = GlobalRows(matrix);
   const bool is_lower = problem_.triangle == 'L';
   for (std::int64_t local = 0; local < matrix.columns(); ++local) {
@@ -69,7 +60,7 @@ bool EighCheck::PassesAs() const {
   using Real = decltype(std::real(Entry{}));
   using Wide = std::conditional_t<std::is_same_v<Entry, Real>, double, std::complex<double>>;
   using Limits = std::numeric_limits<Real>;
-  const LocalMatrix vectors = grid_.Square(problem_, arrays_.other);
+  const LocalMatrix vectors = grid_.Matrix(problem_, arrays_.other);
   const auto* const values = reinterpret_cast<const Real*>(arrays_.values);
   const std::vector<std::int64_t> rows = GlobalRows(vectors);
   const std::int64_t order = problem_.order;

@@ -44,17 +44,28 @@ Grid::Grid(const Functions& functions, mpi::Handle comm, const Problem& problem)
   functions_.Call("Cblacs_gridinfo", context_, &rows_, &columns_, &row_, &column_);
 }
 
-LocalMatrix Grid::Square(const Problem& problem, std::byte* data) const {
+LocalMatrix Grid::Matrix(const Problem& problem, std::byte* data) const {
   const Share rows{problem.block, row_, rows_}, columns{problem.block, column_, columns_};
-  return {data, problem.order, problem.order, problem.local_rows, problem.entry_bytes(),
-          rows, columns};
+  return {data,
+          problem.matrix_rows(),
+          problem.matrix_columns(),
+          problem.local_rows,
+          problem.entry_bytes(),
+          rows,
+          columns};
 }
 
 LocalMatrix Grid::RightHandSide(const Problem& problem, std::byte* data) const {
-  LocalMatrix matrix = Square(problem, data);
+  LocalMatrix matrix = Matrix(problem, data);
   matrix.global_rows = problem.rows;
   matrix.global_columns = problem.columns;
   matrix.stride = problem.other_local_rows;
+  return matrix;
+}
+
+LocalMatrix Grid::Taus(const Problem& problem, std::byte* data) const {
+  LocalMatrix matrix = Matrix(problem, data).Corner(1, problem.order);
+  matrix.stride = 1;
   return matrix;
 }
 
@@ -78,11 +89,25 @@ void Grid::Sum(double* numbers, std::size_t count) const {
 }
 
 void Grid::Broadcast(void* data, std::size_t bytes) const {
+  BroadcastIn(kWholeGrid, 0, 0, data, bytes);
+}
+
+void Grid::BroadcastInColumn(int row, void* data, std::size_t bytes) const {
+  if (rows_ > 1) BroadcastIn("Column", row, column_, data, bytes);
+}
+
+void Grid::BroadcastInRow(int column, void* data, std::size_t bytes) const {
+  if (columns_ > 1) BroadcastIn("Row", row_, column, data, bytes);
+}
+
+void Grid::BroadcastIn(const char* scope, int row, int column, void* data,
+                       std::size_t bytes) const {
   const int rows = static_cast<int>(bytes / sizeof(int));
-  if (is_root()) {
-    functions_.Call("Cigebs2d", context_, kWholeGrid, kDefaultTopology, rows, 1, data, rows);
+  if (row == row_ && column == column_) {
+    functions_.Call("Cigebs2d", context_, scope, kDefaultTopology, rows, 1, data, rows);
   } else {
-    functions_.Call("Cigebr2d", context_, kWholeGrid, kDefaultTopology, rows, 1, data, rows, 0, 0);
+    functions_.Call("Cigebr2d", context_, scope, kDefaultTopology, rows, 1, data, rows, row,
+                    column);
   }
 }
 

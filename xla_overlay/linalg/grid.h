@@ -40,6 +40,10 @@ struct LocalMatrix {
   Entry* column(std::int64_t local) const {
     return reinterpret_cast<Entry*>(data + local * stride * entry_bytes);
   }
+  // The matrix of that size which starts at the same entry.
+  LocalMatrix Corner(std::int64_t height, std::int64_t width) const {
+    return {data, height, width, stride, entry_bytes, row_share, column_share};
+  }
 };
 
 // All processes take part in each sum, broadcast, gather and scatter.
@@ -49,13 +53,18 @@ class Grid {
 
   bool is_root() const { return row_ == 0 && column_ == 0; }
 
-  LocalMatrix Square(const Problem& problem, std::byte* data) const;
+  LocalMatrix Matrix(const Problem& problem, std::byte* data) const;
   LocalMatrix RightHandSide(const Problem& problem, std::byte* data) const;
+  // The reflectors' factors as one row, which belongs to the first row of the grid.
+  LocalMatrix Taus(const Problem& problem, std::byte* data) const;
   std::array<int, 9> Descriptor(const LocalMatrix& matrix) const;
 
   bool OnAll(bool is_so) const;
   void Sum(double* numbers, std::size_t count) const;
   void Broadcast(void* data, std::size_t bytes) const;  // From the root, in multiples of 4.
+  // Among the processes of one column or row of the grid, from the one at that place in it.
+  void BroadcastInColumn(int row, void* data, std::size_t bytes) const;
+  void BroadcastInRow(int column, void* data, std::size_t bytes) const;
 
   // Only the root's `whole` is used. It has no padding.
   void Gather(const LocalMatrix& matrix, std::byte* whole) const;
@@ -65,6 +74,7 @@ class Grid {
   void FinishSending() const;
 
  private:
+  void BroadcastIn(const char* scope, int row, int column, void* data, std::size_t bytes) const;
   // BLACS's routine that sends or receives the blocks, and the other process's place.
   void Transfer(const char* routine, const LocalMatrix& matrix, int row, int column) const;
 

@@ -8,7 +8,7 @@ namespace {
 constexpr std::size_t kMostBytesOnRoot = std::size_t{1} << 30;
 
 std::size_t MatrixBytes(const Problem& problem) {
-  return problem.order * problem.order * problem.entry_bytes();
+  return problem.matrix_rows() * problem.matrix_columns() * problem.entry_bytes();
 }
 
 std::size_t RightHandSideBytes(const Problem& problem) {
@@ -31,7 +31,7 @@ bool FitsOnRoot(const Problem& problem) {
 
 int SolveOnRoot(const Grid& grid, const Problem& problem, const Arrays& arrays,
                 const SerialSolver& lapack) {
-  const LocalMatrix matrix = grid.Square(problem, arrays.matrix);
+  const LocalMatrix matrix = grid.Matrix(problem, arrays.matrix);
   std::vector<std::byte> whole(grid.is_root() ? MatrixBytes(problem) : 0);
   const auto solve = [&](void* other) {
     const Arrays on_root{whole.data(), static_cast<std::byte*>(other), arrays.values};
@@ -52,8 +52,15 @@ int SolveOnRoot(const Grid& grid, const Problem& problem, const Arrays& arrays,
     ScatterPivots(grid, matrix, pivots, reinterpret_cast<int*>(arrays.other));
   } else if (problem.routine == kEigh) {
     info = solve(nullptr);
-    grid.Scatter(grid.Square(problem, arrays.other), whole.data());
+    grid.Scatter(grid.Matrix(problem, arrays.other), whole.data());
     grid.Broadcast(arrays.values, problem.order * problem.real_bytes());
+  } else if (problem.routine == kQr || problem.routine == kFormQ) {
+    const LocalMatrix taus = grid.Taus(problem, arrays.other);
+    std::vector<std::byte> whole_taus(problem.order * problem.entry_bytes());
+    if (problem.routine == kFormQ) grid.Gather(taus, whole_taus.data());
+    info = solve(whole_taus.data());
+    grid.Scatter(matrix, whole.data());
+    if (problem.routine == kQr) grid.Scatter(taus, whole_taus.data());
   } else {
     const LocalMatrix other = grid.RightHandSide(problem, arrays.other);
     std::vector<std::byte> whole_other(grid.is_root() ? RightHandSideBytes(problem) : 0);

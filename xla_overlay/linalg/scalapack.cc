@@ -2,7 +2,9 @@
 
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/linalg/eigh.h"
+#include "xla_overlay/linalg/householder.h"
 #include "xla_overlay/linalg/screening.h"
+#include "xla_overlay/linalg/svd.h"
 
 namespace jaxmpi::linalg {
 namespace {
@@ -30,10 +32,13 @@ class OneMklThread {
 int Scalapack::Solve(const Problem& problem, const Arrays& arrays, const SerialSolver& lapack) {
   const Grid& grid = grid_ ? *grid_ : grid_.emplace(functions_, comm_, problem);
   const bool is_ordinary = grid.OnAll(!HasBadNumbers(problem, grid, arrays));
-  // These two branch on the values. With a NaN the processes might disagree, and wait for ever.
-  const bool must_be_finite = problem.routine == kLu || problem.routine == kEigh;
+  // These branch on the values. With a NaN the processes might disagree, and wait for ever.
+  const bool must_be_finite =
+      problem.routine == kLu || problem.routine == kEigh || problem.is_svd();
   int info = 0;
-  if (!is_ordinary && FitsOnRoot(problem)) {
+  // An SVD comes scaled, so its bad numbers are NaNs and infinities, for which LAPACK has no
+  // answer.
+  if (!is_ordinary && !problem.is_svd() && FitsOnRoot(problem)) {
     info = SolveOnRoot(grid, problem, arrays, lapack);
   } else if (!is_ordinary && must_be_finite && !grid.OnAll(IsFinite(problem, grid, arrays))) {
     info = kNoResult;
@@ -47,7 +52,9 @@ int Scalapack::Solve(const Problem& problem, const Arrays& arrays, const SerialS
 int Scalapack::SolveOnGrid(const Grid& grid, const Problem& problem, const Arrays& arrays) const {
   const OneMklThread one_thread(functions_);
   const std::string name = "p" + problem.name() + "_";
-  const auto matrix = grid.Descriptor(grid.Square(problem, arrays.matrix));
+  const Householder householder(functions_, grid, problem);
+  const LocalMatrix local = grid.Matrix(problem, arrays.matrix);
+  const auto matrix = grid.Descriptor(local);
   const int order = problem.order, rows = problem.rows, columns = problem.columns;
   int info = 0;
   if (problem.routine == kCholesky) {
@@ -58,6 +65,12 @@ int Scalapack::SolveOnGrid(const Grid& grid, const Problem& problem, const Array
                     arrays.other, &info);
   } else if (problem.routine == kEigh) {
     info = Eigh(functions_, grid, problem, arrays);
+  } else if (problem.routine == kQr) {
+    info = householder.Qr(local, arrays.other);
+  } else if (problem.routine == kFormQ) {
+    info = householder.FormQ(local, order, arrays.other);
+  } else if (problem.is_svd()) {
+    info = Svd(functions_, grid, problem, arrays);
   } else {
     const auto other = grid.Descriptor(grid.RightHandSide(problem, arrays.other));
     functions_.Call(name, Letter(problem.side), Letter(problem.triangle), Letter(problem.transpose),

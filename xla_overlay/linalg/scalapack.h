@@ -21,7 +21,7 @@ class Scalapack {
 
   // Operands with bad numbers go to `lapack`, on process 0.
   // Returns LAPACK's `info`, which may differ between the processes. It is -1 on all if there is
-  // no result, as the matrix is neither finite nor small enough for one process.
+  // no result, as the matrix is not finite, and is too large for one process or is that of an SVD.
   int Solve(const Problem& problem, const Arrays& arrays, const SerialSolver& lapack);
 
  private:

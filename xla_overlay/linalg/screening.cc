@@ -19,7 +19,8 @@ template <typename Real>
 bool StaysFinite(const Problem& problem, const Grid& grid, const Arrays& arrays, Real headroom) {
   const Real limit = std::numeric_limits<Real>::max() / headroom;
   const auto is_within = [&](const LocalMatrix& matrix, std::int64_t triangle) {
-    const std::int64_t parts = problem.is_complex() ? 2 : 1, skipped = problem.diagonal == 'U';
+    const std::int64_t parts = problem.is_complex() ? 2 : 1,
+                       skipped = problem.diagonal == 'U' || problem.routine == kFormQ;
     for (std::int64_t column = 0; column < matrix.columns(); ++column) {
       const std::int64_t diagonal = matrix.column_share.ToGlobal(column);
       const std::int64_t first = triangle == 'L' ? diagonal + skipped : 0;
@@ -32,7 +33,12 @@ bool StaysFinite(const Problem& problem, const Grid& grid, const Arrays& arrays,
     }
     return true;
   };
-  return is_within(grid.Square(problem, arrays.matrix), problem.triangle) &&
+  if (problem.routine == kFormQ) {
+    const LocalMatrix matrix = grid.Matrix(problem, arrays.matrix);
+    return is_within(matrix.Corner(problem.rows, problem.order), 'L') &&
+           is_within(grid.Taus(problem, arrays.other), ' ');
+  }
+  return is_within(grid.Matrix(problem, arrays.matrix), problem.triangle) &&
          (problem.routine != kTriangularSolve ||
           is_within(grid.RightHandSide(problem, arrays.other), ' '));
 }
@@ -53,8 +59,8 @@ bool DividesByZero(const Problem& problem, const LocalMatrix& matrix) {
 
 template <typename Real>
 bool HasBad(const Problem& problem, const Grid& grid, const Arrays& arrays) {
-  return !StaysFinite<Real>(problem, grid, arrays, 2 * problem.order) ||
-         DividesByZero<Real>(problem, grid.Square(problem, arrays.matrix));
+  return !StaysFinite<Real>(problem, grid, arrays, 2 * problem.matrix_rows()) ||
+         DividesByZero<Real>(problem, grid.Matrix(problem, arrays.matrix));
 }
 
 }  // namespace

@@ -12,10 +12,15 @@ from jaxmpi._bootstrap.mpi.library import Library, file_of
 from jaxmpi._runtime.scalapack import mkl, scope
 
 _ROUTINES = [f"{type}{name}" for type in "sdcz" for name in ("potrf", "getrf", "trsm")]
+_ROUTINES += [f"{type}{name}" for type in "sdcz" for name in ("geqrf", "gebrd")]
+_ROUTINES += [
+    f"{type}{name}" for type in ("sor", "dor", "cun", "zun") for name in ("gqr", "mqr", "mbr")
+]
 _ROUTINES += ["ssyevd", "dsyevd", "cheevd", "zheevd"]
 _BLACS = ["Csys2blacs_handle", "Cblacs_gridinit", "Cblacs_gridinfo", "Cblacs_freebuff"]
 _BLACS += ["Cdgsum2d", "Cigebs2d", "Cigebr2d", "Cigesd2d", "Cigerv2d"]
-NEEDED = (*(f"p{name}_" for name in _ROUTINES), *_BLACS, "numroc_")
+_SERIAL = ["dlasdq_", "dlasd6_", "sgemm_", "dgemm_"]  # Of the LAPACK and BLAS that it is linked to.
+NEEDED = (*(f"p{name}_" for name in _ROUTINES), *_BLACS, *_SERIAL, "numroc_")
 _ABIS = {abi.MPICH: "MPICH", abi.OPEN_MPI: "Open MPI", abi.STANDARD: "the standard ABI"}
 
 

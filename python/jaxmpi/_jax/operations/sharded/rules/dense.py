@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,91 +10,41 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmpi._jax.compiler.calls import SCALAPACK
-from jaxmpi._jax.operations.sharded import costs, resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded import costs, resharding, scalapack, stablehlo
 from jaxmpi._jax.operations.sharded.costs import Cost
-from jaxmpi._jax.operations.sharded.cyclic import Grid, Move
-from jaxmpi._jax.operations.sharded.rule import Array, Constraint, Plan, Rule, Site, register
+from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.rules import triangular
-from jaxmpi._jax.operations.sharded.shards import Axes, Spec
-
-_ROUTINES = ("potrf", "getrf", "evd", "trsm")  # In the order of xla_overlay/linalg/problem.h.
-_LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
-_MOST_ELEMENTS = 1 << 29  # Of a device. eigh's workspace has 32-bit indices.
-_LEAST_SHARE = 64
-_WAITING = 1.2  # Devices wait for each other, so all together work this many times as long as one.
+from jaxmpi._jax.operations.sharded.scalapack import Matrix
 
 
-class _Matrix:
-    """An operand, and the way of its shards to ScaLAPACK and back."""
-
-    def __init__(self, array: Array, order: int) -> None:
-        axes, dim = _all_axes(), int(bool(array.spec[1] and not array.spec[0]))
-        self.shape, self.grid = array.shape, Grid.for_matrix(order, axes)
-        self.spec: Spec = shards.with_entry([(), ()], dim, axes)
-        self.move = Move(self.grid, array.shape, dim)
-        self.bytes = math.prod(map(self.grid.length, self.shape, (0, 1))) * array.dtype.itemsize
-        self.fits = self.bytes < _MOST_ELEMENTS * array.dtype.itemsize
-
-    @property
-    def cost_of_move(self) -> Cost:
-        exchange = costs.all_to_all(self.bytes, shards.devices(self.grid.axes))
-        return exchange + costs.transpose(self.bytes).holding(self.bytes)
-
-
-def _all_axes() -> Axes:
-    return tuple(name for name, size in jax.sharding.get_abstract_mesh().shape.items() if size > 1)
-
-
-def _call(
-    routine: str, site: Site, grid: Grid, arrays: Sequence[jax.Array], made: Sequence[Any] = ()
-) -> Any:
-    """Gives the arrays, which are overwritten, then those that are made, and a status.
-
-    That is negative if the matrix is not finite. JAX then makes the results NaN.
-    """
-    letters = stablehlo.letters_of(site.operation)
-    matrix, other = site.operands[0], site.operands[-1]
-    problem = [_ROUTINES.index(routine), ord(_LETTERS[matrix.dtype.name]), *grid.shape, grid.block]
-    problem += [matrix.shape[0], arrays[0].shape[1], *other.shape, arrays[-1].shape[1]]
-    problem += [ord(letters.get(name, " ")) for name in ("side", "uplo", "trans_x", "diag")]
-    shapes = [*((each.shape, each.dtype) for each in arrays), *made, ((), np.int32)]
-    *results, status = jax.ffi.ffi_call(
-        SCALAPACK,
-        [jax.ShapeDtypeStruct(*each) for each in shapes],
-        input_output_aliases={at: at for at in range(len(arrays))},
-    )(*arrays, arrays=np.array(problem, np.int64))
-    return *results, lax.pmax(status, grid.axes)
-
-
-def _cholesky(site: Site, matrix: _Matrix, shard: jax.Array) -> Any:
-    blocks, status = _call("potrf", site, matrix.grid, [matrix.move.there(shard)])
+def _cholesky(site: Site, matrix: Matrix, shard: jax.Array) -> Any:
+    blocks, status = scalapack.call("potrf", site, matrix, matrix, [matrix.move.there(shard)])
     return matrix.move.back(blocks), status
 
 
-def _lu(site: Site, matrix: _Matrix, shard: jax.Array) -> Any:
+def _lu(site: Site, matrix: Matrix, shard: jax.Array) -> Any:
     grid, order = matrix.grid, matrix.shape[0]
     blocks = matrix.move.there(shard)
     room = ((blocks.shape[1] + grid.block,), np.int32)
-    blocks, own, status = _call("getrf", site, grid, [blocks], [room])
+    blocks, own, status = scalapack.call("getrf", site, matrix, matrix, [blocks], [room])
     rows = grid.indices(order, 0)
     own = jnp.where(status < 0, rows.astype(np.int32) + 1, own[: len(rows)])
     pivots = jnp.zeros(order, jnp.int32).at[rows].set(own, mode="drop")
     return matrix.move.back(blocks), lax.pmax(pivots, grid.axes), status
 
 
-def _eigh(site: Site, matrix: _Matrix, shard: jax.Array) -> Any:
+def _eigh(site: Site, matrix: Matrix, shard: jax.Array) -> Any:
     grid, blocks = matrix.grid, matrix.move.there(shard)
     made = [(blocks.shape, blocks.dtype), site.results[1][:2]]
-    _, vectors, values, status = _call("evd", site, grid, [blocks], made)
+    _, vectors, values, status = scalapack.call("evd", site, matrix, matrix, [blocks], made)
     is_first = lax.axis_index(grid.axes) == 0
     values = lax.psum(jnp.where(is_first, values, 0), grid.axes)  # So that all have the same bits.
     return matrix.move.back(vectors), values, status
 
 
-def _solve(site: Site, matrix: _Matrix, other: _Matrix, *both: jax.Array) -> Any:
+def _solve(site: Site, matrix: Matrix, other: Matrix, *both: jax.Array) -> Any:
     blocks = [each.move.there(shard) for each, shard in zip((matrix, other), both, strict=True)]
-    return other.move.back(_call("trsm", site, matrix.grid, blocks)[1])
+    return other.move.back(scalapack.call("trsm", site, matrix, other, blocks)[1])
 
 
 class _Routine(NamedTuple):
@@ -112,24 +62,15 @@ _FACTORS = {
 }
 
 
-def _cost_in_scalapack(work: Cost, matrix: _Matrix, messages_each: float) -> Cost:
-    """Each block of columns is sent along the grid's rows and columns, while others wait."""
-    (rows, columns), order = matrix.grid.shape, matrix.shape[0]
-    messages = 2 * order / matrix.grid.block * math.log2(rows * columns)
-    messages += messages_each * order * math.log2(rows)
-    panels = Cost(moved=matrix.bytes * (rows + columns - 2) / 2, messages=messages)
-    return _WAITING / (rows * columns) * work + panels
-
-
 def _cost_in_lapack(site: Site) -> Cost:
     matrix, routine = site.operands[0], _FACTORS[stablehlo.kind_of(site.operation)]
     return costs.flops(routine.flops * matrix.shape[0] ** 3, matrix.dtype)
 
 
 def _plans_for_factors(site: Site) -> Iterator[Plan]:
-    matrix = _Matrix(site.operands[0], site.operands[0].shape[0])
+    matrix = Matrix(site.operands[0], site.operands[0].shape[0])
     routine = _FACTORS[stablehlo.kind_of(site.operation)]
-    cost = _cost_in_scalapack(_cost_in_lapack(site), matrix, routine.messages)
+    cost = scalapack.cost(_cost_in_lapack(site), matrix, routine.messages)
     cost += 2 * matrix.cost_of_move
     results = [matrix.spec, *(((),) * len(each.shape) for each in site.results[1:])]
     if matrix.fits:
@@ -145,20 +86,13 @@ def _cost_of_factors_in_xla(site: Site) -> Cost:
 
 def _plans_for_solve(site: Site) -> Iterator[Plan]:
     order = site.operands[0].shape[0]
-    matrix, other = (_Matrix(each, order) for each in site.operands)
+    matrix, other = (Matrix(each, order) for each in site.operands)
     work = costs.flops(order * site.operands[1].size, site.operands[1].dtype)
-    cost = _cost_in_scalapack(work, matrix, 0) + matrix.cost_of_move + 2 * other.cost_of_move
+    cost = scalapack.cost(work, matrix, 0) + matrix.cost_of_move + 2 * other.cost_of_move
     cost = cost.holding(1.5 * (matrix.bytes + other.bytes))
     if matrix.fits and other.fits:
         body, specs = functools.partial(_solve, site, matrix, other), [matrix.spec, other.spec]
         yield Plan("ScaLAPACK", body, specs, specs[1:], cost, needs_scalapack=True)
-
-
-def _split_rows(sites: Sequence[Site], _: Sequence[Array]) -> Iterator[Constraint]:
-    """A matrix such as x.T @ x + shift * eye of a sharded x is then also built in parts."""
-    for site in sites:
-        if not any(each.axes for each in site.arrays):
-            yield Constraint(site, (_all_axes(), ()), operand=0)
 
 
 def _is_one_matrix(call: Any) -> bool:
@@ -179,8 +113,8 @@ register(
         _cost_of_factors_in_xla,
         may_cover=_is_one_matrix,
         keeps_spec=True,
-        constraints=_split_rows,
-        least_share=_LEAST_SHARE,
+        constraints=scalapack.split_rows,
+        least_share=scalapack.LEAST_SHARE,
     )
 )
 register(
@@ -190,6 +124,6 @@ register(
         triangular.cost_in_xla,
         may_cover=_has_many_sides,
         keeps_spec=True,
-        least_share=_LEAST_SHARE,
+        least_share=scalapack.LEAST_SHARE,
     )
 )

@@ -1,12 +1,16 @@
 """QR and SVD, and so lstsq, of a matrix whose many rows are sharded.
 
+    q, r = jnp.linalg.qr(x)  # x is float32[1_000_000, 100].
+
 LAPACK's reflectors depend only on the first rows of the matrix, as many as it has columns, and on
 the products of the columns of all the other rows. So each device replaces its share of the other
-rows by its triangle R, which has the same products. All devices then factor the first rows with
-those triangles below them. That gives one device's R, with its signs.
+rows by its triangle R, which has the same products. Pairs of triangles are replaced by one in the
+same way, up a binary tree, until few are left. All devices then factor the first rows with those
+triangles below them. That gives one device's R, with its signs.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -15,13 +19,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmpi._jax.operations.sharded import costs, resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded import costs, lapack_costs, resharding, shards, stablehlo, wide
 from jaxmpi._jax.operations.sharded.costs import Cost
+from jaxmpi._jax.operations.sharded.lapack_costs import ONLY_VALUES, THIN
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.shards import Axes
 
 _WHOLE = ((), ())
-_THIN, _ONLY_VALUES = "S", "N"
+_MOST_STACKED = 8  # Triangles.
 _ROUNDING = 4  # A product of two columns up to this many rounding errors is taken for zero.
 
 
@@ -30,11 +35,16 @@ def _is_tall(operation: Any) -> bool:
     return len(shape) == 2 and shape[0] >= 4 * shape[1]
 
 
+def _is_tall_or_wide(operation: Any) -> bool:
+    shape = operation.operands[0].type.shape
+    return len(shape) == 2 and max(shape) >= 4 * min(shape)
+
+
 def _by_rows(site: Site) -> Array | None:
     """The matrix with all of its sharding on the rows, if each device then has enough of them."""
     matrix = site.operands[0]
     split = matrix.split_by((matrix.axes, ()))
-    return split if matrix.spec[0] and split.shard_shape[0] >= 2 * matrix.shape[1] else None
+    return split if matrix.axes and split.shard_shape[0] >= 2 * matrix.shape[1] else None
 
 
 def _first_rows(count: int, axes: Axes, array: jax.Array) -> Any:
@@ -87,6 +97,55 @@ class _Factors(NamedTuple):
         return jnp.triu(self.stack[: len(self.taus)])
 
 
+def _strides(axes: Axes) -> list[int]:
+    """For each level of the tree, how far apart its triangles are. The last level's are stacked."""
+    strides = [1]
+    while shards.devices(axes) > _MOST_STACKED * strides[-1]:
+        strides.append(2 * strides[-1])
+    return strides
+
+
+def _stacked_rows(axes: Axes, columns: int) -> int:
+    return (1 + math.ceil(shards.devices(axes) / _strides(axes)[-1])) * columns
+
+
+def _pairs(axes: Axes, stride: int) -> list[tuple[int, int]]:
+    """Each device that sends its triangle, and the one that gets it."""
+    return [(each, each - stride) for each in range(stride, shards.devices(axes), 2 * stride)]
+
+
+def _stack(axes: Axes, first: jax.Array, triangle: jax.Array) -> tuple[jax.Array, Any]:
+    """Gives the first device's `first` with triangles below it, and a function for the way back.
+
+    That turns a matrix with the stack's rows into one with the rows of this device's triangle.
+    """
+    count, me, (*strides, last) = len(first), lax.axis_index(axes), _strides(axes)
+    place, bases = (me // last + 1) * count, []
+    for stride in strides:
+        # A device without a partner gets zeros, which stay exact as they are at the end.
+        pair = jnp.concatenate([triangle, lax.ppermute(triangle, axes, _pairs(axes, stride))])
+        q, r = jnp.linalg.qr(pair)
+        triangle = _without_rounding(r)
+        bases.append(q)
+    # Adding -0 keeps the sign of a zero, by which LAPACK chooses the sign of a column.
+    nothing = -np.zeros((), first.dtype)
+    stack = jnp.full((_stacked_rows(axes, count), count), nothing)
+    stack = lax.dynamic_update_slice_in_dim(
+        stack, jnp.where(me % last == 0, triangle, nothing), place, 0
+    )
+    stack = lax.psum(stack.at[:count].set(jnp.where(me == 0, first, nothing)), axes)
+
+    def back(rows: jax.Array) -> Any:
+        own = lax.dynamic_slice_in_dim(rows, place, count)
+        for stride, q in reversed(list(zip(strides, bases, strict=True))):
+            kept, sent = jnp.split(q @ own, 2)
+            given = lax.ppermute(sent, axes, [each[::-1] for each in _pairs(axes, stride)])
+            own = jnp.where(me % (2 * stride) == 0, kept, given)
+        return own
+
+    return stack, back
+
+
 def _factor(axes: Axes, array: jax.Array) -> _Factors:
     count, me = array.shape[1], lax.axis_index(axes)
 
@@ -96,15 +155,14 @@ def _factor(axes: Axes, array: jax.Array) -> _Factors:
         return filled.at[-count:].set(jnp.where(me == 0, 0, array[-count:]))
 
     own, own_taus = _reflect(move_last_rows(array))
-    triangles = lax.all_gather(_without_rounding(jnp.triu(own[:count])), axes, tiled=True)
-    stack, taus = _reflect(jnp.concatenate([_first_rows(count, axes, array), triangles]))
+    stack, back = _stack(axes, array[:count], _without_rounding(jnp.triu(own[:count])))
 
     def expand(rows: jax.Array) -> jax.Array:
-        made = _times_q(own, own_taus, lax.dynamic_slice_in_dim(rows, (me + 1) * count, count))
+        made = _times_q(own, own_taus, back(rows))
         made = made.at[-count:].set(jnp.where(me == 0, made[:count], made[-count:]))
         return _with_first_rows(rows[:count], axes, made)
 
-    return _Factors(stack, taus, expand)
+    return _Factors(*_reflect(stack), expand)
 
 
 def _without_rounding(triangle: jax.Array) -> jax.Array:
@@ -147,15 +205,17 @@ def _svd(axes: Axes, array: jax.Array) -> Any:
 
 
 def _singular_values(axes: Axes, unused: list[tuple[int, ...]], array: jax.Array) -> Any:
-    triangles = lax.all_gather(jnp.linalg.qr(array, "r"), axes, tiled=True)
+    triangle = jnp.linalg.qr(array, "r")
+    stack, _ = _stack(axes, jnp.zeros_like(triangle), triangle)
     u, vh = (jnp.zeros(shape, array.dtype) for shape in unused)
-    return array, jnp.linalg.svdvals(triangles), u, vh, jnp.int32(0)
+    return array, jnp.linalg.svdvals(stack[len(triangle) :]), u, vh, jnp.int32(0)
 
 
 def _cost_of_lapack(rows: int, matrix: Array) -> Cost:
-    """Of geqrf or orgqr on so many rows. They are slower than a product, and take columns."""
-    size = rows * matrix.shape[1] * matrix.dtype.itemsize
-    return 6 * costs.flops(2 * rows * matrix.shape[1] ** 2, matrix.dtype) + costs.transpose(size)
+    """Of geqrf or orgqr on so many rows. They take a matrix by columns."""
+    columns, dtype = matrix.shape[1], matrix.dtype
+    cost = lapack_costs.reflections(rows, columns, columns, dtype)
+    return cost + costs.transpose(rows * columns * dtype.itemsize)
 
 
 def _cost_of_times_q(rows: int, matrix: Array) -> Cost:
@@ -169,12 +229,22 @@ def _cost_of_masks(matrix: Array) -> Cost:
     return costs.nanoseconds(4 * matrix.shard_size)
 
 
+def _cost_of_stack(matrix: Array) -> Cost:
+    """Of the way up: from a device's rows to the factors of the stack."""
+    (rows, columns), levels = matrix.shard_shape, len(_strides(matrix.axes)) - 1
+    stacked, row = _stacked_rows(matrix.axes, columns), columns * matrix.dtype.itemsize
+    cost = _cost_of_lapack(rows, matrix) + _cost_of_lapack(stacked, matrix)
+    cost += levels * (costs.permute(columns * row) + _cost_of_lapack(2 * columns, matrix))
+    cost += costs.all_reduce(stacked * row, shards.devices(matrix.axes))
+    return cost.holding(matrix.shard_bytes + 2 * stacked * row)
+
+
 def _cost_of_factors(matrix: Array) -> Cost:
-    (rows, columns), devices = matrix.shard_shape, shards.devices(matrix.axes)
+    (rows, columns), levels = matrix.shard_shape, len(_strides(matrix.axes)) - 1
     square = columns**2 * matrix.dtype.itemsize
-    cost = _cost_of_lapack(rows, matrix) + _cost_of_lapack((devices + 1) * columns, matrix)
-    cost += costs.all_gather(square, devices) + 2 * costs.all_reduce(square, devices)
-    return cost + _cost_of_times_q(rows, matrix).holding(2 * matrix.shard_bytes + devices * square)
+    level = _cost_of_lapack(2 * columns, matrix) + costs.flops(4 * columns**3, matrix.dtype)
+    back = levels * (level + costs.permute(square)) + _cost_of_times_q(rows, matrix)
+    return _cost_of_stack(matrix) + back.holding(matrix.shard_bytes + 2 * levels * square)
 
 
 def _plans_for_reflectors(site: Site) -> Iterator[Plan]:
@@ -196,20 +266,19 @@ def _plans_for_q(site: Site) -> Iterator[Plan]:
 
 def _plans_for_svd(site: Site) -> Iterator[Plan]:
     matrix, mode = _by_rows(site), stablehlo.letters_of(site.operation)["mode"]
-    if not matrix or mode not in (_THIN, _ONLY_VALUES):
+    if not matrix or mode not in (THIN, ONLY_VALUES):
         return
-    specs = [matrix.spec, ((),), matrix.spec, _WHOLE, ()]
-    unused = [shards.local_shape(site.results[at].shape, specs[at]) for at in (2, 3)]
-    thin = functools.partial(_svd, matrix.axes)
-    body = thin if mode == _THIN else functools.partial(_singular_values, matrix.axes, unused)
-    yield Plan("stacking triangles", body, [matrix.spec], specs, _cost_of_factors(matrix))
-
-
-def _cost_in_xla(site: Site) -> Cost:
-    """LAPACK overwrites the gathered matrix, which is also copied from rows to columns."""
-    matrix = site.operands[0]
-    cost = resharding.cost_of_running_whole(site.operands, site.results)
-    return cost + _cost_of_lapack(matrix.shape[0], matrix)
+    columns, specs = matrix.shape[1], [matrix.spec, ((),), matrix.spec, _WHOLE, ()]
+    cost = lapack_costs.svd((columns, columns), mode, matrix.dtype)
+    if mode == THIN:
+        body = functools.partial(_svd, matrix.axes)
+        cost += _cost_of_factors(matrix)
+        cost += _cost_of_times_q(_stacked_rows(matrix.axes, columns), matrix)
+    else:
+        unused = [shards.local_shape(site.results[at].shape, specs[at]) for at in (2, 3)]
+        body = functools.partial(_singular_values, matrix.axes, unused)
+        cost += _cost_of_stack(matrix)
+    yield Plan("stacking triangles", body, [matrix.spec], specs, cost)
 
 
 def _is_r(slice: Any) -> bool:
@@ -227,9 +296,17 @@ def _plans_for_r(site: Site) -> Iterator[Plan]:
         yield Plan("sending the first rows", body, [matrix.spec], [_WHOLE], cost)
 
 
-register(Rule(("geqrf",), _plans_for_reflectors, _cost_in_xla, _is_tall, keeps_spec=True))
-register(Rule(("orgqr", "ungqr"), _plans_for_q, _cost_in_xla, _is_tall, keeps_spec=True))
-register(Rule(("gesdd",), _plans_for_svd, _cost_in_xla, _is_tall, keeps_spec=True))
+register(Rule(("geqrf",), _plans_for_reflectors, lapack_costs.in_xla, _is_tall, keeps_spec=True))
+register(Rule(("orgqr", "ungqr"), _plans_for_q, lapack_costs.in_xla, _is_tall, keeps_spec=True))
+register(
+    Rule(
+        ("gesdd",),
+        functools.partial(wide.plans_for_svd, _plans_for_svd),
+        lapack_costs.in_xla,
+        may_cover=_is_tall_or_wide,
+        keeps_spec=True,
+    )
+)
 register(
     Rule(
         ("stablehlo.slice",),

@@ -1,0 +1,49 @@
+"""What LAPACK's QR and SVD cost on one device, and what XLA's way around them does."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxmpi._jax.operations.sharded import costs, resharding, stablehlo
+from jaxmpi._jax.operations.sharded.costs import Cost
+from jaxmpi._jax.operations.sharded.rule import Site
+
+# The letters for the singular vectors that gesdd is to give.
+ONLY_VALUES, THIN, FULL = "N", "S", "A"
+
+
+def reflections(rows: int, columns: int, count: int, dtype: np.dtype[Any]) -> Cost:
+    """Of geqrf or orgqr with so many reflectors. With few, they are far slower than a product."""
+    flops = 4 * rows * columns * count - 2 * (rows + columns) * count**2 + 4 / 3 * count**3
+    return min(6, 1 + 400 / count) * costs.flops(flops, dtype)
+
+
+def is_reduced_by_qr(rows: int, columns: int) -> bool:
+    """Whether an SVD starts with a QR, as in xla_overlay/linalg/svd.cc."""
+    return 3 * max(rows, columns) >= 5 * min(rows, columns)
+
+
+def svd(shape: tuple[int, ...], mode: str, dtype: np.dtype[Any]) -> Cost:
+    """Half of the reduction to a bidiagonal matrix runs at the speed of the memory."""
+    order, length = sorted(shape)
+    rows = order if is_reduced_by_qr(*shape) else length
+    cost = 1.5 * costs.flops(4 * rows * order**2 - 4 / 3 * order**3, dtype)
+    cost += reflections(length, order, order, dtype) if rows < length else Cost()
+    if mode == ONLY_VALUES:
+        return cost
+    cost += costs.flops(4 * order**3, dtype) + costs.nanoseconds(40 * order**2)
+    return cost + reflections(length, length if mode == FULL else order, order, dtype)
+
+
+def of_call(site: Site) -> Cost:
+    matrix, kind = site.operands[0], stablehlo.kind_of(site.operation)
+    if kind == "gesdd":
+        return svd(matrix.shape, stablehlo.letters_of(site.operation)["mode"], matrix.dtype)
+    count = min(matrix.shape) if kind == "geqrf" else site.operands[1].size
+    return reflections(matrix.shape[0], matrix.shape[1], count, matrix.dtype)
+
+
+def in_xla(site: Site) -> Cost:
+    """LAPACK overwrites the gathered matrix, which is also copied from rows to columns."""
+    cost = resharding.cost_of_running_whole(site.operands, site.results)
+    return cost + of_call(site) + costs.transpose(site.operands[0].bytes)

@@ -1,0 +1,71 @@
+"""QR of one large matrix of any shape, by ScaLAPACK.
+
+    q, r = jnp.linalg.qr(x)  # x is float32[4096, 4096], and its rows are sharded.
+
+JAX makes two calls of it: geqrf leaves R with the reflectors below it, and orgqr multiplies those.
+ScaLAPACK's reflectors are LAPACK's, so either call may run without the other.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxmpi._jax.operations.sharded import lapack_costs, scalapack, stablehlo
+from jaxmpi._jax.operations.sharded.costs import Cost
+from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, register
+from jaxmpi._jax.operations.sharded.scalapack import Matrix
+
+_SUMS_FOR_A_COLUMN = 3
+
+
+def _reflectors(site: Site, matrix: Matrix, shard: jax.Array) -> Any:
+    grid, room = matrix.grid, (matrix.local_shape[:1], shard.dtype)
+    blocks = matrix.move.there(shard)
+    blocks, own, _ = scalapack.call("geqrf", site, matrix, matrix, [blocks], [room])
+    own = jnp.where(grid.place(lax.axis_index(grid.axes), 0) == 0, own, 0)
+    taus = jnp.zeros(matrix.order, own.dtype).at[grid.indices(matrix.shape[1], 1)]
+    return matrix.move.back(blocks), lax.psum(taus.set(own, mode="drop"), grid.axes)
+
+
+def _q(site: Site, matrix: Matrix, shard: jax.Array, taus: jax.Array) -> Any:
+    own = taus.at[matrix.grid.indices(matrix.shape[1], 1)].get(mode="fill", fill_value=0)
+    blocks, *_ = scalapack.call("orgqr", site, matrix, matrix, [matrix.move.there(shard), own])
+    return matrix.move.back(blocks)
+
+
+def _plans(site: Site) -> Iterator[Plan]:
+    is_factoring = stablehlo.kind_of(site.operation) == "geqrf"
+    matrix = Matrix(site.operands[0], (site.results if is_factoring else site.operands)[1].size)
+    cost = scalapack.cost(lapack_costs.of_call(site), matrix, _SUMS_FOR_A_COLUMN)
+    cost += 2 * matrix.cost_of_move + _cost_of_panels(matrix)
+    alone, with_taus = [matrix.spec], [matrix.spec, ((),)]
+    if matrix.fits:
+        body = functools.partial(_reflectors if is_factoring else _q, site, matrix)
+        specs = (alone, with_taus) if is_factoring else (with_taus, alone)
+        yield Plan("ScaLAPACK", body, *specs, cost, needs_scalapack=True)
+
+
+def _cost_of_panels(matrix: Matrix) -> Cost:
+    return Cost()
+
+
+def _is_one_matrix(call: Any) -> bool:
+    shape = call.operands[0].type.shape
+    return len(shape) == 2 and min(shape) > 1
+
+
+register(
+    Rule(
+        ("geqrf", "orgqr", "ungqr"),
+        _plans,
+        lapack_costs.in_xla,
+        may_cover=_is_one_matrix,
+        keeps_spec=True,
+        constraints=scalapack.split_rows,
+        least_share=scalapack.LEAST_SHARE,
+    )
+)
