@@ -70,8 +70,8 @@ def find(env):
 
 
 def empty_scalapack(path, numroc):
-    """It has all the names, but only `numroc_` does something."""
-    source = "".join(f"void {name}() {{}}" for name in NEEDED if name != "numroc_")
+    """It has all the names, but only `numroc_` does something. What that calls, it lacks."""
+    source = "".join(f"void {name}() {{}}" for name in NEEDED if f"{name}(" not in numroc)
     jobs.compile_library(path, source=source + numroc)
 
 
@@ -111,10 +111,67 @@ def test_hard_matrices_give_the_values_of_one_device(library, ranks, types):
     check_matrices(library, ranks, checks, 67, types)
 
 
+@pytest.mark.parametrize(
+    ("library", "ranks", "types"),
+    [
+        slow("mkl", 2, ["float32"]),
+        *(
+            pytest.param(library, ranks, TYPES, marks=EXHAUSTIVE)
+            for library in UNDER
+            for ranks in (3, 4, 6)
+        ),
+    ],
+    ids=name_of_types,
+)
+def test_qr_svd_and_lstsq_take_any_shape(library, ranks, types):
+    check_matrices(
+        library, ranks, ["qr_of_any_shape", "svd_of_any_shape", "least_squares"], 131, types
+    )
+
+
+@pytest.mark.parametrize(
+    ("library", "ranks", "types"),
+    [
+        slow("reference", 4, ["complex128"]),
+        *(pytest.param(library, 6, TYPES, marks=EXHAUSTIVE) for library in UNDER),
+    ],
+    ids=name_of_types,
+)
+def test_qr_and_svd_of_hard_matrices_are_as_good_as_lapacks(library, ranks, types):
+    check_matrices(library, ranks, ["hard_qr_and_svd", "qr_of_bad_numbers"], 67, types)
+
+
+@pytest.mark.parametrize(
+    ("checks", "devices", "types"),
+    [
+        slow("tree", 11, ["float64"]),
+        slow("tridiagonal,tridiagonal_gradient", 3, ["float32"]),
+        pytest.param("tree,tridiagonal,tridiagonal_gradient", 11, TYPES, marks=EXHAUSTIVE),
+    ],
+    ids=name_of_types,
+)
+def test_factorisations_without_a_library_give_lapacks_values(checks, devices, types):
+    env = {"JAXMPI_TUNE": "sharded_bytes=1", "JAX_NUM_CPU_DEVICES": devices}
+    job(["factors_on_shards.py", checks, *types], 2, env, 900).succeeded(2)
+
+
+@pytest.mark.slow
+def test_the_tall_qr_holds_no_more_on_many_devices():
+    code = """
+        jax.distributed.initialize()
+        rows = jax.NamedSharding(jax.sharding.Mesh(np.array(jax.devices()), "i"), jax.P("i"))
+        x = jax.ShapeDtypeStruct((2048 * jax.device_count(), 128), "f4", sharding=rows)
+        q = jax.jit(lambda x: jax.numpy.linalg.qr(x)[0], out_shardings=rows).lower(x).compile()
+        report(shards=q.memory_analysis().temp_size_in_bytes / (2048 * 128 * 4))
+    """
+    (report,) = job(code, 1, {"JAX_NUM_CPU_DEVICES": 128}).succeeded(1)
+    assert report["shards"] < 4
+
+
 @pytest.mark.slow
 @pytest.mark.per_jax
 def test_bad_numbers_go_to_the_lapack_of_this_jaxlib():
-    check_matrices("reference", 2, ["bad_numbers"], 67, ["float32"])
+    check_matrices("reference", 2, ["bad_numbers", "qr_of_bad_numbers"], 67, ["float32"])
 
 
 @pytest.mark.slow

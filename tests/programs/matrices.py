@@ -271,6 +271,109 @@ def hard_spectra(order, dtype):
         assert_close(program(matrix), np.asarray(jnp.linalg.eigvalsh(matrix)), name)
 
 
+def shapes(order):
+    """Square, stout, wide, and tall enough for an SVD to start with a QR."""
+    return (order, order), (order, order - 9), (order - 20, order), (order, order // 3)
+
+
+def qr_of_any_shape(order, dtype):
+    """The signs are LAPACK's too."""
+
+    def modes(a):
+        return tuple(jnp.linalg.qr(a)), tuple(jnp.linalg.qr(a, "complete"))
+
+    for at, shape in enumerate(shapes(order)):
+        a = noise(shape, dtype) + np.sqrt(9 * order, dtype=dtype) * np.eye(*shape, dtype=dtype)
+        a *= random.choice(np.array([-1, 1], dtype), shape[1])
+        got = compiled(modes, [a], [P("i"), P(None, "i")][at % 2])()
+        assert_close(got, [np.linalg.qr(a), np.linalg.qr(a, "complete")], f"{shape}, {dtype}")
+
+
+def assert_is_svd(a, u, values, vh, note=""):
+    """Within a few rounding errors, as LAPACK's is. The vectors' signs are open."""
+    wide, scale, count = np.result_type(a, float), abs(a).max() or 1, len(values)
+    a, values = a.astype(wide) / scale, values.astype(float) / scale
+    want, u, vh = np.linalg.svd(a, compute_uv=False), u.astype(wide), vh.astype(wide)
+    slack = 10 * np.sqrt(max(a.shape)) * np.finfo(scale if want[0] else "f4").eps
+    np.testing.assert_allclose(values, want, 0, slack * want[0], err_msg=note)
+    np.testing.assert_allclose(
+        u[:, :count] * values @ vh[:count], a, 0, slack * want[0], err_msg=note
+    )
+    for vectors in (u, vh.T):
+        identity = np.eye(vectors.shape[1])
+        np.testing.assert_allclose(vectors.conj().T @ vectors, identity, 0, slack, err_msg=note)
+
+
+def svd_of_any_shape(order, dtype):
+    def modes(a):
+        return jnp.linalg.svd(a), jnp.linalg.svd(a, full_matrices=False), jnp.linalg.svdvals(a)
+
+    for at, shape in enumerate(shapes(order)):
+        a = noise(shape, dtype)
+        full, thin, values = compiled(modes, [a], [P("i"), P(None, "i")][at % 2])()
+        for each in (full, thin, thin._replace(S=values)):
+            assert_is_svd(a, *each, f"{shape}, {dtype}")
+
+
+def hard_matrices(order, dtype):
+    good, limits, steps = noise((order, order), dtype), np.finfo(dtype), np.arange(order)
+    falling = np.geomspace(1, limits.eps**2, order)
+    matrices = {
+        "zeros": 0 * good,
+        "ones": np.ones_like(good),
+        "identity": np.eye(order),
+        "unitary": np.linalg.qr(good)[0],
+        "of rank 5": good[:, :5] @ good[:5],
+        "columns of zeros": good * (steps % 3 > 0),
+        "ill-conditioned": random.permutation(definite(order, dtype, 1 / limits.eps)),
+        "graded": good * falling,
+        "shift": np.eye(order, k=1),
+        "glued": np.diag(1.0 + steps % 7) + np.diag(np.where(steps[1:] % 7, 1, 9 * limits.eps), 1),
+        "tiny": good * (limits.tiny / limits.eps**2),
+        "large": good * (limits.max * limits.eps / 16 / order),
+        "huge": good * (limits.max / 16 / order),
+    }
+    return {name: each.astype(dtype) for name, each in matrices.items()}
+
+
+def hard_qr_and_svd(order, dtype):
+    good = noise((order, order), dtype)
+    svd = compiled(jnp.linalg.svd, [good], P("i"))
+    qr = compiled(lambda a: tuple(jnp.linalg.qr(a)), [good], P("i"))
+    for name, a in hard_matrices(order, dtype).items():
+        assert_is_svd(a, *svd(a), name)
+        q, r = qr(a)
+        if name == "huge":  # LAPACK itself loses digits there.
+            assert_close((q, r), tuple(map(np.asarray, jnp.linalg.qr(a))), name)
+        else:
+            assert_close([q @ r, q.conj().T @ q], [a, np.eye(order, dtype=dtype)], name)
+    for bad in (np.nan, np.inf):
+        assert all(np.isnan(each).all() for each in svd(with_entry(good, (-1, 3), bad)))
+
+
+def qr_of_bad_numbers(order, dtype):
+    for shape in shapes(order)[1:3]:
+        good = noise(shape, dtype)
+        qr = compiled(lambda a: tuple(jnp.linalg.qr(a)), [good], P("i"))
+        for place, bad in (((-1, 30), np.nan), ((2, -1), np.nan), ((9, 9), np.inf)):
+            a = with_entry(good, place, bad)
+            assert_close(qr(a), jax.tree.map(np.asarray, jnp.linalg.qr(a)), f"{bad} at {place}")
+
+
+def least_squares(order, dtype):
+    def loss(a, b):
+        q, r = jnp.linalg.qr(a)
+        return abs(jnp.linalg.lstsq(a, b)[0]).sum() + (b @ q).real.sum() + jnp.sin(r.real).sum()
+
+    for shape in (order, order // 2), (order // 2, order):
+        a, b = noise(shape, dtype), noise(shape[:1], dtype)
+        repeated = with_entry(with_entry(a, 0, a[1]), (slice(None), 0), 0)  # So its rank is lower.
+        solve = compiled(lambda a, b: jnp.linalg.lstsq(a, b, 1e-5)[0], [a, b], P("i"))
+        for each in (a, repeated):
+            assert_close(solve(each, b), np.linalg.lstsq(each, b, 1e-5)[0])
+        agree(jax.grad(loss, (0, 1)), a + 9 * np.eye(*shape, dtype=dtype), b)
+
+
 def from_threads(order, dtype):
     a = definite(order, dtype, 10)
     programs = [compiled(f, [a], P("i")) for f in (jnp.linalg.cholesky, jnp.linalg.inv)]

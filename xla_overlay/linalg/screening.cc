@@ -59,7 +59,9 @@ bool DividesByZero(const Problem& problem, const LocalMatrix& matrix) {
 
 template <typename Real>
 bool HasBad(const Problem& problem, const Grid& grid, const Arrays& arrays) {
-  return !StaysFinite<Real>(problem, grid, arrays, 2 * problem.matrix_rows()) ||
+  // A QR multiplies by the reciprocal of a norm, and XLA's threads flush tiny numbers to zero.
+  const Real margin = problem.routine == kQr ? std::numeric_limits<Real>::epsilon() : 1;
+  return !StaysFinite<Real>(problem, grid, arrays, 2 * problem.matrix_rows() / margin) ||
          DividesByZero<Real>(problem, grid.Matrix(problem, arrays.matrix));
 }
 
