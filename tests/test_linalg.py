@@ -141,6 +141,7 @@ def test_qr_and_svd_of_hard_matrices_are_as_good_as_lapacks(library, ranks, type
     check_matrices(library, ranks, ["hard_qr_and_svd", "qr_of_bad_numbers"], 67, types)
 
 
+@pytest.mark.per_jax
 @pytest.mark.parametrize(
     ("checks", "devices", "types"),
     [

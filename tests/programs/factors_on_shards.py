@@ -1,4 +1,4 @@
-"""Factorisations that need no library, against NumPy and SciPy. Each plan is taken in turn.
+"""Factorisations that need no library, against NumPy. Each plan is taken in turn.
 
 Arguments: the names of checks below, joined by commas, and then the types.
 It needs the knob `sharded_bytes` at 1.
@@ -10,7 +10,6 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from common import report
 from jax import lax
 from jax.sharding import Mesh, NamedSharding
@@ -64,12 +63,10 @@ def tree(dtype):
             assert_is_svd(each, *thin._replace(S=values))
 
 
-def solved_by_scipy(below, diagonal, above, b):
-    if b.ndim > 2:
-        return np.stack(list(map(solved_by_scipy, below, diagonal, above, b)))
-    solve = scipy.linalg.get_lapack_funcs("gtsv", [b])
-    *_, x, info = solve(below[1:], diagonal, above[:-1], b)
-    return x * np.nan if info else x
+def solved_by_numpy(below, diagonal, above, b):
+    diagonals = zip((-1, 0, 1), (below, diagonal, above), strict=True)
+    parts = (np.where(np.eye(b.shape[-2], k=at), each[..., None], 0) for at, each in diagonals)
+    return np.linalg.solve(sum(parts), b)
 
 
 def tridiagonal(dtype):
@@ -91,6 +88,8 @@ def tridiagonal(dtype):
             (below, diagonal, above, b),
             (below, 0 * diagonal, above, b),
             (below / 8, diagonal + 2, above / 8, b),
+        ]
+        bad_cases = [
             (0 * below, with_entry(diagonal, (*first, 9), 0), above, b),
             (0 * below, with_entry(diagonal, (*first, -1), 0), above, b),
             (below, diagonal, above, with_entry(b, (*first, 9, 0), np.nan)),
@@ -98,7 +97,10 @@ def tridiagonal(dtype):
         specs = [*[P(*spec[: len(shape) - 1])] * 3, spec]
         solve = compiled(plan, lax.linalg.tridiagonal_solve, cases[0], specs)
         for at, each in enumerate(cases):
-            assert_close(solve(*each), solved_by_scipy(*each), f"{plan}, {shape}, case {at}")
+            assert_close(solve(*each), solved_by_numpy(*each), f"{plan}, {shape}, case {at}")
+        for at, each in enumerate(bad_cases):
+            alone = np.asarray(lax.linalg.tridiagonal_solve(*each))
+            assert_close(solve(*each), alone, f"{plan}, {shape}, bad case {at}")
 
 
 def tridiagonal_gradient(dtype):

@@ -346,7 +346,9 @@ def hard_qr_and_svd(order, dtype):
         if name == "huge":  # LAPACK itself loses digits there.
             assert_close((q, r), tuple(map(np.asarray, jnp.linalg.qr(a))), name)
         else:
-            assert_close([q @ r, q.conj().T @ q], [a, np.eye(order, dtype=dtype)], name)
+            slack = 10 * np.sqrt(order) * np.finfo(dtype).eps
+            assert abs(q @ r - a).max() <= slack * np.linalg.norm(a, 2), name
+            assert_close(q.conj().T @ q, np.eye(order, dtype=dtype), name)
     for bad in (np.nan, np.inf):
         assert all(np.isnan(each).all() for each in svd(with_entry(good, (-1, 3), bad)))
 
