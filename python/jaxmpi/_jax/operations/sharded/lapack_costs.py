@@ -4,12 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxmpi._jax.operations.sharded import costs, resharding, stablehlo
+from jaxmpi._jax.operations.sharded import costs, gesdd, resharding, stablehlo
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Site
-
-# The letters for the singular vectors that gesdd is to give.
-ONLY_VALUES, THIN, FULL = "N", "S", "A"
 
 
 def reflections(rows: int, columns: int, count: int, dtype: np.dtype[Any]) -> Cost:
@@ -23,22 +20,28 @@ def is_reduced_by_qr(rows: int, columns: int) -> bool:
     return 3 * max(rows, columns) >= 5 * min(rows, columns)
 
 
+def bidiagonal(order: int, mode: str) -> Cost:
+    """Of the SVD of a bidiagonal matrix, less the products that form its vectors."""
+    return costs.nanoseconds((15 if mode == gesdd.ONLY_VALUES else 40) * order**2)
+
+
 def svd(shape: tuple[int, ...], mode: str, dtype: np.dtype[Any]) -> Cost:
     """Half of the reduction to a bidiagonal matrix runs at the speed of the memory."""
     order, length = sorted(shape)
     rows = order if is_reduced_by_qr(*shape) else length
     cost = 1.5 * costs.flops(4 * rows * order**2 - 4 / 3 * order**3, dtype)
     cost += reflections(length, order, order, dtype) if rows < length else Cost()
-    if mode == ONLY_VALUES:
+    cost += bidiagonal(order, mode)
+    if mode == gesdd.ONLY_VALUES:
         return cost
-    cost += costs.flops(4 * order**3, dtype) + costs.nanoseconds(40 * order**2)
-    return cost + reflections(length, length if mode == FULL else order, order, dtype)
+    cost += costs.flops(4 * order**3, dtype)
+    return cost + reflections(length, length if mode == gesdd.FULL else order, order, dtype)
 
 
 def of_call(site: Site) -> Cost:
     matrix, kind = site.operands[0], stablehlo.kind_of(site.operation)
     if kind == "gesdd":
-        return svd(matrix.shape, stablehlo.letters_of(site.operation)["mode"], matrix.dtype)
+        return svd(matrix.shape, gesdd.mode_of(site), matrix.dtype)
     count = min(matrix.shape) if kind == "geqrf" else site.operands[1].size
     return reflections(matrix.shape[0], matrix.shape[1], count, matrix.dtype)
 

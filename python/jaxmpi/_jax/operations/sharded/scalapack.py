@@ -91,6 +91,19 @@ def cost(work: Cost, matrix: Matrix, messages_each: float) -> Cost:
     return _WAITING / (rows * columns) * work + panels
 
 
+def cost_of_reflectors(matrix: Matrix, dtype: np.dtype[Any]) -> Cost:
+    """One column of the grid makes each block of them, column by column, while the others wait."""
+    rows = (matrix.shape[0] - matrix.order / 2) / matrix.grid.shape[0]
+    flops = 4 * costs.flops(3 * rows * matrix.order * matrix.grid.block, dtype)
+    return flops.holding(matrix.grid.block * sum(matrix.local_shape) * dtype.itemsize)
+
+
+def is_one_matrix(call: Any) -> bool:
+    """ScaLAPACK treats a single row or column apart, and those have nothing to factor."""
+    shape = call.operands[0].type.shape
+    return len(shape) == 2 and min(shape) > 1
+
+
 def split_rows(sites: Sequence[Site], _: Sequence[Array]) -> Iterator[Constraint]:
     """A matrix such as x.T @ x + shift * eye of a sharded x is then also built in parts."""
     for site in sites:

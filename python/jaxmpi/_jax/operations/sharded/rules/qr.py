@@ -15,7 +15,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxmpi._jax.operations.sharded import lapack_costs, scalapack, stablehlo
-from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.scalapack import Matrix
 
@@ -41,7 +40,7 @@ def _plans(site: Site) -> Iterator[Plan]:
     is_factoring = stablehlo.kind_of(site.operation) == "geqrf"
     matrix = Matrix(site.operands[0], (site.results if is_factoring else site.operands)[1].size)
     cost = scalapack.cost(lapack_costs.of_call(site), matrix, _SUMS_FOR_A_COLUMN)
-    cost += 2 * matrix.cost_of_move + _cost_of_panels(matrix)
+    cost += 2 * matrix.cost_of_move + scalapack.cost_of_reflectors(matrix, site.operands[0].dtype)
     alone, with_taus = [matrix.spec], [matrix.spec, ((),)]
     if matrix.fits:
         body = functools.partial(_reflectors if is_factoring else _q, site, matrix)
@@ -49,21 +48,12 @@ def _plans(site: Site) -> Iterator[Plan]:
         yield Plan("ScaLAPACK", body, *specs, cost, needs_scalapack=True)
 
 
-def _cost_of_panels(matrix: Matrix) -> Cost:
-    return Cost()
-
-
-def _is_one_matrix(call: Any) -> bool:
-    shape = call.operands[0].type.shape
-    return len(shape) == 2 and min(shape) > 1
-
-
 register(
     Rule(
         ("geqrf", "orgqr", "ungqr"),
         _plans,
         lapack_costs.in_xla,
-        may_cover=_is_one_matrix,
+        may_cover=scalapack.is_one_matrix,
         keeps_spec=True,
         constraints=scalapack.split_rows,
         least_share=scalapack.LEAST_SHARE,

@@ -6,6 +6,7 @@ xla_overlay/linalg/svd.h has the steps. They take a matrix that is not wide.
 """
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,14 +14,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxmpi._jax.operations.sharded import costs, lapack_costs, scalapack, shards, stablehlo, wide
+from jaxmpi._jax.operations.sharded import costs, gesdd, lapack_costs, scalapack
 from jaxmpi._jax.operations.sharded.costs import Cost
-from jaxmpi._jax.operations.sharded.lapack_costs import ONLY_VALUES
 from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.scalapack import Matrix
 from jaxmpi._jax.operations.sharded.shards import Axes
 
-_SUMS_FOR_A_COLUMN = 12
+_SUMS_FOR_A_COLUMN = 10  # Along a row or a column of the grid, with a broadcast along the other.
 
 
 def _scale(axes: Axes, shard: jax.Array) -> Any:
@@ -31,50 +31,54 @@ def _scale(axes: Axes, shard: jax.Array) -> Any:
     return lax.bitcast_convert_type(powers, limits.dtype)
 
 
-def _svd(site: Site, mode: str, matrices: Sequence[Matrix], shard: jax.Array) -> Any:
-    """The call also gives its workspace, which is as large as the matrix, and a status."""
-    matrix, u, vh = matrices
+def _svd(site: Site, matrices: Sequence[Matrix], shard: jax.Array) -> Any:
+    (matrix, u, vh), mode = matrices, gesdd.mode_of(site)
     scale = _scale(matrix.grid.axes, shard)
-    shapes = [(1,), (1,)] if mode == ONLY_VALUES else [u.local_shape, vh.local_shape]
+    shapes = [(1,), (1,)] if mode == gesdd.ONLY_VALUES else [u.local_shape, vh.local_shape]
     made = [(shapes[0], shard.dtype), site.results[1][:2], (shapes[1], shard.dtype)]
     blocks = matrix.move.there(shard * scale)
     _, left, values, right, status = scalapack.call(f"svd {mode}", site, matrix, vh, [blocks], made)
-    if mode == ONLY_VALUES:
-        unused = (shards.local_shape(each.shape, each.spec) for each in (u, vh))
-        left, right = (jnp.zeros(each, shard.dtype) for each in unused)
+    if mode == gesdd.ONLY_VALUES:
+        left, right = gesdd.unused_vectors(site)
     else:
         left, right = u.move.back(left), vh.move.back(right)
     return jnp.zeros_like(shard), values / scale, left, right, status
 
 
+def _cost(site: Site, matrix: Matrix, u: Matrix, vh: Matrix) -> Cost:
+    """The first device solves the bidiagonal matrix by itself."""
+    dtype, mode, order = site.operands[0].dtype, gesdd.mode_of(site), matrix.order
+    alone = lapack_costs.bidiagonal(order, mode)
+    cost = scalapack.cost(Cost(work=lapack_costs.of_call(site).work - alone.work), matrix, 0)
+    sums = _SUMS_FOR_A_COLUMN * order * math.log2(math.prod(matrix.grid.shape))
+    cost += alone + Cost(messages=sums) + matrix.cost_of_move + costs.copy(matrix.bytes)
+    if lapack_costs.is_reduced_by_qr(*matrix.shape):
+        cost += scalapack.cost_of_reflectors(matrix, dtype) + Cost(held=vh.bytes)
+    if mode == gesdd.ONLY_VALUES:
+        return cost
+    cost += scalapack.cost(Cost(), u, 0) + scalapack.cost(Cost(), vh, 0)
+    return cost + u.cost_of_move.then(vh.cost_of_move)
+
+
 def _plans(site: Site) -> Iterator[Plan]:
-    (operand,), mode = site.operands, stablehlo.letters_of(site.operation)["mode"]
-    matrices = [Matrix(each, operand.shape[1]) for each in (operand, *site.results[2:4])]
-    matrix, u, vh = matrices
-    cost = scalapack.cost(lapack_costs.of_call(site), matrix, _SUMS_FOR_A_COLUMN)
-    cost += matrix.cost_of_move + costs.copy(matrix.bytes)
-    if mode != ONLY_VALUES:
-        cost += u.cost_of_move.then(vh.cost_of_move)
-    if lapack_costs.is_reduced_by_qr(*operand.shape):
-        cost += Cost(held=vh.bytes)
-    if matrix.fits and (u.fits or mode == ONLY_VALUES):
-        body = functools.partial(_svd, site, mode, matrices)
-        results = [matrix.spec, ((),), u.spec, vh.spec, ()]
+    (operand,), vectors = site.operands, site.results[2:4]
+    matrix, u, vh = matrices = [Matrix(each, operand.shape[1]) for each in (operand, *vectors)]
+    is_unused = gesdd.mode_of(site) == gesdd.ONLY_VALUES
+    if matrix.fits and (u.fits or is_unused):
+        body, cost = functools.partial(_svd, site, matrices), _cost(site, matrix, u, vh)
+        specs = [each.spec for each in vectors] if is_unused else [u.spec, vh.spec]
+        results = [matrix.spec, ((),), *specs, ()]
         yield Plan("ScaLAPACK", body, [matrix.spec], results, cost, needs_scalapack=True)
-
-
-def _is_one_matrix(call: Any) -> bool:
-    shape = call.operands[0].type.shape
-    return len(shape) == 2 and min(shape) > 1
 
 
 register(
     Rule(
         ("gesdd",),
-        functools.partial(wide.plans_for_svd, _plans),
+        functools.partial(gesdd.also_if_wide, _plans),
         lapack_costs.in_xla,
-        may_cover=_is_one_matrix,
+        may_cover=scalapack.is_one_matrix,
         keeps_spec=True,
+        ties=gesdd.ties,
         constraints=scalapack.split_rows,
         least_share=scalapack.LEAST_SHARE,
     )

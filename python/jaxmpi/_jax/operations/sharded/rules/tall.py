@@ -19,9 +19,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmpi._jax.operations.sharded import costs, lapack_costs, resharding, shards, stablehlo, wide
+from jaxmpi._jax.operations.sharded import costs, gesdd, lapack_costs, resharding, shards, stablehlo
 from jaxmpi._jax.operations.sharded.costs import Cost
-from jaxmpi._jax.operations.sharded.lapack_costs import ONLY_VALUES, THIN
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.shards import Axes
 
@@ -198,16 +197,15 @@ def _q(axes: Axes, array: jax.Array, taus: jax.Array) -> Any:
 
 
 def _svd(axes: Axes, array: jax.Array) -> Any:
-    """The call also gives its workspace, which is as large as the matrix, and a status."""
     factors = _factor(axes, array)
     u, values, vh = jnp.linalg.svd(factors.r)
     return array, values, factors.expand(_times_q(factors.stack, factors.taus, u)), vh, jnp.int32(0)
 
 
-def _singular_values(axes: Axes, unused: list[tuple[int, ...]], array: jax.Array) -> Any:
+def _singular_values(site: Site, axes: Axes, array: jax.Array) -> Any:
     triangle = jnp.linalg.qr(array, "r")
     stack, _ = _stack(axes, jnp.zeros_like(triangle), triangle)
-    u, vh = (jnp.zeros(shape, array.dtype) for shape in unused)
+    u, vh = gesdd.unused_vectors(site)
     return array, jnp.linalg.svdvals(stack[len(triangle) :]), u, vh, jnp.int32(0)
 
 
@@ -265,18 +263,18 @@ def _plans_for_q(site: Site) -> Iterator[Plan]:
 
 
 def _plans_for_svd(site: Site) -> Iterator[Plan]:
-    matrix, mode = _by_rows(site), stablehlo.letters_of(site.operation)["mode"]
-    if not matrix or mode not in (THIN, ONLY_VALUES):
+    matrix, mode = _by_rows(site), gesdd.mode_of(site)
+    if not matrix or mode not in (gesdd.THIN, gesdd.ONLY_VALUES):
         return
     columns, specs = matrix.shape[1], [matrix.spec, ((),), matrix.spec, _WHOLE, ()]
     cost = lapack_costs.svd((columns, columns), mode, matrix.dtype)
-    if mode == THIN:
+    if mode == gesdd.THIN:
         body = functools.partial(_svd, matrix.axes)
         cost += _cost_of_factors(matrix)
         cost += _cost_of_times_q(_stacked_rows(matrix.axes, columns), matrix)
     else:
-        unused = [shards.local_shape(site.results[at].shape, specs[at]) for at in (2, 3)]
-        body = functools.partial(_singular_values, matrix.axes, unused)
+        specs[2:4] = [each.spec for each in site.results[2:4]]
+        body = functools.partial(_singular_values, site, matrix.axes)
         cost += _cost_of_stack(matrix)
     yield Plan("stacking triangles", body, [matrix.spec], specs, cost)
 
@@ -301,10 +299,11 @@ register(Rule(("orgqr", "ungqr"), _plans_for_q, lapack_costs.in_xla, _is_tall, k
 register(
     Rule(
         ("gesdd",),
-        functools.partial(wide.plans_for_svd, _plans_for_svd),
+        functools.partial(gesdd.also_if_wide, _plans_for_svd),
         lapack_costs.in_xla,
         may_cover=_is_tall_or_wide,
         keeps_spec=True,
+        ties=gesdd.ties,
     )
 )
 register(

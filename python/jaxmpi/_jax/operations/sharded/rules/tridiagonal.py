@@ -9,7 +9,7 @@ it has LAPACK's pivots, which a solve of each device's rows by themselves would 
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -19,7 +19,7 @@ from jax import lax
 
 from jaxmpi._jax.operations.sharded import costs, resharding, scalapack, shards
 from jaxmpi._jax.operations.sharded.costs import Cost
-from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
+from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, Ties, register
 from jaxmpi._jax.operations.sharded.shards import Axes, Spec
 
 
@@ -31,8 +31,9 @@ def _plans(site: Site) -> Iterator[Plan]:
     batch, rows = split.spec[: len(b.shape) - 2], b.shape[-2]
 
     def plan(name: str, body: Any, spec: Spec, cost: Cost) -> Plan:
-        specs = [*[spec[:-1]] * 3, spec]
-        return Plan(name, body, specs, [*specs, spec[:-2]], cost)
+        body = functools.partial(_with_workspaces, site.results[:3], body)
+        results = [*(each.spec for each in site.results[:3]), spec, spec[:-2]]
+        return Plan(name, body, [*[spec[:-1]] * 3, spec], results, cost)
 
     whole = (*batch, (), ())
     for dim in (*range(len(batch)), len(batch) + 1):
@@ -82,10 +83,24 @@ def _cost_in_xla(site: Site) -> Cost:
     return cost + _cost_in_lapack(operands[3].shape, b.dtype)
 
 
+def _ties(site: Site) -> Ties:
+    """The solution is split as b is. All arrays share the dimensions of the batch."""
+    rank, b, x = len(site.operands[3].shape), 3, 7
+    every = range(len(site.arrays))
+    return tuple(
+        tuple((at, dim) for at in (every if dim < rank - 2 else (b, x))) for dim in range(rank)
+    )
+
+
+def _with_workspaces(workspaces: Sequence[Array], solve: Any, *arrays: jax.Array) -> Any:
+    """The call first gives the diagonals that it has overwritten, which nothing reads."""
+    return *(jnp.zeros(each.shard_shape, each.dtype) for each in workspaces), *solve(*arrays)
+
+
 def _solve(*arrays: jax.Array) -> Any:
-    """The call also gives its workspaces and a status. JAX's function has acted on that already."""
+    """JAX's function has acted on the status already."""
     x = lax.linalg.tridiagonal_solve(*arrays)
-    return *map(jnp.zeros_like, arrays[:3]), x, jnp.zeros(x.shape[:-2], jnp.int32)
+    return x, jnp.zeros(x.shape[:-2], jnp.int32)
 
 
 def _turn(is_backwards: bool, rows: jax.Array, arrays: list[jax.Array]) -> Any:
@@ -128,8 +143,8 @@ def _in_turns(
     is_singular = ((triangle[1] == 0) & (rows < order)).any(-1)
     is_singular |= (me == count - 1) & (last[..., 0] == 0)
     last = last.at[..., 2 : 2 + sides].set(last[..., 2 : 2 + sides] / last[..., :1])
-    *results, _ = sweep(True, *triangle, b, last)
-    return *results, lax.pmax(is_singular.astype(jnp.int32), axes)
+    *_, x, _ = sweep(True, *triangle, b, last)
+    return x, lax.pmax(is_singular.astype(jnp.int32), axes)
 
 
-register(Rule(("gtsv",), _plans, _cost_in_xla, keeps_spec=True))
+register(Rule(("gtsv",), _plans, _cost_in_xla, keeps_spec=True, ties=_ties))
