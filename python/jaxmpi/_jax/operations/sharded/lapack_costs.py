@@ -9,10 +9,15 @@ from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Site
 
 
+def _slowdown(count: int) -> float:
+    """Of so many reflectors, against a product of matrices."""
+    return min(6, 2.2 + 400 / count)
+
+
 def reflections(rows: int, columns: int, count: int, dtype: np.dtype[Any]) -> Cost:
-    """Of geqrf or orgqr with so many reflectors. With few, they are far slower than a product."""
+    """Of geqrf or orgqr with so many reflectors."""
     flops = 4 * rows * columns * count - 2 * (rows + columns) * count**2 + 4 / 3 * count**3
-    return min(6, 1 + 400 / count) * costs.flops(flops, dtype)
+    return _slowdown(count) * costs.flops(flops, dtype)
 
 
 def is_reduced_by_qr(rows: int, columns: int) -> bool:
@@ -29,13 +34,14 @@ def svd(shape: tuple[int, ...], mode: str, dtype: np.dtype[Any]) -> Cost:
     """Half of the reduction to a bidiagonal matrix runs at the speed of the memory."""
     order, length = sorted(shape)
     rows = order if is_reduced_by_qr(*shape) else length
-    cost = 1.5 * costs.flops(4 * rows * order**2 - 4 / 3 * order**3, dtype)
+    cost = 3.5 * costs.flops(4 * rows * order**2 - 4 / 3 * order**3, dtype)
     cost += reflections(length, order, order, dtype) if rows < length else Cost()
     cost += bidiagonal(order, mode)
     if mode == gesdd.ONLY_VALUES:
         return cost
-    cost += costs.flops(4 * order**3, dtype)
-    return cost + reflections(length, length if mode == gesdd.FULL else order, order, dtype)
+    columns = length if mode == gesdd.FULL else order
+    turning = (4 * length - 2 * order) * columns * order + (4 if rows < length else 2) * order**3
+    return cost + costs.flops(3 * order**3 + _slowdown(order) * turning, dtype)
 
 
 def of_call(site: Site) -> Cost:
