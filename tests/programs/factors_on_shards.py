@@ -18,12 +18,12 @@ from matrices import assert_close, assert_is_svd, noise, random, with_entry
 
 from jaxmpi._jax.operations.sharded import comparison
 
-ALL = "i", "j"
+ALL = "j", "i"  # Not in the mesh's order, so the devices are numbered differently.
 
 
 def compiled(plan, function, arrays, specs):
     """It takes and returns NumPy's arrays."""
-    mesh, taken = Mesh(np.reshape(jax.devices(), (2, -1)), ALL), []
+    mesh, taken = Mesh(np.reshape(jax.devices(), (2, -1)), ("i", "j")), []
     whole = NamedSharding(mesh, P())
 
     def verdict(estimate, _):

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxmpi._jax.operations.sharded import stablehlo
+from jaxmpi._jax.operations.sharded import costs, stablehlo
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Site, Ties
 
 # The letters for the singular vectors that it is to give.
@@ -44,7 +44,10 @@ def also_if_wide(plans: Callable[[Site], Iterable[Plan]], site: Site) -> Iterato
         return
     results = tuple(_results(_transposed, site.results))
     for plan in plans(site._replace(operands=(_transposed(matrix),), results=results)):
+        shard = matrix.split_by(plan.operands[0][::-1]).shard_bytes
+        copies = 1 if mode_of(site) == ONLY_VALUES else 2
         yield plan._replace(
+            cost=plan.cost + costs.transpose(copies * shard).holding(shard),
             body=functools.partial(_body, plan.body),
             operands=[plan.operands[0][::-1]],
             results=_results(lambda spec: spec[::-1], plan.results),

@@ -43,7 +43,9 @@ def _by_rows(site: Site) -> Array | None:
     """The matrix with all of its sharding on the rows, if each device then has enough of them."""
     matrix = site.operands[0]
     split = matrix.split_by((matrix.axes, ()))
-    return split if matrix.axes and split.shard_shape[0] >= 2 * matrix.shape[1] else None
+    if not matrix.axes or matrix.shard_size > 2 * split.shard_size:  # Mostly padding would move.
+        return None
+    return split if split.shard_shape[0] >= 2 * matrix.shape[1] else None
 
 
 def _first_rows(count: int, axes: Axes, array: jax.Array) -> Any:
@@ -122,7 +124,7 @@ def _stack(axes: Axes, first: jax.Array, triangle: jax.Array) -> tuple[jax.Array
     place, bases = (me // last + 1) * count, []
     for stride in strides:
         # A device without a partner gets zeros, which stay exact as they are at the end.
-        pair = jnp.concatenate([triangle, lax.ppermute(triangle, axes, _pairs(axes, stride))])
+        pair = jnp.concatenate([triangle, shards.permute(triangle, axes, _pairs(axes, stride))])
         q, r = jnp.linalg.qr(pair)
         triangle = _without_rounding(r)
         bases.append(q)
@@ -138,7 +140,7 @@ def _stack(axes: Axes, first: jax.Array, triangle: jax.Array) -> tuple[jax.Array
         own = lax.dynamic_slice_in_dim(rows, place, count)
         for stride, q in reversed(list(zip(strides, bases, strict=True))):
             kept, sent = jnp.split(q @ own, 2)
-            given = lax.ppermute(sent, axes, [each[::-1] for each in _pairs(axes, stride)])
+            given = shards.permute(sent, axes, [each[::-1] for each in _pairs(axes, stride)])
             own = jnp.where(me % (2 * stride) == 0, kept, given)
         return own
 

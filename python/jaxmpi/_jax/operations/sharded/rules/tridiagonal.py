@@ -25,10 +25,10 @@ from jaxmpi._jax.operations.sharded.shards import Axes, Spec
 
 def _plans(site: Site) -> Iterator[Plan]:
     b = site.operands[3]
-    split = next((each for each in (b, site.results[3], *site.operands) if each.axes), None)
-    if not split or not (axes := tuple(a for each in split.spec[len(b.shape) - 2 :] for a in each)):
-        return  # XLA itself splits a batch.
-    batch, rows = split.spec[: len(b.shape) - 2], b.shape[-2]
+    split, rows = b if b.axes else site.results[3], b.shape[-2]
+    batch, axes = split.spec[:-2], split.spec[-2] + split.spec[-1]
+    if not axes:  # XLA itself splits a batch.
+        return
 
     def plan(name: str, body: Any, spec: Spec, cost: Cost) -> Plan:
         body = functools.partial(_with_workspaces, site.results[:3], body)
@@ -84,12 +84,16 @@ def _cost_in_xla(site: Site) -> Cost:
 
 
 def _ties(site: Site) -> Ties:
-    """The solution is split as b is. All arrays share the dimensions of the batch."""
-    rank, b, x = len(site.operands[3].shape), 3, 7
-    every = range(len(site.arrays))
-    return tuple(
-        tuple((at, dim) for at in (every if dim < rank - 2 else (b, x))) for dim in range(rank)
-    )
+    """All arrays share the dimensions of the batch. The solution is split as b is.
+
+    That is left out if the batch is split over one of the same axes, as XLA would then pick one.
+    """
+    b, x = 3, 7
+    *batch, rows, columns = range(len(site.arrays[b].shape))
+    ties = tuple(tuple((at, dim) for at in range(len(site.arrays))) for dim in batch)
+    taken = {axis for each in site.arrays for dim in batch for axis in each.spec[dim]}
+    free = (dim for dim in (rows, columns) if taken.isdisjoint(site.arrays[b].spec[dim]))
+    return ties + tuple(((b, dim), (x, dim)) for dim in free)
 
 
 def _with_workspaces(workspaces: Sequence[Array], solve: Any, *arrays: jax.Array) -> Any:
@@ -130,7 +134,7 @@ def _in_turns(
         ring = [(each, (each + (-1 if is_backwards else 1)) % count) for each in range(count)]
 
         def step(at: jax.Array, arrays: list[jax.Array]) -> Any:
-            handed_on = jnp.where(at == 0, arrays[4], lax.ppermute(arrays[4], axes, ring))
+            handed_on = jnp.where(at == 0, arrays[4], shards.permute(arrays[4], axes, ring))
             is_mine = me == (count - 1 - at if is_backwards else at)
             return list(_turn(is_backwards, jnp.where(is_mine, own, 0), [*arrays[:4], handed_on]))
 
