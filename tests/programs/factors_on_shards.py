@@ -55,8 +55,8 @@ def tree(dtype):
     def svd(a):
         return jnp.linalg.svd(a, full_matrices=False), jnp.linalg.svdvals(a)
 
-    for matrix in (a, a.T):
-        program = compiled(plan, svd, [matrix], [P(ALL)])
+    for matrix, spec in ((a, P(ALL)), (a.T, P(None, ALL))):
+        program = compiled(plan, svd, [matrix], [spec])
         for each in (matrix, np.ones_like(matrix)):
             thin, values = program(each)
             assert_is_svd(each, *thin)
