@@ -170,6 +170,18 @@ def test_the_tall_qr_holds_no_more_on_many_devices():
 
 
 @pytest.mark.slow
+def test_a_solution_stays_sharded_though_nothing_after_it_says_so():
+    code = """
+        jax.distributed.initialize()
+        d = spread(np.ones(1 << 23, "f4"))
+        total = jax.jit(lambda d: lax.linalg.tridiagonal_solve(d, 4 * d, d, d[:, None]).sum())
+        report(held=total.lower(d).compile().memory_analysis().temp_size_in_bytes / d.nbytes)
+    """
+    (report,) = job(code, 1, {"JAX_NUM_CPU_DEVICES": 8}).succeeded(1)
+    assert report["held"] < 1
+
+
+@pytest.mark.slow
 @pytest.mark.per_jax
 def test_bad_numbers_go_to_the_lapack_of_this_jaxlib():
     check_matrices("reference", 2, ["bad_numbers", "qr_of_bad_numbers"], 67, ["float32"])

@@ -109,13 +109,14 @@ class _Selector:
     def _ties(self, place: int) -> Ties | None:
         """None if the result is left as it is in stock JAX."""
         site, rules = self._in_stock[place], self._rules[place]
-        if any(each.keeps_spec for each in rules):
-            is_large = max(each.bytes for each in site.results) >= self._limits.sharded_bytes
-            return () if is_large else None
+        keeps_spec = any(each.keeps_spec for each in rules)
         with lowering.tracing(site.mesh):
-            if site.results[0].shard_bytes <= self._limits.whole_array_bytes:
-                return None
-            return next(filter(None, (each.ties(site) for each in rules)), None)
+            if keeps_spec:
+                is_large = max(each.bytes for each in site.results) >= self._limits.sharded_bytes
+            else:
+                is_large = site.results[0].shard_bytes > self._limits.whole_array_bytes
+            found = filter(None, (each.ties(site) for each in rules))
+            return next(found, () if keeps_spec else None) if is_large else None
 
     def _constraints(self, active: Container[int], found: Propagation) -> Iterator[Pin]:
         """A rule also sees the operations that are no longer active, as those may be partners."""

@@ -1,4 +1,4 @@
-"""x.at[a:b:c], lax.dynamic_update_slice and concatenate, along a sharded axis.
+"""x.at[a:b:c], lax.dynamic_update_slice, pad and concatenate, along a sharded axis.
 
     u.at[1:-1].set(inner)
 
@@ -21,6 +21,7 @@ from jaxmpi._jax.operations.sharded import (
     resharding,
     rotations,
     shards,
+    stablehlo,
     windows,
 )
 from jaxmpi._jax.operations.sharded.costs import Cost
@@ -139,6 +140,50 @@ def _ties_of_scatter(site: Site) -> Ties:
     return _ties_for(found.window, 3, 2, found.row_dims) if found else ()
 
 
+# lax.pad
+
+
+def _window_of_pad(site: Site) -> Window:
+    names = "edge_padding_low", "interior_padding"
+    starts, gaps = (stablehlo.numbers(site.operation, each) for each in names)
+    strides = [each + 1 for each in gaps]
+    return Window(site.results[0], tuple(map(Range, starts, site.operands[0].shape, strides)))
+
+
+def _plans_for_pad(site: Site) -> Iterator[Plan]:
+    target = _window_of_pad(site)
+    source = _source_for(target, site.operands[0])
+    body, operands = functools.partial(_pad, source, target), [source.array.spec, ()]
+    if target.crossed_axes:
+        cost = windows.cost(source, target)
+        yield Plan(f"writing the window {target}", body, operands, [target.array.spec], cost)
+
+
+def _pad(source: Window, target: Window, shard: jax.Array, value: jax.Array) -> Any:
+    return windows.write(source, target, shard, jnp.full(target.array.shard_shape, value))
+
+
+def _cost_of_pad_in_xla(site: Site) -> Cost:
+    """It exchanges halos if the operand is split, and is long enough to give each device a row.
+    Else it pads all of it on each device."""
+    (array, _), (result,), window = site.operands, site.results, _window_of_pad(site)
+
+    def is_whole(at: int) -> bool:
+        return array.shape[at] < shards.devices(result.spec[at]) or array.spec[at] != result.spec[at]
+
+    if any(is_whole(at) for at in window.partial_dims if result.spec[at]):
+        return _cost_of_gathering(site, window)
+    return Cost()
+
+
+def _is_mostly_padding(pad: Any) -> bool:
+    """As the gradient of `x[0]` is. One that cuts, or only spreads its operand out, is not."""
+    ends = (stablehlo.numbers(pad, f"edge_padding_{each}") for each in ("low", "high"))
+    triples = list(zip(pad.result.type.shape, *ends, strict=True))
+    cuts = any(min(low, high) < 0 for _, low, high in triples)
+    return not cuts and any(2 * (low + high) > size for size, low, high in triples)
+
+
 # lax.concatenate
 
 
@@ -206,6 +251,7 @@ register(
         ties=_ties_of_scatter,
     )
 )
+register(Rule(("stablehlo.pad",), _plans_for_pad, _cost_of_pad_in_xla, _is_mostly_padding))
 register(
     Rule(
         ("stablehlo.concatenate",),
