@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxmpi._jax.operations.bits import in_whole_bytes
@@ -90,9 +91,9 @@ def on_shard(keys: int, axis: int, axes: Axes, size: int, *arrays: jax.Array) ->
     if _has_many_lines(arrays[0].shape, axis, axes):
         return lines.on_whole(_by(keys), arrays, axis, axes, size)
     padded = [shards.with_padding(_greatest(a.dtype), a, axis, axes, size) for a in arrays[:keys]]
-    moved = [jnp.moveaxis(each, axis, -1) for each in (*padded, *arrays[keys:])]
+    moved = [lines.to_end(each, axis) for each in (*padded, *arrays[keys:])]
     rows = _sort_rows([each.reshape(-1, each.shape[-1]) for each in moved], keys, axes)
-    return [jnp.moveaxis(each.reshape(moved[0].shape), -1, axis) for each in rows]
+    return [lines.from_end(each.reshape(moved[0].shape), axis) for each in rows]
 
 
 def _greatest(dtype: Any) -> Any:
@@ -176,10 +177,12 @@ def _cuts(keys: Arrays, axes: Axes) -> Any:
     it so far, and `wanted` is how many of those, on all devices, belong before the cut.
     """
     count, (rows, size) = shards.devices(axes), keys[0].shape
-    row, values = jnp.arange(rows)[:, None], jnp.arange((1 << _SEARCH_BITS) + 1)
+    row, values = np.arange(rows)[:, None], np.arange((1 << _SEARCH_BITS) + 1)
 
-    def narrow(place: int, state: Arrays, shift: jax.Array) -> tuple[Arrays, None]:
-        low, high, wanted = state
+    # Each array that XLA computes adds to the time to compile, so the three share one. The last two
+    # are negated there, so that one maximum narrows all three.
+    def narrow(place: int, state: jax.Array, shift: jax.Array) -> tuple[jax.Array, None]:
+        low, high, wanted = state[0], -state[1], -state[2]
 
         def step(at: jax.Array, bounds: jax.Array) -> jax.Array:
             further = bounds + (1 << size.bit_length() - 1 >> at)
@@ -189,18 +192,18 @@ def _cuts(keys: Arrays, axes: Axes) -> Any:
 
         bounds = lax.fori_loop(0, size.bit_length(), step, low + 0 * values)
         before = lax.psum(bounds - low, axes)
-        # Both `bounds` and `before` grow with the digit. One reduction compiles faster than three.
-        fits = before <= wanted
-        candidates = jnp.where(fits, bounds, 0), jnp.where(fits, -size, -bounds), fits * before
-        low, high, passed = jnp.stack(candidates).max(-1, keepdims=True)
-        return (low, -high, wanted - passed), None
+        # Both `bounds` and `before` grow with the digit, so the greatest that fit are the new ones.
+        fits, least = before <= wanted, -count * size
+        new = jnp.where(fits, bounds, 0), jnp.where(fits, -size, -bounds)
+        state = jnp.stack([*new, jnp.where(fits, before - wanted, least)])
+        return state.max(-1, keepdims=True), None
 
-    low = jnp.zeros((count, rows, 1), jnp.int64)
-    state: Arrays = low, low + size, low + jnp.arange(count)[:, None, None] * size
+    first = np.stack(np.broadcast_arrays(0, -size, -size * np.arange(count)))
+    state = jnp.broadcast_to(first[:, :, None, None], (3, count, rows, 1))
     for place, word in enumerate(_words(keys)):
-        shifts = jnp.arange(0, 8 * word.dtype.itemsize, _SEARCH_BITS)
+        shifts = np.arange(0, 8 * word.dtype.itemsize, _SEARCH_BITS)
         state, _ = lax.scan(functools.partial(narrow, place), state, shifts, reverse=True)
-    low, high, wanted = (each[..., 0] for each in state)
+    low, high, wanted = state[0, ..., 0], -state[1, ..., 0], -state[2, ..., 0]
     return jnp.clip(low + wanted - _sum_before(high - low, axes), low, high)
 
 
