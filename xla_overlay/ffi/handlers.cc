@@ -12,6 +12,7 @@
 #include "xla_overlay/group/ragged.h"
 #include "xla_overlay/group/strided.h"
 #include "xla_overlay/kernels/arrays.h"
+#include "xla_overlay/kernels/digits.h"
 #include "xla_overlay/kernels/copy.h"
 #include "xla_overlay/linalg/scalapack.h"
 #include "xla_overlay/linalg/tridiagonal.h"
@@ -255,6 +256,23 @@ void SortRows(const Frame& frame) {
     sort.Apply(frame.result(at), frame.operand(at), frame.facts<std::int64_t>(at));
 }
 
+// The attribute has the digit, and then its shift.
+void TakeDigits(const Frame& frame) {
+  const std::int64_t shift = frame.facts<std::int64_t>(sizeof(Digit) / sizeof(std::int64_t));
+  Digits(frame.facts<Digit>(0), shift, reinterpret_cast<std::uint16_t*>(frame.result(0)),
+         frame.operand(0), frame.length(0));
+}
+
+// Takes the keys, the digit's shift, and the starts and ends of the ranges.
+void SearchDigits(const Frame& frame) {
+  const auto numbers = [&](std::size_t at) {
+    return reinterpret_cast<const std::int64_t*>(frame.operand(at));
+  };
+  CountLesserDigits(frame.facts<DigitSearch>(0), *numbers(1),
+                    reinterpret_cast<std::int64_t*>(frame.result(0)), frame.operand(0), numbers(2),
+                    numbers(3));
+}
+
 void SumAlong(const Frame& frame) {
   Cumsum(frame.facts<Scan>(0), frame.result(0), frame.operand(0));
 }
@@ -324,6 +342,8 @@ std::map<std::string, c::Handler> Handlers() {
           {"jaxmpi_broadcast", Handle<Broadcast>},
           {"jaxmpi_collective", Handle<Collective>},
           {"jaxmpi_counting_sort", Handle<SortRows>},
+          {"jaxmpi_digits", Handle<TakeDigits>},
+          {"jaxmpi_count_lesser_digits", Handle<SearchDigits>},
           {"jaxmpi_cumsum", Handle<SumAlong>},
           {"jaxmpi_digests", Handle<DigestArrays>},
           {"jaxmpi_empty", Handle<DoNothing>},

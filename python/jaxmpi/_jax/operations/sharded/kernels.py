@@ -1,4 +1,4 @@
-"""Calls of xla_overlay/kernels/arrays.h. Stored executables hold their names and attributes."""
+"""Calls of xla_overlay/kernels. Stored executables hold their names and attributes."""
 
 import math
 from collections.abc import Sequence
@@ -23,6 +23,31 @@ def counting_sort(
     row_bytes = np.array([each.nbytes // len(each) for each in wide], np.int64)
     *made, sizes = call(*wide, buckets.astype(np.uint16), arrays=row_bytes)
     return [new.astype(old.dtype) for new, old in zip(made, arrays, strict=True)], sizes
+
+
+def has_digits(dtype: Any) -> bool:
+    """Whether the next two take keys of this type."""
+    return dtype.kind in "ui" or dtype in (np.float32, np.float64)
+
+
+def digits(keys: jax.Array, shift: int, bits: int) -> Any:
+    """Those bits of unsigned integers that are in the keys' order."""
+    call = jax.ffi.ffi_call("jaxmpi_digits", jax.ShapeDtypeStruct(keys.shape, np.uint16))
+    return call(keys, arrays=np.array([*_digit_of(keys, bits), shift], np.int64))
+
+
+def count_lesser_digits(keys: jax.Array, shift: jax.Array, bits: int, *ends: jax.Array) -> Any:
+    """For each range of a row of the keys, and each number up to 2**bits.
+
+    `ends` are the ranges' starts and ends, whose last dimension is that of the rows.
+    """
+    result = jax.ShapeDtypeStruct((*ends[0].shape, (1 << bits) + 1), np.int64)
+    facts = np.array([*_digit_of(keys, bits), *keys.shape, ends[0].size], np.int64)
+    return jax.ffi.ffi_call("jaxmpi_count_lesser_digits", result)(keys, shift, *ends, arrays=facts)
+
+
+def _digit_of(keys: jax.Array, bits: int) -> tuple[int, int, int]:
+    return "uif".index(keys.dtype.kind), keys.dtype.itemsize, bits
 
 
 def cumsum(array: jax.Array, reverse: bool) -> Any:

@@ -105,12 +105,14 @@ def _greatest(dtype: Any) -> Any:
 
 
 def _words(keys: Arrays) -> list[jax.Array]:
-    """Unsigned integers in the keys' order, the most significant first."""
+    """Numbers in the keys' order whose digits the kernels know, the most significant first."""
     parts = [(k.real, k.imag) if jnp.iscomplexobj(k) else (k,) for k in keys]
     return list(map(_word, itertools.chain(*parts)))
 
 
 def _word(key: jax.Array) -> jax.Array:
+    if kernels.has_digits(key.dtype):
+        return key
     if jnp.issubdtype(key.dtype, jnp.floating):
         key = key.astype(jnp.float32) if key.dtype.itemsize == 1 else key
         word = in_total_order(jnp.where(key == 0, 0, key))
@@ -126,10 +128,6 @@ def in_total_order(array: jax.Array) -> jax.Array:
     if jnp.issubdtype(wide.dtype, jnp.floating):
         return jnp.where(word >= top, ~word, word ^ top)
     return word ^ top if jnp.issubdtype(wide.dtype, jnp.signedinteger) else word
-
-
-def _digit(word: jax.Array, shift: Any, bits: int) -> jax.Array:
-    return (word >> jnp.asarray(shift, word.dtype)).astype(jnp.int32) & (1 << bits) - 1
 
 
 def _sort_rows(arrays: Arrays, keys: int, axes: Axes) -> Arrays:
@@ -163,7 +161,7 @@ def _radix_sort(arrays: Arrays, keys: int) -> Arrays:
     flat += row
     for place, word in reversed(list(enumerate(_words(flat[:keys])))):
         for shift in range(0, 8 * word.dtype.itemsize, _SORT_BITS):
-            digits = _digit(_words(flat[:keys])[place], shift, _SORT_BITS)
+            digits = kernels.digits(_words(flat[:keys])[place], shift, _SORT_BITS)
             flat = list(kernels.counting_sort(flat, digits, 1 << _SORT_BITS)[0])
     if row:
         flat = list(kernels.counting_sort(flat[:-1], flat[-1], shape[0])[0])
@@ -177,33 +175,23 @@ def _cuts(keys: Arrays, axes: Axes) -> Any:
     it so far, and `wanted` is how many of those, on all devices, belong before the cut.
     """
     count, (rows, size) = shards.devices(axes), keys[0].shape
-    row, values = np.arange(rows)[:, None], np.arange((1 << _SEARCH_BITS) + 1)
 
-    # Each array that XLA computes adds to the time to compile, so the three share one. The last two
-    # are negated there, so that one maximum narrows all three.
-    def narrow(place: int, state: jax.Array, shift: jax.Array) -> tuple[jax.Array, None]:
-        low, high, wanted = state[0], -state[1], -state[2]
+    def narrow(word: jax.Array, state: jax.Array, shift: jax.Array) -> tuple[jax.Array, None]:
+        low, high, wanted = state
+        own = kernels.count_lesser_digits(word, shift, _SEARCH_BITS, low, high)
+        before = lax.psum(own, axes)
+        # The counts grow with the digit. The last that fits is the new start, and the next the end.
+        fits = before <= wanted[..., None]
+        after = jnp.where(fits, own[..., -1:], own)
+        start, end, passed = jnp.stack([fits * own, -after, fits * before]).max(-1)
+        return jnp.stack([low + start, low - end, wanted - passed]), None
 
-        def step(at: jax.Array, bounds: jax.Array) -> jax.Array:
-            further = bounds + (1 << size.bit_length() - 1 >> at)
-            word = _words([each.at[row, further - 1].get(mode="clip") for each in keys])[place]
-            is_before = (further <= high) & (_digit(word, shift, _SEARCH_BITS) < values)
-            return jnp.where(is_before, further, bounds)
-
-        bounds = lax.fori_loop(0, size.bit_length(), step, low + 0 * values)
-        before = lax.psum(bounds - low, axes)
-        # Both `bounds` and `before` grow with the digit, so the greatest that fit are the new ones.
-        fits, least = before <= wanted, -count * size
-        new = jnp.where(fits, bounds, 0), jnp.where(fits, -size, -bounds)
-        state = jnp.stack([*new, jnp.where(fits, before - wanted, least)])
-        return state.max(-1, keepdims=True), None
-
-    first = np.stack(np.broadcast_arrays(0, -size, -size * np.arange(count)))
-    state = jnp.broadcast_to(first[:, :, None, None], (3, count, rows, 1))
-    for place, word in enumerate(_words(keys)):
-        shifts = np.arange(0, 8 * word.dtype.itemsize, _SEARCH_BITS)
-        state, _ = lax.scan(functools.partial(narrow, place), state, shifts, reverse=True)
-    low, high, wanted = state[0, ..., 0], -state[1, ..., 0], -state[2, ..., 0]
+    first = np.stack(np.broadcast_arrays(0, size, size * np.arange(count, dtype=np.int64)))
+    state = jnp.broadcast_to(first[:, :, None], (3, count, rows))
+    for word in _words(keys):
+        shifts = np.arange(0, 8 * word.dtype.itemsize, _SEARCH_BITS, dtype=np.int64)
+        state, _ = lax.scan(functools.partial(narrow, word), state, shifts, reverse=True)
+    low, high, wanted = state
     return jnp.clip(low + wanted - _sum_before(high - low, axes), low, high)
 
 
