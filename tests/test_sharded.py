@@ -16,9 +16,9 @@ SIX_DEVICES = QUICK | {"JAX_NUM_CPU_DEVICES": 3}
 EIGHT_DEVICES = {"JAX_NUM_CPU_DEVICES": 4}
 ALL_ARE_LARGE = {"JAXMPI_TUNE": "whole_array_bytes=64K"}
 FAMILIES = {"fft", "scan", "sort", "top_k", "gather", "scatter", "pairs", "tall", "product"}
-FAMILIES |= {"triangular"}
-ONE_OF_EACH_FAMILY = [0, 21, 2, 3, 4, 5, 26, 7, 168, 29]  # Seeds.
-MORE = range(100, 200)
+FAMILIES |= {"triangular", "read_window", "write_window", "reshape", "transition"}
+FAMILIES |= {"loop_over_rows", "tridiagonal"}
+ONE_OF_EACH_FAMILY = [0, 33, 2, 3, 4, 5, 38, 7, 360, 41, 42, 43, 140, 45, 142, 15]  # Seeds.
 SORT = """
     import jax.numpy as jnp
     jax.distributed.initialize()
@@ -35,20 +35,6 @@ LOOKUP = """
     x, at = np.arange(1 << 18, dtype=np.float32), np.arange(1 << 18, dtype=np.int32)[::-1]
     check(jax.jit(lambda x, at: x[at])(spread(x), spread(at)), x[at])
     report()
-"""
-WHOLE = """\
-import jax, jax.numpy as jnp, numpy as np
-from common import report, spread
-jax.distributed.initialize()
-x, table = spread(np.ones((512, 256), "f4")), np.random.default_rng(0).random((512, 64), "f4")
-def solve(x):
-    values = jnp.linalg.eigvals(x.T @ x)
-    return jnp.linalg.qr(x)[1].sum() + values.sum() + jnp.sin(x[:, :64] * table).sum()
-def order(x):
-    return jnp.sort(x[:, :96].ravel())
-jax.jit(solve)(x)
-jnp.max(jax.jit(order)(x)).block_until_ready()
-report()
 """
 
 
@@ -165,27 +151,6 @@ def test_the_cache_hits_and_older_releases_are_left_alone(tmp_path):
 def test_a_knob_turns_them_off():
     reports = job(SORT, env={"JAXMPI_TUNE": "sharded_operations=off"}).succeeded(2)
     assert not any(report["is_replaced"] for report in reports)
-
-
-def test_the_profile_lists_whole_arrays_and_rank_zero_names_the_first(tmp_path):
-    (tmp_path / "job.py").write_text(WHOLE)
-    env = {"JAXMPI_PROFILE": tmp_path, "JAXMPI_TUNE": "whole_array_bytes=100K"}
-    result = job([tmp_path / "job.py"], env=env)
-    result.succeeded(2)
-    profile = json.loads((tmp_path / "profile.json").read_text())
-    assert [(a["how"], a["bytes"] >> 10, a["line"]) for a in profile["whole_arrays"]] == [
-        ("gathered", 512, "job.py:7"),
-        ("summed", 256, "job.py:6"),
-        ("returned", 192, ""),
-        ("given", 192, ""),
-        ("constant", 128, ""),
-    ]
-    assert all(100 << 20 < rank["peak_bytes"] < 2 << 30 for rank in profile["ranks"])
-    assert re.search(r"peak memory\n.* \d+\.\d MiB\n", result.err)
-    assert "192.0 KiB  float32[49152], returned by `order` (job.py:8, on" in result.err
-    assert "If returned: Pass out_shardings" in result.err
-    (notice,) = re.findall("every device holds all .*", result.err)
-    assert "512.0 KiB of float32[512,256], gathered at job.py:7 in `solve`" in notice
 
 
 @needs_rewrites

@@ -328,16 +328,33 @@ def loop_over_rows(draw):
     reverse, first = draw.of([False, True]), draw.of([-5, 0, 77])
 
     def scanned(x):
-        return lax.scan(lambda c, e: (jnp.maximum(c - 1, e[0]), c + e[1]), x[0], (x, -x), reverse=reverse)
+        return lax.scan(
+            lambda c, e: (jnp.maximum(c - 1, e[0]), c + e[1]), x[0], (x, -x), reverse=reverse
+        )
 
     def indexed(x):
         def step(at, total):
-            return jnp.maximum(total - 1, x[at] + lax.dynamic_slice_in_dim(x, len(x) - at, 3).min(0))
+            return jnp.maximum(
+                total - 1, x[at] + lax.dynamic_slice_in_dim(x, len(x) - at, 3).min(0)
+            )
 
         return lax.fori_loop(first, len(x) + 3, step, x[0])
 
     return draw.of([scanned, indexed]), [x], 0
 
 
+def tridiagonal(draw):
+    shape = draw.shape()
+    shape = (*shape, 1) if len(shape) == 1 or draw.of([0, 0, 1]) else shape
+    dtype = draw.of([*FLOATS, "complex64"])
+    below, diagonal, above = (draw.array(shape[:-1], dtype) / 16 for _ in range(3))
+    b = draw.spoiled(draw.array(shape, dtype), [np.nan])
+
+    def solve(b, *diagonals):
+        return lax.linalg.tridiagonal_solve(*diagonals, b)
+
+    return solve, [b, below, diagonal + 2, above], len(shape) - 2
+
+
 FAMILIES = [fft, scan, sort, top_k, gather, scatter, pairs, tall, product, triangular]
-FAMILIES += [read_window, write_window, reshape, transition, loop_over_rows]
+FAMILIES += [read_window, write_window, reshape, transition, loop_over_rows, tridiagonal]

@@ -143,6 +143,39 @@ def updates_are_moved_inside():
     check(jax.jit(lambda x, k: x[k])(spread(x + np.arange(8, dtype="f4")[:, None]), 9), x[0] + 7)
 
 
+def each_rank_reads_its_own_rows():
+    x = random.random((1 << 10, 1 << 10), np.float32)
+    own = slice(RANK * 300, RANK * 300 + 300)
+    block = jax.jit(lambda x, k: lax.dynamic_slice_in_dim(x, k, 30))
+    assert "f32[1024,1024]" not in text_of(block, spread(x), 0)
+    check(block(spread(x), 490 + RANK), x[490 + RANK :][:30])
+    check(spread(x)[RANK * 700], x[RANK * 700])
+    check(spread(x)[own], x[own])
+
+
+def a_fixed_shift_moves_only_the_halo():
+    def traffic():
+        return np.array([jaxmpi.info()["traffic"]["shared_memory"][e] for e in ("calls", "bytes")])
+
+    u = random.random((1 << 10, 1 << 10), np.float32)
+    for step in (
+        lambda u: u.at[1:-1].set(u[2:] + u[:-2]),
+        lambda u: u.at[1:-1:2, 3:].add(u[2::2, :-3]),
+        lambda u: jnp.concatenate([u[:2], u[:-2]]),
+        jax.grad(lambda u: (u.at[1:-1].set(u[2:]) ** 2).sum()),
+    ):
+        before = traffic()
+        check_close(jax.jit(step)(spread(u)), jax.jit(step)(u))
+        assert (traffic() - before)[1] <= 16 * u[0].nbytes
+
+    rows = random.integers(0, 9, (5 << 18, 4), np.int32)  # It is large.
+    total = jax.jit(lambda rows: lax.scan(lambda c, row: (c // 2 + row, None), rows[0], rows)[0])
+    assert "s32[1310720,4]" not in text_of(total, spread(rows))
+    before = traffic()
+    check(total(spread(rows)), np.asarray(total(rows)))
+    assert (traffic() - before)[0] < 200
+
+
 def uneven_indices_of_any_type():
     def by_lax(at):
         at = lax.with_sharding_constraint(at, spread(np.ones(8)).sharding)[:, None]
@@ -202,6 +235,8 @@ two_meshes_meet()
 an_fft_of_columns_runs()
 small_tables_are_gathered()
 updates_are_moved_inside()
+each_rank_reads_its_own_rows()
+a_fixed_shift_moves_only_the_halo()
 uneven_indices_of_any_type()
 bad_numbers_spread_no_further()
 qr_has_one_devices_signs()

@@ -3,6 +3,7 @@
 Arguments: the names of cases, or none for all.
 """
 
+import functools
 import re
 import sys
 
@@ -36,6 +37,35 @@ kernel = jax.vmap(jax.vmap(jnp.hypot, (None, 0)), (0, None))
 def forces(x):
     distance = x[None] - x[:, None]
     return (x[None, :, :1] * distance / (1 + (distance**2).sum(-1, keepdims=True))).sum(1)
+
+
+def relaxed(u):
+    inner = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+    return u.at[1:-1, 1:-1].set(inner / 4).at[:2].set(u[-4:-2])
+
+
+def resampled(x):
+    """As a particle filter does. The weights are integers, so that their sums are exact."""
+    totals = jnp.cumsum((x[:, 0] * 8).astype(int))
+    return x[jnp.searchsorted(totals, jnp.arange(len(x)) * (totals[-1] // len(x)))].var(0)
+
+
+def frames(x):
+    frame = functools.partial(lax.dynamic_slice_in_dim, x, slice_size=64)
+    return abs(jnp.fft.rfft(jax.vmap(frame)(jnp.arange(0, len(x) - 64, 48)))).mean(0)
+
+
+def sinkhorn(x):
+    """A library computes its table of costs anew wherever it needs it, and leaves it to XLA."""
+
+    def table():
+        squares = (x * x).sum(1)
+        return squares[:, None] + squares[None] - 2 * x @ x.T
+
+    def step(_, f):
+        return -jax.nn.logsumexp(f[None] - table() / table().mean(), 1)
+
+    return lax.fori_loop(0, 3, step, table().min(1)).sum()
 
 
 # A function, its arguments, and how they and its large results are split.
@@ -82,6 +112,23 @@ CASES = {
     "lstsq": (lambda x: jnp.linalg.lstsq(x, x[:, 0] ** 2)[0], [TALL], SLABS),
     "gram": (lambda x: x @ x.T, [SQUARE], SLABS),
     "square": (lambda x: x @ x, [SQUARE], SLABS),
+    "stencil": (relaxed, [CUBE], PENCILS),
+    "stencil_gradient": (gradient(relaxed), [CUBE], PENCILS),
+    "red_black": (lambda u: u.at[::2, 1::2].max(u[1::2, ::2]), [CUBE], PENCILS),
+    "interior_of_zeros": (lambda x: jnp.zeros(N + 2).at[1:-1].set(x).std(), [LINE], SLABS),
+    "appended": (lambda x: jnp.append(x, np.float32(9)).std(), [LINE], SLABS),
+    "rolled": (lambda x, i: jnp.roll(x, i[0])[: N // 8], [LINE, ORDER], SLABS),
+    "row_gradient": (gradient(lambda u: u[0] + u[u.argmax() % 64]), [CUBE], SLABS),
+    "batches": (lambda x: lax.map(jnp.sin, x, batch_size=N // 100).sum(), [LINE], SLABS),
+    "by_columns": (lambda x: x.T.ravel(), [SQUARE], SLABS),
+    "resampled": (resampled, [TALL], SLABS),
+    "shuffled": (lambda x: jax.random.permutation(jax.random.key(0), x)[::2].std(), [LINE], SLABS),
+    "counts": (lambda i: jnp.bincount(i[1:] % 9, length=9), [ORDER], SLABS),
+    "frames": (frames, [LINE], SLABS),
+    "frames_gradient": (gradient(frames), [LINE], SLABS),
+    "prime_length": (lambda x: abs(jnp.fft.fft(x[:32749], norm="ortho")).std(), [LINE], SLABS),
+    "cumprod_gradient": (gradient(lambda x: jnp.cumprod(1 + x / 2**14, 0)), [SQUARE], SLABS),
+    "symmetric": (lambda x: (x + x.T).std(), [SQUARE], PENCILS),
     "mapped": (jax.vmap(jnp.sort, 1, 1), [LINE.reshape(-1, 2)], SLABS),
     "loop": (lambda u: lax.fori_loop(0, 2, lambda _, u: filtered(u), u), [CUBE], SLABS),
     "branch": (lambda x: lax.cond(x.sum() > 0, jnp.sort, jnp.cumsum, x), [LINE], SLABS),
@@ -122,6 +169,15 @@ def share_of_largest(name):
     return round(largest_array(compiled) / largest_array(alone), 2)
 
 
+def share_of_tables():
+    """XLA's plan for a device, over that for one that does all."""
+    given = BODIES, placed(BODIES, mesh_of(AxisType.Auto), SLABS)
+    alone, split = (jax.jit(sinkhorn).lower(each).compile() for each in given)
+    check_close(split(given[1]), np.asarray(alone(BODIES)))
+    return split.memory_analysis().temp_size_in_bytes / alone.memory_analysis().temp_size_in_bytes
+
+
 if __name__ == "__main__":
     jax.distributed.initialize()
-    report(shares={name: share_of_largest(name) for name in sys.argv[1:] or CASES})
+    shares = {name: share_of_largest(name) for name in sys.argv[1:] or CASES}
+    report(shares=shares if sys.argv[1:] else shares | {"tables": share_of_tables()})

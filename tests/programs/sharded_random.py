@@ -43,7 +43,9 @@ def in_a_branch(function):
 
 
 def batched(function):
-    return lambda *arrays: jax.vmap(function)(*(jnp.stack([a, a[::-1] if a.ndim else a]) for a in arrays))
+    return lambda *arrays: jax.vmap(function)(
+        *(jnp.stack([a, a[::-1] if a.ndim else a]) for a in arrays)
+    )
 
 
 def with_gradient(function):

@@ -79,7 +79,9 @@ class _Evaluation:
             if [each for each in before if each > 1] != [each for each in shape if each > 1]:
                 raise _NotAffineError
             long = (at for at, size in zip(place, shape, strict=True) if size > 1)
-            return self.of(maker.operands[0], [next(long) if n > 1 else 0 * self._one for n in before])
+            return self.of(
+                maker.operands[0], [next(long) if n > 1 else 0 * self._one for n in before]
+            )
         return self._elementwise(name, maker, place)
 
     def _elementwise(self, name: str, maker: Any, place: Sequence[Formula]) -> Any:
@@ -106,7 +108,9 @@ class _Evaluation:
             case "compare":
                 direction = str(maker.attributes["comparison_direction"])[-3:-1]
                 if direction in _COMPARISONS:
-                    return self._one * self._always(_COMPARISONS[direction], operand(0) - operand(1))
+                    return self._one * self._always(
+                        _COMPARISONS[direction], operand(0) - operand(1)
+                    )
         raise _NotAffineError
 
     def _element(self, constant: Any, place: Sequence[Formula]) -> int:

@@ -153,9 +153,11 @@ def _shared_work(selection: Selection) -> Mapping[MeshAxis, _Shared]:
                     found[axis].values.append(each.stock)
             continue
         axes = _axes_of_plan(selection, place).union(*(each.axes for each in split))
+        taken = selection.taken_at(place)
+        own = taken[1].estimate.plan.own_operands if taken and not split else ()
         for axis in sorted(axes):
             found[axis].operations.append(operation)
-            found[axis].values.extend(operation.operands)
+            found[axis].values.extend(e for at, e in enumerate(operation.operands) if at not in own)
             for control in dataflow.control_flow_around(operation):
                 found[axis].values.extend(dataflow.conditions_of(control))
     return found
@@ -163,8 +165,8 @@ def _shared_work(selection: Selection) -> Mapping[MeshAxis, _Shared]:
 
 def _axes_of_plan(selection: Selection, place: int) -> set[MeshAxis]:
     """Those along which the plan that is taken there communicates."""
-    site, decision = selection.decisions.get(place, (None, None))
-    if not (site and decision and decision.is_taken and decision.estimate.communicates):
+    site, decision = selection.taken_at(place) or (None, None)
+    if not (site and decision and decision.estimate.communicates):
         return set()
     specs = *decision.estimate.plan.operands, *decision.estimate.plan.results
     return {MeshAxis(site.mesh, axis) for spec in specs for axes in spec for axis in axes}

@@ -76,7 +76,9 @@ def _four_step(kind: FftType, rows: int, columns: int, array: jax.Array, axes: A
 
     def transposed(matrix: jax.Array, length: int) -> Any:
         """The rows of both matrices are split. The new ones have that length."""
-        matrix = shards.resized(matrix, (*matrix.shape[:-1], devices * shards.length(matrix.shape[-1], axes)))
+        matrix = shards.resized(
+            matrix, (*matrix.shape[:-1], devices * shards.length(matrix.shape[-1], axes))
+        )
         last = matrix.ndim - 1
         matrix = lax.all_to_all(matrix, axes, last, last - 1, tiled=True)[..., :length, :]
         return kernels.transpose(matrix.reshape(-1, *matrix.shape[-2:]), 0, 2, 1)
@@ -102,7 +104,9 @@ def _bluestein(kind: FftType, size: int, array: jax.Array, axes: Axes) -> Any:
     distances = jnp.minimum(_places(array, axes), length - _places(array, axes))
     weights = jnp.where(distances < size, chirp(distances).conj(), 0)
     array, weights = (_complex(FftType.FFT, length, each, axes) for each in (array, weights))
-    array = windows.resplit(_complex(FftType.IFFT, length, array * weights, axes), length, size, axes)
+    array = windows.resplit(
+        _complex(FftType.IFFT, length, array * weights, axes), length, size, axes
+    )
     return array * own / (size if kind == FftType.IFFT else 1)
 
 

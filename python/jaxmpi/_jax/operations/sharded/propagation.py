@@ -62,7 +62,9 @@ class Propagation:
         copy, operation = self.operations[place], self._program.operations[place]
         values = [*copy.operands, *copy.results]
         shardings = list(map(shardy.sharding_of, values))
-        arrays = list(filter(None, map(functools.partial(self._array, roughly=roughly), values, shardings)))
+        arrays = list(
+            filter(None, map(functools.partial(self._array, roughly=roughly), values, shardings))
+        )
         names = {str(each.mesh_or_ref) for each in shardings if shardy.axes_of(each)}
         if len(arrays) < len(values) or len(names) > 1:
             return None

@@ -9,11 +9,20 @@ from jaxlib.mlir import ir
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._jax.compiler.programs import OnShards
-from jaxmpi._jax.operations.sharded import comparison, lowering, rules, selection, shardy, stablehlo, strip_mining, transitions
+from jaxmpi._jax.operations.sharded import (
+    comparison,
+    lowering,
+    rules,
+    selection,
+    shardy,
+    stablehlo,
+    strip_mining,
+    transitions,
+)
 from jaxmpi._jax.operations.sharded.agreement import Agreement
 from jaxmpi._jax.operations.sharded.comparison import Limits
 from jaxmpi._jax.operations.sharded.program import Program
-from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site
+from jaxmpi._jax.operations.sharded.rule import Mesh, Plan, Rule, Site
 from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.operations.sharded.shardy import Pin
 
@@ -29,13 +38,10 @@ def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | N
     with module.context, ir.Location.unknown():
         program = Program(module)
         strip_mining.apply(program, limits.whole_array_bytes)
-        if has_transitions:
-            transitions.mark(program, limits.sharded_bytes)
-        found = {at: _rules_for(each, limits) for at, each in enumerate(program.operations)}
-        candidates = {at: each for at, each in found.items() if each}
-        if not candidates:
-            return None
-        chosen = selection.select(program, candidates, meshes[0], limits)
+        chosen = _select(program, meshes[0], limits)
+        # They are looked for last, as other plans may have done away with them.
+        if has_transitions and transitions.mark(program, chosen, limits.sharded_bytes):
+            chosen = _select(program, meshes[0], limits)
         for site, decision in chosen.decisions.values() if settings.verbose() else ():
             settings.explain(f"{stablehlo.describe(site.operation)} {decision}")
         if not chosen.taken:
@@ -50,6 +56,11 @@ def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | N
             agreement.add_checks()
         _apply(program, chosen)
         return OnShards(program.module, agreement.digest if agreement else 0)
+
+
+def _select(program: Program, mesh: Mesh, limits: Limits) -> Selection:
+    found = {at: _rules_for(each, limits) for at, each in enumerate(program.operations)}
+    return selection.select(program, {at: each for at, each in found.items() if each}, mesh, limits)
 
 
 def _rules_for(operation: Any, limits: Limits) -> list[Rule]:

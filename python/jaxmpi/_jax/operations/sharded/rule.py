@@ -84,6 +84,8 @@ class Plan(NamedTuple):
     results: Sequence[Spec]
     cost: Cost
     needs_scalapack: bool = False
+    # The operands of which each rank may have its own, although they are replicated.
+    own_operands: Sequence[int] = ()
     avoids_failure: bool = False  # Whether XLA's way may fail, so this is taken if no other pays.
 
 

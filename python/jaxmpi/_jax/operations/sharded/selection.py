@@ -30,6 +30,10 @@ class Selection(NamedTuple):
     def taken(self) -> dict[int, tuple[Site, Decision]]:
         return {place: each for place, each in self.decisions.items() if each[1].is_taken}
 
+    def taken_at(self, place: int) -> tuple[Site, Decision] | None:
+        found = self.decisions.get(place)
+        return found if found and found[1].is_taken else None
+
 
 def select(source: Program, candidates: Candidates, mesh: Mesh, limits: Limits) -> Selection:
     """`mesh` serves the operations of which no array is split."""
@@ -71,9 +75,13 @@ class _Selector:
                 return selection
 
     def _reached_by(self, ours: Propagation) -> set[int]:
-        """The operations that only our shardings reach, such as the sort that makes indices."""
+        """The operations that only our shardings reach, such as the sort that makes indices.
+
+        Each rank does those for itself, unless that would make a large array whole.
+        """
         sites = {at: ours.site(at) for at in self._in_stock.keys() - self._eligible}
-        return {at for at, site in sites.items() if site}
+        sizes = {at: max(each.bytes for each in site.arrays) for at, site in sites.items() if site}
+        return {at for at, size in sizes.items() if size > self._limits.whole_array_bytes}
 
     def _results_to_gather(self, selection: Selection, kept: Iterable[int]) -> set[int]:
         run_whole = {at for at, rules in self._rules.items() if any(e.keeps_spec for e in rules)}

@@ -33,6 +33,8 @@ _SUMS = _named("reduce", "dot_general", "convolution", "gather", "scatter")
 _FIXED_WINDOWS = _named("slice", "pad", "concatenate", "reduce_window")
 # For these it gathers that dimension.
 _MOVING_WINDOWS = _named("dynamic_slice", "dynamic_update_slice")
+# These compute nothing.
+_COPIES = _MOVING_WINDOWS | _named("slice", "pad", "concatenate")
 
 
 class _Need(enum.Enum):
@@ -115,12 +117,13 @@ class Spreading(NamedTuple):
 
     def _uses(self, place: int, arrays: Sequence[NewlySplit]) -> Iterator[_Use]:
         operation = self.source.operations[place]
-        for each in arrays if place not in self.taken else ():
-            if each.is_operand:
-                yield _Use(operation, operation.operands[each.at], self._need(place, each))
+        for each in (each for each in arrays if each.is_operand):
+            yield _Use(operation, operation.operands[each.at], self._need(place, each))
 
     def _need(self, place: int, operand: NewlySplit) -> _Need:
         copy = self.ours.operations[place]
+        if place in self.taken:  # A plan that shares work pays for its moves by that.
+            return _Need.SMALL_EXCHANGE if copy.name in _COPIES else _Need.NOTHING
         if copy.name == "func.return":
             wanted = shardy.sharding_of_end(self.stock.main, "res_attrs", operand.at)
             return _Need.NOTHING if shardy.axes_of(wanted) else _Need.GATHER

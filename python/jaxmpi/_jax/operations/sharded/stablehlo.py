@@ -188,7 +188,9 @@ def replace_by_call(module: Any, operation: Any, text: str, mesh: str) -> None:
 
 def apply_own_region(*arrays: jax.Array) -> Any:
     """For a plan: applies the region of the operation that it replaces, to each element."""
-    return jax.ffi.ffi_call(_OWN_REGION, jax.ShapeDtypeStruct(arrays[0].shape, arrays[0].dtype))(*arrays)
+    return jax.ffi.ffi_call(_OWN_REGION, jax.ShapeDtypeStruct(arrays[0].shape, arrays[0].dtype))(
+        *arrays
+    )
 
 
 def _replace_by_map(call: Any, model: Any) -> None:

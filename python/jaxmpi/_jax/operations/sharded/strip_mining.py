@@ -76,7 +76,9 @@ def _outside(value: Any, loop: Any) -> Any:
     """The value as it is before the loop. None if the loop computes or changes it."""
     maker, at = dataflow.origin_of(value)
     if maker == loop:
-        is_kept = dataflow.returned_by(loop.regions[1])[at] == loop.regions[1].blocks[0].arguments[at]
+        is_kept = (
+            dataflow.returned_by(loop.regions[1])[at] == loop.regions[1].blocks[0].arguments[at]
+        )
         return loop.operands[at] if is_kept else None
     return None if stablehlo.maker_of(value) and maker.parent.operation == loop else value
 
@@ -142,7 +144,9 @@ def _fetch(read: _Read, loop: Any, outer_body: Any) -> tuple[Any, Any]:
 
 def _is_in_block(read: _Read, first: Any, loop: Any, inner_test: Any) -> Any:
     start = _clamped(read, _recomputed(read.slice.operands[1 + read.dim], loop, inner_test))
-    last = dialect.add(first, _constant(first.type, read.rows - read.slice.result.type.shape[read.dim]))
+    last = dialect.add(
+        first, _constant(first.type, read.rows - read.slice.result.type.shape[read.dim])
+    )
     equal = dialect.ComparisonDirectionAttr.get("EQ")
     return dialect.compare(dialect.clamp(first, start, last), start, equal)
 

@@ -14,8 +14,8 @@ from jaxlib.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import dataflow, lowering, resharding, shardy, stablehlo
 from jaxmpi._jax.operations.sharded.program import Program
-from jaxmpi._jax.operations.sharded.propagation import Propagation
 from jaxmpi._jax.operations.sharded.rule import Mesh
+from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.operations.sharded.shards import Spec
 from jaxmpi._jax.private import mlir
 
@@ -26,21 +26,24 @@ def has_several_axes(mesh: Mesh) -> bool:
     return sum(size > 1 for _, size in mesh.sizes) > 1
 
 
-def mark(program: Program, least_bytes: int) -> None:
-    found, meshes = Propagation(program), shardy.meshes_of(program.module)
+def mark(program: Program, chosen: Selection, least_bytes: int) -> bool:
+    """Gives whether there are any, among the operations that are not replaced."""
+    found = chosen.ours if chosen.taken else chosen.stock
+    meshes, count = shardy.meshes_of(program.module), len(program.operations)
     for place, copy in found.operations.items():
-        for at, sharding, order in _wanted_by(copy):
-            value = copy.operands[at]
-            given, mesh = shardy.sharding_of(value), sharding and meshes.get(str(sharding.mesh_or_ref))
-            if not (mesh and given and given.mesh_or_ref == sharding.mesh_or_ref):
+        for at, wanted, order in () if chosen.taken_at(place) else _wanted_by(copy):
+            given, array = shardy.sharding_of(copy.operands[at]), found.array(copy.operands[at])
+            is_large = array and array.axes and array.bytes >= least_bytes
+            if not (array and is_large and wanted and given.mesh_or_ref == wanted.mesh_or_ref):
                 continue
-            array, spec = found.array(value), shardy.spec_of(sharding, mesh, roughly=False)
-            if array and spec and array.bytes >= least_bytes:
+            mesh = meshes[str(wanted.mesh_or_ref)]
+            if spec := shardy.spec_of(wanted, mesh, roughly=False):
                 spec = tuple(spec[each] for each in order) if order else spec
                 with lowering.tracing(mesh):
                     if resharding.needs_exchange_of_tiles(array.shape, array.spec, spec):
                         _insert(program.operations[place], at, mesh, array.spec, spec)
     program.renumber()
+    return len(program.operations) > count
 
 
 def specs_of(transition: Any, mesh: Mesh) -> list[Spec]:
@@ -54,7 +57,11 @@ def specs_of(transition: Any, mesh: Mesh) -> list[Spec]:
 
 def _wanted_by(operation: Any) -> Iterator[tuple[int, Any, list[int]]]:
     """For operands: which, the sharding, and the order of its dimensions if that is another."""
-    name, operands, parent = operation.name, range(len(operation.operands)), operation.parent.operation
+    name, operands, parent = (
+        operation.name,
+        range(len(operation.operands)),
+        operation.parent.operation,
+    )
     shardings: list[Any] = []
     if name == "func.return":
         shardings = shardy.shardings_of_ends(parent, "res_attrs")

@@ -215,7 +215,9 @@ def resplit(shard: jax.Array, old: int, new: int, axes: Axes, skipped: int = 0) 
         return whole._replace(ranges=(*whole.ranges[:-1], Range(start, rows)))
 
     target = window(new, 0)
-    return write(window(old, skipped), target, shard, jnp.zeros(target.array.shard_shape, shard.dtype))
+    return write(
+        window(old, skipped), target, shard, jnp.zeros(target.array.shard_shape, shard.dtype)
+    )
 
 
 def cost(source: Window, target: Window, *, combines: bool = False) -> Cost:
@@ -350,7 +352,12 @@ def _ragged_exchange(
 
 
 def _written(
-    shard: jax.Array, piece: _Piece, sides: Sequence[_Side], combine: Combine | None, *, is_blank: bool
+    shard: jax.Array,
+    piece: _Piece,
+    sides: Sequence[_Side],
+    combine: Combine | None,
+    *,
+    is_blank: bool,
 ) -> jax.Array:
     """Rewrites a box of the shard, which XLA does in place. A mask spares the rest of the box."""
     new, corner, masks = piece.array, [], []

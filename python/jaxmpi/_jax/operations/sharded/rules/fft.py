@@ -11,7 +11,15 @@ from jax import lax
 from jax.lax import FftType
 from jaxlib.mlir.dialects import stablehlo as dialect
 
-from jaxmpi._jax.operations.sharded import costs, kernels, lines, long_fft, resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded import (
+    costs,
+    kernels,
+    lines,
+    long_fft,
+    resharding,
+    shards,
+    stablehlo,
+)
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.shards import Axes, Spec

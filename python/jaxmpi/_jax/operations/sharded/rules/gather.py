@@ -46,7 +46,11 @@ def _plans(site: Site) -> Iterator[Plan]:
 def _ties(site: Site) -> Ties:
     """Where no operand says how, the rows are split over the same devices as the table."""
     access = access_of(site)
-    return access.ties(tables=(0,)) if not any(access.rows.spec[at] for at in access.index_dims) else ()
+    return (
+        access.ties(tables=(0,))
+        if not any(access.rows.spec[at] for at in access.index_dims)
+        else ()
+    )
 
 
 def cost_in_xla(site: Site) -> Cost:

@@ -137,7 +137,9 @@ def _plans_for_product(site: Site) -> Iterator[Plan]:
 def _cost_of_product(site: Site) -> Cost:
     depth = (site.operands[0].shape[at] for at in mlir.axes_of_product(site.operation)[0][0])
     (result,) = site.results
-    return costs.flops(2 * result.shard_size * math.prod(depth), result.dtype) + costs.copy(result.shard_bytes)
+    return costs.flops(2 * result.shard_size * math.prod(depth), result.dtype) + costs.copy(
+        result.shard_bytes
+    )
 
 
 def _cost_of_product_in_xla(site: Site) -> Cost:

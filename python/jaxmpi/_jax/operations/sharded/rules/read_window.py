@@ -11,10 +11,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jax import lax
 
 from jaxmpi._jax.operations.sharded import (
     affine,
     costs,
+    dataflow,
     index_windows,
     indexing,
     resharding,
@@ -71,7 +74,11 @@ def _plans_for_slice(site: Site) -> Iterator[Plan]:
 def _receivers_of_a_shard(window: Window) -> int:
     triples = zip(window.ranges, window.array.spec, window.array.shard_shape, strict=True)
     return max(
-        min(each.rows, shards.devices(axes), length // (shards.length(each.rows, axes) * each.stride))
+        min(
+            each.rows,
+            shards.devices(axes),
+            length // (shards.length(each.rows, axes) * each.stride),
+        )
         for each, axes, length in triples
     )
 
@@ -102,7 +109,39 @@ def _window_of_dynamic_slice(site: Site) -> Window:
 
 
 def _plans_for_dynamic_slice(site: Site) -> Iterator[Plan]:
-    return _plans_for(site, _window_of_dynamic_slice(site))
+    """A script may have each rank read its own rows, as in `x[jax.process_index()]`. A loop that
+    does so is refused, as looking for that would slow down each turn."""
+    window, around = _window_of_dynamic_slice(site), dataflow.control_flow_around(site.operation)
+    is_known = all(each.start is not None for each in window.ranges)
+    may_differ = not is_known and all(each.name != dataflow.LOOP for each in around)
+    may_differ &= not any(site.results[0].spec[at] for at in window.partial_dims)
+    for plan in _plans_for(site, window):
+        if not may_differ:
+            yield plan
+        elif not any(plan.results[0][at] for at in window.partial_dims):
+            result = site.results[0].split_by(plan.results[0])
+            cost = plan.cost + costs.all_gather(8, shards.devices(window.crossed_axes))
+            cost += windows.cost_of_copy(result).holding(result.shard_bytes)
+            body, starts = (
+                functools.partial(_read_own, window, result),
+                range(1, len(site.operands)),
+            )
+            yield plan._replace(body=body, cost=cost, own_operands=starts)
+
+
+def _read_own(window: Window, result: Array, shard: jax.Array, *starts: jax.Array) -> Any:
+    """If the devices ask for different windows, they read each one in turn."""
+    axes, mesh = window.crossed_axes, jax.sharding.get_abstract_mesh()
+    all = lax.all_gather(jnp.stack(starts), axes)
+    others = tuple(each for each in mesh.axis_names if each not in axes)
+    differ = lax.pmax((all != all[0]).any().astype(jnp.int32), others) > 0
+
+    def step(turn: jax.Array, made: jax.Array) -> Any:
+        is_own = ~differ | (turn == lax.axis_index(axes))
+        return jnp.where(is_own, _read(window, result, shard, *all[turn]), made)
+
+    blank = jnp.zeros(result.shard_shape, shard.dtype)
+    return lax.fori_loop(0, jnp.where(differ, len(all), 1), step, blank)
 
 
 def _cost_of_dynamic_slice_in_xla(site: Site) -> Cost:

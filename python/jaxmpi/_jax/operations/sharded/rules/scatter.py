@@ -64,7 +64,12 @@ def _plans_for_uneven_indices(site: Site) -> Iterator[Plan]:
     """As XLA does for even ones, each device fills a table of its own, and those are combined."""
     access, scatter = access_of(site), _kind_of_scatter(site)
     is_plain = access.is_covered and not (access.table.axes or access.batched)
-    if is_plain and scatter in _ALL_REDUCES and access.table.dtype.kind in "iuf" and _is_uneven(access):
+    if (
+        is_plain
+        and scatter in _ALL_REDUCES
+        and access.table.dtype.kind in "iuf"
+        and _is_uneven(access)
+    ):
         of_indices, of_rows = access.specs(access.indices.spec[:-1])
         cost = cost_of_summing_whole(access.table, access.indices.axes)
         cost += access.cost_on_one_device(access.rows.split_by(of_rows), _WRITING)

@@ -122,7 +122,9 @@ def _scatter(found: IndexWindow, source: Window, combine: windows.Combine, *all:
     are_inside = [new.start == given for old, new, given in triples if old.start is None]
 
     def if_inside(old: jax.Array, new: jax.Array) -> jax.Array:
-        return jnp.where(functools.reduce(jnp.logical_and, are_inside, True), combine(old, new), old)
+        return jnp.where(
+            functools.reduce(jnp.logical_and, are_inside, True), combine(old, new), old
+        )
 
     return windows.write(source, target, found.from_rows(rows), shard, if_inside)
 
@@ -132,7 +134,9 @@ def _cost_of_scatter_in_xla(site: Site) -> Cost:
     assert found
     if found.access.takes_single_rows:
         return scatter.cost_in_xla(site)
-    return resharding.cost_of_replicating(site.operands[1:]) + _cost_of_gathering(site, found.window)
+    return resharding.cost_of_replicating(site.operands[1:]) + _cost_of_gathering(
+        site, found.window
+    )
 
 
 def _ties_of_scatter(site: Site) -> Ties:
@@ -169,7 +173,9 @@ def _cost_of_pad_in_xla(site: Site) -> Cost:
     (array, _), (result,), window = site.operands, site.results, _window_of_pad(site)
 
     def is_whole(at: int) -> bool:
-        return array.shape[at] < shards.devices(result.spec[at]) or array.spec[at] != result.spec[at]
+        return (
+            array.shape[at] < shards.devices(result.spec[at]) or array.spec[at] != result.spec[at]
+        )
 
     if any(is_whole(at) for at in window.partial_dims if result.spec[at]):
         return _cost_of_gathering(site, window)
