@@ -41,7 +41,7 @@ LOOKUP = """
 @needs_rewrites
 @pytest.mark.per_jax
 @pytest.mark.parametrize(
-    "seeds", [ONE_OF_EACH_FAMILY, slow(range(100, 200))], ids=["first", "more"]
+    "seeds", [ONE_OF_EACH_FAMILY, slow(range(128, 256))], ids=["first", "more"]
 )
 def test_random_operations_agree_with_one_device(seeds):
     for report in job(["sharded_random.py", *seeds], 2, SIX_DEVICES, timeout=600).succeeded(2):
@@ -64,7 +64,9 @@ def test_random_operations_between_nodes(cluster):
 def test_no_device_holds_a_whole_array(cases):
     env = QUICK | ALL_ARE_LARGE | {"JAX_NUM_CPU_DEVICES": 8}
     (report,) = job(["sharded_memory.py", *cases], 1, env, timeout=300).succeeded(1)
-    assert {name: share for name, share in report["shares"].items() if share > 0.15} == {}
+    # These also name a shard with its halo or its padding.
+    limits = dict.fromkeys(["batches", "frames", "frames_gradient"], 0.25)
+    assert {name: e for name, e in report["shares"].items() if e > limits.get(name, 0.15)} == {}
 
 
 @needs_rewrites

@@ -149,7 +149,7 @@ def each_rank_reads_its_own_rows():
     block = jax.jit(lambda x, k: lax.dynamic_slice_in_dim(x, k, 30))
     assert "f32[1024,1024]" not in text_of(block, spread(x), 0)
     check(block(spread(x), 490 + RANK), x[490 + RANK :][:30])
-    check(spread(x)[RANK * 700], x[RANK * 700])
+    check(spread(x)[jnp.int32(RANK * 700)], x[RANK * 700])
     check(spread(x)[own], x[own])
 
 

@@ -211,7 +211,8 @@ def check(case):
     try:
         stock, _ = case.compile(lambda *_, **__: None)
     except jax.errors.JaxRuntimeError as error:
-        assert "hlo verifier" in str(error), "XLA's own way fails on a few strided slices only"
+        if "hlo verifier" not in str(error):  # So fails XLA's own way on a few strided slices.
+            raise
         return True
     check_shardings(case, ours.output_shardings, stock.output_shardings)
     assert has_collective(stock) or not has_collective(ours)

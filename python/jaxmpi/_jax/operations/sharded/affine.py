@@ -50,7 +50,7 @@ class _Evaluation:
         dtype = stablehlo.dtype_of(value)
         if not maker or self._steps > _MOST_STEPS or dtype.kind not in "biu":
             raise _NotAffineError
-        found = self._result_of(maker, place)
+        found: Formula = self._result_of(maker, place)
         least, greatest = self._bounds(found)
         valid = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if least < valid[0] or greatest > valid[1]:  # It would wrap around.

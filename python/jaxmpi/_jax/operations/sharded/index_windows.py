@@ -74,7 +74,7 @@ def find(access: Access, indices: Any) -> IndexWindow | None:
     row_dims, used = dict(zip(access.kept, access.row_dims, strict=True)), []
     for entry, at in enumerate(access.indexed):
         formula = affine.formula(indices, [entry])
-        start, *factors = [None, *[0] * len(counts)] if formula is None else formula
+        start, factors = (None, [0] * len(counts)) if formula is None else (formula[0], formula[1:])
         ranges[at] = ranges[at]._replace(start=start)
         for dim in (dim for dim, count in enumerate(counts) if count > 1 and factors[dim]):
             if ranges[at].rows > 1 or factors[dim] < 0:

@@ -193,7 +193,7 @@ def access_of(site: Site) -> Access:
     """Takes a gather or a scatter."""
     attributes, (table, indices, *updates) = site.operation.attributes, site.operands
     if updates:
-        n = dialect.ScatterDimensionNumbers(attributes["scatter_dimension_numbers"])
+        n: Any = dialect.ScatterDimensionNumbers(attributes["scatter_dimension_numbers"])
         dims = n.update_window_dims, n.inserted_window_dims, n.scattered_dims_to_operand_dims
         batched = dict(zip(n.input_batching_dims, n.scatter_indices_batching_dims, strict=True))
     else:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.lax import FftType
 
-from jaxmpi._jax.operations.sharded import costs, kernels, shards, windows
+from jaxmpi._jax.operations.sharded import costs, kernels, shards, window_copies
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.shards import Axes
 
@@ -83,13 +83,13 @@ def _four_step(kind: FftType, rows: int, columns: int, array: jax.Array, axes: A
         matrix = lax.all_to_all(matrix, axes, last, last - 1, tiled=True)[..., :length, :]
         return kernels.transpose(matrix.reshape(-1, *matrix.shape[-2:]), 0, 2, 1)
 
-    array = windows.resplit(array, size, shards.length(rows, axes) * devices * columns, axes)
+    array = window_copies.resplit(array, size, shards.length(rows, axes) * devices * columns, axes)
     matrix = lax.fft(transposed(array.reshape(math.prod(batch), -1, columns), rows), kind, (rows,))
     steps = shards.places((matrix.shape[1], 1), 0, axes) * jnp.arange(rows)
     matrix *= _turned(kind, steps / size, array.dtype)
     matrix = lax.fft(transposed(matrix, columns), kind, (columns,))
     array = transposed(matrix, rows).reshape(*batch, -1)
-    return windows.resplit(array, array.shape[-1] * devices, size, axes)
+    return window_copies.resplit(array, array.shape[-1] * devices, size, axes)
 
 
 def _bluestein(kind: FftType, size: int, array: jax.Array, axes: Axes) -> Any:
@@ -100,11 +100,11 @@ def _bluestein(kind: FftType, size: int, array: jax.Array, axes: Axes) -> Any:
         return _turned(kind, places**2 % (2 * size) / (2 * size), dtype)
 
     own = chirp(_places(array, axes))
-    array = windows.resplit(array * own, size, length, axes)
+    array = window_copies.resplit(array * own, size, length, axes)
     distances = jnp.minimum(_places(array, axes), length - _places(array, axes))
     weights = jnp.where(distances < size, chirp(distances).conj(), 0)
     array, weights = (_complex(FftType.FFT, length, each, axes) for each in (array, weights))
-    array = windows.resplit(
+    array = window_copies.resplit(
         _complex(FftType.IFFT, length, array * weights, axes), length, size, axes
     )
     return array * own / (size if kind == FftType.IFFT else 1)
@@ -120,9 +120,11 @@ def _length_for_bluestein(size: int, devices: int) -> int:
 def _real_of_even(size: int, array: jax.Array, axes: Axes) -> Any:
     """Pairs of real numbers are taken for complex ones, which halves the length."""
     half = size // 2
-    array = windows.resplit(array, size, 2 * shards.length(half, axes) * shards.devices(axes), axes)
+    array = window_copies.resplit(
+        array, size, 2 * shards.length(half, axes) * shards.devices(axes), axes
+    )
     packed = _complex(FftType.FFT, half, lax.complex(array[..., ::2], array[..., 1::2]), axes)
-    packed = windows.resplit(packed, half, half + 1, axes)
+    packed = window_copies.resplit(packed, half, half + 1, axes)
     mirrored, places = _mirrored(packed, half + 1, axes), _places(packed, axes)
     # The spectrum repeats, so the entry past its end is its first.
     packed, mirrored = (
@@ -139,21 +141,21 @@ def _to_real_of_even(size: int, array: jax.Array, axes: Axes) -> Any:
     array = jnp.where(places % half == 0, array.real, array)
     mirrored = _mirrored(array, half + 1, axes).conj()
     odd = (array - mirrored) * _turned(FftType.IFFT, places / size + 0.25, array.dtype)
-    packed = windows.resplit((array + mirrored + odd) / 2, half + 1, half, axes)
+    packed = window_copies.resplit((array + mirrored + odd) / 2, half + 1, half, axes)
     packed = _complex(FftType.IFFT, half, packed, axes)
     array = jnp.stack([packed.real, packed.imag], -1).reshape(*packed.shape[:-1], -1)
-    return windows.resplit(array, array.shape[-1] * shards.devices(axes), size, axes)
+    return window_copies.resplit(array, array.shape[-1] * shards.devices(axes), size, axes)
 
 
 def _real_of_odd(size: int, array: jax.Array, axes: Axes) -> Any:
     made = _complex(FftType.FFT, size, array.astype(jnp.result_type(array, 1j)), axes)
-    return windows.resplit(made, size, size // 2 + 1, axes)
+    return window_copies.resplit(made, size, size // 2 + 1, axes)
 
 
 def _to_real_of_odd(size: int, array: jax.Array, axes: Axes) -> Any:
     """The missing half would add the conjugate of what the other gives."""
     doubled = jnp.where(_places(array, axes) == 0, array.real, 2 * array)
-    array = windows.resplit(doubled, size // 2 + 1, size, axes)
+    array = window_copies.resplit(doubled, size // 2 + 1, size, axes)
     return _complex(FftType.IFFT, size, array, axes).real
 
 
@@ -162,7 +164,7 @@ def _mirrored(array: jax.Array, size: int, axes: Axes) -> Any:
     devices = shards.devices(axes)
     turned = shards.permute(array, axes, [(at, devices - 1 - at) for at in range(devices)])
     padded = devices * array.shape[-1]
-    return windows.resplit(turned[..., ::-1], padded, size, axes, skipped=padded - size)
+    return window_copies.resplit(turned[..., ::-1], padded, size, axes, skipped=padded - size)
 
 
 def _places(array: jax.Array, axes: Axes) -> jax.Array:

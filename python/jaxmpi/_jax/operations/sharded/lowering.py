@@ -23,7 +23,7 @@ _lowered: dict[object, str] = {}  # A program often has one operation many times
 def replacement(site: Site, plan: Plan) -> str:
     """A module whose main function does what the operation does."""
     operation = stablehlo.signature_of(site.operation), stablehlo.steps_in(site.operation)
-    key = operation, site._replace(operation=None), plan.name, tuple(plan.own_operands)
+    key = operation, site._replace(operation=None), plan.name
     if not (text := _lowered.get(key)):
         with tracing(site.mesh):
             text = str(stablehlo.lower(functools.partial(_run, site, plan), site.operands))

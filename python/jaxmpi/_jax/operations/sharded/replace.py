@@ -88,7 +88,7 @@ def _apply(program: Program, chosen: Selection) -> None:
 
 
 def _prepare_for_xla(program: Program, place: int, site: Site, plan: Plan) -> None:
-    """The operation stays. It gets its operands gathered as the plan says, and its result pinned."""
+    """The operation stays. Its operands are gathered as the plan says, and its result is pinned."""
     operation = site.operation
     for at, (array, spec) in enumerate(zip(site.operands, plan.operands, strict=True)):
         if spec != array.spec:

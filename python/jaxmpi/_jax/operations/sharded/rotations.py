@@ -25,4 +25,4 @@ def is_rotation(concatenation: Any) -> bool:
         return bool(middle[0] == array)
     start = stablehlo.numbers(slices[0], "start_indices")[dim]
     end = stablehlo.numbers(slices[1], "limit_indices")[dim]
-    return array.type == concatenation.results[0].type and start == end
+    return bool(array.type == concatenation.results[0].type) and start == end

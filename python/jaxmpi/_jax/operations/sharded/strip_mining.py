@@ -113,8 +113,8 @@ def _split(reads: list[_Read]) -> None:
             blocks = [_fetch(each, loop, body) for each in reads]
             end = dialect.return_(list(loop.results))
         loop.move_before(end)
-        for at, each in enumerate(body.arguments):
-            loop.operands[at] = each
+        for at, argument in enumerate(body.arguments):
+            loop.operands[at] = argument
 
         inner_test = loop.regions[0].blocks[0]
         answer = inner_test.operations[len(inner_test.operations) - 1]

@@ -36,7 +36,7 @@ def exchange(source: Spec, target: Spec, shard: jax.Array) -> Any:
     axes, old_axes = _axes_of(source, target), tuple(itertools.chain(*source))
     old, new = ([shards.devices(each) for each in spec] for spec in (source, target))
     counts = list(map(math.lcm, old, new))
-    block = [size * tiles // count for size, tiles, count in zip(shard.shape, old, counts)]  # noqa: B905
+    block = [shard.shape[at] * old[at] // counts[at] for at in range(shard.ndim)]
 
     # Of the devices that hold the same old tile, each serves those that are in line with it.
     lines = _numbers(axes, tuple(each for each in axes if each not in old_axes))
@@ -65,7 +65,7 @@ def _axes_of(source: Spec, target: Spec) -> Axes:
     return tuple(dict.fromkeys(itertools.chain(*source, *target)))
 
 
-def _numbers(axes: Axes, some: Axes) -> np.ndarray[Any, Any]:
+def _numbers(axes: Axes, some: Axes) -> Any:
     """For each device along the axes, its number along some of them."""
     places = dict(zip(axes, np.indices([shards.devices((e,)) for e in axes]), strict=True))
     numbers = np.zeros_like(places[axes[0]])

@@ -7,8 +7,8 @@ to all devices, by a sum to which those that lack a row add zeros.
 """
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Container, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ from jaxmpi._jax.operations.sharded import (
     rotations,
     shards,
     stablehlo,
+    window_copies,
     windows,
 )
 from jaxmpi._jax.operations.sharded.costs import Cost
@@ -34,26 +35,78 @@ from jaxmpi._jax.operations.sharded.shards import Spec
 from jaxmpi._jax.operations.sharded.windows import Range, Window
 
 
-def _ways(window: Window, may_split: Callable[[int], bool]) -> Iterator[tuple[str, Array, Cost]]:
-    """For each: its name, the result as it is split there, and the cost."""
+class _Way(NamedTuple):
+    name: str
+    result: Array  # With the window's dimensions, and split as this way leaves it.
+    cost: Cost
+    read: Callable[..., Any]  # It takes the shard, and a start for each dimension.
+    allows_own_starts: bool = False
+
+
+def _ways(
+    site: Site, window: Window, wanted: Spec, may_split: Container[int] | None = None
+) -> Iterator[_Way]:
+    """`wanted` is the result's spec, and `may_split` has the dimensions that the result has."""
     if not window.crossed_axes:
         return
     array, partial = window.array, window.partial_dims
-    split = tuple(axes * may_split(at) for at, axes in enumerate(array.spec))
+    split = tuple(
+        axes * (may_split is None or at in may_split) for at, axes in enumerate(array.spec)
+    )
     shared = tuple(axes * (at not in partial) for at, axes in enumerate(array.spec))
+    if _may_differ_by_rank(site, window, wanted):
+        result = Array(window.shape, array.dtype, shared)
+        cost = window_copies.cost(window, Window.all_of(result))
+        cost += costs.all_gather(8, shards.devices(window.crossed_axes))
+        cost += costs.copy(result.shard_bytes).holding(result.shard_bytes)
+        read = functools.partial(_read_own, window, result)
+        yield _Way(f"sharing each device's window {window}", result, cost, read, True)
+        return
     for spec, verb in {split: "moving", shared: "sharing"}.items():
         result = Array(window.shape, array.dtype, spec)
-        yield f"{verb} the window {window}", result, windows.cost(window, Window.all_of(result))
+        cost, read = (
+            window_copies.cost(window, Window.all_of(result)),
+            functools.partial(_read, window, result),
+        )
+        yield _Way(f"{verb} the window {window}", result, cost, read)
+
+
+def _may_differ_by_rank(site: Site, window: Window, wanted: Spec) -> bool:
+    """A script may have each rank read its own rows, as in `x[rank * n : rank * n + n]`.
+
+    In a loop that is refused, as looking for it would slow down each turn.
+    """
+    around = {each.name for each in dataflow.control_flow_around(site.operation)}
+    is_replicated = not any(wanted[at] for at in window.partial_dims)
+    is_unknown = any(each.start is None for each in window.ranges)
+    return is_replicated and is_unknown and dataflow.LOOP not in around
+
+
+def _read(window: Window, result: Array, shard: jax.Array, *starts: jax.Array) -> Any:
+    return window_copies.read(window.starting_at(starts) if starts else window, result, shard)
+
+
+def _read_own(window: Window, result: Array, shard: jax.Array, *starts: jax.Array) -> Any:
+    """If the devices ask for different windows, they read each one in turn."""
+    axes, mesh = window.crossed_axes, jax.sharding.get_abstract_mesh()
+    own = [each.start for each in window.starting_at(starts).ranges]
+    all = lax.all_gather(jnp.array(own, jnp.int64), axes)
+    others = tuple(each for each in mesh.axis_names if each not in axes)
+    differ = lax.pmax((all != all[0]).any().astype(jnp.int32), others) > 0
+
+    def step(turn: jax.Array, made: jax.Array) -> Any:
+        is_own = ~differ | (turn == lax.axis_index(axes))
+        return jnp.where(is_own, _read(window, result, shard, *all[turn]), made)
+
+    blank = jnp.zeros(result.shard_shape, shard.dtype)
+    return lax.fori_loop(0, jnp.where(differ, len(all), 1), step, blank)
 
 
 def _plans_for(site: Site, window: Window) -> Iterator[Plan]:
     operands = [each.spec for each in site.operands]
-    for name, result, cost in _ways(window, lambda _: True):
-        yield Plan(name, functools.partial(_read, window, result), operands, [result.spec], cost)
-
-
-def _read(window: Window, result: Array, shard: jax.Array, *starts: jax.Array) -> Any:
-    return windows.read(window.starting_at(starts) if starts else window, result, shard)
+    for way in _ways(site, window, site.results[0].spec):
+        own = range(1, len(operands)) if way.allows_own_starts else ()
+        yield Plan(way.name, way.read, operands, [way.result.spec], way.cost, own_operands=own)
 
 
 def _window_of_slice(site: Site) -> Window:
@@ -109,46 +162,14 @@ def _window_of_dynamic_slice(site: Site) -> Window:
 
 
 def _plans_for_dynamic_slice(site: Site) -> Iterator[Plan]:
-    """A script may have each rank read its own rows, as in `x[jax.process_index()]`. A loop that
-    does so is refused, as looking for that would slow down each turn."""
-    window, around = _window_of_dynamic_slice(site), dataflow.control_flow_around(site.operation)
-    is_known = all(each.start is not None for each in window.ranges)
-    may_differ = not is_known and all(each.name != dataflow.LOOP for each in around)
-    may_differ &= not any(site.results[0].spec[at] for at in window.partial_dims)
-    for plan in _plans_for(site, window):
-        if not may_differ:
-            yield plan
-        elif not any(plan.results[0][at] for at in window.partial_dims):
-            result = site.results[0].split_by(plan.results[0])
-            cost = plan.cost + costs.all_gather(8, shards.devices(window.crossed_axes))
-            cost += windows.cost_of_copy(result).holding(result.shard_bytes)
-            body, starts = (
-                functools.partial(_read_own, window, result),
-                range(1, len(site.operands)),
-            )
-            yield plan._replace(body=body, cost=cost, own_operands=starts)
-
-
-def _read_own(window: Window, result: Array, shard: jax.Array, *starts: jax.Array) -> Any:
-    """If the devices ask for different windows, they read each one in turn."""
-    axes, mesh = window.crossed_axes, jax.sharding.get_abstract_mesh()
-    all = lax.all_gather(jnp.stack(starts), axes)
-    others = tuple(each for each in mesh.axis_names if each not in axes)
-    differ = lax.pmax((all != all[0]).any().astype(jnp.int32), others) > 0
-
-    def step(turn: jax.Array, made: jax.Array) -> Any:
-        is_own = ~differ | (turn == lax.axis_index(axes))
-        return jnp.where(is_own, _read(window, result, shard, *all[turn]), made)
-
-    blank = jnp.zeros(result.shard_shape, shard.dtype)
-    return lax.fori_loop(0, jnp.where(differ, len(all), 1), step, blank)
+    return _plans_for(site, _window_of_dynamic_slice(site))
 
 
 def _cost_of_dynamic_slice_in_xla(site: Site) -> Cost:
     (result,), window = site.results, _window_of_dynamic_slice(site)
     if any(result.spec[at] for at in window.partial_dims):
         return resharding.cost_of_running_whole([window.array], [result])
-    return resharding.cost(window.array, result.spec) + windows.cost_of_copy(result)
+    return resharding.cost(window.array, result.spec) + costs.copy(result.shard_bytes)
 
 
 def _ties_of_dynamic_slice(site: Site) -> Ties:
@@ -165,14 +186,18 @@ def _plans_for_gather(site: Site) -> Iterator[Plan]:
     if not (found := _window_of_gather(site)):
         return
     operands = [found.window.array.spec, found.spec_of_indices()]
-    for name, result, cost in _ways(found.window, found.row_dims.__contains__):
-        body = functools.partial(_gather, found, result)
-        yield Plan(name, body, operands, [found.spec_of_rows(result.spec)], cost)
+    for way in _ways(site, found.window, found.rows.spec, found.row_dims):
+        body, results = (
+            functools.partial(_gather, found, way),
+            [found.spec_of_rows(way.result.spec)],
+        )
+        yield Plan(
+            way.name, body, operands, results, way.cost, own_operands=[1] * way.allows_own_starts
+        )
 
 
-def _gather(found: IndexWindow, result: Array, shard: jax.Array, indices: jax.Array) -> Any:
-    window = found.window.starting_at(found.starts(indices))
-    return found.to_rows(windows.read(window, result, shard))
+def _gather(found: IndexWindow, way: _Way, shard: jax.Array, indices: jax.Array) -> Any:
+    return found.to_rows(way.read(shard, *found.starts(indices)))
 
 
 def _cost_of_gather_in_xla(site: Site) -> Cost:
@@ -181,7 +206,7 @@ def _cost_of_gather_in_xla(site: Site) -> Cost:
     if found.access.takes_single_rows:
         return gather.cost_in_xla(site)
     whole: Spec = found.access.gathered_over(found.window.crossed_axes)[0].spec
-    return resharding.cost(found.window.array, whole) + windows.cost_of_copy(site.results[0])
+    return resharding.cost(found.window.array, whole) + costs.copy(site.results[0].shard_bytes)
 
 
 def _ties_of_gather(site: Site) -> Ties:

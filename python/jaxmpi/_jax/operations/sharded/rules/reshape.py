@@ -15,7 +15,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxmpi._jax.operations.sharded import dataflow, resharding, shards, windows
+from jaxmpi._jax.operations.sharded import (
+    costs,
+    dataflow,
+    resharding,
+    shards,
+    window_copies,
+)
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, Ties, register
 from jaxmpi._jax.operations.sharded.shards import Axes, Spec
@@ -118,14 +124,14 @@ def _plans(site: Site) -> Iterator[Plan]:
     result = _split_by_first(site.results[0], news, axes)
     source, target = _flat(array, olds), _flat(result, news)
     body = functools.partial(_reshape, source, target, result.shard_shape)
-    cost = windows.cost(source, target)
+    cost = window_copies.cost(source, target)
     yield Plan("moving the ends of the shards", body, [array.spec], [result.spec], cost)
 
 
 def _reshape(source: Window, target: Window, shape: tuple[int, ...], shard: jax.Array) -> Any:
     blank = jnp.zeros(target.array.shard_shape, shard.dtype)
     flat = shard.reshape(source.array.shard_shape)
-    return windows.write(source, target, flat, blank, is_blank=True).reshape(shape)
+    return window_copies.write(source, target, flat, blank, is_blank=True).reshape(shape)
 
 
 def _cost_in_xla(site: Site) -> Cost:
@@ -138,7 +144,7 @@ def _cost_in_xla(site: Site) -> Cost:
         return not _axes_of(array, group.old) or (is_alike and max(old, new) % min(old, new) == 0)
 
     if all(map(is_simple, _groups(site.operation))):
-        return windows.cost_of_copy(result)
+        return costs.copy(result.shard_bytes)
     return resharding.cost_of_running_whole(site.operands, site.results)
 
 

@@ -29,7 +29,11 @@ _SCATTERS: dict[Callable[..., Any], Callable[[jax.Array, jax.Array], jax.Array]]
     lax.scatter_sub: lax.sub,
     lax.scatter_mul: lax.mul,
 }
-_ALL_REDUCES = {lax.scatter_add: lax.psum, lax.scatter_min: lax.pmin, lax.scatter_max: lax.pmax}
+_ALL_REDUCES: dict[Callable[..., Any], Callable[..., Any]] = {
+    lax.scatter_add: lax.psum,
+    lax.scatter_min: lax.pmin,
+    lax.scatter_max: lax.pmax,
+}
 _WRITING = 6  # Nanoseconds for an index.
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxmpi._jax.operations.sharded import costs, resharding, shards, windows
+from jaxmpi._jax.operations.sharded import costs, resharding, shards, window_copies
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.rules import sort
@@ -74,7 +74,7 @@ def _by_sorting(k: int, axes: Axes, size: int, array: jax.Array) -> Any:
     last = array.ndim - 1
     places = shards.places(array.shape, last, axes).astype(jnp.int32)
     _, *both = sort.on_shard(1, last, axes, size, ~sort.in_total_order(array), array, places)
-    return [windows.resplit(each, size, k, axes) for each in both]
+    return [window_copies.resplit(each, size, k, axes) for each in both]
 
 
 register(Rule(("chlo.top_k",), _plans, _cost_in_xla, keeps_spec=True))

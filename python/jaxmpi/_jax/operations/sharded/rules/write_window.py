@@ -16,12 +16,14 @@ import jax.numpy as jnp
 
 from jaxmpi._jax.operations.sharded import (
     affine,
+    costs,
     index_windows,
     indexing,
     resharding,
     rotations,
     shards,
     stablehlo,
+    window_copies,
     windows,
 )
 from jaxmpi._jax.operations.sharded.costs import Cost
@@ -44,7 +46,7 @@ def _cost_of_gathering(site: Site, window: Window) -> Cost:
     """XLA makes the window's partial dimensions whole, and slices the result again."""
     partial, (result,) = window.partial_dims, site.results
     whole = result.split_by(tuple(a * (at not in partial) for at, a in enumerate(result.spec)))
-    cost = resharding.cost(site.operands[0], whole.spec) + windows.cost_of_copy(whole)
+    cost = resharding.cost(site.operands[0], whole.spec) + costs.copy(whole.shard_bytes)
     return cost.holding(whole.shard_bytes) + Cost(gathered=whole.shard_bytes)
 
 
@@ -70,13 +72,13 @@ def _plans_for_update(site: Site) -> Iterator[Plan]:
     if target.crossed_axes:
         source, spec = _source_for(target, site.operands[1]), target.array.spec
         operands = [spec, source.array.spec, *[()] * len(spec)]
-        body, cost = functools.partial(_update, source, target), windows.cost(source, target)
+        body, cost = functools.partial(_update, source, target), window_copies.cost(source, target)
         yield Plan(f"writing the window {target}", body, operands, [spec], cost)
 
 
 def _update(source: Window, target: Window, *operands: jax.Array) -> Any:
     shard, update, *starts = operands
-    return windows.write(source, target.starting_at(starts), update, shard)
+    return window_copies.write(source, target.starting_at(starts), update, shard)
 
 
 def _cost_of_update_in_xla(site: Site) -> Cost:
@@ -86,7 +88,7 @@ def _cost_of_update_in_xla(site: Site) -> Cost:
     split = [at for at in window.partial_dims if window.array.spec[at]]
     if all(window.ranges[at].is_in_one_shard(lengths[at]) for at in split):
         # It writes into a copy of the shard, and then selects that or the old one.
-        return cost + windows.cost_of_copy(window.array)
+        return cost + costs.copy(window.array.shard_bytes)
     return cost + _cost_of_gathering(site, window)
 
 
@@ -109,11 +111,13 @@ def _plans_for_scatter(site: Site) -> Iterator[Plan]:
         source, spec = _source_for(found.window, found.rows), found.window.array.spec
         operands = [spec, found.spec_of_indices(), found.spec_of_rows(source.array.spec)]
         body = functools.partial(_scatter, found, source, scatter.combiner_of(site))
-        cost = windows.cost(source, found.window, combines=True)
+        cost = window_copies.cost(source, found.window, combines=True)
         yield Plan(f"writing the window {found.window}", body, operands, [spec], cost)
 
 
-def _scatter(found: IndexWindow, source: Window, combine: windows.Combine, *all: jax.Array) -> Any:
+def _scatter(
+    found: IndexWindow, source: Window, combine: window_copies.Combine, *all: jax.Array
+) -> Any:
     """A window that reaches outside the array is dropped."""
     shard, indices, rows = all
     starts = found.starts(indices)
@@ -122,17 +126,15 @@ def _scatter(found: IndexWindow, source: Window, combine: windows.Combine, *all:
     are_inside = [new.start == given for old, new, given in triples if old.start is None]
 
     def if_inside(old: jax.Array, new: jax.Array) -> jax.Array:
-        return jnp.where(
-            functools.reduce(jnp.logical_and, are_inside, True), combine(old, new), old
-        )
+        return jnp.where(jnp.array(are_inside, bool).all(), combine(old, new), old)
 
-    return windows.write(source, target, found.from_rows(rows), shard, if_inside)
+    return window_copies.write(source, target, found.from_rows(rows), shard, if_inside)
 
 
 def _cost_of_scatter_in_xla(site: Site) -> Cost:
     found = _window_of_scatter(site)
     assert found
-    if found.access.takes_single_rows:
+    if found.access.takes_single_rows and (found.is_strided or found.window.crossed_axes):
         return scatter.cost_in_xla(site)
     return resharding.cost_of_replicating(site.operands[1:]) + _cost_of_gathering(
         site, found.window
@@ -159,12 +161,12 @@ def _plans_for_pad(site: Site) -> Iterator[Plan]:
     source = _source_for(target, site.operands[0])
     body, operands = functools.partial(_pad, source, target), [source.array.spec, ()]
     if target.crossed_axes:
-        cost = windows.cost(source, target)
+        cost = window_copies.cost(source, target)
         yield Plan(f"writing the window {target}", body, operands, [target.array.spec], cost)
 
 
 def _pad(source: Window, target: Window, shard: jax.Array, value: jax.Array) -> Any:
-    return windows.write(source, target, shard, jnp.full(target.array.shard_shape, value))
+    return window_copies.write(source, target, shard, jnp.full(target.array.shard_shape, value))
 
 
 def _cost_of_pad_in_xla(site: Site) -> Cost:
@@ -201,7 +203,7 @@ def _plans_for_concatenation(site: Site) -> Iterator[Plan]:
     ranges = map(Range, itertools.accumulate(sizes, initial=0), sizes)
     targets = [Window(result, shards.with_entry(whole.ranges, dim, each)) for each in ranges]
     sources = list(map(_source_for, targets, site.operands))
-    cost = functools.reduce(Cost.then, map(windows.cost, sources, targets))
+    cost = functools.reduce(Cost.then, map(window_copies.cost, sources, targets))
     body = functools.partial(_concatenate, sources, targets)
     yield Plan("writing each part", body, [e.array.spec for e in sources], [result.spec], cost)
 
@@ -211,7 +213,7 @@ def _concatenate(sources: Sequence[Window], targets: Sequence[Window], *parts: j
     made = jnp.zeros(targets[0].array.shard_shape, parts[0].dtype)
     triples = sorted(zip(sources, targets, parts, strict=True), key=lambda e: -e[0].array.size)
     for at, (source, target, part) in enumerate(triples):
-        made = windows.write(source, target, part, made, is_blank=not at)
+        made = window_copies.write(source, target, part, made, is_blank=not at)
     return made
 
 
@@ -219,7 +221,7 @@ def _cost_of_concatenation_in_xla(site: Site) -> Cost:
     (result,), dim = site.results, site.operation.attributes["dimension"].value
     made = result.split_by(resharding.without_dimension(result, dim))
     cost = resharding.cost_of_all(site.operands, [made.spec] * len(site.operands))
-    cost += windows.cost_of_copy(made).holding(made.shard_bytes)
+    cost += costs.copy(made.shard_bytes).holding(made.shard_bytes)
     cost += Cost(gathered=made.shard_bytes * (made.axes != result.axes))
     return cost + resharding.cost(made, result.spec)
 
