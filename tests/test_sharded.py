@@ -167,3 +167,21 @@ def test_bench_times_arrays(tmp_path):
     for row in rows:
         assert list(row["seconds"]) == ["jaxmpi", "alone"]
         assert f"\n{row['operation']} " in result.out
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_a_boundary_row_leaves_its_neighbours_alone():
+    code = """
+        jax.distributed.initialize()
+        def step(_, u):
+            return u.at[1:-1].add(u[2:] + u[:-2]).at[0].set(1).at[-1].set(0)
+        u = np.arange(1200, dtype=np.float32)
+        got = jax.jit(lambda u: lax.fori_loop(0, 3, step, u))(spread(u))
+        for _ in range(3):
+            u[1:-1] += u[2:] + u[:-2]
+            u[[0, -1]] = 1, 0
+        check(got, u)
+        report()
+    """
+    job(code).succeeded(2)

@@ -340,7 +340,21 @@ def loop_over_rows(draw):
 
         return lax.fori_loop(first, len(x) + 3, step, x[0])
 
-    return draw.of([scanned, indexed]), [x], 0
+    def walking(x):
+        def step(state):
+            at, total = state
+            return at + 1, jnp.maximum(total - 1, x[2 * at % len(x), 1])
+
+        return lax.while_loop(lambda e: (e[0] < len(x)) & (e[1] < 99), step, (first, x[0, 0]))[1]
+
+    def by_numbers(x):
+        return lax.map(lambda at: x[jnp.minimum(at + 1, len(x) - 2)] * 2, jnp.arange(len(x))).max(0)
+
+    def stacking(x):
+        return lax.map(lambda row: row * row[::-1], x).max(0)
+
+    walking.is_smooth = False  # JAX has no gradient for a while_loop.
+    return draw.of([scanned, indexed, walking, by_numbers, stacking]), [x], 0
 
 
 def tridiagonal(draw):

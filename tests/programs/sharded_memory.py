@@ -55,6 +55,10 @@ def frames(x):
     return abs(jnp.fft.rfft(jax.vmap(frame)(jnp.arange(0, len(x) - 64, 48)))).mean(0)
 
 
+def recurrence(rows):
+    return lax.scan(lambda state, row: (jnp.tanh(state / 2 + row), None), rows[0], rows)[0]
+
+
 def sinkhorn(x):
     """A library computes its table of costs anew wherever it needs it, and leaves it to XLA."""
 
@@ -120,6 +124,7 @@ CASES = {
     "rolled": (lambda x, i: jnp.roll(x, i[0])[: N // 8], [LINE, ORDER], SLABS),
     "row_gradient": (gradient(lambda u: u[0] + u[u.argmax() % 64]), [CUBE], SLABS),
     "batches": (lambda x: lax.map(jnp.sin, x, batch_size=N // 100).sum(), [LINE], SLABS),
+    "scan_gradient": (gradient(recurrence), [TALL], SLABS),
     "by_columns": (lambda x: x.T.ravel(), [SQUARE], SLABS),
     "resampled": (resampled, [TALL], SLABS),
     "shuffled": (lambda x: jax.random.permutation(jax.random.key(0), x)[::2].std(), [LINE], SLABS),

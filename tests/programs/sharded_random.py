@@ -192,7 +192,7 @@ def check_shardings(case, ours, stock):
         assert ours == stock, f"{ours} are not {stock}"
     elif case.family is not families.pairs:
         for one, other in zip(*map(jax.tree.leaves, (ours, stock)), strict=True):
-            assert one.is_fully_replicated == other.is_fully_replicated
+            assert one.is_fully_replicated == other.is_fully_replicated, f"{one} is not {other}"
 
 
 def has_collective(program):

@@ -28,6 +28,7 @@ from jaxmpi._jax.compiler import (
     nans,
     rewrite,
     scatters,
+    single_rows,
     summary,
     transposes,
     updates,
@@ -153,7 +154,7 @@ def _build(
     if len(devices) > 1 and b"\0dynamic_update_slice\0" in code:
         module = updates.clamp_starts(module)
     if len(devices) > 1 and b"\0scatter\0" in code:
-        module = scatters.narrow_indices(module, len(devices))
+        module = single_rows.protect(scatters.narrow_indices(module, len(devices)))
     compile = functools.partial(_compile, original, follower, code)
     if not (follower.tricks.on_shards and len(devices) > 1):
         return compile(module, source)

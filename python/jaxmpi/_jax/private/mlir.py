@@ -156,6 +156,15 @@ def convert_operand_to_int32(operation: Any, place: int) -> None:
         operation.operands[place] = hlo.convert(type, value)
 
 
+def add_barrier(operation: Any, place: int) -> None:
+    """Before that operand."""
+    ir, hlo = module_of("lib.mlir").ir, module_of("lib.mlir.dialects").hlo
+    with operation.context, operation.location, ir.InsertionPoint(operation):
+        operation.operands[place] = hlo.OptimizationBarrierOp([operation.operands[place]]).results[
+            0
+        ]
+
+
 def hide_operand(operation: Any, place: int) -> None:
     """From XLA's simplifier. Older releases run that again once they have dropped the barriers, but
     then fold no `not`."""

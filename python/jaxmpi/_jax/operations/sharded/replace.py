@@ -37,8 +37,9 @@ def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | N
         return None
     with module.context, ir.Location.unknown():
         program = Program(module)
-        strip_mining.apply(program, limits.whole_array_bytes)
         chosen = _select(program, meshes[0], limits)
+        if strip_mining.apply(program, chosen, limits.whole_array_bytes):
+            chosen = _select(program, meshes[0], limits)
         # They are looked for last, as other plans may have done away with them.
         if has_transitions and transitions.mark(program, chosen, limits.sharded_bytes):
             chosen = _select(program, meshes[0], limits)
@@ -77,6 +78,7 @@ def _apply(program: Program, chosen: Selection) -> None:
         shardy.constrain(program.operations[pin.place], pin)
     # All are lowered first, as a rule may look at the operations around its own.
     plans = [(site, decision.estimate.plan) for site, decision in chosen.taken.values()]
+    plans = [(_past_maker(site) if plan.skips_maker else site, plan) for site, plan in plans]
     texts = [(site, lowering.replacement(site, plan)) for site, plan in plans if plan.body]
     for place, (site, decision) in chosen.taken.items():
         if not decision.estimate.plan.body:
@@ -97,3 +99,10 @@ def _prepare_for_xla(program: Program, place: int, site: Site, plan: Plan) -> No
                 made = stablehlo.add_call(program.module, text, site.mesh.name, given)
             operation.operands[at] = made[0]
     shardy.constrain(operation, Pin(place, None, site.mesh, site.results[0].spec))
+
+
+def _past_maker(site: Site) -> Site:
+    """The operation is invalid from here until it is replaced."""
+    value = site.operation.operands[0] = stablehlo.maker_of(site.operation.operands[0]).operands[0]
+    first = site.operands[0]._replace(shape=tuple(value.type.shape))
+    return site._replace(operands=(first, *site.operands[1:]))

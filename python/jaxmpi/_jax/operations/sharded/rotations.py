@@ -1,7 +1,7 @@
-"""Recognises `jnp.roll` by a fixed number, and `jnp.pad` that wraps.
+"""Recognises `jnp.roll`, and `jnp.pad` that wraps, whose parts must not be replaced one by one.
 
-JAX writes both as a concatenation of slices. XLA finds these patterns and moves only the halos, so
-the rules must leave all of their parts as they are.
+With a fixed shift, JAX writes a concatenation of slices. XLA finds that pattern, and moves only the
+halos. With a traced one it writes a slice of a concatenation, which `rules/roll.py` replaces.
 """
 
 from typing import Any
@@ -26,3 +26,11 @@ def is_rotation(concatenation: Any) -> bool:
     start = stablehlo.numbers(slices[0], "start_indices")[dim]
     end = stablehlo.numbers(slices[1], "limit_indices")[dim]
     return bool(array.type == concatenation.results[0].type) and start == end
+
+
+def is_traced_roll(slice: Any) -> bool:
+    maker = slice.name == "stablehlo.dynamic_slice" and stablehlo.maker_of(slice.operands[0])
+    if not (maker and maker.name == "stablehlo.concatenate" and len(maker.operands) == 2):
+        return False
+    first, second = maker.operands
+    return bool(first == second and first.type == slice.result.type)

@@ -86,6 +86,8 @@ class Plan(NamedTuple):
     needs_scalapack: bool = False
     # The operands of which each rank may have its own, although they are replicated.
     own_operands: Sequence[int] = ()
+    # Whether the body takes the operand of the operation that makes its first, in place of that.
+    skips_maker: bool = False
     avoids_failure: bool = False  # Whether XLA's way may fail, so this is taken if no other pays.
 
 
@@ -95,6 +97,8 @@ class Constraint(NamedTuple):
     site: Site
     spec: Spec
     operand: int | None = None  # None stands for the operation's only result.
+    # Whether it only makes room. It then counts for a large result that is not gathered anyway.
+    is_for_room: bool = False
 
 
 # Each entry lists dimensions that are to be split alike, as (array, dimension). The operation's

@@ -13,7 +13,7 @@ from jaxmpi._jax.operations.sharded import comparison, lowering
 from jaxmpi._jax.operations.sharded.comparison import Decision, Limits
 from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.propagation import Propagation
-from jaxmpi._jax.operations.sharded.rule import Mesh, Rule, Site, Ties
+from jaxmpi._jax.operations.sharded.rule import Constraint, Mesh, Rule, Site, Ties
 from jaxmpi._jax.operations.sharded.shardy import Pin
 from jaxmpi._jax.operations.sharded.spreading import Spreading
 
@@ -50,6 +50,8 @@ class _Selector:
         self._follows_collective = functools.cache(self._stock.follows_collective)
         sites = {at: self._stock.site(at, mesh, roughly=True) for at in candidates}
         self._in_stock = {at: site for at, site in sites.items() if site}
+        self._for_room: set[int] = set()  # The places of the constraints that only make room.
+        self._gathered: set[int] = set()
         self._eligible = list(filter(self._is_eligible, self._in_stock))
 
     def select(self) -> Selection:
@@ -70,6 +72,7 @@ class _Selector:
             if 0 < len(selection.taken) < len(active):
                 active = list(selection.taken)
             elif selection.taken and (gathered := self._results_to_gather(selection, dict(kept))):
+                self._gathered |= gathered
                 in_shards = {at: each for at, each in in_shards.items() if at not in gathered}
             else:
                 return selection
@@ -86,7 +89,8 @@ class _Selector:
     def _results_to_gather(self, selection: Selection, kept: Iterable[int]) -> set[int]:
         run_whole = {at for at, rules in self._rules.items() if any(e.keeps_spec for e in rules)}
         facts = selection.ours, selection.taken, run_whole, self._limits.whole_array_bytes
-        return Spreading(self._program, self._stock, *facts).results_to_gather(set(kept))
+        left = {*kept, *(self._for_room - self._gathered)}
+        return Spreading(self._program, self._stock, *facts).results_to_gather(left)
 
     def _is_eligible(self, place: int) -> bool:
         """What has nothing to do with any sharded array stays whole."""
@@ -136,7 +140,15 @@ class _Selector:
                     sites.setdefault((rule, site.mesh), []).append(site)
         for (rule, mesh), own in sites.items():
             with lowering.tracing(mesh):
-                constraints = list(rule.constraints(own, found.sharded_ends))
-            for site, spec, operand in constraints:
+                wishes = rule.constraints(own, found.sharded_ends)
+                constraints = [e for e in wishes if self._counts(e, places[e.site.operation])]
+            for site, spec, operand, _ in constraints:
                 if places[site.operation] in active:
                     yield Pin(places[site.operation], operand, mesh, spec)
+
+    def _counts(self, constraint: Constraint, place: int) -> bool:
+        if not constraint.is_for_room:
+            return True
+        is_large = constraint.site.results[0].shard_bytes > self._limits.whole_array_bytes
+        self._for_room.add(place)
+        return is_large and place not in self._gathered

@@ -15,18 +15,28 @@ The inner loop does not communicate, and `rules/read_window.py` fetches the bloc
 
 import collections
 import functools
+import math
 from typing import Any, NamedTuple
 
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo as dialect
 
-from jaxmpi._jax.operations.sharded import affine, dataflow, program, stablehlo
+from jaxmpi._jax.operations.sharded import affine, dataflow, stablehlo
 from jaxmpi._jax.operations.sharded.program import Program
-from jaxmpi._jax.operations.sharded.propagation import Propagation
+from jaxmpi._jax.operations.sharded.selection import Selection
 
-_BLOCK_BYTES, _LEAST_ROWS = 256 << 10, 8
-# An index that these compute from a counter moves by few rows in a turn.
-_STEPS = {f"stablehlo.{e}" for e in ("add", "subtract", "compare", "select", "convert", "clamp")}
+_BLOCK_BYTES, _LEAST_TURNS = 256 << 10, 8  # For a block.
+_LONGEST_STEP = 8  # In rows, from one turn to the next.
+_MOST_OPERATIONS = 100  # That are computed again, for an index or a condition.
+# Their results change no faster than their operands do, but for a jump now and then.
+_GENTLE = {
+    f"stablehlo.{each}"
+    for names in (
+        ("negate", "abs", "sign", "divide", "remainder", "minimum", "maximum", "clamp", "select"),
+        ("compare", "and", "or", "not", "convert", "reshape", "broadcast_in_dim"),
+    )
+    for each in names
+}
 
 
 class _Read(NamedTuple):
@@ -38,63 +48,110 @@ class _Read(NamedTuple):
     rows: int  # Of a block.
 
 
-def apply(source: Program, whole_array_bytes: int) -> None:
-    found = {at: _read_of(each, whole_array_bytes) for at, each in enumerate(source.operations)}
-    if not (reads := {at: each for at, each in found.items() if each}):
-        return
-    stock, loops = Propagation(source), collections.defaultdict(list)
-    for place in reads.keys() & stock.operations.keys():
-        array = stock.array(stock.operations[place].operands[0])
-        if not array or array.spec[reads[place].dim]:
-            loops[program.place_of(reads[place].slice.parent.operation)].append(place)
-    for _, places in sorted(loops.items()):
-        _split([reads[each] for each in sorted(places)])
+def apply(source: Program, chosen: Selection, whole_array_bytes: int) -> bool:
+    """Gives whether it has changed any loop."""
+    loops = collections.defaultdict(list)
+    for site, decision in chosen.taken.values():
+        if decision.estimate.communicates and (read := _read_of(site.operation, whole_array_bytes)):
+            loops[read.slice.parent.operation].append(read)
+    for reads in loops.values():
+        _split(reads)
     source.renumber()
+    return bool(loops)
 
 
 def _read_of(slice: Any, whole_array_bytes: int) -> _Read | None:
     loop = slice.parent.operation
     if slice.name != "stablehlo.dynamic_slice" or loop.name != dataflow.LOOP:
         return None
-    if slice not in (each.operation for each in loop.regions[1].blocks[0].operations):
+    (array, *starts), shape = slice.operands, slice.result.type.shape
+    is_in_body = slice in (each.operation for each in loop.regions[1].blocks[0].operations)
+    needed = [*starts, *dataflow.conditions_of(loop)]
+    if not (is_in_body and _outside(array, loop) is not None and _can_recompute(needed, loop)):
         return None
-    array, shape = _outside(slice.operands[0], loop), slice.result.type.shape
-    if array is None or stablehlo.bytes_of(array) <= whole_array_bytes or 0 in shape:
+    speeds = {
+        at: _speed(e, loop) for at, e in enumerate(starts) if shape[at] < array.type.shape[at]
+    }
+    dims = [at for at, speed in speeds.items() if speed]
+    if len(dims) != 1 or stablehlo.dtype_of(starts[0]).itemsize < 4:
         return None
-    dims = [at for at, size in enumerate(array.type.shape) if shape[at] < size]
-    if len(dims) != 1 or stablehlo.dtype_of(slice.operands[1]).itemsize < 4:
-        return None
-    (dim,), (condition,) = dims, dataflow.conditions_of(loop)
-    row_bytes = stablehlo.bytes_of(slice.result) // shape[dim]
-    rows = min(_BLOCK_BYTES, whole_array_bytes // 4) // row_bytes
-    is_walk = all(_follows_counter(each, loop) for each in (slice.operands[1 + dim], condition))
-    fits = shape[dim] * _LEAST_ROWS <= rows and array.type.shape[dim] < 2**31
-    return _Read(slice, dim, array.type.shape[dim], rows) if is_walk and fits else None
+    (dim,), row_bytes = dims, stablehlo.bytes_of(slice.result) // shape[dims[0]]
+    size, speed = array.type.shape[dim], speeds[dim]
+    rows = min(min(_BLOCK_BYTES, whole_array_bytes // 4) // row_bytes, size // 2)
+    rows = min(rows, shape[dim] + 2 * speed * _most_turns(loop))
+    fits = speed <= _LONGEST_STEP and shape[dim] + _LEAST_TURNS * speed <= rows and size < 2**31
+    return _Read(slice, dim, size, int(rows)) if fits else None
 
 
 def _outside(value: Any, loop: Any) -> Any:
     """The value as it is before the loop. None if the loop computes or changes it."""
     maker, at = dataflow.origin_of(value)
     if maker == loop:
-        is_kept = (
-            dataflow.returned_by(loop.regions[1])[at] == loop.regions[1].blocks[0].arguments[at]
-        )
+        body = loop.regions[1]
+        is_kept = dataflow.returned_by(body)[at] == body.blocks[0].arguments[at]
         return loop.operands[at] if is_kept else None
-    return None if stablehlo.maker_of(value) and maker.parent.operation == loop else value
+    return None if _is_computed_in(loop, value) else value
 
 
-def _follows_counter(scalar: Any, loop: Any) -> bool:
-    maker, at = dataflow.origin_of(scalar)
-    if _outside(scalar, loop) is not None or maker.name == "stablehlo.constant":
-        return True
-    if maker != loop:
-        return maker.name in _STEPS and all(_follows_counter(e, loop) for e in maker.operands)
-    step = stablehlo.maker_of(dataflow.returned_by(loop.regions[1])[at])
+def _is_computed_in(loop: Any, value: Any) -> bool:
+    maker = stablehlo.maker_of(value)
+    return bool(maker) and maker.parent.operation == loop
+
+
+def _can_recompute(values: list[Any], loop: Any) -> bool:
+    is_inside = functools.partial(_is_computed_in, loop)
+    steps = [
+        stablehlo.maker_of(e) for e in dataflow.ancestors_of(values, is_inside) if is_inside(e)
+    ]
+    is_plain = (e.name not in stablehlo.CONTROL_FLOW and not stablehlo.is_opaque(e) for e in steps)
+    return len(steps) <= _MOST_OPERATIONS and all(is_plain)
+
+
+def _speed(index: Any, loop: Any) -> float:
+    """By how much it usually changes from one turn to the next, or infinity if that is unknown."""
+
+    @functools.cache
+    def of(value: Any) -> float:
+        maker, at = dataflow.origin_of(value)
+        if _outside(value, loop) is not None:
+            return 0
+        if maker == loop:
+            return _step_of_counter(loop, at)
+        speeds = list(map(of, maker.operands))
+        if not any(speeds) or maker.name in ("stablehlo.add", "stablehlo.subtract"):
+            return sum(speeds)
+        if maker.name == "stablehlo.multiply":
+            factors = [abs(e) for e in map(affine.number, maker.operands) if e is not None]
+            return max(speeds) * factors[0] if factors else math.inf
+        if maker.name == "stablehlo.dynamic_slice" and len(speeds) == 2:  # A scan over an arange.
+            table = _outside(maker.operands[0], loop)
+            formula = None if table is None else affine.formula(table, ())
+            return math.inf if formula is None else speeds[1] * max(1, abs(formula[1]))
+        return max(speeds) if maker.name in _GENTLE else math.inf
+
+    return of(index)
+
+
+def _step_of_counter(loop: Any, at: int) -> float:
+    body = loop.regions[1]
+    step = stablehlo.maker_of(dataflow.returned_by(body)[at])
+    if not (step and step.name in ("stablehlo.add", "stablehlo.subtract")):
+        return math.inf
+    number = affine.number(step.operands[1]) if not step.result.type.rank else None
+    return abs(number) if number and step.operands[0] == body.blocks[0].arguments[at] else math.inf
+
+
+def _most_turns(loop: Any) -> float:
+    """Of a loop that counts up to a constant."""
+    test = stablehlo.maker_of(dataflow.conditions_of(loop)[0])
+    if not (test and test.name == "stablehlo.compare"):
+        return math.inf
+    maker, at = dataflow.origin_of(test.operands[0])
+    ends = (
+        [affine.number(e) for e in (loop.operands[at], test.operands[1])] if maker == loop else []
+    )
     return (
-        bool(step)
-        and step.name in ("stablehlo.add", "stablehlo.subtract")
-        and step.operands[0] == loop.regions[1].blocks[0].arguments[at]
-        and affine.number(step.operands[1]) in (1, -1)
+        abs(ends[1] - ends[0]) if ends and ends[0] is not None and ends[1] is not None else math.inf
     )
 
 
@@ -125,21 +182,26 @@ def _split(reads: list[_Read]) -> None:
         for each, (block, first) in zip(reads, blocks, strict=True):
             with ir.InsertionPoint(each.slice):
                 start = dialect.subtract(_clamped(each, each.slice.operands[1 + each.dim]), first)
-            each.slice.operands[0], each.slice.operands[1 + each.dim] = block, start
+                zero = _constant(start.type, 0)
+            each.slice.operands[0] = block
+            for at in range(block.type.rank):
+                each.slice.operands[1 + at] = start if at == each.dim else zero
 
 
 def _fetch(read: _Read, loop: Any, outer_body: Any) -> tuple[Any, Any]:
     """Gives the block, and the index of its first row. A walk may go either way."""
     start = _clamped(read, _recomputed(read.slice.operands[1 + read.dim], loop, outer_body))
-    array = _outside(read.slice.operands[0], loop)
-    shape, number = list(array.type.shape), functools.partial(_constant, start.type)
-    step = read.rows - read.slice.result.type.shape[read.dim] + 1
-    first = dialect.subtract(start, dialect.remainder(start, number(step)))
-    first = dialect.minimum(first, number(shape[read.dim] - read.rows))
-    starts = [first if at == read.dim else number(0) for at in range(len(shape))]
-    shape[read.dim] = read.rows
+    array, *given = read.slice.operands
+    shape, number = list(read.slice.result.type.shape), functools.partial(_constant, start.type)
+    first = dialect.subtract(
+        start, dialect.remainder(start, number(read.rows - shape[read.dim] + 1))
+    )
+    first = dialect.minimum(first, number(read.size - read.rows))
+    starts = [_recomputed(each, loop, outer_body) for each in given]
+    starts[read.dim], shape[read.dim] = first, read.rows
     with read.slice.location:
-        return dialect.dynamic_slice(array, starts, ir.DenseI64ArrayAttr.get(shape)), first
+        sizes = ir.DenseI64ArrayAttr.get(shape)
+        return dialect.dynamic_slice(_outside(array, loop), starts, sizes), first
 
 
 def _is_in_block(read: _Read, first: Any, loop: Any, inner_test: Any) -> Any:
@@ -156,18 +218,23 @@ def _clamped(read: _Read, start: Any) -> Any:
     return dialect.clamp(_constant(start.type, 0), start, _constant(start.type, last))
 
 
-def _recomputed(scalar: Any, loop: Any, block: Any) -> Any:
-    """A scalar of the loop, computed at the insertion point from this block's arguments."""
-    maker, at = dataflow.origin_of(scalar)
-    if maker == loop:
-        return block.arguments[at]
-    if _outside(scalar, loop) is not None:
-        return scalar
-    operands = [_recomputed(each, loop, block) for each in maker.operands]
-    copy = maker.clone()
-    for place, each in enumerate(operands):
-        copy.operands[place] = each
-    return copy.result
+def _recomputed(wanted: Any, loop: Any, block: Any) -> Any:
+    """A value of the loop, computed at the insertion point from this block's arguments."""
+
+    @functools.cache
+    def of(value: Any) -> Any:
+        maker, at = dataflow.origin_of(value)
+        if maker == loop:
+            return block.arguments[at]
+        if not _is_computed_in(loop, value):
+            return value
+        operands = list(map(of, maker.operands))
+        copy = maker.clone()
+        for place, each in enumerate(operands):
+            copy.operands[place] = each
+        return copy.results[at]
+
+    return of(wanted)
 
 
 def _constant(type: Any, number: int) -> Any:

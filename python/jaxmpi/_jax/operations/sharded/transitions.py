@@ -70,7 +70,7 @@ def _wanted_by(operation: Any) -> Iterator[tuple[int, Any, list[int]]]:
         shardings = list(map(sdy.TensorShardingAttr, given))
     elif name == "stablehlo.return" and len(parent.results) == len(operands):
         shardings = list(map(shardy.sharding_of, parent.results))
-    elif name in (dataflow.LOOP, "sdy.reshard", "sdy.sharding_constraint"):
+    elif name in (dataflow.LOOP, "stablehlo.reverse", "sdy.reshard", "sdy.sharding_constraint"):
         shardings = list(map(shardy.sharding_of, operation.results))
     elif name == "stablehlo.transpose":
         dims = stablehlo.numbers(operation, "permutation")

@@ -209,7 +209,8 @@ def _exchanged(piece: _Piece, dim: int, have: _Side, want: _Side) -> Iterator[_P
     rounds = _rounds(have, want) if have.axes and want.axes else []
     if rounds is None:
         array = _ragged_exchange(piece, dim, have, want, None, -cuts[:-1])
-        yield piece.changed(dim, array, _Rows(cuts[:-1], cuts[:-1], cuts[1:], axes))
+        there = _clip(cuts, have.cuts[0], have.cuts[-1])  # A source may lack some of the rows.
+        yield piece.changed(dim, array, _Rows(cuts[:-1], there[:-1], there[1:], axes))
         return
     low, high = (_clip(each, cuts[:-1], cuts[1:]) for each in (rows.low, rows.high))
     if not _is_known(low, high) or (low < high).any():

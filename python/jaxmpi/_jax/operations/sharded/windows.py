@@ -17,6 +17,10 @@ class Range(NamedTuple):
     rows: int
     stride: int = 1
 
+    @property
+    def starts_at_zero(self) -> bool:
+        return isinstance(self.start, int) and self.start == 0
+
     def is_in_one_shard(self, length: int) -> bool:
         if self.start is None:
             return self.rows == 1
@@ -45,7 +49,7 @@ class Window(NamedTuple):
     def partial_dims(self) -> list[int]:
         """Those of which it is not simply all."""
         pairs = enumerate(zip(self.ranges, self.array.shape, strict=True))
-        return [at for at, (each, size) in pairs if each.rows != size]
+        return [at for at, (each, size) in pairs if each.rows != size or not each.starts_at_zero]
 
     @property
     def crossed_axes(self) -> Axes:

@@ -172,7 +172,7 @@ def _cost_of_dynamic_slice_in_xla(site: Site) -> Cost:
     return resharding.cost(window.array, result.spec) + costs.copy(result.shard_bytes)
 
 
-def _ties_of_dynamic_slice(site: Site) -> Ties:
+def ties_of_dynamic_slice(site: Site) -> Ties:
     window, result = _window_of_dynamic_slice(site), len(site.operands)
     tied = windows.dims_to_tie(window, site.results[0].spec)
     return tuple(((0, at), (result, at)) for at in tied)
@@ -222,7 +222,8 @@ register(
         ("stablehlo.dynamic_slice",),
         _plans_for_dynamic_slice,
         _cost_of_dynamic_slice_in_xla,
-        ties=_ties_of_dynamic_slice,
+        may_cover=lambda slice: not rotations.is_traced_roll(slice),
+        ties=ties_of_dynamic_slice,
     )
 )
 register(

@@ -239,7 +239,9 @@ def _ties_of_concatenation(site: Site) -> Ties:
 
 
 def _is_plain_concatenation(concatenation: Any) -> bool:
-    return len(concatenation.operands) <= _MOST_PARTS and not rotations.is_rotation(concatenation)
+    users = (use.owner.operation for use in concatenation.result.uses)
+    is_roll = rotations.is_rotation(concatenation) or all(map(rotations.is_traced_roll, users))
+    return len(concatenation.operands) <= _MOST_PARTS and not is_roll
 
 
 register(
