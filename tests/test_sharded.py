@@ -41,7 +41,7 @@ LOOKUP = """
 @needs_rewrites
 @pytest.mark.per_jax
 @pytest.mark.parametrize(
-    "seeds", [ONE_OF_EACH_FAMILY, slow(range(128, 256))], ids=["first", "more"]
+    "seeds", [ONE_OF_EACH_FAMILY, slow(range(160, 288))], ids=["first", "more"]
 )
 def test_random_operations_agree_with_one_device(seeds):
     for report in job(["sharded_random.py", *seeds], 2, SIX_DEVICES, timeout=600).succeeded(2):

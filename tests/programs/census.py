@@ -59,8 +59,8 @@ def sharded(result, mesh):
     """Asks for a large result in shards. JAX cannot return uneven ones, so those are reduced."""
     if result.size < N // DEVICES:
         return result
-    long = (at for at, size in enumerate(result.shape) if size >= DEVICES)
-    axis = next(long)
+    # The first axis that gives each device a few rows, or else the longest.
+    axis = max(range(result.ndim), key=lambda at: min(result.shape[at], 4 * DEVICES))
     result = lax.with_sharding_constraint(result, NamedSharding(mesh, P(*[None] * axis, "i")))
     return jnp.abs(result).max() if result.shape[axis] % DEVICES else result
 

@@ -17,6 +17,7 @@ from jaxmpi._jax.private import mlir
 
 SHARD_MAP = "sdy.manual_computation"
 TRANSITION = "jaxmpi.transition"  # Marks an operation that only changes the sharding.
+APPROXIMATE_TOP_K = "ApproxTopK"  # A custom call.
 CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "stablehlo.if")
 _OPAQUE = (
     SHARD_MAP,
@@ -57,10 +58,9 @@ def kind_of(operation: Any) -> str:
     name: str = operation.name
     if name != "stablehlo.custom_call":
         return TRANSITION if TRANSITION in operation.attributes else name
-    routine = re.fullmatch(
-        r"lapack_[sdcz](\w+)_ffi", operation.attributes["call_target_name"].value
-    )
-    return routine[1] if routine else name
+    target = operation.attributes["call_target_name"].value
+    routine = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", target)
+    return routine[1] if routine else target if target == APPROXIMATE_TOP_K else name
 
 
 def is_opaque(operation: Any) -> bool:
@@ -226,7 +226,7 @@ def add_call(module: Any, text: str, mesh: str, operands: Sequence[Any]) -> Any:
             ir.SymbolTable.replace_all_symbol_uses(name, f"{name}.{suffix}", function)
     for name, function in functions.items():
         ir.SymbolTable.set_symbol_name(function, f"{name}.{suffix}")
-        ir.SymbolTable.set_visibility(function, "private")
+        function.attributes["sym_visibility"] = ir.StringAttr.get("private")
         for each in mlir.operations(function):
             each.location = ir.Location.current
         module.body.append(function)

@@ -49,9 +49,22 @@ def combiner_of(site: Site) -> Callable[[jax.Array, jax.Array], jax.Array]:
     return _SCATTERS[scatter] if scatter else stablehlo.apply_own_region
 
 
+def _ignores_updates(scatter: Any) -> bool:
+    """As that of `x.at[indices].apply` does."""
+    return not list(scatter.regions[0].blocks[0].arguments[1].uses)
+
+
+def _apply(table: jax.Array, places: jax.Array, rows: jax.Array, *more: Any, mode: str) -> Any:
+    def function(old: jax.Array) -> Any:
+        return stablehlo.apply_own_region(old, old)
+
+    return lax.scatter_apply(table, places, function, *more, update_shape=rows.shape, mode=mode)
+
+
 def _plans(site: Site) -> Iterator[Plan]:
     access = access_of(site)
-    if access.is_crossed and access.is_covered and (scatter := _kind_of_scatter(site)):
+    scatter = _kind_of_scatter(site) or (_apply if _ignores_updates(site.operation) else None)
+    if access.is_crossed and access.is_covered and scatter:
         if access.overhangs and scatter is not lax.scatter_add:
             return
         # The last of repeated indices wins a `set`, so those are split in their own order.

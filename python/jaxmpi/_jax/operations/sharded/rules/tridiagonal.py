@@ -79,7 +79,9 @@ def _cost_in_xla(site: Site) -> Cost:
         )
 
     operands, results = (list(map(of_batch, each)) for each in (site.operands, site.results))
-    cost = resharding.cost_of_running_whole(operands, results)
+    # LAPACK overwrites the gathered operands, so they take no more room than the results.
+    held = resharding.cost_of_running_whole([], results).held
+    cost = resharding.cost_of_running_whole(operands, results).holding(held)
     return cost + _cost_in_lapack(operands[3].shape, b.dtype)
 
 
