@@ -66,6 +66,7 @@ def test_no_device_holds_a_whole_array(cases):
     (report,) = job(["sharded_memory.py", *cases], 1, env, timeout=300).succeeded(1)
     # These also name a shard with its halo or its padding.
     limits = dict.fromkeys(["batches", "frames", "frames_gradient"], 0.25)
+    limits["tables"] = 0.18  # This one is of XLA's whole plan.
     assert {name: e for name, e in report["shares"].items() if e > limits.get(name, 0.15)} == {}
 
 

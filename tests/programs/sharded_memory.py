@@ -63,13 +63,16 @@ def sinkhorn(x):
     """A library computes its table of costs anew wherever it needs it, and leaves it to XLA."""
 
     def table():
-        squares = (x * x).sum(1)
-        return squares[:, None] + squares[None] - 2 * x @ x.T
+        return jax.vmap(jax.vmap(lambda a, b: a @ a + b @ b - 2 * a @ b, (None, 0)), (0, None))(
+            x, x
+        )
 
     def step(_, f):
-        return -jax.nn.logsumexp(f[None] - table() / table().mean(), 1)
+        for axis in (0, 1):
+            f = -jax.nn.logsumexp(jnp.expand_dims(f, 1 - axis) - table() / table().mean(), axis)
+        return f
 
-    return lax.fori_loop(0, 3, step, table().min(1)).sum()
+    return (lax.fori_loop(0, 3, step, table().min(1)) * table()).mean()
 
 
 # A function, its arguments, and how they and its large results are split.
