@@ -132,7 +132,7 @@ def test_qr_svd_and_lstsq_take_any_shape(library, ranks, types):
 @pytest.mark.parametrize(
     ("library", "ranks", "types"),
     [
-        slow("reference", 4, ["complex128"]),
+        slow("mkl", 2, ["complex128"]),
         *(pytest.param(library, 6, TYPES, marks=EXHAUSTIVE) for library in UNDER),
     ],
     ids=name_of_types,

@@ -34,6 +34,12 @@ class IndexWindow(NamedTuple):
         spec = tuple(rows.spec[self.row_dims[at]] if at in self.row_dims else () for at in dims)
         return rows._replace(shape=self.window.shape, spec=spec)
 
+    @property
+    def order(self) -> str:
+        """For a plan's name, which must tell `x[i[:, None], j]` from `x[i, j[:, None]]`."""
+        dims = [self.row_dims[at] for at in sorted(self.row_dims)]
+        return "" if dims == sorted(dims) else f" in the order {dims}"
+
     def spec_of_rows(self, spec: Spec) -> Spec:
         """Takes one with the window's dimensions."""
         found = {row_dim: spec[at] for at, row_dim in self.row_dims.items()}

@@ -73,7 +73,9 @@ class Site(NamedTuple):
 class Plan(NamedTuple):
     """One way to run an operation on the shards."""
 
-    name: str  # For JAXMPI_VERBOSE. No two plans for one operation have the same.
+    # For JAXMPI_VERBOSE. Lowered bodies are cached by it, so it must name all that the body knows
+    # beside the operation and the site, such as the start of a window.
+    name: str
     # The function that each device applies to its shards, where uneven ones are padded with zeros.
     # None if XLA runs the operation well, once its operands are gathered and its result is split as
     # the plan says. Such a plan counts only where the rule has a tie or a constraint.

@@ -192,7 +192,12 @@ def _plans_for_gather(site: Site) -> Iterator[Plan]:
             [found.spec_of_rows(way.result.spec)],
         )
         yield Plan(
-            way.name, body, operands, results, way.cost, own_operands=[1] * way.allows_own_starts
+            way.name + found.order,
+            body,
+            operands,
+            results,
+            way.cost,
+            own_operands=[1] * way.allows_own_starts,
         )
 
 

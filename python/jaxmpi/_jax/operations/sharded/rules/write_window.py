@@ -112,7 +112,8 @@ def _plans_for_scatter(site: Site) -> Iterator[Plan]:
         operands = [spec, found.spec_of_indices(), found.spec_of_rows(source.array.spec)]
         body = functools.partial(_scatter, found, source, scatter.combiner_of(site))
         cost = window_copies.cost(source, found.window, combines=True)
-        yield Plan(f"writing the window {found.window}", body, operands, [spec], cost)
+        name = f"writing the window {found.window}{found.order}"
+        yield Plan(name, body, operands, [spec], cost)
 
 
 def _scatter(
