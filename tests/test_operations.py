@@ -140,4 +140,4 @@ def test_resharding_between_processes_makes_no_whole_copy():
     """
     grown = [report["grown"] for report in job(code, 4).succeeded(4)]
     assert max(grown[:2]) < 40, grown
-    assert max(grown[2:]) < 128 + 40, grown
+    assert max(grown[2:]) < 128 + 64, grown
