@@ -56,6 +56,12 @@ class Window(NamedTuple):
         """Those of the mesh over which a partial dimension is split."""
         return tuple(axis for at in self.partial_dims for axis in self.array.spec[at])
 
+    @property
+    def uncrossed_spec(self) -> Spec:
+        """The array's, with the partial dimensions replicated."""
+        partial = self.partial_dims
+        return tuple(axes * (at not in partial) for at, axes in enumerate(self.array.spec))
+
     def starting_at(self, starts: Sequence[Any]) -> "Window":
         """Fills in the unknown starts, which are clamped so that it lies inside the array."""
 

@@ -49,11 +49,10 @@ def _ways(
     """`wanted` is the result's spec, and `may_split` has the dimensions that the result has."""
     if not window.crossed_axes:
         return
-    array, partial = window.array, window.partial_dims
+    array, shared = window.array, window.uncrossed_spec
     split = tuple(
         axes * (may_split is None or at in may_split) for at, axes in enumerate(array.spec)
     )
-    shared = tuple(axes * (at not in partial) for at, axes in enumerate(array.spec))
     if _may_differ_by_rank(site, window, wanted):
         result = Array(window.shape, array.dtype, shared)
         cost = window_copies.cost(window, Window.all_of(result))
@@ -210,8 +209,8 @@ def _cost_of_gather_in_xla(site: Site) -> Cost:
     assert found
     if found.access.takes_single_rows:
         return gather.cost_in_xla(site)
-    whole: Spec = found.access.gathered_over(found.window.crossed_axes)[0].spec
-    return resharding.cost(found.window.array, whole) + costs.copy(site.results[0].shard_bytes)
+    gather_of_table = resharding.cost(found.window.array, found.window.uncrossed_spec)
+    return gather_of_table + costs.copy(site.results[0].shard_bytes)
 
 
 def _ties_of_gather(site: Site) -> Ties:

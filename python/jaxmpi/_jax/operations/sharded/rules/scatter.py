@@ -62,6 +62,11 @@ def _apply(table: jax.Array, places: jax.Array, rows: jax.Array, *more: Any, mod
 
 
 def _plans(site: Site) -> Iterator[Plan]:
+    yield from _plans_for_sending(site)
+    yield from _plans_for_uneven_indices(site)
+
+
+def _plans_for_sending(site: Site) -> Iterator[Plan]:
     access = access_of(site)
     scatter = _kind_of_scatter(site) or (_apply if _ignores_updates(site.operation) else None)
     if access.is_crossed and access.is_covered and scatter:
@@ -197,13 +202,5 @@ register(
         may_cover=lambda scatter: len(scatter.results) == 1,
         ties=_ties,
         constraints=_split_own_tables,
-    )
-)
-register(
-    Rule(
-        ("stablehlo.scatter",),
-        _plans_for_uneven_indices,
-        cost_in_xla,
-        may_cover=lambda scatter: len(scatter.results) == 1,
     )
 )

@@ -44,8 +44,7 @@ def _source_for(target: Window, given: Array) -> Window:
 
 def _cost_of_gathering(site: Site, window: Window) -> Cost:
     """XLA makes the window's partial dimensions whole, and slices the result again."""
-    partial, (result,) = window.partial_dims, site.results
-    whole = result.split_by(tuple(a * (at not in partial) for at, a in enumerate(result.spec)))
+    whole = window.array.split_by(window.uncrossed_spec)
     cost = resharding.cost(site.operands[0], whole.spec) + costs.copy(whole.shard_bytes)
     return cost.holding(whole.shard_bytes) + Cost(gathered=whole.shard_bytes)
 
