@@ -1,5 +1,6 @@
 """Starts real jobs under the MPIs on this machine."""
 
+import contextlib
 import dataclasses
 import functools
 import glob
@@ -164,7 +165,8 @@ class Running:
         while (left := self.pids()) and time.monotonic() < deadline:
             time.sleep(0.05)
         for pid in left:
-            os.kill(pid, signal.SIGKILL)
+            with contextlib.suppress(ProcessLookupError):  # It may have ended with its parent.
+                os.kill(pid, signal.SIGKILL)
         self.process.wait()
         result.out, result.err = self._read()
         assert result.status is not None, f"the job hung: {result}"

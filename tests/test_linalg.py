@@ -252,7 +252,17 @@ def test_other_libraries_keep_their_blas_fftw_and_threads(library, when, tmp_pat
 
 @pytest.mark.slow
 def test_it_works_between_nodes(cluster):
-    result = cluster.run(jobs.python(CHECKED), [0, 1], using("mkl"))
+    """While another thread is in MPI, messages arrive before ScaLAPACK asks for them."""
+    code = f"""{CHOLESKY}
+    from concurrent.futures import ThreadPoolExecutor
+    from mpi4py import MPI
+    solving = ThreadPoolExecutor().submit(lambda: [check(factor(spread(a)), a / 2) for _ in "1234"])
+    while not solving.done():
+        MPI.COMM_WORLD.Iprobe(), time.sleep(0.0002)
+    solving.result()
+    report(by_library="jaxmpi_scalapack" in factor.as_text())
+    """
+    result = cluster.run(jobs.python(code), [0, 1], using("mkl"), timeout=60)
     assert all(r["by_library"] and r["traffic"]["mpi"]["bytes"] for r in result.succeeded(2))
 
 

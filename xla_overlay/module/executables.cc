@@ -8,7 +8,9 @@
 #include <tuple>
 #include <vector>
 
+#include "xla_overlay/attach/image.h"
 #include "xla_overlay/ffi/handlers.h"
+#include "xla_overlay/linalg/any_source.h"
 
 namespace jaxmpi {
 namespace {
@@ -63,6 +65,15 @@ void UseScalapack(const std::map<std::string, std::uintptr_t>& functions, mpi::H
   ffi::UseScalapack(functions, comm, handlers);
 }
 
+void NameSourcesIn(const std::string& path, std::uintptr_t receive, std::uintptr_t probe,
+                   int any_source, int source_in_status) {
+  const attach::Image blacs(path);
+  if (void** const slot = blacs.ImportOf("MPI_Recv")) {
+    blacs.Apply(
+        {{slot, linalg::ReceiveFromNamedSource(receive, probe, any_source, source_in_status)}});
+  }
+}
+
 }  // namespace
 
 void BindExecutables(py::module_& module) {
@@ -73,6 +84,7 @@ void BindExecutables(py::module_& module) {
     return capsules;
   });
   module.def("use_scalapack", UseScalapack);
+  module.def("name_sources_in", NameSourcesIn);
   module.def("add_executable", AddExecutable);
   module.def("announce_launch", Announce);
   module.def("may_take_fast_path", [](const py::capsule& executable) {

@@ -299,6 +299,13 @@ _row(
 )
 _row(
     "client",
+    "MPI_Recv",
+    "ScaLAPACK's own receives from any source first ask who the sender is, as MPICH 5 on UCX "
+    "would lose their messages.",
+    "a program that calls ScaLAPACK, on an MPI other than Open MPI",
+)
+_row(
+    "client",
     "PJRT_NPROC",
     "Set only while the client is made, so that ranks that share cores do not each start a thread "
     "for every core.",

@@ -4,7 +4,9 @@ import ctypes
 import os
 import re
 from pathlib import Path
+from typing import Any
 
+from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi import abi, signals
@@ -48,9 +50,26 @@ def load(path: str, mpi: Library, must_be_tuned: bool = False) -> dict[str, int]
         raise Error("it has 64-bit integers")
     if must_be_tuned and _has_reference_blas(library):
         raise Error("its BLAS is the slow reference one (install OpenBLAS)")
+    if mpi.abi is not abi.OPEN_MPI:
+        _avoid_receives_from_any_source(library, mpi)
     found = {name: library[name] for name in NEEDED}
     found |= mkl.own_functions(library) if is_mkl else {}
-    return {name: ctypes.cast(each, ctypes.c_void_p).value or 0 for name, each in found.items()}
+    return {name: _address(each) for name, each in found.items()}
+
+
+def _address(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def _avoid_receives_from_any_source(library: ctypes.CDLL, mpi: Library) -> None:
+    """xla_overlay/linalg/any_source.h says why."""
+    _native.name_sources_in(
+        file_of(library, "Cblacs_gridinit"),
+        _address(library.MPI_Recv),
+        _address(library.MPI_Probe),
+        mpi.constants["any_source"],
+        mpi.constants["source_in_status"],
+    )
 
 
 def _why_not_loaded(error: OSError) -> str:
