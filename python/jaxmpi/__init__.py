@@ -7,10 +7,11 @@ import sys
 
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.gpus.visible import visible_gpus
+from jaxmpi._jax.files import gather, load, save
 from jaxmpi._jax.info import info
 from jaxmpi._jax.start.communicator import initialize
 
-__all__ = ["Error", "info", "initialize", "visible_gpus"]
+__all__ = ["Error", "gather", "info", "initialize", "load", "save", "visible_gpus"]
 
 # jaxmpi.pth is not read from a folder on PYTHONPATH, and JAX may have been there before it.
 if "jax" in sys.modules or "_jaxmpi_hook" not in sys.modules:

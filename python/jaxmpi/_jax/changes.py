@@ -44,6 +44,16 @@ class Change(NamedTuple):
             setattr(holder, attribute, staticmethod(wrapped) if is_static else wrapped)
         return wrapped
 
+    def wrap_property(self, wrapper: Wrapper) -> None:
+        """Replaces it by one that gives `wrapper(original getter, instance)`."""
+        owner, _, attribute = self.names[0].rpartition(".")
+        original = pkgutil.resolve_name(self.names[0]).fget
+
+        def get(instance: Any) -> Any:
+            return wrapper(original, instance)
+
+        setattr(pkgutil.resolve_name(owner), attribute, property(get))
+
     def wrap_call(self, wrapper: Wrapper, *parameters: str) -> None:
         """The wrapper takes the whole original call, and then those of its arguments.
 
@@ -115,6 +125,18 @@ PLUGIN_CLIENT, REGISTER_PLUGIN = _row(
     "They pass the list of GPUs to JAX's GPU plugin, which JAX drops in a distributed job.",
     "a jax that lacks our patches",
 ).each()
+ARRAY_VALUE = _row(
+    "initialize",
+    "jaxlib._jax.ArrayImpl._value",
+    "JAX's error for the values of an array that spans ranks names `jaxmpi.gather`. Under "
+    "`jaxmpi run --initialize`, the values are gathered instead.",
+)
+ITERATE_ARRAY = _row(
+    "initialize",
+    "jaxlib._jax.ArrayImpl.__iter__",
+    "A loop can go over the rows of an array that spans ranks.",
+    "`jaxmpi run --initialize`",
+)
 SHUTDOWN = _row(
     "initialize",
     "jax._src.distributed.global_state.shutdown",

@@ -35,6 +35,10 @@ def install(client: Any, rewrites: bool) -> None:
     lowering.lower_on_cpu("ragged_all_to_all_p", _lower)
 
 
+def is_served(client: Any) -> bool:
+    return client in _clients
+
+
 class NeedsMpi:
     """Serialized with an executable, by this name. Another backend would multiply the pieces."""
 

@@ -37,7 +37,7 @@ def shards(x: jax.Array, target: Sharding, devices: list[Any]) -> dict[Any, Any]
     """Those of this process. All processes of `devices`, which are those of both sides, call it."""
     own = [device for device in devices if device.process_index == jax.process_index()]
     shape = target.shard_shape(x.shape)
-    taken = {device: _empty(shape, x.dtype) for device in target.addressable_devices}
+    taken = {device: aligned_empty(shape, x.dtype) for device in target.addressable_devices}
     if own and x.size:
         given = {shard.device: np.asarray(shard.data) for shard in x.addressable_shards}
         _exchange(x, target, devices, own, given, taken)
@@ -72,7 +72,7 @@ def _exchange(
     sharding, move = _program(tuple(devices), sizes[1] * step)
     for first in range(0, block, step):
         unit = min(step, block - first) * x.dtype.itemsize
-        buffers = {device: _empty((sizes[0] * step,), np.uint8) for device in own}
+        buffers = {device: aligned_empty((sizes[0] * step,), np.uint8) for device in own}
         tables = {device: np.zeros((4, len(devices)), np.int32) for device in own}
         for device, (sent, received) in plans.items():
             for piece in {piece.offset: piece for piece in sent}.values():
@@ -92,7 +92,8 @@ def _exchange(
                 part[...] = place_in(buffer, piece, part)
 
 
-def _empty(shape: tuple[int, ...], dtype: Any) -> Array:
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """An array that can go to a CPU device without a copy."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)

@@ -8,9 +8,22 @@ import jax
 
 from jaxmpi._jax.private.names import module_of
 
+# How JAX's error begins when a process asks for values that it does not have.
+SPANS_PROCESSES = "Fetching value for `jax.Array` that spans non-addressable"
+
 
 def array_type() -> type:
     return cast(type, module_of("array").ArrayImpl)
+
+
+def cached_values(array: Any) -> Any:
+    """The NumPy array that JAX keeps once it has had to copy the values, or None."""
+    return array._npy_value
+
+
+def cache_values(array: Any, values: Any) -> None:
+    values.flags.writeable = False
+    array._npy_value = values
 
 
 def flatten_for_dispatch() -> Any:

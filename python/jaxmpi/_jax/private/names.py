@@ -35,7 +35,7 @@ ALL_REDUCE = (
 
 _NAMES = {
     "jax._src.api_util": ("fun_sourceinfo", "InternalFloatingPointError"),
-    "jax._src.array": ("ArrayImpl",),
+    "jax._src.array": ("ArrayImpl._npy_value", "ArrayImpl._value.fget"),
     "jax._src.clusters": (
         "ClusterEnv.auto_detect_unset_distributed_params",
         "ClusterEnv._cluster_types",

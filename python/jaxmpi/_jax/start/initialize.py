@@ -16,6 +16,7 @@ from jaxmpi._bootstrap.gpus.share import GpuChoice
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.launchers.slurm import Slurm
 from jaxmpi._jax import changes
+from jaxmpi._jax.files import values
 from jaxmpi._jax.private import distributed, names
 from jaxmpi._jax.start import choice, recoverable, run_request, traces
 from jaxmpi._jax.start.connection import NewConnection
@@ -47,6 +48,7 @@ def initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None
         for warning in settings.misspellings():
             settings.say(warning)
     _mend_gpu_options()
+    values.install(all_ranks_ask=run_request.has_initialized())
     if this_rank.phase is Phase.FINISHING:
         this_rank.part()  # A shutdown() that was put off.
 

@@ -22,9 +22,11 @@ REMEDIES = {
     "returned": "Pass out_shardings to jax.jit.",
     "uneven": "JAX returns only equal shards. Pad it, or use it inside the same function.",
     "given": "Shard it with jax.device_put or jax.make_array_from_callback.",
+    "asked": "Ask for a slice of it, or use jaxmpi.gather or jaxmpi.save.",
     "constant": "Shard it, and pass it to the function as an argument.",
 }
 _VERBS = {
+    "asked": "whose values the script asks for",
     "constant": "a constant",
     "factored": "made whole for LAPACK",
     "serial": "made whole for a routine that cannot run on shards",
@@ -49,7 +51,8 @@ class WholeArray(NamedTuple):
     def __str__(self) -> str:
         verb = _VERBS.get(self.how, self.how)
         link = {"returned": "by", "uneven": "by", "given": "to"}.get(self.how, "in")
-        place = f"{verb}{f' at {self.line}' * bool(self.line)} {link} {self.program}"
+        place = verb + f" at {self.line}" * bool(self.line)
+        place += f" {link} {self.program}" * bool(self.program)
         return words.one_line(f"{self.type}, {place}")
 
 
