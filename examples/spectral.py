@@ -2,14 +2,20 @@
 
 Only the line that places the velocity knows of the devices. Their number must divide SIZE.
 
-mpiexec -n 4 python spectral.py
+mpiexec -n 4 python spectral.py [FILE]
+
+The final velocity goes to FILE, or to velocity.npy. Its ending may also be .h5 or .zarr.
 """
+
+import sys
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+
+import jaxmpi
 
 SIZE, STEPS, TIME_STEP, VISCOSITY = 48, 20, 0.02, 0.01
 SPACE = (1, 2, 3)  # The first axis holds the three components.
@@ -47,14 +53,16 @@ def advance(velocity):
     return jnp.fft.irfftn(spectrum, axes=SPACE)
 
 
-def main():
+def main(path="velocity.npy"):
     slabs = NamedSharding(Mesh(np.array(jax.devices()), "x"), P(None, "x"))
     velocity = jax.make_array_from_callback((3, SIZE, SIZE, SIZE), slabs, taylor_green)
-    return float(jnp.sum(advance(velocity) ** 2) / SIZE**3 / 2)
+    velocity = advance(velocity)
+    jaxmpi.save(path, velocity)
+    return float(jnp.sum(velocity**2) / SIZE**3 / 2)
 
 
 if __name__ == "__main__":
     jax.distributed.initialize()
-    energy = main()
+    energy = main(*sys.argv[1:])
     if jax.process_index() == 0:
         print(f"kinetic energy: {energy:.5f}")

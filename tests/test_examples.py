@@ -9,9 +9,9 @@ import pytest
 import jobs
 
 
-def alone(name):
+def alone(name, folder):
     code = f"import runpy; print(runpy.run_path('{jobs.ROOT}/examples/{name}.py')['main']())"
-    result = jobs.run([sys.executable, "-c", code], {"JAX_NUM_CPU_DEVICES": "1"})
+    result = jobs.run([sys.executable, "-c", code], {"JAX_NUM_CPU_DEVICES": "1"}, cwd=folder)
     assert result.status == 0, result
     return float(result.out.split()[-1])
 
@@ -22,7 +22,11 @@ def test_example(name, tmp_path):
     import jaxmpi
 
     main = runpy.run_path(str(jobs.ROOT / "examples" / f"{name}.py"))["main"]
-    assert (main(tmp_path) if name == "train" else main()) == pytest.approx(alone(name), rel=1e-4)
+    arguments = {"train": [tmp_path], "heat": [], "spectral": [tmp_path / "together.npy"]}[name]
+    assert main(*arguments) == pytest.approx(alone(name, tmp_path), rel=1e-4)
+    if name == "spectral":
+        together, one = (np.load(tmp_path / each) for each in ("together.npy", "velocity.npy"))
+        np.testing.assert_allclose(together, one, atol=1e-4)
     assert (name == "train") == (tmp_path / "weights").is_dir()
     assert jaxmpi.info()["traffic"]["shared_memory"]["calls"] > 0
 

@@ -37,15 +37,17 @@ def intersection(first: Box, second: Box) -> Box:
     return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
 
 
-def index_of(box: Box) -> tuple[slice, ...]:
-    return tuple(slice(span.start, span.stop) for span in box)
+def index_of(box: Box) -> Any:
+    """It ends in dots, without which a 0-d array would give a number and not a view."""
+    return *(slice(span.start, span.stop) for span in box), ...
 
 
 def view(array: Array, held: Box, box: Box) -> Array:
     """The values of `box`, where `array` holds those of the larger box `held`."""
     pairs = zip(box, held, strict=True)
-    cuts = (slice(span.start - outer.start, span.stop - outer.start) for span, outer in pairs)
-    return array[*cuts, ...]  # Without the dots, a 0-d array would give a number.
+    shifted = (range(span.start - outer.start, span.stop - outer.start) for span, outer in pairs)
+    values: Array = array[index_of(tuple(shifted))]
+    return values
 
 
 def between(shape: Shape, start: int, stop: int) -> list[Box]:

@@ -83,7 +83,7 @@ def _fraction(message: Message, step: int, steps: int) -> Iterator[Array]:
     start, stop = total * step // steps, total * (step + 1) // steps
     for piece in message:
         for box in boxes.between(piece.shape, max(start, 0), min(stop, piece.size)):
-            yield piece[*boxes.index_of(box), ...]
+            yield piece[boxes.index_of(box)]
         start, stop = start - piece.size, stop - piece.size
 
 

@@ -30,7 +30,8 @@ def _gather_leaf(leaf: Any, to: int | None) -> Any:
     group, receives = shards.group_of(leaf), to in (None, jax.process_index())
     with group.sharing_errors(_HEADING):
         shards.check_has_values(leaf)
-        holders = sorted({device.process_index for device in leaf.sharding.device_set})
+        devices: Any = leaf.sharding.device_set
+        holders = sorted({device.process_index for device in devices})
         # An array of one process is no error on the others, where the tree has one of their own.
         if (receives and group.process not in holders) or (
             len(group.processes) > 1 and to not in (None, *holders)
@@ -43,7 +44,7 @@ def _gather_leaf(leaf: Any, to: int | None) -> Any:
         data = jax.random.key_data(leaf) if bits.is_key(leaf) else leaf
         whole = whole_on(group.processes if to is None else [to], data, group)
     if whole is not None and bits.is_key(leaf):  # NumPy has no type for keys.
-        return jax.random.wrap_key_data(whole, impl=jax.random.key_impl(leaf))
+        return jax.random.wrap_key_data(jax.device_put(whole), impl=jax.random.key_impl(leaf))
     return whole
 
 

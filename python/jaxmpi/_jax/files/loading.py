@@ -14,7 +14,7 @@ from jaxmpi._jax.files.group import Group
 from jaxmpi._jax.operations.reshard import aligned_empty
 
 # A process reads so much at a time, which bounds the memory for decoding and converting.
-BLOCK_BYTES = 32 << 20
+BLOCK_BYTES = 16 << 20
 
 
 def load(given_path: Any, sharding: Any, name: Any, dtype: Any, pad: Any) -> jax.Array:

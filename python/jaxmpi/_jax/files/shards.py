@@ -40,7 +40,7 @@ def check_has_values(array: Any) -> None:
 class Shards:
     """Of a JAX array. A NumPy array is one shard, which this process alone holds."""
 
-    def __init__(self, array: jax.Array | Array, group: Group) -> None:
+    def __init__(self, array: Any, group: Group) -> None:
         self.group = group
         self.dtype: np.dtype[Any] = array.dtype
         self.holders: dict[Box, list[int]] = collections.defaultdict(list)
@@ -114,7 +114,7 @@ class Shards:
                 yield shard, common
 
 
-def _check_that_all_have(array: jax.Array) -> None:
+def _check_that_all_have(array: Any) -> None:
     """Ends the job if another rank has come with another array, as any computation would.
 
     Ranks compare the arrays that a computation takes. The exchange shows them only its buffers, so

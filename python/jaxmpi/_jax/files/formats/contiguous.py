@@ -140,3 +140,5 @@ def _write(descriptor: int, pieces: Sequence[Array], start: int, block: range) -
         while at < stop:
             at += os.pwrite(descriptor, raw[at - start : stop - start], at)
         start += len(raw)
+    # Linux takes this advice to mean that the disk may start now, and need not wait for the fsync.
+    os.posix_fadvise(descriptor, block.start, len(block), os.POSIX_FADV_DONTNEED)

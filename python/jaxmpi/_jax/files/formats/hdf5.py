@@ -103,7 +103,7 @@ def _is_plain(node: Any, file: Any) -> bool:
 
 def _read(node: Any, box: Box, values: Array) -> None:
     try:
-        node.read_direct(values, boxes.index_of(box) or None)
+        node.read_direct(values, boxes.index_of(box))
     except OSError as error:
         raise OSError(
             f"a chunk is damaged, or HDF5 lacks its compression ({error}). For Blosc, Zstandard "

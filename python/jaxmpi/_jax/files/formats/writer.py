@@ -12,7 +12,7 @@ from jaxmpi._jax.files.shards import Shards
 Block = TypeVar("Block")
 
 # A process writes so much at a time, which bounds the memory for what others send it.
-BLOCK_BYTES = 32 << 20
+BLOCK_BYTES = 16 << 20
 
 
 class Writer(abc.ABC):

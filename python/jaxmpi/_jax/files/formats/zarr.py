@@ -196,7 +196,7 @@ class ZarrWriter(writer.Writer):
         for blocks in writer.in_rounds(self._blocks()):
             for values in self.shards.collect({at: [block] for at, block in blocks.items()}):
                 block = blocks[self.shards.group.process]
-                array[*boxes.index_of(block), ...] = values
+                array[boxes.index_of(block)] = values
                 written.update(
                     map(Path, map(array.metadata.encode_chunk_key, self._chunks_in(block)))
                 )
