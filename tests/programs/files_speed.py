@@ -15,12 +15,12 @@ import h5py
 import jax
 import numpy as np
 import zarr
+from common import RANK, report
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxmpi
-from common import RANK, report
 
 COLUMNS = 1 << 14
 

@@ -41,7 +41,7 @@ class Failure(NamedTuple):
 
     kind: str | None
     errno: int | None
-    cause: str
+    message: str
 
     @classmethod
     def of(cls, error: Exception) -> "Failure":
@@ -53,21 +53,17 @@ class Failure(NamedTuple):
             cause = f"{cause.rstrip('.')}. {_REMEDIES[number]}"
         return cls(kind, number, cause)
 
-    def as_error(self, heading: str) -> Error:
-        return _error(self.kind, self.errno, f"{heading}: {self.cause}")
-
-
-def _error(kind: str | None, number: int | None, message: str) -> Error:
-    error = _class_of(kind)(message) if kind else Error(message)
-    if isinstance(error, OSError):
-        error.errno = number
-    return error
+    def as_error(self) -> Error:
+        error = _class_of(self.kind)(self.message) if self.kind else Error(self.message)
+        if isinstance(error, OSError):
+            error.errno = self.errno
+        return error
 
 
 @functools.cache
 def _class_of(kind: str) -> type[Error]:
     def reduce(error: Error) -> Any:
-        return _error, (kind, getattr(error, "errno", None), str(error))
+        return Failure.as_error, (Failure(kind, getattr(error, "errno", None), str(error)),)
 
     members = {"__str__": Exception.__str__, "__reduce__": reduce, "__module__": __name__}
     return type(kind, (getattr(builtins, kind), Error), members)

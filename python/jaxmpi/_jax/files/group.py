@@ -65,10 +65,10 @@ class Group:
             if own and self.process == first:
                 failure = Failure.of(own)
                 place = f" on rank {first} ({socket.gethostname()})" * bool(agreed[_SUCCEEDED])
-                text = f"{json.dumps([place, *failure[:2]])}\n{failure.cause}"
-            facts, _, cause = self.share(text).partition("\n")
-        place, kind, number = json.loads(facts)
-        raise Failure(kind, number, cause).as_error(heading + place) from own
+                text = f"{json.dumps(failure[:2])}\n{heading}{place}: {failure.message}"
+            facts, _, message = self.share(text).partition("\n")
+        kind, number = json.loads(facts)
+        raise Failure(kind, number, message).as_error() from own
 
     def barrier(self) -> None:
         self._agree([])

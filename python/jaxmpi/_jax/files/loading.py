@@ -44,11 +44,9 @@ def load(given_path: Any, sharding: Any, name: Any, dtype: Any, pad: Any) -> jax
                 _read(dataset, decoding, in_file, values, box)
                 return values
 
-            for index in sharding.addressable_devices_indices_map(shape).values():
-                shard(boxes.of_index(index or (), shape))
-    return jax.make_array_from_callback(
-        shape, sharding, lambda index: shard(boxes.of_index(index or (), shape)), dtype=dtype
-    )
+            return jax.make_array_from_callback(
+                shape, sharding, lambda index: shard(boxes.of_index(index or (), shape)), dtype
+            )
 
 
 def _padded(shape: Shape, sharding: Sharding, *, may_pad: bool) -> Shape:

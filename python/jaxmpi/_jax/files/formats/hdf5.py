@@ -122,18 +122,20 @@ class Hdf5Writer(contiguous.ContiguousWriter):
         if has_old := self.target.exists() and self.target.stat().st_size > 0:
             if not h5py.is_hdf5(self.target):
                 raise ValueError("it is not an HDF5 or netCDF-4 file. Choose another path.")
-            with _open(self.target):  # That takes HDF5's lock, so nobody writes meanwhile.
+            with _open(self.target) as old:  # That takes HDF5's lock, so nobody writes meanwhile.
+                _check_place(old, self.name or _default_name(old))
                 shutil.copyfile(self.target, draft)
         with h5py.File(draft, "r+" if has_old else "x") as file:
-            name = self.name or _default_name(file)
-            _check_place(file, name)
+            name = self.name or _DEFAULT_NAME
             kept = _remove(file, name, self.shape) if name in file else _Kept([], [], [])
             properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
             properties.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
             node = file.create_dataset(name, self.shape, self.shards.dtype, dcpl=properties)
             _restore(node, kept)
-            return int(node.id.get_offset() or 0)
+            if not self.shape:  # For a single number, h5py drops the properties.
+                node[()] = np.zeros((), node.dtype)
+            return int(node.id.get_offset()) if node.size else 0
 
     def _version(self) -> tuple[int, int] | None:
         with contextlib.suppress(FileNotFoundError):
@@ -158,7 +160,7 @@ def _default_name(file: Any) -> str:
 def _check_place(file: Any, name: str) -> None:
     h5py, parts = _h5py(), name.split("/")
     for above in ("/".join(parts[:count]) for count in range(1, len(parts))):
-        if above in file and not isinstance(file[above], h5py.Group):
+        if above in file and not isinstance(file.get(above), h5py.Group):
             raise ValueError(
                 f"{above!r} is no group, so it cannot hold {name!r}. Pass another name."
             )
