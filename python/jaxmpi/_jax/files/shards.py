@@ -54,7 +54,7 @@ class Shards:
             self.holders[boxes.of_index(index, array.shape)].append(device.process_index)
         own = {boxes.of_index(each.index, array.shape): each for each in array.addressable_shards}
         self._own = {box: np.asarray(own[box].data) for box in sorted(own, key=boxes.corner_of)}
-        if own and len(self.holders) > 1 and not array.is_fully_addressable:
+        if len(self.holders) > 1 and not array.is_fully_addressable:
             group.barrier()
             _check_that_all_have(array)
 
@@ -121,7 +121,7 @@ def _check_that_all_have(array: Any) -> None:
     this computation takes the array, though all that it does is a sum of zeros.
     """
     devices = list(array.sharding.devices_indices_map(array.shape))
-    if ragged.is_served(devices[0].client):
+    if array.addressable_shards and ragged.is_served(devices[0].client):
         mesh = Mesh(np.array(devices), AXIS)
         each = NamedSharding(mesh, PartitionSpec(AXIS))
         with contexts.using_mesh(mesh), jax.disable_jit(False):
