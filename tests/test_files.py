@@ -74,7 +74,7 @@ def test_nothing_is_lost(tmp_path):
 
 @pytest.mark.slow
 def test_ranks_of_several_devices_read_their_parts_once(tmp_path):
-    cases = ["reads_only_its_part", "in_use", "some_ranks_only"]
+    cases = ["reads_only_its_part", "in_use", "on_one_device", "some_ranks_only"]
     job(["files_cases.py", tmp_path, *cases], 3, TWO_DEVICES).succeeded(3)
 
 

@@ -76,6 +76,8 @@ def names(folder):
             "../u": "no",
         }.items():
             fails(ValueError, phrase, jaxmpi.save, path, rows(), name=name)
+        jaxmpi.save(path, rows().max(), name="peak")
+        same(read(path, "peak"), FIELD.max())
         same(read(path, "u"), FIELD * 3), same(read(path, "fields/v"), FIELD * 2)
     fails(ValueError, "Leave name= out", jaxmpi.save, folder / "u.npy", rows(), name="u")
     fails(ValueError, "End it in .npy", jaxmpi.save, folder / "u.txt", rows())
@@ -229,10 +231,21 @@ def some_ranks_only(folder):
                 jaxmpi.gather(array)
 
 
+def on_one_device(folder):
+    """JAX calls a callback's result replicated, though only the first device has its values."""
+    whole = np.tile(FIELD, (1, 100))
+    result = jax.pure_callback(np.abs, rows(whole), rows(whole))
+    same(jaxmpi.gather(result, to=None), abs(whole))
+    first = NamedSharding(Mesh(np.array(jax.devices()[:1]), "i"), P())
+    for path in (folder / f"u{ending}" for ending in ENDINGS):
+        jaxmpi.save(path, result)
+        same(jaxmpi.load(path, first), abs(whole))
+
+
 def in_use(folder):
     """Under a mesh of explicit axes and strict settings, from a thread, and with donation."""
     explicit = (jax.sharding.AxisType.Explicit,)
-    mesh, path = jax.make_mesh((jax.device_count(),), ("x",), explicit), folder / "u.npy"
+    mesh, path = jax.make_mesh((jax.device_count(),), ("x",), axis_types=explicit), folder / "u.npy"
     columns = placed(FIELD, NamedSharding(mesh, P(None, "x")))
     with set_mesh(mesh), jax.transfer_guard("disallow"), jax.numpy_dtype_promotion("strict"):
         jaxmpi.save(path, columns)

@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 import jax
+import netCDF4
 import numpy as np
 import pytest
 import xarray
@@ -53,12 +54,41 @@ def write(path, names, options):
 
 
 def check_saved(path, before):
-    engines = ["zarr"] if path.suffix == ".zarr" else ["netcdf4", "h5netcdf"]
-    for engine in engines:
-        options = {"consolidated": True} if engine == "zarr" else {}
+    engines = {"netcdf4": {}, "h5netcdf": {}}
+    if path.suffix == ".zarr":
+        engines = {"zarr": {"consolidated": True}}
+    for engine, options in engines.items():
         with xarray.open_dataset(path, engine=engine, **options) as after:
             expected = before.assign(packed=before.packed.copy(data=GAPS.round(-1)))
-            xarray.testing.assert_identical(after, expected.assign_coords(y=before.y * 2))
+            expected = expected.assign_coords(y=before.y * 2)
+            np.testing.assert_array_equal(after.added, GAPS.round(-1)[:5])
+            xarray.testing.assert_identical(after.drop_vars("added"), expected)
+
+
+def write_by_records(path):
+    with netCDF4.Dataset(path, "w") as file:
+        file.createDimension("time"), file.createDimension("x", 10)
+        file.createVariable("ahead", "f8", ("time", "x"))[:] = FIELD
+        file.createVariable("behind", "f8", ("time", "x"), fill_value=-1)[:5] = FIELD[:5]
+        file.createVariable("x", "f8", ("time", "x"))[:] = -FIELD
+        file["x"].history = np.arange(20000.0)
+
+
+def check_netcdfs_own_ways(folder):
+    on_first(write_by_records, path := folder / "records.nc")
+    behind = np.r_[FIELD[:5], np.full((7, 10), np.nan)]
+    check(jaxmpi.load(path, sharding("i"), name="behind"), behind)
+    check(x := jaxmpi.load(path, sharding("i"), name="x"), -FIELD)
+    jaxmpi.save(path, -x, name="x")
+    with netCDF4.Dataset(path) as file:
+        np.testing.assert_array_equal(file["x"][:], FIELD)
+        np.testing.assert_array_equal(file["x"].history, np.arange(20000.0))
+    jaxmpi.save(new := folder / "new.nc", x)
+    jaxmpi.save(new, x, shape=(7, 10))
+    assert xarray.load_dataarray(new).sizes == {"dim_0_7": 7, "dim_1_10": 10}
+    on_first(lambda: netCDF4.Dataset(new, "a").close())
+    with pytest.raises(TypeError, match="no float16"):
+        jaxmpi.save(new, x.astype("f2"))
 
 
 def main(folder):
@@ -83,11 +113,13 @@ def main(folder):
             continue
         jaxmpi.save(path, packed, name="packed")
         jaxmpi.save(path, y, name="y")
+        jaxmpi.save(path, packed, name="added", shape=(5, 10))
         if path.suffix == ".nc":
             with pytest.raises(ValueError, match="shares its dimensions"):
                 jaxmpi.save(path, packed, name="plain", shape=(5, 10))
         on_first(check_saved, path, before)
         check(jaxmpi.load(path, sharding("i"), name="packed"), GAPS.round(-1))
+    check_netcdfs_own_ways(Path(folder))
     report()
 
 

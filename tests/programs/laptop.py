@@ -26,12 +26,16 @@ def look():
     closed_over, traced = smooth(), smooth()
     first, second = jnp.stack([smooth(), -smooth()])
     half = NamedSharding(Mesh(np.array(jax.devices()[:2]), "x"), P(None, "x"))
+    explicit = jax.make_mesh(
+        (jax.device_count(),), ("x",), axis_types=(jax.sharding.AxisType.Explicit,)
+    )
     ways = [
+        list(jax.device_put(expected, NamedSharding(explicit, P("x")))),
+        jax.pure_callback(np.abs, smooth(), smooth()),
         np.asarray(smooth()),
         jax.device_get({"u": smooth()})["u"],
         smooth().tolist(),
         pickle.loads(pickle.dumps(smooth())),
-        [np.asarray(row) for row in smooth()],
         (first - second) / 2,
         jax.jit(lambda zero: closed_over + zero)(0),
         jax.jit(lambda zero: np.asarray(traced) + zero)(0),

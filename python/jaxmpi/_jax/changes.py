@@ -137,6 +137,12 @@ ITERATE_ARRAY = _row(
     "A loop can go over the rows of an array that spans ranks.",
     "`jaxmpi run --initialize`",
 )
+PRINT_ARRAY = _row(
+    "initialize",
+    "jaxlib._jax.ArrayImpl.__repr__ jaxlib._jax.ArrayImpl.__str__ jaxlib._jax.ArrayImpl.__format__",
+    "They show the shape and type of such an array, and never gather it.",
+    "`jaxmpi run --initialize`",
+)
 SHUTDOWN = _row(
     "initialize",
     "jax._src.distributed.global_state.shutdown",

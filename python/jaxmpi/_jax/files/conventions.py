@@ -72,9 +72,7 @@ class Decoding:
 
 def describing_old_values(attributes: Mapping[str, Any]) -> set[str]:
     """The attributes that a replaced dataset must lose, as readers would decode its new values."""
-    names = {*_PACKING, *_MISSING, "_Unsigned"}
-    if any(name in attributes for name in _PACKING):
-        names.update(_VALID)
+    names = {*_PACKING, *_MISSING, *_VALID, "_Unsigned"}
     if _text(attributes.get("dtype")) == "bool":
         names.add("dtype")
     return names

@@ -22,7 +22,7 @@ def load(given_path: Any, sharding: Any, name: Any, dtype: Any, pad: Any) -> jax
     with Group().sharing_errors(heading):
         if not isinstance(sharding, Sharding):
             raise TypeError(
-                f"its second argument is a {type(sharding).__name__}. Pass a sharding, such as "
+                f"its second argument, {sharding!r:.60}, is no sharding. Pass a sharding, such as "
                 "jax.NamedSharding(mesh, jax.P('x'))."
             )
         group = Group(sharding.device_set)
@@ -34,6 +34,8 @@ def load(given_path: Any, sharding: Any, name: Any, dtype: Any, pad: Any) -> jax
             shape = _padded(dataset.shape, sharding, may_pad=pad is not None)
             pad = None if pad is None else dtypes.padding(pad, dtype)
             group.check_same(f"{dtype}{list(dataset.shape)} from {path}, name={name}, pad={pad}")
+            if not sharding.addressable_devices:
+                return jax.make_array_from_single_device_arrays(shape, sharding, [], dtype=dtype)
 
             @functools.cache
             def shard(box: Box) -> Array:

@@ -15,7 +15,7 @@ from jaxmpi._jax.files.boxes import Array, Box, Shape
 from jaxmpi._jax.files.exchange import exchange
 from jaxmpi._jax.files.group import AXIS, Group
 from jaxmpi._jax.operations import ragged
-from jaxmpi._jax.private import contexts
+from jaxmpi._jax.private import contexts, dispatch
 
 
 def group_of(array: Any) -> Group:
@@ -50,9 +50,13 @@ class Shards:
             self._own = {boxes.covering(array.shape): array}
             return
         self.shard_shape = array.sharding.shard_shape(array.shape)
-        for device, index in array.sharding.devices_indices_map(array.shape).items():
+        indices = array.sharding.devices_indices_map(array.shape)
+        if holder := dispatch.only_holder(array):
+            indices = {holder: indices[holder]}
+        for device, index in indices.items():
             self.holders[boxes.of_index(index, array.shape)].append(device.process_index)
-        own = {boxes.of_index(each.index, array.shape): each for each in array.addressable_shards}
+        held = (each for each in array.addressable_shards if each.device in indices)
+        own = {boxes.of_index(each.index, array.shape): each for each in held}
         self._own = {box: np.asarray(own[box].data) for box in sorted(own, key=boxes.corner_of)}
         if len(self.holders) > 1 and not array.is_fully_addressable:
             group.barrier()

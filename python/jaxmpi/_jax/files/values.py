@@ -1,7 +1,6 @@
 """What happens when a script asks for the values of an array that spans processes.
 
-np.asarray, device_get, tolist and the like all come to one property of JAX's arrays. print and
-repr use it only if the process has all values, so they never communicate.
+np.asarray, device_get, tolist and the like all come to one property of JAX's arrays.
 """
 
 import collections
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxmpi._jax import changes
 from jaxmpi._jax.private import dispatch
@@ -29,6 +29,8 @@ def install(*, all_ranks_ask: bool) -> None:
     changes.ARRAY_VALUE.wrap_property(_gather_or_fetch if all_ranks_ask else _fetch)
     if all_ranks_ask:
         changes.ITERATE_ARRAY.wrap(_iterate)
+        for change in changes.PRINT_ARRAY.each():
+            change.wrap(_print)
 
 
 def _fetch(original: Callable[[Any], Any], array: Any) -> Any:
@@ -49,14 +51,23 @@ def _gather_or_fetch(original: Callable[[Any], Any], array: Any) -> Any:
 def _iterate(original: Callable[[Any], Iterator[Any]], array: Any) -> Iterator[Any]:
     """An assertion in JAX refuses `u, v = array` if that spans processes."""
     if _needs_gathering(array):
-        return (array[row] for row in range(len(array)))
+        return map(jax.device_put, np.asarray(array))
     return original(array)
+
+
+def _print(original: Callable[..., str], array: Any, *options: Any) -> str:
+    """Printing never communicates, as it is what a script most often does on one rank alone."""
+    if _needs_gathering(array):
+        return f"Array(shape={array.shape}, dtype={array.dtype})"
+    return original(array, *options)
 
 
 def _needs_gathering(array: Any) -> bool:
     """The answer is the same on all processes, so one that has every shard takes part too."""
-    if array.is_fully_addressable or array.is_deleted() or array.is_fully_replicated:
+    if array.is_fully_addressable or array.is_deleted():
         return False
+    if array.is_fully_replicated:
+        return dispatch.only_holder(array) is not None
     return _some_process_lacks_a_shard(array.sharding, array.shape)
 
 

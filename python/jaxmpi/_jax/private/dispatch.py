@@ -26,6 +26,20 @@ def cache_values(array: Any, values: Any) -> None:
     array._npy_value = values
 
 
+def only_holder(array: Any) -> Any:
+    """The device that has run a callback, if the array is that callback's result; else None.
+
+    JAX calls such an array replicated, though the other devices hold zeros.
+    """
+    sharding = array.sharding
+    if type(sharding).__name__ != "GSPMDSharding":
+        return None
+    of_xla = sharding._to_xla_hlo_sharding(array.ndim)
+    if of_xla.is_replicated() or not of_xla.is_maximal():
+        return None
+    return sharding._device_assignment[of_xla.tile_assignment_devices()[0]]
+
+
 def flatten_for_dispatch() -> Any:
     """Its leaves are plain arrays, also for random keys."""
     return module_of("tree_util").dispatch_registry.flatten

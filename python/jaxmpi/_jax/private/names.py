@@ -81,6 +81,10 @@ _NAMES = {
         "hlo.OptimizationBarrierOp",
         "hlo.transpose",
     ),
+    "jax._src.sharding_impls": (
+        "GSPMDSharding._device_assignment",
+        "GSPMDSharding._to_xla_hlo_sharding",
+    ),
     "jax._src.stages": ("Compiled.call",),
     "jax._src.tree_util": ("dispatch_registry.flatten",),
     "jax._src.xla_bridge": (

@@ -123,9 +123,8 @@ class ContiguousWriter(writer.Writer):
             for process, (start, stop) in zip(writers, itertools.pairwise(cuts), strict=True)
         }
         # The pages at both ends also hold what the leader has written around the values.
-        blocks[self.shards.group.leader] += filter(
-            None, (range(offset, first), range(cuts[-1], end))
-        )
+        ends = filter(None, (range(offset, first), range(cuts[-1], end)))
+        blocks.setdefault(self.shards.group.leader, []).extend(ends)
         return blocks
 
     def commit(self, draft: Path) -> None:

@@ -35,9 +35,16 @@ def library(name: str, least: tuple[int, int], extra: str) -> Any:
     return module
 
 
+def made_up_axes(shape: Shape) -> list[str]:
+    """xarray cannot open a group in which an axis has no name, or one name has two sizes."""
+    return [f"dim_{axis}_{size}" for axis, size in enumerate(shape)]
+
+
 def only_one(datasets: Mapping[str, bool]) -> str:
     """Takes each name, and whether that is a coordinate, which only labels the others' axes."""
     names = [name for name, is_coordinate in datasets.items() if not is_coordinate]
+    if not datasets:
+        raise ValueError("it holds no datasets. For one behind a link, pass its name=.")
     if len(names := names or list(datasets)) != 1:
         raise ValueError(f"it holds {listed(datasets)}. Pass name= to pick one.")
     return names[0]

@@ -10,22 +10,18 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxmpi._jax.files import boxes, conventions
 from jaxmpi._jax.files.boxes import Array, Box
-from jaxmpi._jax.files.formats import contiguous, dataset
+from jaxmpi._jax.files.formats import contiguous, dataset, hdf5_attributes, netcdf4
 from jaxmpi._jax.files.formats.dataset import Dataset
 
-ENDINGS = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4")
+ENDINGS = (".h5", ".hdf5", ".hdf", ".he5", *netcdf4.ENDINGS)
 MARK = b"\x89HDF\r\n\x1a\n"
 _DEFAULT_NAME = "data"
-# How netCDF marks a dataset that only stands for a dimension, and has no values.
-_BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
-# HDF5 keeps these itself, when datasets are attached to the scales of their dimensions.
-_LINKS_TO_SCALES = {"DIMENSION_LIST", "REFERENCE_LIST"}
 
 
 def has_mark(head: bytes) -> bool:
@@ -46,7 +42,7 @@ def _open(path: Path) -> Any:
         if error.errno:
             raise
         raise OSError(
-            f"it is cut off, damaged or not HDF5 ({error}). Write or copy it again."
+            f"HDF5 cannot open it ({error}). If it is cut off or damaged, write or copy it again."
         ) from error
     if file.mode != "r":
         file.close()
@@ -59,24 +55,21 @@ def _datasets(file: Any) -> dict[str, bool]:
 
     def visit(name: str, node: Any) -> None:
         if _has_values(node):
-            found[name] = bool(node.is_scale)
+            found[netcdf4.shown_name(name)] = bool(node.is_scale)
 
     file.visititems(visit)
     return found
 
 
 def _has_values(node: Any) -> bool:
-    if not isinstance(node, _h5py().Dataset):
-        return False
-    label = node.attrs.get("NAME")
-    return not (isinstance(label, bytes) and label.startswith(_BARE_DIMENSION))
+    return isinstance(node, _h5py().Dataset) and not netcdf4.is_bare_dimension(node)
 
 
 @contextlib.contextmanager
 def open_dataset(path: Path, name: str | None) -> Iterator[Dataset]:
     with _open(path) as file:
         name = name or dataset.only_one(_datasets(file))
-        if not _has_values(node := file.get(name)):
+        if not _has_values(node := file.get(netcdf4.stored_name(file, name))):
             raise dataset.not_found(name, _datasets(file))
         if node.shape is None:
             raise ValueError(f"{name!r} has no shape and no values. Pick another dataset.")
@@ -85,7 +78,7 @@ def open_dataset(path: Path, name: str | None) -> Iterator[Dataset]:
         if _is_plain(node, file):  # For columns, HDF5 itself would read the other ranks' too.
             strides = contiguous.strides_of(node.shape, node.dtype)
             read = contiguous.reader(file.id.get_vfd_handle(), node.id.get_offset(), strides)
-        yield Dataset(node.shape, node.dtype, read, attributes, node.chunks)
+        yield Dataset(netcdf4.shape_of(node), node.dtype, read, attributes, node.chunks)
 
 
 def _is_plain(node: Any, file: Any) -> bool:
@@ -102,8 +95,13 @@ def _is_plain(node: Any, file: Any) -> bool:
 
 
 def _read(node: Any, box: Box, values: Array) -> None:
+    if (stored := boxes.intersection(box, boxes.covering(node.shape))) != box:
+        values[...] = node.fillvalue  # These are records that netCDF has not written yet.
     try:
-        node.read_direct(values, boxes.index_of(box))
+        if stored == box:
+            node.read_direct(values, boxes.index_of(box))
+        elif boxes.size_of(stored):
+            boxes.view(values, box, stored)[...] = node[boxes.index_of(stored)]
     except OSError as error:
         raise OSError(
             f"a chunk is damaged, or HDF5 lacks its compression ({error}). For Blosc, Zstandard "
@@ -125,17 +123,25 @@ class Hdf5Writer(contiguous.ContiguousWriter):
             with _open(self.target) as old:  # That takes HDF5's lock, so nobody writes meanwhile.
                 _check_place(old, self.name or _default_name(old))
                 shutil.copyfile(self.target, draft)
-        with h5py.File(draft, "r+" if has_old else "x") as file:
-            name = self.name or _DEFAULT_NAME
-            kept = _remove(file, name, self.shape) if name in file else _Kept([], [], [])
-            properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-            properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            properties.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-            node = file.create_dataset(name, self.shape, self.shards.dtype, dcpl=properties)
-            _restore(node, kept)
-            if not self.shape:  # For a single number, h5py drops the properties.
-                node[()] = np.zeros((), node.dtype)
-            return int(node.id.get_offset()) if node.size else 0
+        is_netcdf = self.path.suffix.lower() in netcdf4.ENDINGS
+        # netCDF can change only a file that keeps its datasets in order.
+        options = {} if has_old else {"track_order": is_netcdf}
+        with h5py.File(draft, "r+" if has_old else "x", **options) as file:
+            return self._add_dataset(file, is_netcdf=is_netcdf or netcdf4.has_written(file))
+
+    def _add_dataset(self, file: Any, *, is_netcdf: bool) -> int:
+        if is_netcdf and self.shards.dtype == np.float16:
+            raise TypeError(
+                "netCDF has no float16. Save array.astype('float32'), which loses nothing."
+            )
+        name, kept = netcdf4.stored_name(file, self.name or _DEFAULT_NAME), hdf5_attributes.Kept()
+        if name in file:
+            kept = hdf5_attributes.remove(file, name, self.shape)
+        node = _create_contiguous(file, name, self.shape, self.shards.dtype)
+        hdf5_attributes.restore(node, kept)
+        if is_netcdf and not (kept.scales or node.is_scale):
+            netcdf4.name_dimensions(node)
+        return int(node.id.get_offset()) if node.size else 0
 
     def _version(self) -> tuple[int, int] | None:
         with contextlib.suppress(FileNotFoundError):
@@ -147,6 +153,19 @@ class Hdf5Writer(contiguous.ContiguousWriter):
         if self._version() != self._copied:
             raise OSError("another program has changed it meanwhile. Save it again.")
         super().commit(draft)
+
+
+def _create_contiguous(file: Any, name: str, shape: tuple[int, ...], dtype: Any) -> Any:
+    """HDF5 sets its space aside at once, and writes nothing there."""
+    h5py = _h5py()
+    properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    properties.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    # Keeping attributes in order also lets them be larger than 64 KiB, as netCDF's may be.
+    node = file.create_dataset(name, shape, dtype, dcpl=properties, track_order=True)
+    if not shape:  # For a single number, h5py drops the properties.
+        node[()] = np.zeros((), dtype)
+    return node
 
 
 def _default_name(file: Any) -> str:
@@ -170,68 +189,3 @@ def _check_place(file: Any, name: str) -> None:
             )
     if (node := file.get(name)) is not None and not isinstance(node, h5py.Dataset):
         raise ValueError(f"{name!r} is a group, which would be lost. Pass another name.")
-
-
-class _Attribute(NamedTuple):
-    name: bytes
-    type: Any
-    space: Any
-    value: Array | None
-
-    @property
-    def type_in_memory(self) -> Any:
-        """The file's own, as a conversion would cut the last letter off netCDF's texts."""
-        return None if self.value is None or self.value.dtype.hasobject else self.type
-
-
-class _Kept(NamedTuple):
-    """What a new dataset takes over from the one that it replaces."""
-
-    attributes: list[_Attribute]
-    scales: list[tuple[int, Any]]  # Those of its own axes.
-    scaled: list[tuple[Any, int]]  # The datasets, and their axes, of which it is the scale.
-
-
-def _remove(file: Any, name: str, shape: tuple[int, ...]) -> _Kept:
-    old = file.get(name)
-    if not isinstance(file.get(name, getlink=True), _h5py().HardLink):
-        del file[name]  # Only the link goes. What it leads to is another dataset.
-        return _Kept([], [], [])
-    scales = [(axis, scale) for axis, dim in enumerate(old.dims) for scale in dim.values()]
-    scaled = [(file[user], int(axis)) for user, axis in old.attrs.get("REFERENCE_LIST", ())]
-    if (scales or scaled) and old.shape != shape:
-        raise ValueError(
-            f"{name!r} shares its dimensions {old.shape} with other datasets, and the array has "
-            f"the shape {shape}. Pass another name."
-        )
-    dropped = conventions.describing_old_values(old.attrs) | _LINKS_TO_SCALES
-    if not _has_values(old):
-        dropped.add("NAME")
-    attributes = [_attribute(old, key) for key in old.attrs if key not in dropped]
-    for axis, scale in scales:
-        old.dims[axis].detach_scale(scale)
-    for user, axis in scaled:
-        user.dims[axis].detach_scale(old)
-    old.id.close()  # Else HDF5 could not give its space to the new one.
-    del file[name]
-    return _Kept(attributes, scales, scaled)
-
-
-def _attribute(node: Any, name: str) -> _Attribute:
-    stored = node.attrs.get_id(name)
-    value = None if stored.shape is None else np.zeros(stored.shape, stored.dtype)
-    attribute = _Attribute(stored.name, stored.get_type(), stored.get_space(), value)
-    if value is not None:
-        stored.read(value, mtype=attribute.type_in_memory)
-    return attribute
-
-
-def _restore(node: Any, kept: _Kept) -> None:
-    for each in kept.attributes:
-        stored = _h5py().h5a.create(node.id, each.name, each.type, each.space)
-        if each.value is not None:
-            stored.write(each.value, mtype=each.type_in_memory)
-    for axis, scale in kept.scales:
-        node.dims[axis].attach_scale(scale)
-    for user, axis in kept.scaled:
-        user.dims[axis].attach_scale(node)

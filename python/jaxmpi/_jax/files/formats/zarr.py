@@ -73,15 +73,15 @@ def _datasets(group: Path) -> dict[str, bool]:
     found = {}
     for name in {each.name.removesuffix(_OLD) for each in group.iterdir() if each.is_dir()}:
         if (kind := kind_of(folder := _current(group / name))) == "array":
-            array = _open_array(folder)
-            found[name] = list(_axes_of(array) or array.attrs.get(_AXES, ())) == [name]
+            found[name] = _axes_of(_open_array(folder)) == [name]
         elif kind == "group":
             found |= {f"{name}/{inner}": each for inner, each in _datasets(folder).items()}
     return found
 
 
-def _axes_of(array: Any) -> Any:
-    return getattr(array.metadata, "dimension_names", None)
+def _axes_of(array: Any) -> list[str]:
+    """Their names, if they have any."""
+    return list(getattr(array.metadata, "dimension_names", None) or array.attrs.get(_AXES, ()))
 
 
 @contextlib.contextmanager
@@ -162,18 +162,20 @@ class ZarrWriter(writer.Writer):
             raise ValueError(
                 f"{self.target} is a group, and holds {held}. Pass name= to replace one or add one."
             )
-        version, attributes, axes = _version_in(self._place.parent), {}, None
+        version, attributes = _version_in(self._place.parent), {}
+        axes = dataset.made_up_axes(self.shape)
         if kind_of(self.target) == "array":
             old = _open_array(self.target)
             dropped = conventions.describing_old_values(old.attrs)
-            if old.ndim == len(self.shape):
-                axes = _axes_of(old)
-            else:
-                dropped.add(_AXES)
             version = old.metadata.zarr_format
             attributes = {key: value for key, value in old.attrs.items() if key not in dropped}
+            for axis, name in enumerate(_axes_of(old) if old.ndim == len(self.shape) else ()):
+                if old.shape[axis] == self.shape[axis]:
+                    axes[axis] = name
         else:
             _check_is_free(self.target)
+        if version == 2:
+            attributes[_AXES] = axes
         # xarray would take version 2's fill value for the mark of missing values.
         _zarr().create_array(
             draft,
@@ -182,7 +184,7 @@ class ZarrWriter(writer.Writer):
             chunks=self._chunks,
             fill_value=None if version == 2 else 0,
             attributes=attributes,
-            dimension_names=axes,
+            dimension_names=None if version == 2 else axes,
             zarr_format=version,
         )
         _sync_entries(draft)
