@@ -149,7 +149,7 @@ def test_a_script_for_one_process_draws_the_same_picture_on_four(tmp_path):
     script, env = jobs.PROGRAMS / "laptop.py", {"JAXMPI_TUNE": "whole_array_bytes=16K"}
     result = jobs.jaxmpi("run", "--initialize", "-n", 4, script, tmp_path, env=env)
     assert result.status == 0, result
-    assert jobs.run([sys.executable, script, tmp_path]).status == 0
+    assert jobs.run([sys.executable, script, tmp_path], TWO_DEVICES).status == 0
     pictures = [path.read_bytes() for path in tmp_path.iterdir()]
     assert (len(pictures), len(set(pictures))) == (5, 1)
 
