@@ -157,7 +157,7 @@ def reduced(stripped):
 @pytest.mark.parametrize(
     ("program", "ranks"),
     [
-        (["values.py", 3], 2),
+        slow(["values.py", 3], 2),
         slow(["values.py", 1], 4),
         slow(["rewrites.py", "on_one_device"], 2),
         slow(["operations.py", 0, 3], 3),

@@ -17,7 +17,8 @@ def alone(name, folder):
 
 
 @pytest.mark.jax_hosts(2, devices=2)
-@pytest.mark.parametrize("name", ["train", jobs.slow("heat"), jobs.slow("spectral")])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["train", "heat", "spectral"])
 def test_example(name, tmp_path):
     import jaxmpi
 

@@ -216,7 +216,8 @@ def test_a_rank_that_never_calls_initialize():
     job(code, timeout=30).failed("waited 2 s for the other ranks")
 
 
-@pytest.mark.parametrize("env", [{}, slow(MPI_ONLY)], ids=["shm", "mpi"])
+@jobs.BOTH_PATHS
+@pytest.mark.slow
 def test_a_slow_rank_is_reported_once_for_the_job_and_awaited_asleep(env):
     code = """
         import jaxmpi._runtime.job

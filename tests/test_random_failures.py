@@ -38,7 +38,7 @@ def continue_once_it_is_the_last(running, pid, shown):
     os.kill(pid, signal.SIGCONT)
 
 
-@pytest.mark.parametrize("seed", [s if s < 2 else jobs.slow(s) for s in range(FIRST, END)])
+@pytest.mark.parametrize("seed", [s if s < 1 else jobs.slow(s) for s in range(FIRST, END)])
 def test_the_job_ends_and_names_the_rank(seed, own_dev_shm):
     draw = random.Random(seed)
     number, victim = (signal.SIGKILL, signal.SIGSTOP)[seed % 2], draw.randrange(3)

@@ -59,6 +59,7 @@ def interrupted(body, ranks=2, through_launcher=False, **options):
     return running.finish(40)
 
 
+@pytest.mark.slow
 def test_ctrl_c_waits_for_a_long_call(under):
     body = f"""
     import hashlib
@@ -78,8 +79,9 @@ def test_ctrl_c_waits_for_a_long_call(under):
 
 @pytest.mark.parametrize(
     ("ending", "env", "status"),
-    [("raise", {}, 130), slow("sys.exit(3)", MPI_ONLY, 3), slow("raise", GLOO, 130)],
+    [("raise", {}, 130), ("sys.exit(3)", MPI_ONLY, 3), ("raise", GLOO, 130)],
 )
+@pytest.mark.slow
 def test_after_ctrl_c_one_rank_may_save_while_the_others_stop(tmp_path, ending, env, status):
     body = f"""
     try:
@@ -214,6 +216,7 @@ EARLY_SIGTERM = """
 
 
 @pytest.mark.per_jax
+@pytest.mark.slow
 def test_a_sigterm_is_kept_while_the_script_compiles():
     jobs.job(EARLY_SIGTERM.format("jax.jit(lambda: time.sleep(4.5))()"), timeout=60).succeeded(2)
 

@@ -40,6 +40,7 @@ def test_a_timeout_gives_one_report_for_several_nodes(cluster, under):
     check_one_report(cluster.run(command, [0, 1, 1], {"JAXMPI_TIMEOUT": "2"}, under))
 
 
+@pytest.mark.slow
 def test_status_shows_the_job_to_its_user_alone_and_leaves_it_running(tmp_path):
     running = jobs.start(["straggler.py", tmp_path / "go"], 3)
     try:

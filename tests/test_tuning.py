@@ -10,7 +10,7 @@ import jobs
 from jaxmpi._jax.private import releases
 from jaxmpi._runtime import tuning
 from jaxmpi._runtime.resources import cores
-from jobs import MPI_ONLY, SUM, job, slow
+from jobs import MPI_ONLY, SUM, job
 
 ALL_OFF = (
     "fusion=off,huge_pages=off,spare_buffers=off,device_put_digests=off,direct_reads=off,"
@@ -92,9 +92,10 @@ def test_ranks_must_be_tuned_alike():
 @pytest.mark.per_jax
 @pytest.mark.parametrize(
     ("env", "is_on"),
-    [({}, True), slow(MPI_ONLY, True), slow({"JAXMPI_TUNE": ALL_OFF}, False)],
+    [({}, True), (MPI_ONLY, True), ({"JAXMPI_TUNE": ALL_OFF}, False)],
     ids=["shm", "mpi", "off"],
 )
+@pytest.mark.slow
 def test_the_tricks_save_calls_and_memory(env, is_on):
     for report in job(["frugal.py"], env=env).succeeded(2):
         assert report["calls"] == (1 if is_on and jobs.has(releases.COMBINER) else 40)

@@ -110,6 +110,7 @@ CACHED = """
 
 
 @pytest.mark.per_jax
+@pytest.mark.slow
 def test_no_rank_compiles_what_an_earlier_job_has_cached(tmp_path):
     env = jobs.caching_in(tmp_path) | {"JAX_RAISE_PERSISTENT_CACHE_ERRORS": "1"}
     first, second = (job(CACHED, 3, env).succeeded(3) for _ in range(2))
