@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from jobs import GLOO, MPI_ONLY, NAMES, PROMISED_SECONDS, each, job, slow
+from jobs import BOTH_PATHS, GLOO, MPI_ONLY, NAMES, PROMISED_SECONDS, each, job, slow
 
 
 def seconds_to_end(result):
@@ -216,7 +216,7 @@ def test_a_rank_that_never_calls_initialize():
     job(code, timeout=30).failed("waited 2 s for the other ranks")
 
 
-@jobs.BOTH_PATHS
+@BOTH_PATHS
 @pytest.mark.slow
 def test_a_slow_rank_is_reported_once_for_the_job_and_awaited_asleep(env):
     code = """
