@@ -54,8 +54,8 @@ std::vector<Knob> Table() {
       Trick("huge_pages", Field<&Tuning::huge_pages>, "XLA's large buffers get huge pages."),
       Bytes("spare_buffers", 512 * kMiB, 0, 1024 * kGiB, Field<&Tuning::spare_bytes>,
             "Freed buffers that a node keeps for reuse, in equal shares for its ranks."),
-      Trick("library_all_reduce", kNetwork<&W::library_all_reduce>,
-            "The MPI library's own all-reduce may be used."),
+      Choice("library_all_reduce", {"off", "on"}, kNetwork<&W::library_all_reduce>,
+             "Medium sums go to the MPI library's all-reduce, for networks that offload it."),
       Trick("fusion", Field<&Tuning::fusion>,
             "The small arrays of one all-reduce travel together."),
       Trick("device_put_digests", ReadByPython,
@@ -214,7 +214,9 @@ Tuning::Tuning(const std::map<std::string, std::uint64_t>& changes) {
     }
     knob->set(*this, change.second);
   }
-  if (network.all_reduce == NetworkAllReduce::kLibrary && !network.library_all_reduce) {
+  const bool is_turned_off =
+      !network.library_all_reduce && changes.count("library_all_reduce") != 0;
+  if (network.all_reduce == NetworkAllReduce::kLibrary && is_turned_off) {
     Throw("JAXMPI_TUNE has both network_all_reduce=library and library_all_reduce=off. Drop one.");
   }
 }

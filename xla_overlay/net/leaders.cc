@@ -44,7 +44,8 @@ NetworkAllReduce PickAllReduce(const Layout& layout, const Network& network, std
   if (nodes == 2 && bytes <= tuning.most_bytes_doubled_by_two) return Algorithm::kDoubling;
   if (bytes * nodes <= tuning.most_bytes_gathered) return Algorithm::kGather;
   if (nodes > 2 && bytes <= tuning.most_bytes_doubled) return Algorithm::kDoubling;
-  if (library_can && bytes <= tuning.most_bytes_in_library) return Algorithm::kLibrary;
+  if (library_can && tuning.library_all_reduce && bytes <= tuning.most_bytes_in_library)
+    return Algorithm::kLibrary;
   return Algorithm::kHalving;
 }
 
