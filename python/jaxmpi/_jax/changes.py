@@ -376,8 +376,8 @@ BUILD_PROGRAM, BUILD_PMAP = _row(
     "jax._src.interpreters.pxla.UnloadedPmapExecutable.from_hlo",
     "They take a digest of each program that spans ranks, move its FFTs, sorts and indexing to the "
     "shards, keep its updates inside their arrays, give its scatters int32 indices, fold its "
-    "transposes into products, keep XLA from working out its collectives of constants, and watch "
-    "its callbacks for errors.",
+    "transposes into products, keep XLA from working out its collectives of constants, mark its "
+    "independent loops, and watch its callbacks for errors.",
 ).each()
 LOAD_PROGRAM, LOAD_PMAP = _row(
     "client",

@@ -10,6 +10,7 @@ from jaxmpi._jax.compiler import (
     calls,
     copies,
     donations,
+    independent_loops,
     overlap,
     proto,
     slices,
@@ -32,7 +33,7 @@ class Options(NamedTuple):
     digest_of_devices: int
     scatters_sums: bool
     overlap_bytes: int | None
-    version: int = 5  # Raise it with every change to the edits.
+    version: int = 6  # Raise it with every change to the edits.
 
 
 class Notes(NamedTuple):
@@ -58,9 +59,12 @@ def rewrite(serialized: bytes, *, keeps_donations: bool) -> Rewritten | None:
     collectives = [each for each in module.steps if each.opcode in COLLECTIVES]
     if not collectives or not all(map(calls.can_make, collectives)):
         return Rewritten(None)
-    for collective in bfloat16.narrow(collectives):
-        copies.drop_around(collective)
-    _replace_collectives(module, options, int.from_bytes(hashlib.sha256(serialized).digest()[:8]))
+    independent_loops.drop_all_reduces(module)
+    if collectives := [each for each in collectives if each.opcode in COLLECTIVES]:
+        for collective in bfloat16.narrow(collectives):
+            copies.drop_around(collective)
+        key = int.from_bytes(hashlib.sha256(serialized).digest()[:8])
+        _replace_collectives(module, options, key)
     if protects := module.donates and not keeps_donations:
         donations.protect(module)
     return Rewritten(module.serialize(), protects)

@@ -21,11 +21,40 @@ def frontend_attributes(module: Any) -> dict[str, Any]:
 
 
 def with_frontend_attribute(module: Any, name: str, text: str) -> Any:
-    ir, copy = module_of("lib.mlir").ir, copy_of(module)
-    with copy.context:
-        all = frontend_attributes(copy) | {name: ir.StringAttr.get(text)}
-        copy.operation.attributes[_FRONTEND] = ir.DictAttr.get(all)
+    set_frontend_attribute(copy := copy_of(module), name, text)
     return copy
+
+
+def set_frontend_attribute(holder: Any, name: str, text: str) -> None:
+    """Of a module or an operation."""
+    ir = module_of("lib.mlir").ir
+    with holder.context:
+        all = frontend_attributes(holder) | {name: ir.StringAttr.get(text)}
+        holder.operation.attributes[_FRONTEND] = ir.DictAttr.get(all)
+
+
+def are_alike(first: Any, second: Any) -> bool:
+    """Whether two operations give the same results for the same operands.
+
+    Of those with a region, only a reduction by one plain step is compared.
+    """
+
+    def facts(operation: Any) -> list[Any]:
+        named = [(each, operation.attributes[each]) for each in sorted(attribute_names(operation))]
+        types = [each.type for each in (*operation.operands, *operation.results)]
+        return [operation.name, named, types]
+
+    def plain_step(operation: Any) -> list[Any] | None:
+        block = operation.regions[0].blocks[0]
+        step, *others = block.operations
+        is_plain = len(others) == 1 and list(step.operands) == list(block.arguments)
+        return facts(step) if is_plain and operation.name == "stablehlo.reduce" else None
+
+    if facts(first) != facts(second):
+        return False
+    if not len(first.regions):
+        return True
+    return plain_step(first) is not None and plain_step(first) == plain_step(second)
 
 
 def bytes_without_locations(module: Any) -> bytes:
