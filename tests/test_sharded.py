@@ -50,6 +50,49 @@ def test_random_operations_agree_with_one_device(seeds):
 
 @needs_rewrites
 @pytest.mark.slow
+@pytest.mark.per_jax
+def test_a_spectrum_stays_transposed_where_that_saves_all_to_alls():
+    for report in job(["spectra.py"], 2, SIX_DEVICES, timeout=300).succeeded(2):
+        assert report["excess"] == {}
+
+
+@needs_rewrites
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_independent_loops_do_not_wait_for_each_other():
+    for report in job(["independent_loops.py"], 2, QUICK | {"JAX_NUM_CPU_DEVICES": 2}).succeeded(2):
+        assert report["wrong"] == {}
+
+
+@needs_rewrites
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_stencils_keep_their_values_and_send_only_halos():
+    env = SIX_DEVICES | {"JAXMPI_TUNE": "sharded_bytes=1"}
+    for report in job(["stencils.py", 0, 24], 2, env, timeout=300).succeeded(2):
+        assert report["rewritten"] >= 12
+        assert 0 < report["halos"] <= 2
+
+
+@needs_rewrites
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_a_pad_shifts_a_replicated_array():
+    code = """
+        jax.distributed.initialize()
+        u = spread(np.zeros((12, 5), "i4"))
+        for length, ends in [(12, (-1, 1)), (12, (2, -2)), (15, (-3, 0)), (11, (-1, 2))]:
+            v = np.arange(1, 5 * length + 1, dtype="i4").reshape(-1, 5)
+            shift = jax.jit(lambda u, v: u + lax.pad(v, 0, [(*ends, 0), (0, 0, 0)]))
+            whole = jax.device_put(v, jax.NamedSharding(u.sharding.mesh, P()))
+            check(shift(u, whole), np.pad(v, [(3, 3), (0, 0)])[3 - ends[0] :][:12])
+        report()
+    """
+    job(code).succeeded(2)
+
+
+@needs_rewrites
+@pytest.mark.slow
 def test_random_operations_between_nodes(cluster):
     result = cluster.run(python(["sharded_random.py", *range(40, 47)]), [0, 1], SIX_DEVICES)
     assert all(r["replaced"] and r["traffic"]["mpi"]["bytes"] for r in result.succeeded(2))
@@ -159,14 +202,16 @@ def test_a_knob_turns_them_off():
 @needs_rewrites
 @pytest.mark.slow
 def test_bench_times_arrays(tmp_path):
-    names = "fftn", "top_k", "take", "cholesky"
-    options = [*names, "--rounds", 1, "--peers", "--json", tmp_path / "out.json"]
+    names = "spectral_step", "jacobi", "ensemble", "take"
+    options = [*names, "--rounds", 1, "--peers", "by_hand", "--json", tmp_path / "out.json"]
     result = jobs.jaxmpi("bench", "--arrays", *options, timeout=300)
     assert result.status == 0, result
     rows = json.loads((tmp_path / "out.json").read_text())["arrays"]
     assert tuple(row["operation"] for row in rows) == names
     for row in rows:
-        assert list(row["seconds"]) == ["jaxmpi", "alone"]
+        assert list(row["seconds"]) == ["jaxmpi", "alone"] + ["by_hand"] * (
+            row["operation"] != "take"
+        )
         assert f"\n{row['operation']} " in result.out
 
 

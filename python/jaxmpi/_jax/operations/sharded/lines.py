@@ -87,6 +87,16 @@ def on_whole(
     return list(map(take_back, _in_pieces(apply, list(map(deal, arrays)), 3 if dealt else 1)))
 
 
+def along(function: Callable[..., Any], array: jax.Array, axis: int) -> Any:
+    """Applies a function of rows, which keeps their length, along an axis that is not sharded."""
+
+    def apply(block: jax.Array) -> list[jax.Array]:
+        return [transpose(function(transpose(block, 0, 2, 1)), 0, 2, 1)]
+
+    lines = array.reshape(math.prod(array.shape[:axis]), array.shape[axis], -1)
+    return _in_pieces(apply, [lines], 2)[0].reshape(array.shape)
+
+
 def _in_pieces(function: Callable[..., Any], arrays: list[jax.Array], axis: int) -> Any:
     """Along an axis that the function leaves alone, if its results are like its operands."""
     size = arrays[0].shape[axis]

@@ -16,6 +16,7 @@ from jaxmpi._jax.operations.sharded import (
     selection,
     shardy,
     stablehlo,
+    stencils,
     strip_mining,
     transitions,
 )
@@ -38,6 +39,8 @@ def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | N
     with module.context, ir.Location.unknown():
         program = Program(module)
         chosen = _select(program, meshes[0], limits)
+        if has_stencils := stencils.apply(program, chosen):
+            chosen = _select(program, meshes[0], limits)
         if strip_mining.apply(program, chosen, limits.whole_array_bytes):
             chosen = _select(program, meshes[0], limits)
         # They are looked for last, as other plans may have done away with them.
@@ -45,12 +48,13 @@ def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | N
             chosen = _select(program, meshes[0], limits)
         for site, decision in chosen.decisions.values() if settings.verbose() else ():
             settings.explain(f"{stablehlo.describe(site.operation)} {decision}")
-        if not chosen.taken:
+        if not (chosen.taken or has_stencils):
             return None
         program.prepare_for_edits()
         agreement = Agreement(program, chosen) if spans_ranks else None
         estimates = [decision.estimate for _, decision in chosen.taken.values()]
-        if agreement and not comparison.can_afford(agreement.seconds, estimates, limits):
+        is_cheap = not agreement or comparison.can_afford(agreement.seconds, estimates, limits)
+        if not (is_cheap or has_stencils):
             settings.explain("all these are left to XLA: comparing the ranks' inputs costs more")
             return None
         if agreement:

@@ -28,6 +28,7 @@ _OPAQUE = (
 )
 _OWN_REGION = "jaxmpi_own_region"
 _CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
+_OF_ELEMENTWISE = {"jaxmpi.place", "sdy.sharding", "comparison_direction", "compare_type"}
 _WORDS = {"i": "int", "ui": "uint", "f": "float", "bf": "bfloat"}
 _OTHERS = {"i1": "bool", "complex<f32>": "complex64", "complex<f64>": "complex128"}
 
@@ -68,6 +69,17 @@ def is_opaque(operation: Any) -> bool:
     return kind_of(operation) in _OPAQUE
 
 
+def is_elementwise(operation: Any) -> bool:
+    values = *operation.operands, *operation.results
+    return (
+        len(operation.results) == 1
+        and not len(operation.regions)
+        and mlir.attribute_names(operation) <= _OF_ELEMENTWISE
+        and all(map(is_array, values))
+        and len({tuple(each.type.shape) for each in values}) == 1
+    )
+
+
 def describe(operation: Any) -> str:
     """For people, as in "sort of float32[4096] at job.py:12"."""
     kind = kind_of(operation).rpartition(".")[2]
@@ -88,6 +100,12 @@ def numbers(operation: Any, attribute: str) -> tuple[int, ...]:
 def maker_of(value: Any) -> Any:
     """None for an argument."""
     return None if isinstance(value.owner, ir.Block) else value.owner.operation
+
+
+def constant(type: Any, number: int) -> Any:
+    """Adds an integer at the insertion point."""
+    attribute = ir.IntegerAttr.get(type.element_type, number)
+    return dialect.constant(ir.DenseElementsAttr.get_splat(type, attribute))
 
 
 def symbols_of(module: Any, kind: str = "func.func") -> dict[str, Any]:

@@ -182,7 +182,7 @@ def _split(reads: list[_Read]) -> None:
         for each, (block, first) in zip(reads, blocks, strict=True):
             with ir.InsertionPoint(each.slice):
                 start = dialect.subtract(_clamped(each, each.slice.operands[1 + each.dim]), first)
-                zero = _constant(start.type, 0)
+                zero = stablehlo.constant(start.type, 0)
             each.slice.operands[0] = block
             for at in range(block.type.rank):
                 each.slice.operands[1 + at] = start if at == each.dim else zero
@@ -192,7 +192,10 @@ def _fetch(read: _Read, loop: Any, outer_body: Any) -> tuple[Any, Any]:
     """Gives the block, and the index of its first row. A walk may go either way."""
     start = _clamped(read, _recomputed(read.slice.operands[1 + read.dim], loop, outer_body))
     array, *given = read.slice.operands
-    shape, number = list(read.slice.result.type.shape), functools.partial(_constant, start.type)
+    shape, number = (
+        list(read.slice.result.type.shape),
+        functools.partial(stablehlo.constant, start.type),
+    )
     first = dialect.subtract(
         start, dialect.remainder(start, number(read.rows - shape[read.dim] + 1))
     )
@@ -207,7 +210,7 @@ def _fetch(read: _Read, loop: Any, outer_body: Any) -> tuple[Any, Any]:
 def _is_in_block(read: _Read, first: Any, loop: Any, inner_test: Any) -> Any:
     start = _clamped(read, _recomputed(read.slice.operands[1 + read.dim], loop, inner_test))
     last = dialect.add(
-        first, _constant(first.type, read.rows - read.slice.result.type.shape[read.dim])
+        first, stablehlo.constant(first.type, read.rows - read.slice.result.type.shape[read.dim])
     )
     equal = dialect.ComparisonDirectionAttr.get("EQ")
     return dialect.compare(dialect.clamp(first, start, last), start, equal)
@@ -215,7 +218,9 @@ def _is_in_block(read: _Read, first: Any, loop: Any, inner_test: Any) -> Any:
 
 def _clamped(read: _Read, start: Any) -> Any:
     last = read.size - read.slice.result.type.shape[read.dim]
-    return dialect.clamp(_constant(start.type, 0), start, _constant(start.type, last))
+    return dialect.clamp(
+        stablehlo.constant(start.type, 0), start, stablehlo.constant(start.type, last)
+    )
 
 
 def _recomputed(wanted: Any, loop: Any, block: Any) -> Any:
@@ -235,8 +240,3 @@ def _recomputed(wanted: Any, loop: Any, block: Any) -> Any:
         return copy.results[at]
 
     return of(wanted)
-
-
-def _constant(type: Any, number: int) -> Any:
-    attribute = ir.IntegerAttr.get(type.element_type, number)
-    return dialect.constant(ir.DenseElementsAttr.get_splat(type, attribute))

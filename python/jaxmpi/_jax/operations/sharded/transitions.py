@@ -17,9 +17,6 @@ from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.rule import Mesh
 from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.operations.sharded.shards import Spec
-from jaxmpi._jax.private import mlir
-
-_OF_ELEMENTWISE = {"jaxmpi.place", "sdy.sharding", "comparison_direction", "compare_type"}
 
 
 def has_several_axes(mesh: Mesh) -> bool:
@@ -75,22 +72,11 @@ def _wanted_by(operation: Any) -> Iterator[tuple[int, Any, list[int]]]:
     elif name == "stablehlo.transpose":
         dims = stablehlo.numbers(operation, "permutation")
         yield 0, shardy.sharding_of(operation.result), list(map(dims.index, range(len(dims))))
-    elif _is_elementwise(operation):
+    elif stablehlo.is_elementwise(operation):
         # Where the operands conflict, Shardy may leave the result whole. We follow the first.
         all = map(shardy.sharding_of, (operation.result, *operation.operands))
         shardings = [max(all, key=lambda each: len(shardy.axes_of(each)))] * len(operands)
     yield from ((at, each, []) for at, each in enumerate(shardings))
-
-
-def _is_elementwise(operation: Any) -> bool:
-    values = *operation.operands, *operation.results
-    return (
-        len(operation.results) == 1
-        and not len(operation.regions)
-        and mlir.attribute_names(operation) <= _OF_ELEMENTWISE
-        and all(map(stablehlo.is_array, values))
-        and len({tuple(each.type.shape) for each in values}) == 1
-    )
 
 
 def _insert(user: Any, at: int, mesh: Mesh, *specs: Spec) -> None:

@@ -1,6 +1,10 @@
-"""FFTs. A sharded axis is transformed after an all-to-all has brought each device whole lines."""
+"""FFTs. A sharded axis is transformed after an all-to-all has brought each device whole lines.
+
+A second all-to-all takes them back, unless `spectra.py` finds that they can stay where they are.
+"""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -18,6 +22,7 @@ from jaxmpi._jax.operations.sharded import (
     long_fft,
     resharding,
     shards,
+    spectra,
     stablehlo,
 )
 from jaxmpi._jax.operations.sharded.costs import Cost
@@ -59,13 +64,79 @@ def _plans(site: Site) -> Iterator[Plan]:
         yield Plan("gathering it", body, whole, whole, cost, avoids_failure=True)
     if not any(spec) or (kind == FftType.IRFFT and operand.shape[-1] != lengths[last] // 2 + 1):
         return
-    spectrum = _spectrum(site, kind).split_by(spec)
-    cost = _cost_of_transform(spectrum, lengths)
-    for axis in (each for each in lengths if spec[each]):
-        is_real = axis == last and kind in (FftType.RFFT, FftType.IRFFT)
-        cost = cost.then(_cost_along_sharded(spectrum, lengths[axis], axis, is_real))
+    cost = _cost_on_shards(kind, lengths, _spectrum(site, kind).split_by(spec))
     body = functools.partial(_transform, kind, lengths, spec)
     yield Plan("transforming whole lines", body, [spec], [spec], cost)
+    yield from _transposing_plans(site)
+
+
+def _cost_on_shards(kind: FftType, lengths: dict[int, int], spectrum: Array) -> Cost:
+    cost, last = _cost_of_transform(spectrum, lengths), len(spectrum.shape) - 1
+    for axis in (each for each in lengths if spectrum.spec[each]):
+        is_real = axis == last and kind in (FftType.RFFT, FftType.IRFFT)
+        cost = cost.then(_cost_along_sharded(spectrum, lengths[axis], axis, is_real))
+    return cost
+
+
+def _movable_dims(site: Site, in_result: bool) -> list[int]:
+    """The sharded axes that can be whole in its result, or else in its operand."""
+    kind, lengths = _kind_and_lengths(site)
+    if kind == (FftType.IRFFT if in_result else FftType.RFFT):
+        return []
+    return [axis for axis in list(lengths)[:-1] if site.operands[0].spec[axis]]
+
+
+def _transposing_plans(site: Site) -> Iterator[Plan]:
+    """For a result that is split as the operand is, but for one axis of the mesh that has moved."""
+    (kind, lengths), (operand,), (result,) = _kind_and_lengths(site), site.operands, site.results
+    changed = [at for at, axes in enumerate(operand.spec) if axes != result.spec[at]]
+    for axis, other in itertools.permutations(changed) if len(changed) == 2 else ():
+        # `axis` is transformed on the side where it is whole, and `other` is split in its place.
+        is_last = bool(operand.spec[axis])
+        outside, inside = (operand, result) if is_last else (result, operand)
+        is_real_there = kind == (FftType.IRFFT if is_last else FftType.RFFT)
+        moves = (outside.spec[axis], outside.spec[other]) == (inside.spec[other], ())
+        if moves and not inside.spec[axis] and axis in list(lengths)[:-1] and not is_real_there:
+            spectrum = _spectrum(site, kind).split_by(outside.spec)
+            others = {at: size for at, size in lengths.items() if at != axis}
+            size, devices = inside.shard_bytes, shards.devices(outside.spec[axis])
+            exchange = (costs.all_to_all(size, devices) + costs.copy(2 * size)).holding(2 * size)
+            cost = _cost_on_shards(kind, others, spectrum).then(exchange)
+            cost = cost.then(_cost_of_transform(inside, {axis: lengths[axis]}))
+            function = _into_transposed if is_last else _from_transposed
+            body = functools.partial(function, kind, others, spectrum, axis, other)
+            name = f"{'leaving' if is_last else 'taking'} the spectrum transposed"
+            yield Plan(name, body, [operand.spec], [result.spec], cost)
+
+
+def _into_transposed(
+    kind: FftType, others: dict[int, int], spectrum: Array, axis: int, other: int, shard: jax.Array
+) -> Any:
+    made = _transform(kind, others, spectrum.spec, shard)
+    made = _moved(made, spectrum.spec[axis], axis, other, spectrum.shape[axis])
+    return _along_whole(kind, made, axis)
+
+
+def _from_transposed(
+    kind: FftType, others: dict[int, int], spectrum: Array, axis: int, other: int, shard: jax.Array
+) -> Any:
+    made = _along_whole(kind, shard, axis)
+    made = _moved(made, spectrum.spec[axis], other, axis, spectrum.shape[other])
+    return _transform(kind, others, spectrum.spec, made)
+
+
+def _moved(shard: jax.Array, axes: Axes, source: int, target: int, size: int) -> Any:
+    """Splits `target` in place of `source`, which gets back its `size` without the padding."""
+    padded = shards.length(shard.shape[target], axes) * shards.devices(axes)
+    shard = shards.resized(shard, shards.with_entry(shard.shape, target, padded))
+    moved = lax.all_to_all(shard, axes, target, source, tiled=True)
+    return lax.slice_in_dim(moved, 0, size, axis=source)
+
+
+def _along_whole(kind: FftType, shard: jax.Array, axis: int) -> Any:
+    step = FftType.IFFT if kind in _INVERSE else FftType.FFT
+    function = functools.partial(lax.fft, fft_type=step, fft_lengths=(shard.shape[axis],))
+    return lines.along(function, shard, axis)
 
 
 def _cost_of_transform(spectrum: Array, lengths: dict[int, int]) -> Cost:
@@ -117,4 +188,12 @@ def _along_sharded(kind: FftType, size: int, array: jax.Array, axis: int, axes: 
     return lines.on_whole(function, [array], axis, axes, taken)[0]
 
 
-register(Rule(("stablehlo.fft",), _plans, _cost_in_xla, keeps_spec=True))
+register(
+    Rule(
+        ("stablehlo.fft",),
+        _plans,
+        _cost_in_xla,
+        keeps_spec=True,
+        constraints=functools.partial(spectra.constraints, movable_dims=_movable_dims),
+    )
+)

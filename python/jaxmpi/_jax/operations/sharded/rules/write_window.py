@@ -244,6 +244,22 @@ def _is_plain_concatenation(concatenation: Any) -> bool:
     return len(concatenation.operands) <= _MOST_PARTS and not is_roll
 
 
+def fixed_window(site: Site) -> tuple[Window, Any] | None:
+    """Of an update whose place is known, with the value that has just the window's shape."""
+    operation = site.operation
+    if operation.name == "stablehlo.dynamic_update_slice":
+        window, value = _window_of_update(site), operation.operands[1]
+    elif operation.name == "stablehlo.scatter" and (found := _window_of_scatter(site)):
+        window, value = found.window, operation.operands[2]
+        if found.row_dims != {at: at for at in range(len(window.shape))} or len(site.results) > 1:
+            return None
+    else:
+        return None
+    is_fixed = all(each.start is not None and each.stride == 1 for each in window.ranges)
+    fits = tuple(value.type.shape) == window.shape
+    return (window, value) if is_fixed and fits and window.crossed_axes else None
+
+
 register(
     Rule(
         ("stablehlo.dynamic_update_slice",),
