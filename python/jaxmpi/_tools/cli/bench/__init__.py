@@ -4,8 +4,8 @@ The peers take turns within one job, and every result is checked against NumPy. 
 its own ranks; under a launcher (`srun jaxmpi bench`) it uses that job. Bare MPI needs mpi4py, and
 --plot needs matplotlib. With --programs it times whole programs, beside gloo and beside the same
 work with no communication. With --arrays it times plain jax.numpy on sharded arrays, beside stock
-JAX over gloo, one device, and those of jaxDecomp, mpi4py-fft and Heat that are installed. The peer
-float32 is jaxmpi on as many bytes of that type.
+JAX over gloo, one device, the same written by hand with shard_map, and those of jaxDecomp,
+mpi4py-fft and Heat that are installed. The peer float32 is jaxmpi on as many bytes of that type.
 """
 
 import argparse
@@ -30,6 +30,8 @@ ARRAYS = (
     "fftn",
     "fft2",
     "spectral_step",
+    "jacobi",
+    "ensemble",
     "cumsum",
     "sort",
     "argsort",
@@ -43,7 +45,7 @@ ARRAYS = (
     "solve",
     "eigh",
 )
-PEERS = ("gloo", "mpi", "mpi4jax", "copy", "float32", "jaxdecomp", "mpi4py_fft", "heat")
+PEERS = ("gloo", "mpi", "mpi4jax", "copy", "float32", "by_hand", "jaxdecomp", "mpi4py_fft", "heat")
 TYPES = ("float32", "bfloat16", "float16", "float64", "int32")
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxmpi._tools.cli.bench import by_hand
 from jaxmpi._tools.cli.bench.cases import Array
 
 _TOLERANCE = 1e-3  # Of the largest value.
@@ -34,6 +35,30 @@ def _filtered(xp: Any, u: Any) -> Any:
 
 def _smoothed(xp: Any, x: Any) -> Any:
     return xp.exp(-((x[:, None] - x[None]) ** 2).mean(-1)) @ x
+
+
+def _jacobi(u: Array) -> Problem:
+    def sweep(_: Any, u: jax.Array) -> jax.Array:
+        return u.at[1:-1, 1:-1].set(by_hand.neighbours_mean(u))
+
+    expected = u.copy()
+    for _ in range(by_hand.SWEEPS):
+        expected[1:-1, 1:-1] = by_hand.neighbours_mean(expected)
+    return Problem(lambda u: lax.fori_loop(0, by_hand.SWEEPS, sweep, u), [u], expected)
+
+
+def _ensemble(starts: Array) -> Problem:
+    """Loops of different lengths, and how many turns each has fewer than the longest."""
+
+    def function(starts: jax.Array) -> Any:
+        steps = jax.vmap(by_hand.collatz_steps)(starts)
+        return steps.max() - steps
+
+    numbers, steps = starts, np.zeros_like(starts)
+    while (goes_on := numbers > 1).any():
+        numbers = np.where(goes_on & (numbers % 2 == 1), 3 * numbers + 1, numbers >> 1)
+        steps += goes_on
+    return Problem(function, [starts], steps.max() - steps)
 
 
 def _of_matrices(name: str, x: Array) -> Problem:
@@ -61,6 +86,10 @@ def problem(name: str, ranks: int) -> Problem:
         return Problem(jnp.fft.fftn, [u], np.fft.fftn(u))
     if name == "spectral_step":
         return Problem(lambda u: _filtered(jnp, u), [u := noise(128, 128, 128)], _filtered(np, u))
+    if name == "jacobi":
+        return _jacobi(noise(2048, 1024))
+    if name == "ensemble":  # From these starts, no number outgrows an int32.
+        return _ensemble(random.integers(1, 50_000, len(noise(512)), np.int32))
     if name == "cumsum":  # Short, as stock JAX takes time by the square of the length.
         return Problem(jnp.cumsum, [x := noise(1 << 17)], np.cumsum(x, dtype=float))
     if name == "pairs":
@@ -102,6 +131,17 @@ def in_jax(devices: list[Any], problem: Problem) -> Prepared:
     is_split = len(problem.expected) == len(arrays[0])
     function = jax.jit(problem.function, out_shardings=arrays[0].sharding if is_split else None)
     return lambda: function(*arrays).block_until_ready(), _pieces(function(*arrays))
+
+
+def _by_hand(name: str, problem: Problem) -> Prepared:
+    mesh, rows = Mesh(np.array(jax.devices()), by_hand.AXIS), PartitionSpec(by_hand.AXIS)
+    is_uneven = name == "spectral_step" and problem.expected.shape[1] % mesh.size
+    if name not in by_hand.ALL or is_uneven:
+        return None
+    mapped = jax.shard_map(
+        by_hand.ALL[name], mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False
+    )
+    return in_jax(jax.devices(), problem._replace(function=mapped))
 
 
 def _jaxdecomp(name: str, problem: Problem) -> Prepared:
@@ -152,7 +192,9 @@ def _heat(name: str, problem: Problem) -> Prepared:
     return lambda: functions[name](array), [(..., functions[name](array).numpy())]
 
 
-def packages(wanted: Collection[str]) -> dict[str, Callable[[str, Problem], Prepared]]:
-    """Those that are installed."""
-    all = {"jaxdecomp": _jaxdecomp, "mpi4py_fft": _mpi4py_fft, "heat": _heat}
-    return {n: each for n, each in all.items() if n in wanted and importlib.util.find_spec(n)}
+def other_ways(wanted: Collection[str]) -> dict[str, Callable[[str, Problem], Prepared]]:
+    """The code by hand, and the packages that are installed."""
+    packages = {"jaxdecomp": _jaxdecomp, "mpi4py_fft": _mpi4py_fft, "heat": _heat}
+    installed = {name: each for name, each in packages.items() if importlib.util.find_spec(name)}
+    all = {"by_hand": _by_hand, **installed}
+    return {name: each for name, each in all.items() if name in wanted}

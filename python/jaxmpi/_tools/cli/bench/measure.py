@@ -126,7 +126,7 @@ def _array_rows(options: argparse.Namespace, rank: int, ranks: int) -> Iterable[
             print(f"[{number}/{len(options.arrays)}] {name}", file=sys.stderr, flush=True)
         problem, runs = arrays.problem(name, ranks), {}
         all = {peer: arrays.in_jax(devices, problem) for peer, devices in backends.items()}
-        all |= {peer: way(name, problem) for peer, way in arrays.packages(options.peers).items()}
+        all |= {peer: way(name, problem) for peer, way in arrays.other_ways(options.peers).items()}
         for peer, (call, pieces) in ((peer, each) for peer, each in all.items() if each):
             if multihost_utils.process_allgather(arrays.is_right(pieces, problem.expected)).all():
                 runs[peer] = peers.repeated(call)

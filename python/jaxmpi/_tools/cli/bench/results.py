@@ -46,7 +46,7 @@ def program_table(setup: dict[str, Any], rows: list[Row]) -> str:
 
 
 def array_table(setup: dict[str, Any], rows: list[Row]) -> str:
-    notes = "gloo: stock JAX\nalone: the whole problem on one device"
+    notes = "gloo: stock JAX\nalone: the whole problem on one device\nby_hand: with shard_map"
     return _step_table(setup, rows, "operation", notes)
 
 
