@@ -281,7 +281,7 @@ def every_step_is_safe(folder):
     def audit(event, arguments):
         if watched and event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate"):
             path = watched.pop()
-            own = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+            own = NamedSharding(Mesh(np.array(jax.local_devices()[:1]), "i"), P())
             if threading.current_thread() is threading.main_thread():
                 values = np.asarray(jaxmpi.load(path, own, name=name_in(path)))
                 seen.add(

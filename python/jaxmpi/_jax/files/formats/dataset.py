@@ -23,8 +23,8 @@ class Dataset(NamedTuple):
     is_transposed: bool = False  # In Fortran's order, `read` takes the axes in reverse.
 
 
-def library(name: str, least: tuple[int, int], extra: str) -> Any:
-    remedy = f"Run `pip install 'jaxmpi[{extra}]'`."
+def library(name: str, least: tuple[int, int], requirement: str) -> Any:
+    remedy = f"Run `pip install '{requirement}'`."
     try:
         module = importlib.import_module(name)
     except ImportError as error:

@@ -30,7 +30,7 @@ def has_mark(head: bytes) -> bool:
 
 
 def _h5py() -> Any:
-    return dataset.library("h5py", (3, 0), "hdf5")
+    return dataset.library("h5py", (3, 0), "jaxmpi[hdf5]")
 
 
 def _open(path: Path) -> Any:

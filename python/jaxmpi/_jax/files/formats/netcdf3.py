@@ -18,7 +18,8 @@ _VERSIONS = (b"CDF\x01", b"CDF\x02")
 
 @contextlib.contextmanager
 def open_dataset(path: Path, name: str | None) -> Iterator[Dataset]:
-    from scipy.io import netcdf_file  # JAX depends on SciPy.
+    dataset.library("scipy", (1, 0), "scipy")
+    from scipy.io import netcdf_file
 
     with path.open("rb", buffering=0) as file:
         if file.read(len(_VERSIONS[0])) not in _VERSIONS:

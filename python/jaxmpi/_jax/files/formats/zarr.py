@@ -32,7 +32,7 @@ _ARRAY, _GROUP, _CONSOLIDATED, _AXES = ".zarray", ".zgroup", ".zmetadata", "_ARR
 
 
 def _zarr() -> Any:
-    return dataset.library("zarr", (3, 1), "zarr")
+    return dataset.library("zarr", (3, 1), "jaxmpi[zarr]")
 
 
 def _old(folder: Path) -> Path:
