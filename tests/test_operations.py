@@ -139,5 +139,6 @@ def test_resharding_between_processes_makes_no_whole_copy():
         report(grown=cut(8192))
     """
     grown = [report["grown"] for report in job(code, 4).succeeded(4)]
-    assert max(grown[:2]) < 40, grown
-    assert max(grown[2:]) < 128 + 64, grown
+    # A shard is 128 MiB. On a busy machine, the rounds' buffers have added up to 53 MiB.
+    assert max(grown[:2]) < 100, grown
+    assert max(grown[2:]) < 128 + 100, grown

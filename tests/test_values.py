@@ -73,7 +73,8 @@ def test_a_ranks_bytes_on_a_node_do_not_grow_with_the_ranks(ranks):
 @pytest.mark.parametrize("nodes", [2, 4, 8, 16])
 def test_steps_between_nodes_grow_as_their_logarithm_or_are_the_librarys(nodes):
     program = ["native_limits.py", "counters", "counters_of_the_whole_job"]
-    for report in job(program, nodes, MPI_ONLY, under="openmpi5").succeeded(nodes):
+    env = MPI_ONLY | {"JAXMPI_TUNE": "library_all_reduce=on"}
+    for report in job(program, nodes, env, under="openmpi5").succeeded(nodes):
         assert report["small"]["mpi"]["steps"] == math.log2(nodes)
         assert report["chunk"]["mpi"]["steps"] == 2 * math.log2(nodes)
         assert report["whole_job"]["small"]["mpi"]["steps"] == math.log2(nodes)

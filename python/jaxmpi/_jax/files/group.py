@@ -44,23 +44,28 @@ class Group:
         self.is_leader = self.process == self.leader
 
     @contextlib.contextmanager
-    def sharing_errors(self, heading: str) -> Iterator[None]:
+    def sharing_errors(self, heading: str) -> Iterator[contextlib.ExitStack]:
         """If the block raises on any process, it raises one jaxmpi.Error on all of them.
 
         The others leave the block at their next agreement. So in the block, every other collective
         must directly follow an agreement, with nothing that can fail in between.
+
+        It gives a stack for cleaning up. After an error, that is closed when all have left the
+        block, and before any of them raises.
         """
         own = None
         # A script may ask for values while JAX traces it, and may have forbidden transfers.
-        with jax.core.eval_context(), jax.transfer_guard("allow"):
+        with jax.core.eval_context(), jax.transfer_guard("allow"), contextlib.ExitStack() as stack:
             try:
-                yield
+                yield stack
                 return self.barrier()
             except _AnotherHasFailed as other:
                 (agreed,) = other.args
             except Exception as error:
                 own = error
                 agreed = self._all_reduce([self.processes[-1] + 1 - self.process])
+            with contextlib.suppress(OSError):  # The first error is the one to report.
+                stack.close()
             first, text = self.processes[-1] + 1 - agreed[_FAILED], ""
             if own and self.process == first:
                 failure = Failure.of(own)

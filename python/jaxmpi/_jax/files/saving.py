@@ -18,7 +18,7 @@ from jaxmpi._jax.files.boxes import Shape
 def save(given_path: Any, array: Any, name: Any, shape: Any) -> None:
     group = shards.group_of(array)
     heading = f"jaxmpi.save cannot write {given_path}"
-    with group.sharing_errors(heading), contextlib.ExitStack() as cleanup:
+    with group.sharing_errors(heading) as cleanup:
         path, name = formats.as_path(given_path), formats.as_name(name)
         array = _as_array(array)
         shape = array.shape if shape is None else _within(shape, array.shape)

@@ -67,10 +67,11 @@ def _has_values(node: Any) -> bool:
 
 @contextlib.contextmanager
 def open_dataset(path: Path, name: str | None) -> Iterator[Dataset]:
-    with _open(path) as file:
+    with _open(path) as file, contextlib.ExitStack() as stack:
         name = name or dataset.only_one(_datasets(file))
         if not _has_values(node := file.get(netcdf4.stored_name(file, name))):
             raise dataset.not_found(name, _datasets(file))
+        stack.callback(node.id.close)  # Behind a link, it keeps another file open and locked.
         if node.shape is None:
             raise ValueError(f"{name!r} has no shape and no values. Pick another dataset.")
         attributes = {key: node.attrs[key] for key in conventions.NAMES if key in node.attrs}

@@ -11,8 +11,10 @@ import functools
 import itertools
 import json
 import math
+import operator
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -195,13 +197,19 @@ class ZarrWriter(writer.Writer):
         with _zarr().config.set({"array.write_empty_chunks": True}):
             array = _open_array(draft, "r+")
         written: set[Path] = set()
-        for blocks in writer.in_rounds(self._blocks()):
-            for values in self.shards.collect({at: [block] for at, block in blocks.items()}):
-                block = blocks[self.shards.group.process]
-                array[boxes.index_of(block)] = values
-                written.update(
-                    map(Path, map(array.metadata.encode_chunk_key, self._chunks_in(block)))
-                )
+
+        def write_chunk(values: Array, block: Box, chunk: Box) -> None:
+            array[boxes.index_of(chunk)] = boxes.view(values, block, chunk)
+            place = tuple(map(operator.floordiv, boxes.corner_of(chunk), self._chunks))
+            written.add(Path(array.metadata.encode_chunk_key(place)))
+
+        # Given several chunks, the library would go on writing the others after one has failed.
+        with ThreadPoolExecutor() as threads:
+            for blocks in writer.in_rounds(self._blocks()):
+                for values in self.shards.collect({at: [block] for at, block in blocks.items()}):
+                    block = blocks[self.shards.group.process]
+                    chunks = boxes.split(block, self._chunks, 1)
+                    list(threads.map(functools.partial(write_chunk, values, block), chunks))
         for path in (*written, *{folder for each in written for folder in each.parents}):
             replacing.sync(draft / path)
 
@@ -217,10 +225,6 @@ class ZarrWriter(writer.Writer):
             for holder, block in zip(itertools.cycle(holders), parts):
                 blocks[holder].append(block)
         return blocks
-
-    def _chunks_in(self, block: Box) -> Iterator[Shape]:
-        pairs = zip(block, self._chunks, strict=True)
-        return itertools.product(*(range(a.start // size, -(-a.stop // size)) for a, size in pairs))
 
     def commit(self, draft: Path) -> None:
         old = _old(self.target)
