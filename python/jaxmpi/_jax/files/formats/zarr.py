@@ -196,12 +196,14 @@ class ZarrWriter(writer.Writer):
         # Looking for chunks of zeros to leave out would take longer than compressing them.
         with _zarr().config.set({"array.write_empty_chunks": True}):
             array = _open_array(draft, "r+")
-        written: set[Path] = set()
+        folders: set[Path] = set()
 
         def write_chunk(values: Array, block: Box, chunk: Box) -> None:
             array[boxes.index_of(chunk)] = boxes.view(values, block, chunk)
             place = tuple(map(operator.floordiv, boxes.corner_of(chunk), self._chunks))
-            written.add(Path(array.metadata.encode_chunk_key(place)))
+            file = Path(array.metadata.encode_chunk_key(place))
+            replacing.sync(draft / file)  # Now, as other threads have work to do meanwhile.
+            folders.update(file.parents)
 
         # Given several chunks, the library would go on writing the others after one has failed.
         with ThreadPoolExecutor() as threads:
@@ -210,8 +212,8 @@ class ZarrWriter(writer.Writer):
                     block = blocks[self.shards.group.process]
                     chunks = boxes.split(block, self._chunks, 1)
                     list(threads.map(functools.partial(write_chunk, values, block), chunks))
-        for path in (*written, *{folder for each in written for folder in each.parents}):
-            replacing.sync(draft / path)
+        for folder in folders:
+            replacing.sync(draft / folder)
 
     def _blocks(self) -> dict[int, list[Box]]:
         blocks = collections.defaultdict(list)
