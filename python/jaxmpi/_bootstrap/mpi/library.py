@@ -24,7 +24,7 @@ def file_of(library: ctypes.CDLL, symbol: str) -> str:
     return os.fsdecode(info.file)
 
 
-def _address(library: ctypes.CDLL, symbol: str) -> int | None:
+def address_of(library: ctypes.CDLL, symbol: str) -> int | None:
     return ctypes.cast(getattr(library, symbol, 0), ctypes.c_void_p).value
 
 
@@ -92,7 +92,9 @@ class Library:
             return
         if not hasattr(everywhere, "PMPI_Init_thread"):  # A tool may leave the library to us.
             ctypes.CDLL(self.path, os.RTLD_GLOBAL | os.RTLD_LAZY)
-        theirs, ours = (_address(each, "PMPI_Init_thread") for each in (everywhere, self._library))
+        theirs, ours = (
+            address_of(each, "PMPI_Init_thread") for each in (everywhere, self._library)
+        )
         if theirs == ours:
             self._tools = everywhere
         else:

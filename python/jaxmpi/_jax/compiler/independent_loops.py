@@ -37,7 +37,7 @@ def mark(module: Any) -> Any:
 def _keeps_finished_elements(loop: Any) -> bool:
     """A value that all elements share, such as a count of turns, would tell."""
     test, body = (region.blocks[0] for region in loop.regions)
-    reduction = _made_by(_returned_by(test)[0], "stablehlo.reduce")
+    reduction = mlir.made_by(mlir.returned_by(loop.regions[0])[0], "stablehlo.reduce")
     if not (reduction and _is_any(reduction)):
         return False
     arguments = dict(zip(test.arguments, body.arguments, strict=True))
@@ -51,26 +51,17 @@ def _keeps_finished_elements(loop: Any) -> bool:
         )
 
     def is_kept(old: Any, new: Any) -> bool:
-        if not (select := _made_by(new, "stablehlo.select")):
+        if not (select := mlir.made_by(new, "stablehlo.select")):
             return False
-        repeated = _made_by(select.operands[0], "stablehlo.broadcast_in_dim")
+        repeated = mlir.made_by(select.operands[0], "stablehlo.broadcast_in_dim")
         unfinished = (repeated or select).operands[0]
         return select.operands[2] == old and are_equal(reduction.operands[0], unfinished)
 
-    pairs = zip(body.arguments, _returned_by(body), strict=True)
+    pairs = zip(body.arguments, mlir.returned_by(loop.regions[1]), strict=True)
     try:
         return all(new == old or is_kept(old, new) for old, new in pairs)
     except RecursionError:  # A test of hundreds of steps is not worth comparing.
         return False
-
-
-def _returned_by(block: Any) -> list[Any]:
-    return list(block.operations[len(block.operations) - 1].operands)
-
-
-def _made_by(value: Any, name: str) -> Any:
-    """The operation that makes it, if that has this name."""
-    return value.owner if getattr(value.owner, "name", None) == name else None
 
 
 def _is_any(reduction: Any) -> bool:

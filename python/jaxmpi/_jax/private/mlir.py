@@ -81,6 +81,16 @@ def operations(module: Any, name: str | None = None) -> list[Any]:
     return found
 
 
+def returned_by(region: Any) -> list[Any]:
+    steps = region.blocks[0].operations
+    return list(steps[len(steps) - 1].operands)
+
+
+def made_by(value: Any, name: str) -> Any:
+    """The operation that makes it, if that has this name."""
+    return value.owner.operation if getattr(value.owner, "name", None) == name else None
+
+
 def names_a_collective(module: Any) -> bool:
     """Of an MLIR module, or of one operation with all that is inside it."""
     return any(each.name.startswith(_COLLECTIVES) for each in operations(module))

@@ -4,13 +4,12 @@ import ctypes
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.mpi import abi, signals
-from jaxmpi._bootstrap.mpi.library import Library, file_of
+from jaxmpi._bootstrap.mpi.library import Library, address_of, file_of
 from jaxmpi._runtime.scalapack import mkl, scope
 
 _ROUTINES = [f"{type}{name}" for type in "sdcz" for name in ("potrf", "getrf", "trsm")]
@@ -52,21 +51,16 @@ def load(path: str, mpi: Library, must_be_tuned: bool = False) -> dict[str, int]
         raise Error("its BLAS is the slow reference one (install OpenBLAS)")
     if mpi.abi is not abi.OPEN_MPI:
         _avoid_receives_from_any_source(library, mpi)
-    found = {name: library[name] for name in NEEDED}
-    found |= mkl.own_functions(library) if is_mkl else {}
-    return {name: _address(each) for name, each in found.items()}
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
+    symbols = {name: name for name in NEEDED} | (mkl.own_symbols(library) if is_mkl else {})
+    return {name: address_of(library, symbol) or 0 for name, symbol in symbols.items()}
 
 
 def _avoid_receives_from_any_source(library: ctypes.CDLL, mpi: Library) -> None:
     """xla_overlay/linalg/any_source.h says why."""
     _native.name_sources_in(
         file_of(library, "Cblacs_gridinit"),
-        _address(library.MPI_Recv),
-        _address(library.MPI_Probe),
+        address_of(library, "MPI_Recv") or 0,
+        address_of(library, "MPI_Probe") or 0,
         mpi.constants["any_source"],
         mpi.constants["source_in_status"],
     )

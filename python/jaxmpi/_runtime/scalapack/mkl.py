@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import os
 from pathlib import Path
-from typing import Any
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
@@ -50,13 +49,13 @@ def load_kernels(path: str, files: list[str]) -> None:
                 scope.load([kernels, *files])  # Each by itself, as they define the same names.
 
 
-def own_functions(library: ctypes.CDLL) -> dict[str, Any]:
+def own_symbols(library: ctypes.CDLL) -> dict[str, str]:
     """MKL's functions that we call besides ScaLAPACK's, or in their place."""
     # pcheevd_ may move the matrix to a grid or a block size of its own. It asks for the workspace
     # of that layout with room for a real number, gets a complex one, and so smashes its own stack,
     # whatever the caller passes. The routine behind it takes the same arguments and keeps our grid.
     names = {"pcheevd_": "mkl_pcheevd0_", "MKL_Set_Num_Threads_Local": "MKL_Set_Num_Threads_Local"}
-    return {name: library[symbol] for name, symbol in names.items() if hasattr(library, symbol)}
+    return {name: symbol for name, symbol in names.items() if hasattr(library, symbol)}
 
 
 def _files(path: str, name: str) -> list[str]:

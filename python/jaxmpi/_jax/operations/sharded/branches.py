@@ -87,7 +87,7 @@ def _pin_small_results(main: Any, stock: Propagation, ours: Propagation, limits:
     own = shardy.shardings_of_ends(main, "res_attrs")
     before = list(main.attributes["res_attrs"]) if own else []
     shardy.pin_ends(main, stock.main, ours.main)
-    results = zip(dataflow.returned_by(main.regions[0]), before, strict=True)
+    results = zip(mlir.returned_by(main.regions[0]), before, strict=True)
     pinned = zip(results, main.attributes["res_attrs"], strict=True)
     main.attributes["res_attrs"] = ir.ArrayAttr.get(
         [free if _is_large(value, limits) else fixed for (value, free), fixed in pinned]

@@ -6,6 +6,7 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from jaxmpi._jax.operations.sharded import stablehlo
+from jaxmpi._jax.private import mlir
 
 LOOP, _BARRIER = "stablehlo.while", "stablehlo.optimization_barrier"
 # These hand each of their values on as it is, and apart from the others.
@@ -23,9 +24,9 @@ def sources_of(value: Any) -> list[Any]:
     """The values from which it is computed in one step."""
     maker, at = origin_of(value)
     if maker.name == LOOP:
-        return [maker.operands[at], returned_by(maker.regions[1])[at], *conditions_of(maker)]
+        return [maker.operands[at], mlir.returned_by(maker.regions[1])[at], *conditions_of(maker)]
     if maker.name in stablehlo.CONTROL_FLOW:
-        return [*(returned_by(each)[at] for each in maker.regions), *conditions_of(maker)]
+        return [*(mlir.returned_by(each)[at] for each in maker.regions), *conditions_of(maker)]
     return [maker.operands[at]] if maker.name == _BARRIER else list(maker.operands)
 
 
@@ -43,7 +44,7 @@ def ancestors_of(values: Iterable[Any], goes_on: Callable[[Any], bool]) -> Itera
 
 def conditions_of(control: Any) -> list[Any]:
     """The values that decide what a loop or a branch runs."""
-    return returned_by(control.regions[0]) if control.name == LOOP else list(control.operands)
+    return mlir.returned_by(control.regions[0]) if control.name == LOOP else list(control.operands)
 
 
 def control_flow_around(operation: Any) -> Iterator[Any]:
@@ -65,13 +66,8 @@ def is_invariant(value: Any, user: Any) -> bool:
     for each in ancestors_of([value], is_computed_inside):
         maker, at = origin_of(each)
         if maker == loop:
-            if returned_by(loop.regions[1])[at] != each:
+            if mlir.returned_by(loop.regions[1])[at] != each:
                 return False
         elif is_computed_inside(each) and (len(maker.regions) or stablehlo.is_opaque(maker)):
             return False
     return True
-
-
-def returned_by(region: Any) -> list[Any]:
-    operations = region.blocks[0].operations
-    return list(operations[len(operations) - 1].operands)

@@ -12,7 +12,7 @@ from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.kernels import transpose
 from jaxmpi._jax.operations.sharded.shards import Arrays, Axes
 
-_MOST_PADDING = 1.125
+MOST_PADDING = 1.125
 # A piece stays in the core's cache while it is transposed there and back.
 _PIECE_BYTES, _LEAST_PIECE = 256 << 10, 64
 
@@ -38,7 +38,7 @@ def dealt_to_each(shape: Sequence[int], axis: int, axes: Axes) -> int:
     """How many whole lines `on_whole` gives a device, with the padding."""
     lines, before = count(shape, axis), math.prod(shape[:axis])
     least = min(shards.length(each, axes) * (lines // each) for each in (before, lines // before))
-    is_close = least * shards.devices(axes) <= _MOST_PADDING * lines
+    is_close = least * shards.devices(axes) <= MOST_PADDING * lines
     return least if is_close else shards.length(lines, axes)
 
 
@@ -57,7 +57,7 @@ def on_whole(
     sizes = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
     padding = {at: shards.length(sizes[at], axes) * devices / sizes[at] for at in (0, 2)}
     dealt = min(padding, key=padding.__getitem__)  # What lies before the axis, or after it.
-    if padding[dealt] > _MOST_PADDING and min(sizes[0], sizes[2]) > 1:
+    if padding[dealt] > MOST_PADDING and min(sizes[0], sizes[2]) > 1:
         made = on_whole(function, [to_end(a, axis) for a in arrays], len(shape) - 1, axes, size)
         return [from_end(each, axis) for each in made]
     part = shards.length(sizes[dealt], axes)

@@ -103,7 +103,7 @@ class Propagation:
     def sharded_ends(self) -> list[Array]:
         """The program's arguments and results that are split."""
         body = self.main.regions[0]
-        values = [*body.blocks[0].arguments, *dataflow.returned_by(body)]
+        values = [*body.blocks[0].arguments, *mlir.returned_by(body)]
         ends = (shardy.shardings_of_ends(self.main, each) for each in shardy.ENDS)
         pairs = zip(values, (sharding for each in ends for sharding in each), strict=True)
         arrays = (self._array(value, each) for value, each in pairs if shardy.axes_of(each))

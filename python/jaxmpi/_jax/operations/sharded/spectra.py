@@ -14,10 +14,10 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from jaxmpi._jax.operations.sharded import dataflow, shards, stablehlo
+from jaxmpi._jax.operations.sharded import dataflow, lines, shards, stablehlo
 from jaxmpi._jax.operations.sharded.rule import Array, Constraint, Site
+from jaxmpi._jax.private import mlir
 
-_MOST_PADDING = 1.125
 _BROADCAST, _REDUCE = "stablehlo.broadcast_in_dim", "stablehlo.reduce"
 _MADE_ANYWHERE = ("stablehlo.constant", "stablehlo.iota")
 # These leave a dimension as it is, if they keep its size.
@@ -72,7 +72,7 @@ def _transpositions(site: Site, movable: list[int]) -> Iterator[Transposition]:
         axes = spectrum.spec[source]
         for target, size in enumerate(spectrum.shape):
             padded = shards.length(size, axes) * shards.devices(axes)
-            if not spectrum.spec[target] and padded <= _MOST_PADDING * size:
+            if not spectrum.spec[target] and padded <= lines.MOST_PADDING * size:
                 yield Transposition(source, target)
 
 
@@ -203,7 +203,7 @@ def _passed_on(control: Any, at: int) -> list[Any]:
     """All the names that one value of a loop, a branch or a barrier has."""
     if control.name == dataflow.LOOP:
         inside = [each.blocks[0].arguments[at] for each in control.regions]
-        returned = dataflow.returned_by(control.regions[1])[at]
+        returned = mlir.returned_by(control.regions[1])[at]
         return [control.operands[at], *inside, returned, control.results[at]]
-    given = [dataflow.returned_by(each)[at] for each in control.regions] or [control.operands[at]]
+    given = [mlir.returned_by(each)[at] for each in control.regions] or [control.operands[at]]
     return [*given, control.results[at]]

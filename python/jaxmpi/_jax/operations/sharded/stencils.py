@@ -46,7 +46,8 @@ def apply(source: Program, chosen: Selection) -> bool:
     stencils = list(filter(None, (_stencil_at(chosen.taken[at][0], chosen.ours) for at in places)))
     for each in stencils:
         _rewrite(each)
-    source.renumber()
+    if stencils:
+        source.renumber()
     return bool(stencils)
 
 
@@ -111,15 +112,9 @@ def _steps_and_leaves(interior: Any, update: Any) -> tuple[list[Any], list[Any]]
     return list(reversed(steps)), leaves
 
 
-def _is_made_by(value: Any, name: str) -> bool:
-    maker = stablehlo.maker_of(value)
-    return bool(maker and maker.name == name)
-
-
 def _is_plain_slice(value: Any) -> bool:
-    if not _is_made_by(value, _SLICE):
-        return False
-    return set(stablehlo.numbers(stablehlo.maker_of(value), "strides")) == {1}
+    slice = mlir.made_by(value, _SLICE)
+    return bool(slice) and set(stablehlo.numbers(slice, "strides")) == {1}
 
 
 def _padding_for(
@@ -171,12 +166,11 @@ def _rewrite(stencil: _Stencil) -> None:
 
 def _placed(leaf: Any, starts: Sequence[int], shape: Sequence[int]) -> Any:
     """An array of that shape, which holds the leaf at `starts`, and anything elsewhere."""
-    if not _is_made_by(leaf, _BROADCAST):
+    if not (broadcast := mlir.made_by(leaf, _BROADCAST)):
         return _padded(*_padding_for(leaf, starts, shape))
-    broadcast = stablehlo.maker_of(leaf)
     (repeated,), dims = broadcast.operands, stablehlo.numbers(broadcast, "broadcast_dimensions")
     starts, sizes = [starts[at] for at in dims], [shape[at] for at in dims]
-    if _is_made_by(repeated, _BROADCAST):
+    if mlir.made_by(repeated, _BROADCAST):
         return _copy_of(broadcast, [_placed(repeated, starts, sizes)], shape)
     # How this smaller array is split is not known, so a slice of one is not turned into a shift.
     ends = [shape[at] - start - leaf.type.shape[at] for at, start in zip(dims, starts, strict=True)]

@@ -24,6 +24,7 @@ from jaxlib.mlir.dialects import stablehlo as dialect
 from jaxmpi._jax.operations.sharded import affine, dataflow, stablehlo
 from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.selection import Selection
+from jaxmpi._jax.private import mlir
 
 _BLOCK_BYTES, _LEAST_TURNS = 256 << 10, 8  # For a block.
 _LONGEST_STEP = 8  # In rows, from one turn to the next.
@@ -56,7 +57,8 @@ def apply(source: Program, chosen: Selection, whole_array_bytes: int) -> bool:
             loops[read.slice.parent.operation].append(read)
     for reads in loops.values():
         _split(reads)
-    source.renumber()
+    if loops:
+        source.renumber()
     return bool(loops)
 
 
@@ -88,7 +90,7 @@ def _outside(value: Any, loop: Any) -> Any:
     maker, at = dataflow.origin_of(value)
     if maker == loop:
         body = loop.regions[1]
-        is_kept = dataflow.returned_by(body)[at] == body.blocks[0].arguments[at]
+        is_kept = mlir.returned_by(body)[at] == body.blocks[0].arguments[at]
         return loop.operands[at] if is_kept else None
     return None if _is_computed_in(loop, value) else value
 
@@ -134,7 +136,7 @@ def _speed(index: Any, loop: Any) -> float:
 
 def _step_of_counter(loop: Any, at: int) -> float:
     body = loop.regions[1]
-    step = stablehlo.maker_of(dataflow.returned_by(body)[at])
+    step = stablehlo.maker_of(mlir.returned_by(body)[at])
     if not (step and step.name in ("stablehlo.add", "stablehlo.subtract")):
         return math.inf
     number = affine.number(step.operands[1]) if not step.result.type.rank else None
