@@ -223,7 +223,7 @@ def test_a_boundary_row_leaves_its_neighbours_alone():
         def step(_, u):
             return u.at[1:-1].add(u[2:] + u[:-2]).at[0].set(1).at[-1].set(0)
         u = np.arange(1200, dtype=np.float32)
-        got = jax.jit(lambda u: lax.fori_loop(0, 3, step, u))(spread(u))
+        got = jax.jit(lambda u: lax.fori_loop(0, 3, step, u))(spread(u.copy()))
         for _ in range(3):
             u[1:-1] += u[2:] + u[:-2]
             u[[0, -1]] = 1, 0
