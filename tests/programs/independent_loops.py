@@ -78,6 +78,59 @@ def with_callback(y):
     return lax.while_loop(lambda y: y[0] < 300, step, y)
 
 
+def as_in_equinox(y, step=lambda y, _: y + 1, most=1000, active=None, test=lambda y: y[:, 0] < 300):
+    """The state is a count of turns, the mask, flags that fall, the values, and a record of them."""
+
+    def turn(state):
+        count, active, flags, y, record = state
+        new = step(y, flags)
+        put = jax.vmap(
+            lambda on, row, y: row.at[y.astype(int) % 5].set(
+                lax.select(on, y, row[y.astype(int) % 5])
+            )
+        )
+        flags = jnp.where(active, flags & (new[:, 0] % 7 != 0), flags)
+        kept = jnp.where(active[:, None], new, y)
+        return count + 1, active & test(new), flags, kept, put(active, record, new[:, 0])
+
+    first = 0, test(y) if active is None else active, y[:, 0] < 1000, y, jnp.zeros((len(y), 5))
+    return lax.while_loop(lambda s: test(s[3]).any() & (s[0] < most), turn, first)
+
+
+def values_of(state):
+    return state[3] + state[4][:, 1:]
+
+
+def with_falling_flags(y, **options):
+    return values_of(as_in_equinox(y, lambda y, flags: y + 1 + 2 * flags.any(), **options))
+
+
+def with_count_read(y):
+    state = as_in_equinox(y)
+    return values_of(state) + state[0]
+
+
+def with_rising_flags(y):
+    return values_of(as_in_equinox(y, lambda y, _: y + 1 + (y[:, 0] % 9 == 0).any()))
+
+
+def with_inner_loop(y):
+    def step(y, _):
+        limit = y[:, 0] + y[:, 0] % 3 + 1
+        return as_in_equinox(y, test=lambda y: y[:, 0] < limit)[3]
+
+    return values_of(as_in_equinox(y, step))
+
+
+def with_pairs_tested(y):
+    """An element that has finished can make its neighbour's test false, which is still active."""
+
+    def test(y):
+        return (y[:, 0].reshape(-1, 2) @ jnp.array([[1.0, 2], [-1, 0]])).ravel() < 500
+
+    return values_of(as_in_equinox(y, test=lambda y: test(y) & (y[:, 0] < 300)))
+
+
 ROWS = P(("a", "b"))
 # The function, its argument's spec, and whether the devices can go their own ways.
 CASES = {
@@ -90,6 +143,19 @@ CASES = {
     "nested": (jax.vmap(nested), ROWS, True),
     "random": (jax.vmap(with_random_steps), ROWS, True),
     "lapack": (jax.vmap(with_lapack), ROWS, True),
+    "carried mask": (lambda y: values_of(as_in_equinox(y)), ROWS, True),
+    "too many turns": (lambda y: values_of(as_in_equinox(y, most=200)), ROWS, True),
+    "falling flags": (with_falling_flags, ROWS, True),
+    "falling flags, too many turns": (lambda y: with_falling_flags(y, most=200), ROWS, True),
+    "carried masks, nested": (with_inner_loop, ROWS, True),
+    "count read": (with_count_read, ROWS, False),
+    "rising flags": (with_rising_flags, ROWS, False),
+    "another first mask": (
+        lambda y: values_of(as_in_equinox(y + 120, active=y[:, 0] < 999)),
+        ROWS,
+        False,
+    ),
+    "pairs tested": (with_pairs_tested, ROWS, False),
     "split elements": (jax.vmap(with_count), P("a", "b"), False),
     "shared count": (shared_count, ROWS, False),
     "going on": (going_on, ROWS, False),

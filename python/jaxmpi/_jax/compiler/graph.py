@@ -205,6 +205,27 @@ class Module:
                     reached += each.called
         return [each for computation in dict.fromkeys(reached) for each in computation.instructions]
 
+    def outline(self, loop: Instruction) -> Instruction:
+        """Moves a loop into a computation of its own. Returns the call, which takes its place."""
+        id, shape = max(self.computations) + 1, loop.message.shape
+        first = id << 32  # An instruction's id starts with that of its computation.
+        state = {"id": first, "name": f"jaxmpi.{id}.0", "opcode": "parameter", "shape": shape}
+        moved = {"id": first + 1, "name": f"jaxmpi.{id}.1", "opcode": "while", "shape": shape}
+        moved |= {"operand_ids": [first], "called_ids": loop.message.called_ids[:]}
+        message = self.message.computations.add(
+            id=id, name=f"jaxmpi.{id}", instructions=[state, moved], root_id=first + 1
+        )
+        entry = self.message.schedule.entries.add(computation_id=id)
+        entry.sequence.ids[:] = [first, first + 1]
+        self.sequences[id], self.computations[id] = entry.sequence, Computation(self, message)
+        # XLA reads a computation before its callers.
+        order = {each.id: place for place, each in enumerate(self.message.computations)}
+        order[id] = order[loop.parent.id]
+        self.message.computations.sort(key=lambda each: (order[each.id], each.id != id))
+        loop.become("call", loop.operands, called_ids=[id])
+        vars(self).pop("steps", None)
+        return loop
+
     def serialize(self) -> bytes:
         for computation in self.computations.values():
             computation.write()

@@ -1,86 +1,27 @@
-"""Lets each device leave a vmapped while_loop once its own elements have finished.
+"""Removes the all-reduce from the test of each loop that the devices can run apart.
 
-    jax.vmap(lambda y: lax.while_loop(unfinished, step, y))
+    while all_reduce(any(unfinished(y))): ...    becomes    while any(unfinished(y)): ...
 
-JAX turns that into the loop below, in which `any` is an all-reduce in every turn:
-
-    while any(unfinished(y)):
-        y = where(unfinished(y), step(y), y)
-
-A turn changes nothing on a device whose elements have all finished, so no value can tell whether
-that device takes it. `mark` finds such loops before XLA compiles them, while their form is plain.
-Only after XLA has partitioned them is it known whether a turn needs other devices for anything
-else. If it does not, `drop_all_reduces` removes the all-reduce.
+`operations/sharded/loops/` has marked the loops in which a finished device's turns change nothing.
 """
 
-import functools
 from collections.abc import Iterator
-from typing import Any
 
 from jaxmpi._jax.compiler import proto
 from jaxmpi._jax.compiler.graph import COLLECTIVES, CONTROL_FLOW, Instruction, Module
-from jaxmpi._jax.private import mlir
 
-_MARK = "jaxmpi_keeps_finished_elements"
+MARK = "jaxmpi_keeps_finished_elements"
 
-
-def mark(module: Any) -> Any:
-    """Takes StableHLO, and gives a copy if it has such loops."""
-    if not any(map(_keeps_finished_elements, mlir.operations(module, "stablehlo.while"))):
-        return module
-    copy = mlir.copy_of(module)
-    for loop in filter(_keeps_finished_elements, mlir.operations(copy, "stablehlo.while")):
-        mlir.set_frontend_attribute(loop, _MARK, "true")
-    return copy
-
-
-def _keeps_finished_elements(loop: Any) -> bool:
-    """A value that all elements share, such as a count of turns, would tell."""
-    test, body = (region.blocks[0] for region in loop.regions)
-    reduction = mlir.made_by(mlir.returned_by(loop.regions[0])[0], "stablehlo.reduce")
-    if not (reduction and _is_any(reduction)):
-        return False
-    arguments = dict(zip(test.arguments, body.arguments, strict=True))
-
-    @functools.cache
-    def are_equal(in_test: Any, in_body: Any) -> bool:
-        if in_test in arguments or in_test == in_body:
-            return bool(arguments.get(in_test, in_test) == in_body)
-        return _is_same_step(in_test, in_body) and all(
-            map(are_equal, in_test.owner.operands, in_body.owner.operands)
-        )
-
-    def is_kept(old: Any, new: Any) -> bool:
-        if not (select := mlir.made_by(new, "stablehlo.select")):
-            return False
-        repeated = mlir.made_by(select.operands[0], "stablehlo.broadcast_in_dim")
-        unfinished = (repeated or select).operands[0]
-        return select.operands[2] == old and are_equal(reduction.operands[0], unfinished)
-
-    pairs = zip(body.arguments, mlir.returned_by(loop.regions[1]), strict=True)
-    try:
-        return all(new == old or is_kept(old, new) for old, new in pairs)
-    except RecursionError:  # A test of hundreds of steps is not worth comparing.
-        return False
-
-
-def _is_any(reduction: Any) -> bool:
-    steps = [each.name for each in reduction.regions[0].blocks[0].operations]
-    return steps == ["stablehlo.or", "stablehlo.return"]
-
-
-def _is_same_step(first: Any, second: Any) -> bool:
-    """Whether both are the same result of equal operations, whatever the operands are."""
-    makers = first.owner, second.owner
-    if not all(hasattr(each, "results") for each in makers):
-        return False
-    places = (list(each.owner.results).index(each) for each in (first, second))
-    return len(set(places)) == 1 and mlir.are_alike(*makers)
+# XLA compiles a loop that touches fewer bytes in a turn into one kernel, unless it has one of these
+# steps or a collective. Both facts are from its small_while_loop_hoisting_pass.cc.
+_SMALL_LOOP_BYTES = 1024
+_NOT_IN_KERNELS = ("custom-call", "fft", "partition-id", "replica-id", "scatter", "sort")
+_FREE = ("bitcast", "constant", "get-tuple-element", "parameter", "tuple", *CONTROL_FLOW)
 
 
 def drop_all_reduces(module: Module) -> None:
     """Inner loops come first, as theirs are in the way of the outer ones."""
-    loops = [e for e in module.steps if e.opcode == "while" and proto.attribute(e.message, _MARK)]
+    loops = [e for e in module.steps if e.opcode == "while" and proto.attribute(e.message, MARK)]
     for loop in reversed(loops):
         _, test = loop.called
         # On a mesh of several axes, XLA may reduce along one after another.
@@ -91,6 +32,9 @@ def drop_all_reduces(module: Module) -> None:
         if all(each in reductions for each in _steps_of(loop) if _needs_every_turn(each)):
             for each in reductions:
                 each.become("bitcast", each.operands)  # Unlike a copy, that is no step to run.
+            if reductions and _is_small(loop):
+                call = module.outline(loop)
+                call.message.attributes.entries.add(key="xla_cpu_small_call", value="true")
 
 
 def _steps_of(control: Instruction) -> Iterator[Instruction]:
@@ -107,3 +51,17 @@ def _needs_every_turn(step: Instruction) -> bool:
         return not step.message.target.startswith("lapack_")
     effects = ("rng", "send", "recv", "infeed", "outfeed")
     return step.opcode in COLLECTIVES or step.opcode.startswith(effects)
+
+
+def _is_small(loop: Instruction) -> bool:
+    """XLA asked this before our pass, when the all-reduce was still in the way."""
+    steps = [each for each in _steps_of(loop) if each.opcode not in _FREE]
+    arrays = [array.shape for each in steps for array in (each, *each.operands)]
+    touched = sum(part.bytes for each in arrays for part in each.parts or [each])
+    return touched < _SMALL_LOOP_BYTES and all(map(_fits_in_kernel, steps))
+
+
+def _fits_in_kernel(step: Instruction) -> bool:
+    inside = (each for called in step.called for each in called.instructions)
+    is_plain = step.opcode not in _NOT_IN_KERNELS and step.message.fusion_kind != "kCustom"
+    return is_plain and all(map(_fits_in_kernel, inside))

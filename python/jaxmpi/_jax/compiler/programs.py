@@ -24,7 +24,6 @@ from jaxmpi._jax.compiler import (
     callbacks,
     constants,
     hook,
-    independent_loops,
     launches,
     nans,
     rewrite,
@@ -159,8 +158,6 @@ def _build(
     compile = functools.partial(_compile, original, follower, code)
     if not (follower.tricks.on_shards and len(devices) > 1):
         return compile(module, source)
-    if b"\0while\0" in code and b"\0reduce\0" in code:
-        module = independent_loops.mark(module)
 
     has_scalapack = functools.partial(_has_scalapack, follower, devices)
     spans_ranks = not devices.is_fully_addressable

@@ -11,8 +11,8 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 _SCHEMA = {
     "Module": """computations 3 Computation*, entry_id 6 int64, schedule 7 Schedule,
         aliases 8 Aliases, frames 17 Frames, attributes 19 Attributes""",
-    "Computation": """instructions 2 Instruction*, signature 4 Signature, id 5 int64,
-        root_id 6 int64""",
+    "Computation": """name 1 string, instructions 2 Instruction*, signature 4 Signature,
+        id 5 int64, root_id 6 int64""",
     "Instruction": """name 1 string, opcode 2 string, shape 3 Shape, metadata 7 Metadata,
         literal 8 bytes, parameter_number 9 int64, fusion_kind 11 string, tuple_index 13 int64,
         axes 14 int64*, slices 17 bytes*, channel 26 int64, target 28 string, id 35 int64,

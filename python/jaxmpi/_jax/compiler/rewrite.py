@@ -33,7 +33,7 @@ class Options(NamedTuple):
     digest_of_devices: int
     scatters_sums: bool
     overlap_bytes: int | None
-    version: int = 6  # Raise it with every change to the edits.
+    version: int = 7  # Raise it with every change to the edits.
 
 
 class Notes(NamedTuple):

@@ -1,5 +1,6 @@
 """What JAX lacks on CPUs, or on shards."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -36,12 +37,19 @@ def on_shards(
         return None
     # These are many files, which a job that compiles nothing for several devices never needs.
     from jaxmpi._jax.operations.sharded import branches, comparison, replace
+    from jaxmpi._jax.operations.sharded.loops import marking
 
     knobs = tuning.value("sharded_bytes"), tuning.value("whole_array_bytes")
     limits = comparison.Limits(*knobs, has_scalapack)
-    first = b"callback" in code and branches.keep_sharded(module, limits, spans_ranks=spans_ranks)
-    if not first:
-        return replace.on_shards(module, limits, spans_ranks=spans_ranks)
-    if second := replace.on_shards(first.module, limits, spans_ranks=spans_ranks):
-        return OnShards(second.module, digest(first.shared_constants, second.shared_constants))
-    return first
+    steps: list[Callable[[Any], OnShards | None]] = []
+    if b"\0while\0" in code and b"\0reduce\0" in code:
+        steps.append(marking.mark)
+    if b"callback" in code:
+        steps.append(lambda module: branches.keep_sharded(module, limits, spans_ranks=spans_ranks))
+    steps.append(lambda module: replace.on_shards(module, limits, spans_ranks=spans_ranks))
+    digests = []
+    for step in steps:
+        if edited := step(module):
+            module = edited.module
+            digests.append(edited.shared_constants)
+    return OnShards(module, functools.reduce(digest, digests)) if digests else None

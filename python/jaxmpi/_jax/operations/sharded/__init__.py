@@ -14,5 +14,6 @@
 5. `lowering.py` turns the chosen plans into StableHLO.
 6. `agreement.py` has the ranks check that they agree on what they now compute together.
 
-Before all that, `branches.py` keeps a callback in one branch from making the other's result whole.
+Before all that, `loops/` lets devices leave a vmapped loop early, and `branches.py` keeps a callback
+in one branch from making the other's result whole.
 """
