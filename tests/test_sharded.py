@@ -72,6 +72,8 @@ def test_stencils_keep_their_values_and_send_only_halos():
     for report in job(["stencils.py", 0, 24], 2, env, timeout=300).succeeded(2):
         assert report["rewritten"] >= 12
         assert 0 < report["halos"] <= 2
+        assert 0 < report["halos_through_zeros"] <= 4
+        assert report["returned_as_in_stock_jax"]
 
 
 @needs_rewrites

@@ -22,7 +22,7 @@ SHAPES = [(3600,), (120, 96), (12, 960), (48, 30, 24)]
 SPECS = [P(("a", "b")), P("a", "b"), P(None, ("b", "a")), P("b")]
 
 
-def random_stencil(random, shape):
+def random_stencil(seed, random, shape):
     """Its values are small whole numbers, so that no rounding differs."""
     margins = [random.integers(0, 3 if size > 20 else 2, 2) for size in shape]
     sizes = [size - sum(each) for size, each in zip(shape, margins, strict=True)]
@@ -48,6 +48,8 @@ def random_stencil(random, shape):
         if extra == 3:
             inner = u[others[3]]
         inner = (inner % 5 + 1).astype(u.dtype)
+        if seed % 3 == 0:  # Stock JAX replicates what is written into zeros.
+            u = jnp.ones_like(u)
         if kind == "update":
             return lax.dynamic_update_slice(u, inner, [each.start for each in own])
         return getattr(u.at[own], kind)(inner)
@@ -60,7 +62,7 @@ def run(seed):
     shape, spec = SHAPES[random.integers(4)], SPECS[random.integers(4)]
     spec = spec if len(spec) <= len(shape) else SPECS[0]
     cut = int(random.integers(5) == 0) * (shape[0] > 12)  # The devices then do not divide it.
-    first, second = (random_stencil(random, (shape[0] - cut, *shape[1:])) for _ in "12")
+    first, second = (random_stencil(seed, random, (shape[0] - cut, *shape[1:])) for _ in "12")
     turns, dtype = random.integers(1, 3), random.choice(["f4", "i4"])
 
     def function(u, v):
@@ -77,25 +79,41 @@ def run(seed):
     )
 
 
-def halos_in_a_sweep():
-    def sweep(u):
-        return u.at[1:-1, 1:-1].set((u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4)
+def mean_into(target, u):
+    return target.at[1:-1, 1:-1].set((u[2:, 1:-1] + u[:-2, 1:-1] + u[2:, 2:] + u[1:-1, :-2]) / 4)
 
+
+def on_rows(shape):
     rows = NamedSharding(Mesh(np.array(jax.devices()), "i"), P("i"))
-    u = jax.make_array_from_callback((600, 512), rows, np.ones((600, 512), "f4").__getitem__)
-    jax.jit(sweep)(u).block_until_ready()
+    return jax.make_array_from_callback(shape, rows, np.ones(shape, "f4").__getitem__)
+
+
+def halos_in(sweep):
+    u, sweep = on_rows((600, 512)), jax.jit(sweep)
+    sweep(u).block_until_ready()
     before = jaxmpi.info()["traffic"]["shared_memory"]["bytes"]
-    jax.jit(sweep)(u).block_until_ready()
+    sweep(u).block_until_ready()
     sent = jaxmpi.info()["traffic"]["shared_memory"]["bytes"] - before
     return sent / (2 * 512 * 4 * jax.local_device_count())  # A row counts as given and as taken.
 
 
+def returned_as_in_stock_jax():
+    """Scripts read such a result on every rank."""
+    sweep = jax.jit(lambda u: mean_into(jnp.zeros_like(u), u) * 2)
+    return all(sweep(on_rows((rows, 512))).is_fully_replicated for rows in (600, 12_000))
+
+
 jax.distributed.initialize()
-with mock.patch.object(stencils, "_rewrite", wraps=stencils._rewrite) as rewrite:
+with mock.patch.object(stencils, "rewrite", wraps=stencils.rewrite) as rewrite:
     for seed in range(*map(int, sys.argv[1:])):
         try:
             run(seed)
         except BaseException as error:
             error.add_note(f"seed {seed}")
             raise
-report(rewritten=rewrite.call_count, halos=halos_in_a_sweep())
+report(
+    rewritten=rewrite.call_count,
+    halos=halos_in(lambda u: mean_into(u, u)),
+    halos_through_zeros=halos_in(lambda u: mean_into(u, mean_into(jnp.zeros_like(u), u))),
+    returned_as_in_stock_jax=returned_as_in_stock_jax(),
+)

@@ -65,6 +65,8 @@ std::vector<Knob> Table() {
       Trick("share_cache", ReadByPython, "All ranks read and write one compilation cache."),
       Trick("fold_transposes", ReadByPython,
             "A matrix product that is then transposed is computed in that order."),
+      Trick("depth_first", ReadByPython,
+            "A device with few threads runs its steps in an order that holds less memory."),
       Trick("scatter_sums", ReadByPython,
             "An all-reduce of which each device reads only its block becomes a reduce-scatter."),
       Trick("overlap", ReadByPython,

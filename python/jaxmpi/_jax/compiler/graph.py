@@ -12,6 +12,9 @@ PERMUTE, RAGGED, BROADCAST = "collective-permute", "ragged-all-to-all", "collect
 # But for the last, they are in the order of `Kind` in xla_overlay/base/call.h.
 COLLECTIVES = (*REDUCTIONS, "all-gather", "all-to-all", PERMUTE, RAGGED, BROADCAST)
 CONTROL_FLOW = ("call", "conditional", "while")
+# These make no array of their own, and XLA's runtime has nothing to run for them.
+VIEWS = ("bitcast", "constant", "get-tuple-element", "parameter", "tuple")
+EFFECTS = ("rng", "send", "recv", "infeed", "outfeed")  # How the names of those opcodes start.
 CALLBACK = "xla_ffi_python_cpu_callback"  # The target of the call that runs one of the script's.
 
 
@@ -205,6 +208,10 @@ class Module:
                     reached += each.called
         return [each for computation in dict.fromkeys(reached) for each in computation.instructions]
 
+    def forget_order(self) -> None:
+        """After a change to the order of `steps`."""
+        vars(self).pop("steps", None)
+
     def outline(self, loop: Instruction) -> Instruction:
         """Moves a loop into a computation of its own. Returns the call, which takes its place."""
         id, shape = max(self.computations) + 1, loop.message.shape
@@ -223,7 +230,7 @@ class Module:
         order[id] = order[loop.parent.id]
         self.message.computations.sort(key=lambda each: (order[each.id], each.id != id))
         loop.become("call", loop.operands, called_ids=[id])
-        vars(self).pop("steps", None)
+        self.forget_order()
         return loop
 
     def serialize(self) -> bytes:

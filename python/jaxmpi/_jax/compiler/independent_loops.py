@@ -8,7 +8,14 @@
 from collections.abc import Iterator
 
 from jaxmpi._jax.compiler import proto
-from jaxmpi._jax.compiler.graph import COLLECTIVES, CONTROL_FLOW, Instruction, Module
+from jaxmpi._jax.compiler.graph import (
+    COLLECTIVES,
+    CONTROL_FLOW,
+    EFFECTS,
+    VIEWS,
+    Instruction,
+    Module,
+)
 
 MARK = "jaxmpi_keeps_finished_elements"
 
@@ -16,7 +23,6 @@ MARK = "jaxmpi_keeps_finished_elements"
 # steps or a collective. Both facts are from its small_while_loop_hoisting_pass.cc.
 _SMALL_LOOP_BYTES = 1024
 _NOT_IN_KERNELS = ("custom-call", "fft", "partition-id", "replica-id", "scatter", "sort")
-_FREE = ("bitcast", "constant", "get-tuple-element", "parameter", "tuple", *CONTROL_FLOW)
 
 
 def drop_all_reduces(module: Module) -> None:
@@ -49,13 +55,12 @@ def _needs_every_turn(step: Instruction) -> bool:
     """Whether it communicates or has an effect. Any foreign call but LAPACK's may."""
     if step.opcode == "custom-call":
         return not step.message.target.startswith("lapack_")
-    effects = ("rng", "send", "recv", "infeed", "outfeed")
-    return step.opcode in COLLECTIVES or step.opcode.startswith(effects)
+    return step.opcode in COLLECTIVES or step.opcode.startswith(EFFECTS)
 
 
 def _is_small(loop: Instruction) -> bool:
     """XLA asked this before our pass, when the all-reduce was still in the way."""
-    steps = [each for each in _steps_of(loop) if each.opcode not in _FREE]
+    steps = [each for each in _steps_of(loop) if each.opcode not in (*VIEWS, *CONTROL_FLOW)]
     arrays = [array.shape for each in steps for array in (each, *each.operands)]
     touched = sum(part.bytes for each in arrays for part in each.parts or [each])
     return touched < _SMALL_LOOP_BYTES and all(map(_fits_in_kernel, steps))

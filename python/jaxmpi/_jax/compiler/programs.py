@@ -83,6 +83,7 @@ class Tricks(NamedTuple):
     folds_transposes: bool
     scatters_sums: bool
     overlap_bytes: int | None
+    orders_depth_first: bool
     on_shards: Callable[[Any, bytes, Callable[[], bool], bool], OnShards | None] | None
 
 
@@ -209,7 +210,9 @@ def _options(follower: _Follower, devices: Any) -> rewrite.Options:
     if devices.is_fully_addressable:  # All ranks may share its entry in the cache.
         ids = [each % follower.ids_per_process for each in ids]
     tricks = follower.tricks
-    return rewrite.Options(len(ids), digest(ids), tricks.scatters_sums, tricks.overlap_bytes)
+    return rewrite.Options(
+        len(ids), digest(ids), tricks.scatters_sums, tricks.overlap_bytes, tricks.orders_depth_first
+    )
 
 
 def _build_pmap(original: Callable[..., Any], module: Any, call: Any, shards: Any) -> Any:

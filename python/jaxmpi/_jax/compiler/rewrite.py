@@ -13,6 +13,7 @@ from jaxmpi._jax.compiler import (
     independent_loops,
     overlap,
     proto,
+    schedule,
     slices,
     summary,
     whole,
@@ -33,6 +34,7 @@ class Options(NamedTuple):
     digest_of_devices: int
     scatters_sums: bool
     overlap_bytes: int | None
+    orders_depth_first: bool = False
     version: int = 7  # Raise it with every change to the edits.
 
 
@@ -79,6 +81,8 @@ def _replace_collectives(module: Module, options: Options, key: int) -> None:
     arrays = summary.arrays_of(module, groupings)
     scattered = slices.scattered(module, groupings) if options.scatters_sums else []
     overlapped = overlap.plan(module, options.overlap_bytes)
+    if options.orders_depth_first:
+        schedule.reorder(module, {*overlapped.early, *overlapped.waits})
     order = {each.instruction: place for place, each in enumerate(arrays)}
     early = [(order[each], at) for after in overlapped.early.values() for each, at in after]
     summarized = summary.summarize(arrays)._replace(

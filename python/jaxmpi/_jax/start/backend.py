@@ -12,7 +12,7 @@ from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.mpi import search
 from jaxmpi._jax import operations
-from jaxmpi._jax.compiler import call_sites, programs
+from jaxmpi._jax.compiler import call_sites, programs, schedule
 from jaxmpi._jax.compiler.attach import XlaCollectives
 from jaxmpi._jax.operations import host_arrays
 from jaxmpi._jax.private import lapack, names, releases, trampoline
@@ -71,7 +71,10 @@ def make_client(original: Callable[..., Any], job: Job, on_mpi: bool) -> Any:
     else:
         of_xla.connect()
     job.lapack_handlers = lapack.handlers
-    programs.follow(client, job, of_xla, _tricks(job, rewrites=not why))
+    has_few_threads = job.node.threads <= schedule.MOST_THREADS * len(client.local_devices())
+    programs.follow(
+        client, job, of_xla, _tricks(job, rewrites=not why, has_few_threads=has_few_threads)
+    )
     operations.add_for(client, job.native, rewrites=not why)
     if job.knobs["share_cache"] == "on":
         cache.share_for(client, job)
@@ -89,8 +92,8 @@ def _wrap_pools(job: Job, threads: int) -> None:
         _native.allow_larger_pool(threads)
 
 
-def _tricks(job: Job, rewrites: bool) -> programs.Tricks:
-    """All ranks get the same, as their settings and releases are."""
+def _tricks(job: Job, *, rewrites: bool, has_few_threads: bool) -> programs.Tricks:
+    """All ranks get the same, as their settings and releases are, but for the order of steps."""
 
     def is_on(knob: str) -> bool:
         return settings.rewrite() and job.knobs[knob] == "on"
@@ -102,6 +105,7 @@ def _tricks(job: Job, rewrites: bool) -> programs.Tricks:
         folds_transposes=is_on("fold_transposes"),
         scatters_sums=is_on("scatter_sums"),
         overlap_bytes=tuning.value("overlap_bytes") if overlaps else None,
+        orders_depth_first=is_on("depth_first") and has_few_threads,
         on_shards=operations.on_shards if shards else None,
     )
 

@@ -8,6 +8,7 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from jaxmpi._bootstrap import settings
+from jaxmpi._jax.compiler.digest import digest
 from jaxmpi._jax.compiler.programs import OnShards
 from jaxmpi._jax.operations.sharded import (
     comparison,
@@ -39,7 +40,10 @@ def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | N
     with module.context, ir.Location.unknown():
         program = Program(module)
         chosen = _select(program, meshes[0], limits)
-        if has_stencils := stencils.apply(program, chosen):
+        found, digests = stencils.find(chosen), []
+        if found:
+            digests.append(_rewrite_stencils(program, chosen, found, spans_ranks))
+            program = Program(program.module)
             chosen = _select(program, meshes[0], limits)
         if strip_mining.apply(program, chosen, limits.whole_array_bytes):
             chosen = _select(program, meshes[0], limits)
@@ -48,19 +52,37 @@ def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | N
             chosen = _select(program, meshes[0], limits)
         for site, decision in chosen.decisions.values() if settings.verbose() else ():
             settings.explain(f"{stablehlo.describe(site.operation)} {decision}")
-        if not (chosen.taken or has_stencils):
+        if not (chosen.taken or found):
             return None
         program.prepare_for_edits()
         agreement = Agreement(program, chosen) if spans_ranks else None
         estimates = [decision.estimate for _, decision in chosen.taken.values()]
         is_cheap = not agreement or comparison.can_afford(agreement.seconds, estimates, limits)
-        if not (is_cheap or has_stencils):
+        if not (is_cheap or found):
             settings.explain("all these are left to XLA: comparing the ranks' inputs costs more")
             return None
         if agreement:
             agreement.add_checks()
         _apply(program, chosen)
-        return OnShards(program.module, agreement.digest if agreement else 0)
+        return OnShards(program.module, digest(*digests, agreement.digest) if agreement else 0)
+
+
+def _rewrite_stencils(
+    program: Program, chosen: Selection, found: list[stencils.Stencil], spans_ranks: bool
+) -> int:
+    """Gives the digest of what the ranks have to agree on.
+
+    XLA then splits their results by itself, so the next selection cannot tell that stock JAX would
+    not. What follows from that is settled here.
+    """
+    program.prepare_for_edits()
+    agreement = Agreement(program, chosen._replace(decisions={})) if spans_ranks else None
+    if agreement:
+        agreement.add_checks()
+    shardy.pin_ends(program.main, chosen.stock.main, chosen.ours.main)
+    for each in found:
+        stencils.rewrite(each)
+    return agreement.digest if agreement else 0
 
 
 def _select(program: Program, mesh: Mesh, limits: Limits) -> Selection:

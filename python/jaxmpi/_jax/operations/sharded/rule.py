@@ -122,6 +122,8 @@ class Rule:
     # The same for arrays of different shapes. It is asked if stock JAX leaves each device a large
     # part of the result, and gets the site as it is there.
     ties: Callable[[Site], Ties] = lambda _: ()
+    # Whether those ties also save time, and so count for a result of any size.
+    ties_save_time: Callable[[Site], bool] = lambda _: False
     # It gets all of the rule's sites, and the program's sharded arguments and results.
     constraints: Callable[[Sequence[Site], Sequence[Array]], Iterable[Constraint]] = lambda *_: ()
     # The rule applies from this multiple of the knob `sharded_bytes`.

@@ -123,7 +123,7 @@ class _Selector:
         site, rules = self._in_stock[place], self._rules[place]
         keeps_spec = any(each.keeps_spec for each in rules)
         with lowering.tracing(site.mesh):
-            if keeps_spec:
+            if keeps_spec or any(each.ties_save_time(site) for each in rules):
                 is_large = max(each.bytes for each in site.results) >= self._limits.sharded_bytes
             else:
                 is_large = site.results[0].shard_bytes > self._limits.whole_array_bytes

@@ -16,11 +16,14 @@ import enum
 from collections.abc import Collection, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from jaxmpi._jax.operations.sharded import dataflow, program, shardy, stablehlo
+from jaxmpi._jax.operations.sharded import costs, dataflow, program, shardy, stablehlo
 from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.propagation import NewlySplit, Propagation
 
 _SMALL_EXCHANGES_FOR_A_RESULT = 4  # They take about as long as the gather of a small array.
+
+# A gather of this much takes as long as one of them. Each device has up to half of it already.
+_BYTES_LIKE_A_MESSAGE = 2 * costs.NETWORK.message / costs.NETWORK.byte
 
 
 def _named(*names: str) -> frozenset[str]:
@@ -102,9 +105,13 @@ class Spreading(NamedTuple):
             gathers = [e for e in gathers if stablehlo.bytes_of(e.value) > self.whole_array_bytes]
             small = []
         makers = [self.source.operations[place] for place in plans]
+        sizes = sum(stablehlo.bytes_of(each.ours) for each in results)
+        most_small = max(
+            _SMALL_EXCHANGES_FOR_A_RESULT * len(results), sizes / _BYTES_LIKE_A_MESSAGE
+        )
         return (
             len({each.value for each in gathers}) > len(results)
-            or len(small) > _SMALL_EXCHANGES_FOR_A_RESULT * len(results)
+            or len(small) > most_small
             or any(_runs_more_often(each.operation, makers) for each in (*gathers, *small))
         )
 

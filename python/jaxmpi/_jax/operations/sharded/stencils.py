@@ -19,45 +19,38 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import lowering, program, shards, stablehlo
-from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.propagation import Propagation
 from jaxmpi._jax.operations.sharded.rule import Site
 from jaxmpi._jax.operations.sharded.rules import write_window
 from jaxmpi._jax.operations.sharded.selection import Selection
+from jaxmpi._jax.operations.sharded.shards import Spec
 from jaxmpi._jax.operations.sharded.windows import Window
 from jaxmpi._jax.private import mlir
 
-_LEAST_INTERIOR = 0.75  # Of the array. The rest is computed in vain.
 _WIDEST_HALO = 0.25  # Of a shard, unless that is less than one row.
 _BROADCAST, _SLICE = "stablehlo.broadcast_in_dim", "stablehlo.slice"
 
 
-class _Stencil(NamedTuple):
+class Stencil(NamedTuple):
     update: Any  # A scatter, or a dynamic update.
     window: Window
     interior: Any  # The value that it writes there.
     steps: list[Any]  # The elementwise operations that compute that, in order.
 
 
-def apply(source: Program, chosen: Selection) -> bool:
-    """Gives whether it has changed any."""
-    # The last is changed first, as an earlier one's result may be what a later one writes.
+def find(chosen: Selection) -> list[Stencil]:
+    """The last comes first, as an earlier one's result may be what a later one writes."""
     places = sorted(chosen.taken, reverse=True)
-    stencils = list(filter(None, (_stencil_at(chosen.taken[at][0], chosen.ours) for at in places)))
-    for each in stencils:
-        _rewrite(each)
-    if stencils:
-        source.renumber()
-    return bool(stencils)
+    return list(filter(None, (_stencil_at(chosen.taken[at][0], chosen.ours) for at in places)))
 
 
-def _stencil_at(site: Site, specs: Propagation) -> _Stencil | None:
+def _stencil_at(site: Site, specs: Propagation) -> Stencil | None:
     with lowering.tracing(site.mesh):
         if not (found := write_window.fixed_window(site)):
             return None
         window, interior = found
         array = window.array
-        is_large = stablehlo.bytes_of(interior) >= _LEAST_INTERIOR * array.bytes
+        is_large = stablehlo.bytes_of(interior) >= write_window.LEAST_INTERIOR * array.bytes
         is_even = array.shard_size * shards.devices(array.axes) == array.size
         if not (is_large and is_even and max(array.shape) < 2**31 and _can_combine(site.operation)):
             return None
@@ -65,7 +58,7 @@ def _stencil_at(site: Site, specs: Propagation) -> _Stencil | None:
         slices = list(filter(_is_plain_slice, leaves))
         pays = slices and all(_needs_only_a_halo(each, window, specs) for each in slices)
     if pays and _adds_few_exchanges(slices, window):
-        return _Stencil(site.operation, window, interior, steps)
+        return Stencil(site.operation, window, interior, steps)
     return None
 
 
@@ -141,14 +134,14 @@ def _can_combine(update: Any) -> bool:
     return is_plain and stablehlo.is_elementwise(steps[0]) and end.operands[0] == steps[0].result
 
 
-def _rewrite(stencil: _Stencil) -> None:
+def rewrite(stencil: Stencil) -> None:
     update, shape = stencil.update, stencil.window.array.shape
     starts, old = [each.start for each in stencil.window.ranges], update.operands[0]
     made: dict[Any, Any] = {}
 
     def of(value: Any) -> Any:
         if value not in made:
-            made[value] = _placed(value, starts, shape)
+            made[value] = _placed(value, starts, shape, stencil.window.array.spec)
         return made[value]
 
     with update.location, ir.InsertionPoint(update):
@@ -164,10 +157,14 @@ def _rewrite(stencil: _Stencil) -> None:
         step.erase()
 
 
-def _placed(leaf: Any, starts: Sequence[int], shape: Sequence[int]) -> Any:
+def _placed(leaf: Any, starts: Sequence[int], shape: Sequence[int], spec: Spec = ()) -> Any:
     """An array of that shape, which holds the leaf at `starts`, and anything elsewhere."""
     if not (broadcast := mlir.made_by(leaf, _BROADCAST)):
-        return _padded(*_padding_for(leaf, starts, shape))
+        # Slices of the same rows share their halo, if the sharded dimensions are shifted first.
+        array, *ends = _padding_for(leaf, starts, shape)
+        split = [at for at, axes in enumerate(spec) if axes]
+        array = _padded(array, *([n * (at in split) for at, n in enumerate(e)] for e in ends))
+        return _padded(array, *([n * (at not in split) for at, n in enumerate(e)] for e in ends))
     (repeated,), dims = broadcast.operands, stablehlo.numbers(broadcast, "broadcast_dimensions")
     starts, sizes = [starts[at] for at in dims], [shape[at] for at in dims]
     if mlir.made_by(repeated, _BROADCAST):

@@ -31,6 +31,7 @@ ARRAYS = (
     "fft2",
     "spectral_step",
     "jacobi",
+    "shallow_water",
     "ensemble",
     "cumsum",
     "sort",

@@ -3,6 +3,7 @@
 The problem is the same on any number of ranks.
 """
 
+import functools
 import importlib.util
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxmpi._tools.cli.bench import by_hand
+from jaxmpi._tools.cli.bench import by_hand, shallow_water
 from jaxmpi._tools.cli.bench.cases import Array
 
 _TOLERANCE = 1e-3  # Of the largest value.
@@ -88,6 +89,9 @@ def problem(name: str, ranks: int) -> Problem:
         return Problem(lambda u: _filtered(jnp, u), [u := noise(128, 128, 128)], _filtered(np, u))
     if name == "jacobi":
         return _jacobi(noise(2048, 1024))
+    if name == "shallow_water":
+        h, u, v = (noise(1024, 1024) / 100 + at_rest for at_rest in (1, 0, 0))
+        return Problem(shallow_water.height, [h, u, v], shallow_water.height_in_numpy((h, u, v)))
     if name == "ensemble":  # From these starts, no number outgrows an int32.
         return _ensemble(random.integers(1, 50_000, len(noise(512)), np.int32))
     if name == "cumsum":  # Short, as stock JAX takes time by the square of the length.
@@ -144,6 +148,18 @@ def _by_hand(name: str, problem: Problem) -> Prepared:
     return in_jax(jax.devices(), problem._replace(function=mapped))
 
 
+def _mpi4jax(name: str, problem: Problem) -> Prepared:
+    if name != "shallow_water":
+        return None
+    rows = len(problem.expected) // jax.process_count()
+    start = jax.process_index() * rows
+    with_halos = slice(max(0, start - 1), start + rows + 1)
+    arrays = [jnp.asarray(each[with_halos]) for each in problem.arguments]
+    exchange = shallow_water.exchange_with_mpi4jax
+    function = jax.jit(functools.partial(problem.function, exchange=exchange))
+    return lambda: function(*arrays).block_until_ready(), [(with_halos, function(*arrays))]
+
+
 def _jaxdecomp(name: str, problem: Problem) -> Prepared:
     """Over jaxmpi's collectives. It leaves its result transposed, which saves an all-to-all."""
     import jaxdecomp
@@ -194,7 +210,12 @@ def _heat(name: str, problem: Problem) -> Prepared:
 
 def other_ways(wanted: Collection[str]) -> dict[str, Callable[[str, Problem], Prepared]]:
     """The code by hand, and the packages that are installed."""
-    packages = {"jaxdecomp": _jaxdecomp, "mpi4py_fft": _mpi4py_fft, "heat": _heat}
+    packages = {
+        "mpi4jax": _mpi4jax,
+        "jaxdecomp": _jaxdecomp,
+        "mpi4py_fft": _mpi4py_fft,
+        "heat": _heat,
+    }
     installed = {name: each for name, each in packages.items() if importlib.util.find_spec(name)}
     all = {"by_hand": _by_hand, **installed}
     return {name: each for name, each in all.items() if name in wanted}

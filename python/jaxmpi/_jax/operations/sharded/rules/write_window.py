@@ -32,6 +32,7 @@ from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, Ties, r
 from jaxmpi._jax.operations.sharded.rules import scatter
 from jaxmpi._jax.operations.sharded.windows import Range, Window
 
+LEAST_INTERIOR = 0.75  # Of an array, for an update to count as a stencil's.
 _MOST_PARTS = 64  # Of a concatenation. Each adds to the time to compile.
 
 
@@ -56,6 +57,17 @@ def _ties_for(window: Window, result: int, update: int, dims: dict[int, int]) ->
         ((0, at), (result, at), *[(update, dims.get(at, 0))] * (at in tied and at in dims))
         for at in range(len(window.shape))
     )
+
+
+def _writes_sharded_interior(site: Site) -> bool:
+    """As `jnp.zeros_like(u).at[1:-1].set(u[2:] - u[:-2])` does, whose result XLA replicates."""
+    update = site.operands[2 if site.operation.name == "stablehlo.scatter" else 1]
+    (result,) = site.results
+    is_interior = len(update.shape) == len(result.shape) and all(
+        LEAST_INTERIOR * size <= rows <= size
+        for rows, size in zip(update.shape, result.shape, strict=True)
+    )
+    return is_interior and bool(update.axes) and not result.axes
 
 
 # lax.dynamic_update_slice
@@ -266,6 +278,7 @@ register(
         _plans_for_update,
         _cost_of_update_in_xla,
         ties=_ties_of_update,
+        ties_save_time=_writes_sharded_interior,
     )
 )
 register(
@@ -275,6 +288,7 @@ register(
         _cost_of_scatter_in_xla,
         may_cover=lambda scatter: len(scatter.results) == 1,
         ties=_ties_of_scatter,
+        ties_save_time=_writes_sharded_interior,
     )
 )
 register(Rule(("stablehlo.pad",), _plans_for_pad, _cost_of_pad_in_xla, _is_mostly_padding))
