@@ -87,13 +87,16 @@ struct Ragged {
   std::byte* output = nullptr;
 };
 
-// An all-reduce may have `send == recv`, and a reduce-scatter its own block of `send` as `recv`. No
-// other buffers may overlap.
+// An all-reduce may have `send == recv`, and a reduce-scatter its own block of `send` as `recv`. An
+// all-to-all in pieces may work in place too. No other buffers may overlap.
 struct Call : Signature {
   const std::byte* send = nullptr;
   std::byte* recv = nullptr;
 
   Blocks sends{}, recvs{};  // All-to-all: one of each for every member, in place of the two above.
+  // All-to-all on one node: unless this is 0, a block consists of pieces of so many bytes, between
+  // which lie those of the other members.
+  std::size_t piece_bytes = 0;
 
   bool reads_own_block = false;  // All-reduce: the member reads no other part of the result.
 

@@ -286,6 +286,19 @@ void TransposeArray(const Frame& frame) {
   Transpose(frame.facts<Transposition>(0), frame.result(0), frame.operand(0));
 }
 
+// Its second operand is the slice's first index. The attribute has the transposition, and then the
+// bytes from one index to the next in the source and in the result, of which one is 0.
+void TransposeSlice(const Frame& frame) {
+  struct Facts {
+    Transposition how;
+    std::int64_t step_from, step_to;
+  };
+  const Facts& facts = frame.facts<Facts>(0);
+  const std::int64_t start = *reinterpret_cast<const std::int64_t*>(frame.operand(1));
+  Transpose(facts.how, frame.result(0) + start * facts.step_to,
+            frame.operand(0) + start * facts.step_from);
+}
+
 // The attribute has the bytes of each operand.
 void DigestArrays(const Frame& frame) {
   auto* const digests = reinterpret_cast<std::uint64_t*>(frame.result(0));
@@ -353,6 +366,7 @@ std::map<std::string, c::Handler> Handlers() {
           {"jaxmpi_start_early", Handle<StartEarly>},
           {"jaxmpi_take", Handle<Take>},
           {"jaxmpi_transpose", Handle<TransposeArray>},
+          {"jaxmpi_transpose_slice", Handle<TransposeSlice>},
           {"jaxmpi_tridiagonal", Handle<SolveTridiagonal>},
           {"jaxmpi_wait", Handle<Wait>},
           {"jaxmpi_share_buffers", Handle<DoNothing>}};

@@ -60,7 +60,8 @@ void Member::Check(const Call& call) const {
   if (Reduces(call.kind) && call.type == Type::kBytes) Throw("cannot reduce raw bytes");
   if (call.bytes % Width(call.type) != 0)
     Throw(call.bytes, " bytes are no whole ", Name(call.type));
-  const bool sends_to_others = call.kind == Kind::kAllToAll || call.kind == Kind::kPermute;
+  const bool sends_to_others =
+      (call.kind == Kind::kAllToAll && call.piece_bytes == 0) || call.kind == Kind::kPermute;
   if (sends_to_others && size() > 1 && call.bytes != 0 && call.send && call.send == call.recv) {
     Throw(Describe(call), " cannot work in place");
   }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "xla_overlay/base/hash.h"
+#include "xla_overlay/base/sizes.h"
 
 namespace jaxmpi {
 namespace {
@@ -28,9 +29,11 @@ void WithSize(std::size_t bytes, const Work& work) {
   work(bytes);
 }
 
+using Dimension = Transposition::Dimension;
+
 template <typename Size>
-void TransposeMatrix(Transposition::Dimension rows, Transposition::Dimension columns, std::byte* to,
-                     const std::byte* from, Size bytes) {
+void TransposeByNumbers(Dimension rows, Dimension columns, std::byte* to, const std::byte* from,
+                        Size bytes) {
   for (std::int64_t top = 0; top < rows.size; top += kStrip) {
     const std::int64_t height = std::min(kStrip, rows.size - top);
     for (std::int64_t column = 0; column < columns.size; ++column) {
@@ -40,6 +43,56 @@ void TransposeMatrix(Transposition::Dimension rows, Transposition::Dimension col
         std::memcpy(written + row * bytes, read + row * rows.step_from, bytes);
     }
   }
+}
+
+// A tile is a square whose rows are cache lines. Each line is then read or written in one go, so it
+// does no harm that lines a power of two apart evict each other.
+template <std::size_t bytes>
+void TransposeByTiles(Dimension rows, Dimension columns, std::byte* to, const std::byte* from) {
+  constexpr std::int64_t kSide = kCacheLine / bytes, kTilesAhead = 2;
+  // The inner loop goes along the shorter side. No processor foresees the outer one's long steps.
+  const bool is_tall = rows.size >= columns.size;
+  const std::int64_t ahead_from = kTilesAhead * kSide * (is_tall ? rows.step_from : bytes);
+  const std::int64_t ahead_to = kTilesAhead * kSide * (is_tall ? bytes : columns.step_to);
+  const auto [shorter, longer] = std::minmax(rows.size, columns.size);
+  for (std::int64_t outer = 0; outer < longer; outer += kSide) {
+    const std::int64_t has_more = static_cast<int>(outer + kTilesAhead * kSide < longer);
+    for (std::int64_t inner = 0; inner < shorter; inner += kSide) {
+      const std::int64_t top = is_tall ? outer : inner, left = is_tall ? inner : outer;
+      const std::byte* const read = from + top * rows.step_from + left * bytes;
+      std::byte* const written = to + left * columns.step_to + top * bytes;
+      std::byte tile[kSide][kCacheLine];
+      for (std::int64_t line = 0; line < kSide; ++line) {
+        std::memcpy(tile[line], read + line * rows.step_from, kCacheLine);
+        __builtin_prefetch(read + line * rows.step_from + has_more * ahead_from, 0, 2);
+        __builtin_prefetch(written + line * columns.step_to + has_more * ahead_to, 0, 2);
+      }
+      for (std::int64_t line = 0; line < kSide; ++line) {
+#pragma GCC unroll 16
+        for (std::int64_t at = 0; at < kSide; ++at)
+          std::memcpy(written + line * columns.step_to + at * bytes, tile[at] + line * bytes, bytes);
+      }
+    }
+  }
+}
+
+template <typename Size>
+void TransposeMatrix(Dimension rows, Dimension columns, std::byte* to, const std::byte* from,
+                     Size bytes) {
+  Dimension tiled_rows = rows, tiled_columns = columns;
+  if constexpr (std::is_integral_v<Size>) {
+    tiled_rows.size = tiled_columns.size = 0;
+  } else {
+    tiled_rows.size = RoundDown(rows.size, kCacheLine / bytes);
+    tiled_columns.size = RoundDown(columns.size, kCacheLine / bytes);
+    TransposeByTiles<Size::value>(tiled_rows, tiled_columns, to, from);
+  }
+  // What is left lies to the right of the tiles, and below them.
+  const std::int64_t top = tiled_rows.size, left = tiled_columns.size;
+  TransposeByNumbers(tiled_rows, {columns.size - left, columns.step_from, columns.step_to},
+                     to + left * columns.step_to, from + left * bytes, bytes);
+  TransposeByNumbers({rows.size - top, rows.step_from, rows.step_to}, columns, to + top * bytes,
+                     from + top * rows.step_from, bytes);
 }
 
 template <typename Number, typename Sum = Number>

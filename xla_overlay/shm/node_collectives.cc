@@ -55,6 +55,7 @@ void NodeCollectives::Permute(const Call& call) {
 
 void NodeCollectives::Run(const Call& call) {
   if (call.kind == Kind::kPermute) return Permute(call);
+  if (call.piece_bytes != 0) return staged_.AllToAllOfPieces(call);
   const NodeTuning& tuning = peers_.node.tuning;
   if (call.kind == Kind::kAllReduce && tuning.ReducesInTree(call.bytes) &&
       (tuning.UsesTree(peers_.size) || tuning.all_reduce == NodeAllReduce::kTree)) {

@@ -147,4 +147,40 @@ void Staged::AllToAll(const Call& call) {
   peers_.traffic.bytes += 2 * call.bytes * (size_ - 1);
 }
 
+// The pieces are packed straight into the slot, and unpacked straight from the peers'.
+void Staged::AllToAllOfPieces(const Call& call) {
+  const std::vector<int>& members = peers_.layout.local;
+  // A result that replaces its input is in cache already, and Copy leaves the own pieces alone.
+  const bool is_in_place = call.sends[0] == call.recvs[0];
+  const Copier output = is_in_place ? Copy : peers_.node.OutputCopier(2 * call.bytes * size_);
+  const std::size_t piece = call.piece_bytes;
+  ForEachChunk(call.bytes, slice_bytes_, [&](std::size_t start, std::size_t bytes) {
+    // `move` gets a stretch's place in the caller's block and in the slice, and its size.
+    const auto for_each_stretch = [&](const auto& move) {
+      for (std::size_t at = start; at < start + bytes;) {
+        const std::size_t size = std::min(piece - at % piece, start + bytes - at);
+        move(at / piece * piece * size_ + at % piece, at - start, size);
+        at += size;
+      }
+    };
+    std::byte* const slot = slots_.Next(slice_bytes_ * size_);
+    for_each_stretch([&](std::size_t in_block, std::size_t in_slice, std::size_t size) {
+      peers_.ForEachOther([&](int peer) {
+        Copy(slot + peer * slice_bytes_ + in_slice, call.sends[members[peer]] + in_block, size);
+      });
+    });
+    slots_.Post();
+    slots_.AwaitAll();
+    for_each_stretch([&](std::size_t in_block, std::size_t in_slice, std::size_t size) {
+      for (int peer = 0; peer < size_; ++peer) {
+        const std::byte* const from = peer == me_
+                                          ? call.sends[members[me_]] + in_block
+                                          : slots_.Slot(peer) + me_ * slice_bytes_ + in_slice;
+        output(call.recvs[members[peer]] + in_block, from, size);
+      }
+    });
+  });
+  peers_.traffic.bytes += 2 * call.bytes * (size_ - 1);
+}
+
 }  // namespace jaxmpi

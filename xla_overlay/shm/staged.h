@@ -20,6 +20,7 @@ class Staged {
   void ReduceScatter(const Call& call);
   void AllGather(const Call& call);
   void AllToAll(const Call& call);
+  void AllToAllOfPieces(const Call& call);
 
  private:
   void AllReduceWhole(const Call& call, Reducer reduce);

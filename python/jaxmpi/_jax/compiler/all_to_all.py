@@ -3,11 +3,13 @@
 import math
 
 from jaxmpi._bootstrap.errors import Error
+from jaxmpi._jax.compiler import copies
 from jaxmpi._jax.compiler.graph import Instruction
 
 # Copies the array into those buffers, and what arrives into an array again.
 SPLITTING_PASS = "all_to_all_decomposer"
 NOT_IN_BYTES = "an all-to-all's array is not laid out in whole bytes, as its result is"
+_LARGEST_PIECE = 16 << 10  # In bytes. Up to here a call packs its pieces, and so can work in place.
 
 
 def rows(collective: Instruction) -> int:
@@ -20,3 +22,31 @@ def rows(collective: Instruction) -> int:
     (axis,) = collective.message.axes
     slower = shape.order[: shape.order.index(axis)] if axis in shape.order else []
     return math.prod(shape.dimensions[each] for each in slower)
+
+
+def can_work_in_place(collective: Instruction, members: int) -> bool:
+    """A device's own pieces then stay where they are, and the others replace what it has just read.
+
+    XLA has already decided which arrays share a buffer, so this must not add a conflict.
+    """
+    count, module = rows(collective), collective.parent.module
+    if count == 1 or collective.shape.bytes > _LARGEST_PIECE * count * members:
+        return False
+    source = collective.operands[0]
+    while source.opcode == "bitcast" and source.only_user:
+        source = source.operands[0]
+    if not source.only_user:
+        return False
+    # Only a loop, a branch or a donation puts results where inputs were.
+    if collective.parent is module.entry and not module.donates:
+        return source.opcode in ("fft", "fusion") or _is_written_by_loop(source)
+    return source.opcode == "fft" and copies.is_only_read(collective)
+
+
+def _is_written_by_loop(element: Instruction) -> bool:
+    if element.opcode != "get-tuple-element" or (loop := element.operands[0]).opcode != "while":
+        return False
+    returned = loop.called[0].root
+    is_own = not loop.is_used_whole and loop.holders(element.tuple_index) == [element]
+    is_listed = is_own and returned.opcode == "tuple"
+    return is_listed and returned.operands[element.tuple_index].opcode == "custom-call"

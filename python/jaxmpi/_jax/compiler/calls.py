@@ -44,6 +44,7 @@ class Plan(NamedTuple):
     places: Mapping[Computation, int]
     scattered: Container[tuple[Instruction, int]]
     overlapped: overlap.Plan
+    in_place: Container[Instruction]  # All-to-alls.
 
 
 def can_make(collective: Instruction) -> bool:
@@ -135,6 +136,7 @@ class _Chain:
     def _replace(self, collective: Instruction, token: Instruction) -> Instruction:
         computation, count = collective.parent, len(_parts(collective.shape))
         in_place = [(at, at) for at in range(count) if self._may_stay_in_place(collective, at)]
+        in_place += [(0, 0)] * (collective in self._plan.in_place)
         in_place += [(0, 1)] * (collective.opcode == RAGGED)
         target = "jaxmpi_broadcast" if collective.opcode == BROADCAST else "jaxmpi_collective"
         target = "jaxmpi_start" if collective in self._started else target

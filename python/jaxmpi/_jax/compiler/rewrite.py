@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxmpi._jax.compiler import (
+    all_to_all,
     bfloat16,
     calls,
     copies,
@@ -89,7 +90,13 @@ def _replace_collectives(module: Module, options: Options, key: int) -> None:
         scattered=digest(sorted((order[each], at) for each, at in scattered)) if scattered else 0,
         early=digest(early) if early else 0,
     )
-    plan = calls.Plan(groupings, summary.places_of(arrays), set(scattered), overlapped)
+    in_place = {
+        each.instruction
+        for each in arrays
+        if all_to_all.can_work_in_place(each.instruction, len(each.grouping.groups[0]))
+    }
+    in_place -= {each.collective for waits in overlapped.waits.values() for each in waits}
+    plan = calls.Plan(groupings, summary.places_of(arrays), set(scattered), overlapped, in_place)
     found_whole = whole.among(arrays, options.devices)
     begin = calls.replace_collectives(module, plan, key)
     notes = json.dumps(Notes(key, groupings.all, summarized, found_whole))

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax import lax
 
 from jaxmpi._jax.operations.bits import in_whole_bytes
 
@@ -68,21 +69,55 @@ def take(array: jax.Array, places: jax.Array) -> Any:
 
 def transpose(array: jax.Array, *order: int) -> Any:
     """Of up to four dimensions."""
-    shape, read, written = [array.shape[at] for at in order], array.ndim - 1, order[-1]
-    size = array.dtype.itemsize
-    if size < 4 or read == written or 1 in (array.shape[read], array.shape[written]):
+    if not _gains(array.shape, array.dtype, order):
         return array.transpose(order)
+    result = jax.ShapeDtypeStruct([array.shape[at] for at in order], array.dtype)
+    steps = _steps(array.shape, array, result, order)
+    return jax.ffi.ffi_call("jaxmpi_transpose", result)(array, arrays=np.array(steps, np.int64))
+
+
+def transpose_slice(
+    array: jax.Array, start: jax.Array, length: int, axis: int, order: Sequence[int]
+) -> Any:
+    """Transposes a slice along the axis, without copying it first. It must be in range."""
+    sizes = [length if at == axis else size for at, size in enumerate(array.shape)]
+    if not _gains(sizes, array.dtype, order):
+        return lax.dynamic_slice_in_dim(array, start, length, axis).transpose(order)
+    result = jax.ShapeDtypeStruct([sizes[at] for at in order], array.dtype)
+    facts = np.array([*_steps(sizes, array, result, order), _step(array, axis), 0], np.int64)
+    call = jax.ffi.ffi_call("jaxmpi_transpose_slice", result)
+    return call(array, start.astype(np.int64), arrays=facts)
+
+
+def transpose_into(
+    target: jax.Array, array: jax.Array, start: jax.Array, axis: int, order: Sequence[int]
+) -> Any:
+    """Writes the transposed array into a slice along the target's axis. It must be in range."""
+    if not _gains(array.shape, array.dtype, order):
+        return lax.dynamic_update_slice_in_dim(target, array.transpose(order), start, axis)
+    facts = np.array([*_steps(array.shape, array, target, order), 0, _step(target, axis)], np.int64)
+    result = jax.ShapeDtypeStruct(target.shape, target.dtype)
+    call = jax.ffi.ffi_call("jaxmpi_transpose_slice", result, input_output_aliases={2: 0})
+    return call(array, start.astype(np.int64), target, arrays=facts)
+
+
+def _gains(sizes: Sequence[int], dtype: Any, order: Sequence[int]) -> bool:
+    """Whether our kernel transposes faster than XLA's."""
+    read, written = len(sizes) - 1, order[-1]
+    return dtype.itemsize >= 4 and read != written and 1 not in (sizes[read], sizes[written])
+
+
+def _steps(sizes: Sequence[int], source: Any, target: Any, order: Sequence[int]) -> list[int]:
+    """The numbers of a `Transposition`, for a part of the source that has these sizes."""
+    read, written = len(sizes) - 1, order[-1]
     loops = [*(at for at in order if at not in (read, written)), written, read]
-    steps = [(1, 0, 0)] * (4 - array.ndim) + [
-        (
-            array.shape[at],
-            size * math.prod(array.shape[at + 1 :]),
-            size * math.prod(shape[order.index(at) + 1 :]),
-        )
-        for at in loops
-    ]
-    call = jax.ffi.ffi_call("jaxmpi_transpose", jax.ShapeDtypeStruct(shape, array.dtype))
-    return call(array, arrays=np.array(steps, np.int64).ravel())
+    steps = [(sizes[at], _step(source, at), _step(target, order.index(at))) for at in loops]
+    return [number for each in [(1, 0, 0)] * (4 - len(sizes)) + steps for number in each]
+
+
+def _step(array: Any, axis: int) -> int:
+    """In bytes, from one index to the next."""
+    return int(array.dtype.itemsize * math.prod(array.shape[axis + 1 :]))
 
 
 def empty(shape: Sequence[int], dtype: Any, after: jax.Array) -> Any:

@@ -9,7 +9,7 @@ from jax import lax
 
 from jaxmpi._jax.operations.sharded import costs, shards
 from jaxmpi._jax.operations.sharded.costs import Cost
-from jaxmpi._jax.operations.sharded.kernels import transpose
+from jaxmpi._jax.operations.sharded.kernels import transpose, transpose_into, transpose_slice
 from jaxmpi._jax.operations.sharded.shards import Arrays, Axes
 
 MOST_PADDING = 1.125
@@ -70,47 +70,51 @@ def on_whole(
         blocks = array.reshape(*sizes[:dealt], devices, part, *sizes[dealt + 1 :])
         return shards.swap(blocks, axes, dealt)
 
-    def apply(*blocks: jax.Array) -> list[jax.Array]:
-        lines = [transpose(each, *order) for each in blocks]
+    def apply(*lines: jax.Array) -> list[jax.Array]:
         rows = function(*(each.reshape(-1, devices * shape[axis])[:, :size] for each in lines))
         return [to_blocks(each, lines[0].shape[:2]) for each in jax.tree.leaves(rows)]
 
     def to_blocks(rows: jax.Array, outer: Sequence[int]) -> Any:
         rows = shards.resized(rows, (len(rows), devices * shards.length(rows.shape[1], axes)))
-        return transpose(rows.reshape(*outer, devices, -1), *map(order.index, range(4)))
+        return rows.reshape(*outer, devices, -1)
 
     def take_back(blocks: jax.Array) -> Any:
         array = lax.collapse(shards.swap(blocks, axes, dealt), dealt, dealt + 2)
         array = lax.slice_in_dim(array, 0, sizes[dealt], axis=dealt)
         return array.reshape(shards.with_entry(shape, axis, -1))
 
-    return list(map(take_back, _in_pieces(apply, list(map(deal, arrays)), 3 if dealt else 1)))
+    made = _in_pieces(apply, list(map(deal, arrays)), order, 3 if dealt else 1)
+    return list(map(take_back, made))
 
 
 def along(function: Callable[..., Any], array: jax.Array, axis: int) -> Any:
     """Applies a function of rows, which keeps their length, along an axis that is not sharded."""
-
-    def apply(block: jax.Array) -> list[jax.Array]:
-        return [transpose(function(transpose(block, 0, 2, 1)), 0, 2, 1)]
-
     lines = array.reshape(math.prod(array.shape[:axis]), array.shape[axis], -1)
-    return _in_pieces(apply, [lines], 2)[0].reshape(array.shape)
+    return _in_pieces(lambda each: [function(each)], [lines], (0, 2, 1), 2)[0].reshape(array.shape)
 
 
-def _in_pieces(function: Callable[..., Any], arrays: list[jax.Array], axis: int) -> Any:
-    """Along an axis that the function leaves alone, if its results are like its operands."""
-    size = arrays[0].shape[axis]
+def _in_pieces(
+    function: Callable[..., Any], arrays: list[jax.Array], order: Sequence[int], axis: int
+) -> Any:
+    """Applies the function to the arrays transposed, and transposes its results back.
+
+    It goes along an axis that the function leaves alone, if its results are like its operands.
+    """
+    size, back = arrays[0].shape[axis], [order.index(at) for at in range(len(order))]
     most = min(size, max(_LEAST_PIECE, _PIECE_BYTES * size // arrays[0].nbytes))
     piece = next(each for each in range(most, 0, -1) if size % each == 0)
-    pairs = zip(arrays, jax.eval_shape(function, *arrays), strict=True)
-    if not most / 4 < piece < size or any(
-        (a.shape, a.dtype) != (b.shape, b.dtype) for a, b in pairs
-    ):
-        return function(*arrays)
+
+    def at_once(*all: jax.Array) -> list[jax.Array]:
+        return [transpose(each, *back) for each in function(*(transpose(e, *order) for e in all))]
+
+    pairs = zip(arrays, jax.eval_shape(at_once, *arrays), strict=True)
+    are_alike = all((old.shape, old.dtype) == (new.shape, new.dtype) for old, new in pairs)
+    if not (are_alike and most / 4 < piece < size):
+        return at_once(*arrays)
 
     def step(at: jax.Array, all: Arrays) -> Arrays:
-        made = function(*(lax.dynamic_slice_in_dim(each, at * piece, piece, axis) for each in all))
+        made = function(*(transpose_slice(each, at * piece, piece, axis, order) for each in all))
         pairs = zip(all, made, strict=True)
-        return [lax.dynamic_update_slice_in_dim(old, new, at * piece, axis) for old, new in pairs]
+        return [transpose_into(old, new, at * piece, axis, back) for old, new in pairs]
 
     return lax.fori_loop(0, size // piece, step, arrays)
