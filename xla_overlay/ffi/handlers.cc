@@ -224,6 +224,7 @@ void Collective(const Frame& frame) {
 
 // Its results are one to four arrays, and LAPACK's `info`, or -1 if they hold no result.
 void CallScalapack(const Frame& frame) {
+  WaitForAll(frame.token());
   Member& member = frame.route().MemberIn(*job);
   const auto& problem = frame.facts<linalg::Problem>(0);
   const linalg::Arrays arrays{frame.result(0), frame.result(1), frame.result(2),

@@ -5,6 +5,7 @@
 // which is the case, and unbound ranks move, so no fixed rule will do.
 //
 // Trials come at fixed calls. So members that each choose for themselves try the same way at once.
+// The two copies (false) are timed in every call, as they lose most when a rank has moved.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +18,7 @@ class Chooser {
   bool Pick() const { return InTrial() ? calls_ % kTrial < kTrial / 2 : best_; }
 
   void Record(float cost) {
-    if (InTrial()) {
+    if (InTrial() || !best_) {
       // Noise only adds time, so a cost falls at once but rises slowly.
       constexpr float kRise = 1.2F;
       float& known = cost_[static_cast<int>(Pick())];

@@ -19,6 +19,7 @@ from jaxmpi._jax.compiler.graph import (
     PERMUTE,
     RAGGED,
     REDUCTIONS,
+    SCALAPACK,
     Computation,
     Instruction,
     Module,
@@ -26,7 +27,7 @@ from jaxmpi._jax.compiler.graph import (
 from jaxmpi._jax.compiler.groups import Groupings
 from jaxmpi._jax.compiler.shape import PRED, TUPLE, TYPES, U64, Shape, array_of, tuple_of
 
-BEGIN, SCALAPACK = "jaxmpi_begin", "jaxmpi_scalapack"
+BEGIN = "jaxmpi_begin"
 # Each collective has become one of these, or ends in one.
 CALLS_OF_COLLECTIVES = ("jaxmpi_collective", "jaxmpi_broadcast", "jaxmpi_wait", SCALAPACK)
 _TOKEN = array_of(U64, 8)

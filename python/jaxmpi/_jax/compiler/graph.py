@@ -15,6 +15,7 @@ CONTROL_FLOW = ("call", "conditional", "while")
 # These make no array of their own, and XLA's runtime has nothing to run for them.
 VIEWS = ("bitcast", "constant", "get-tuple-element", "parameter", "tuple")
 EFFECTS = ("rng", "send", "recv", "infeed", "outfeed")  # How the names of those opcodes start.
+SCALAPACK = "jaxmpi_scalapack"  # The target of a call that all devices make together.
 CALLBACK = "xla_ffi_python_cpu_callback"  # The target of the call that runs one of the script's.
 
 

@@ -8,11 +8,13 @@ from jaxmpi._jax.compiler.graph import (
     COLLECTIVES,
     CONTROL_FLOW,
     RAGGED,
+    SCALAPACK,
     Instruction,
     Module,
 )
 
-_WORK = ("convolution", "dot", "fft", "fusion")
+_WORK = ("convolution", "custom-call", "dot", "fft", "fusion")
+_MOST_FOR_LAPACK = 1 << 28  # Elements. XLA refuses a matrix whose workspace 32 bits cannot count.
 
 
 class Early(NamedTuple):
@@ -31,10 +33,18 @@ class Plan(NamedTuple):
 
 
 def plan(module: Module, least_bytes: int | None) -> Plan:
-    # A callback that fails ends the run, and frees buffers that might still be travelling.
-    if not least_bytes or any(each.opcode == "custom-call" for each in module.steps):
+    # A call that fails ends the run, and frees buffers that might still be travelling.
+    if not least_bytes or any(map(_may_fail, module.steps)):
         return Plan({}, {})
     return Plan(_early_sums(module, least_bytes), _waits(module.steps, least_bytes))
+
+
+def _may_fail(step: Instruction) -> bool:
+    """A callback or a foreign function may. Our own calls end the job instead."""
+    target = step.message.target
+    if target.startswith("lapack_"):
+        return any(each.shape.count > _MOST_FOR_LAPACK for each in step.operands)
+    return step.opcode == "custom-call" and not target.startswith("jaxmpi_")
 
 
 def _waits(steps: Sequence[Instruction], least_bytes: int) -> dict[Instruction, list[Wait]]:
@@ -44,7 +54,7 @@ def _waits(steps: Sequence[Instruction], least_bytes: int) -> dict[Instruction, 
     work = None
     for step in steps:
         # What must follow a collective, but does not use its result, has a control dependency.
-        if step.is_ordered or step.is_root or step.opcode in CONTROL_FLOW:
+        if step.is_ordered or step.is_root or _may_communicate(step):
             due = list(open)
         else:
             due = [_before_bitcasts(each) for each in step.operands if step.opcode != "bitcast"]
@@ -53,7 +63,7 @@ def _waits(steps: Sequence[Instruction], least_bytes: int) -> dict[Instruction, 
                 waits.setdefault(step, []).append(Wait(collective, work))
         arrays = [step, *step.operands]
         is_large = any(each.shape.bytes >= least_bytes for each in arrays)
-        if is_large and step.opcode in _WORK:
+        if is_large and step.opcode in _WORK and not step.shape.parts:
             work = step
         is_single = len(step.operands) == 1 and not (step.shape.parts or step.is_root)
         if is_large and is_single and step.opcode in set(COLLECTIVES) - {BROADCAST, RAGGED}:
@@ -61,6 +71,11 @@ def _waits(steps: Sequence[Instruction], least_bytes: int) -> dict[Instruction, 
         if step.parent.instructions[-1] is step:
             open.clear()
     return waits
+
+
+def _may_communicate(step: Instruction) -> bool:
+    """Apart from a collective."""
+    return step.opcode in CONTROL_FLOW or step.message.target == SCALAPACK
 
 
 def _before_bitcasts(array: Instruction) -> Instruction:
@@ -82,7 +97,7 @@ def _early_sums(module: Module, least_bytes: int) -> dict[Instruction, list[Earl
             for product in sorted(products, key=places.__getitem__):
                 after = max(product, previous, key=places.__getitem__)
                 starts.setdefault(after, []).append(Early(step, step.operands.index(product)))
-        if step.opcode in COLLECTIVES or step.opcode in CONTROL_FLOW:
+        if step.opcode in COLLECTIVES or _may_communicate(step):
             previous = step
     return starts
 

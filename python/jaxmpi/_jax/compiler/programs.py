@@ -35,9 +35,8 @@ from jaxmpi._jax.compiler import (
     whole,
 )
 from jaxmpi._jax.compiler.attach import XlaCollectives
-from jaxmpi._jax.compiler.calls import SCALAPACK
 from jaxmpi._jax.compiler.digest import digest
-from jaxmpi._jax.compiler.graph import Module
+from jaxmpi._jax.compiler.graph import SCALAPACK, Module
 from jaxmpi._jax.compiler.groups import Groupings, ReplicaGroupings
 from jaxmpi._jax.private import dispatch, executables, mlir, names
 from jaxmpi._runtime.job import Job
