@@ -77,7 +77,14 @@ def empty_scalapack(path, numroc):
 
 @pytest.mark.slow
 def test_values_are_as_good_as_lapacks():
-    checks = ["residuals", "triangles", "gradients", "normal_equations", "from_threads"]
+    checks = [
+        "residuals",
+        "triangles",
+        "reused_factors",
+        "gradients",
+        "normal_equations",
+        "from_threads",
+    ]
     check_matrices("mkl", 2, checks, 75, ["float64"], without_library=2)  # Two solves are small.
 
 

@@ -24,7 +24,15 @@ def test_rewrites_save_bytes_and_keep_values():
     "env", [{}, slow(MPI_ONLY | {"JAXMPI_TUNE": "bucket_bytes=300K"})], ids=["shm", "mpi"]
 )
 def test_rewrites_exchange_along_any_axis_without_buffers(env):
-    job(["rewrites.py", "all_to_all_on_any_axis"], 3, env).succeeded(3)
+    job(["rewrites.py", "all_to_all_on_any_axis", "all_to_all_in_place"], 3, env).succeeded(3)
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
+def test_steps_go_depth_first_unless_that_is_turned_off():
+    program, env = ["rewrites.py", "steps_go_depth_first"], {"PJRT_NPROC": 1}
+    job(program, 2, env).succeeded(2)
+    job(program, 2, env | {"JAXMPI_TUNE": "depth_first=off"}).failed("temp_size_in_bytes <")
 
 
 @pytest.mark.per_jax

@@ -204,7 +204,7 @@ def test_a_knob_turns_them_off():
 @needs_rewrites
 @pytest.mark.slow
 def test_bench_times_arrays(tmp_path):
-    names = "spectral_step", "jacobi", "ensemble", "take"
+    names = "spectral_step", "jacobi", "shallow_water", "ensemble", "take"
     options = [*names, "--rounds", 1, "--peers", "by_hand", "--json", tmp_path / "out.json"]
     result = jobs.jaxmpi("bench", "--arrays", *options, timeout=300)
     assert result.status == 0, result

@@ -45,7 +45,7 @@ def test_gradients_travel_early_between_nodes(cluster, devices, places):
         "one_rank_cannot_send_early",
         *SLICES,
     ]
-    checks += ["gathered_weights_travel_ahead"]
+    checks += ["gathered_weights_travel_ahead", "weights_travel_beside_lapack"]
     command = jobs.python(["whole_programs.py", devices, *checks])
     cluster.run(command, places, EARLY).succeeded(len(places))
 

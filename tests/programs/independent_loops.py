@@ -79,7 +79,7 @@ def with_callback(y):
 
 
 def as_in_equinox(y, step=lambda y, _: y + 1, most=1000, active=None, test=lambda y: y[:, 0] < 300):
-    """The state is a count of turns, the mask, flags that fall, the values, and a record of them."""
+    """The state is a count of turns, the mask, flags that fall, the values, and their record."""
 
     def turn(state):
         count, active, flags, y, record = state

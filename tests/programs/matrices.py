@@ -6,6 +6,7 @@ It needs the knobs `sharded_bytes` and `whole_array_bytes` at 1.
 
 import concurrent.futures
 import sys
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxmpi._jax.operations.sharded import comparison
+from jaxmpi._jax.operations.sharded import comparison, factor_reuse
 
 random = np.random.default_rng(0)
 calls = []
@@ -170,6 +171,37 @@ def triangles(order, dtype):
         ]
 
     agree(eigenvalues, definite(order, dtype, 10))
+
+
+def reused_factors(order, dtype):
+    """Solves read a factor where ScaLAPACK has left it, unless something has changed it."""
+    a, b = definite(order, dtype, 10), noise((order, 2), dtype)
+    general = random.permutation(a)
+
+    def with_factor(a, b):
+        lower, upper = linalg.cholesky(a, lower=True), linalg.cholesky(a)
+        solve = linalg.solve_triangular
+        found = [solve(lower, b, how, lower=True) for how in "NTC"]
+        found += [solve(upper, b, how) for how in "NTC"]
+        found.append(lax.linalg.triangular_solve(lower, b.T, lower=True))
+        return *found, solve(lower, b), solve(jnp.tril(lower, -1), b, 0, True, True), lower
+
+    def with_other_triangles(a, b):
+        lu = linalg.lu_factor(a)[0]
+        diagonal = linalg.solve_triangular(jnp.tril(lu), b)
+        return diagonal, linalg.solve_triangular(jnp.where(a.sum() != 0, 2 * lu, jnp.nan), b)
+
+    with (
+        mock.patch.object(factor_reuse, "_pays", return_value=True),
+        mock.patch.object(factor_reuse, "_solve", wraps=factor_reuse._solve) as solves,
+    ):
+        agree(with_other_triangles, general, b)
+        assert solves.call_count == 0
+        for matrix in (a, -a, with_entry(a, (3, 3), np.nan)):
+            agree(lambda a, b: linalg.solve(a, b, assume_a="pos"), matrix, b)
+        agree(lambda a, b: linalg.lu_solve(linalg.lu_factor(a), b, trans=1), general, b)
+        assert solves.call_count >= 4
+        agree(with_factor, a, b)
 
 
 def gradients(order, dtype):

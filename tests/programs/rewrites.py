@@ -94,6 +94,7 @@ def all_to_all_on_any_axis():
         (20000, 1, np.float32),
         (9000, 1, np.complex64),
         (700, 37, BF16),
+        (2500, 75, np.float32),
         (3, 12288, np.float32),
         (0, 3, np.float32),
     ):
@@ -178,6 +179,37 @@ def past_jax():
     loaded = get_backend().compile_and_load(lowered.as_text(), jax.devices(), options)
     ((got,),) = loaded.execute_sharded([x]).disassemble_into_single_device_arrays()
     check(got, rows(4).sum(0))
+
+
+def all_to_all_in_place():
+    """Its input is a temporary array, which is not used again. Or it is, and must then survive."""
+    n = jax.device_count()
+
+    def swap(v):
+        return lax.all_to_all(v, "i", 2, 2, tiled=True)
+
+    for before, piece in ((3, 5), (20000, 1), (2500, 75), (40, 4096)):
+        values = np.random.default_rng(0).integers(-8, 8, (n, before, n, piece)).astype("f4")
+        program, x = compiled(lambda v: swap(v * 2), values)
+        check(program(x), 2 * values.swapaxes(0, 2))
+        assert program.memory_analysis().temp_size_in_bytes < 1000
+        both = mapped(lambda v: swap(w := lax.optimization_barrier(v * 2)) - 3 * w, values)
+        check(both, 2 * values.swapaxes(0, 2) - 6 * values)
+
+
+def steps_go_depth_first():
+    """XLA would compute all eight rolled copies before it reads one."""
+
+    def rolled(xp, v):
+        total = v
+        for shift in range(1, 9):
+            total = xp.roll(total + xp.roll(v, shift, 2), 1, 2)
+        return total
+
+    values = rows(256 * 512).reshape(-1, 256, 512) % 4
+    program, x = compiled(lambda v: lax.psum(rolled(jnp, v), "i"), values)
+    check(program(x), np.tile(rolled(np, values).sum(0), (len(values), 1, 1)))
+    assert program.memory_analysis().temp_size_in_bytes < 5 * values[0].nbytes
 
 
 if __name__ == "__main__":

@@ -200,6 +200,17 @@ def gathered_weights_travel_ahead():
     assert _native.arrays_sent_early() - before == 3 * 2 * jax.local_device_count()
 
 
+def weights_travel_beside_lapack():
+    mesh, before = line(), _native.arrays_sent_early()
+    w, diagonal = small(144, 144), np.tile(4 * np.eye(144, dtype="f4"), (mesh.size, 1))
+
+    def product(given):
+        return jax.numpy.linalg.cholesky(given[0]) @ lax.all_gather(given[1], "i", tiled=True)
+
+    check(jitted(product)((spread(diagonal), spread(w))), np.tile(2 * w, (mesh.size, 1)))
+    assert _native.arrays_sent_early() - before == jax.local_device_count()
+
+
 def one_rank_cannot_send_early():
     before = _native.arrays_sent_early()
     _train(136, prints=RANK == 1)

@@ -187,6 +187,13 @@ void TestChooserFollowsTheFasterWay() {
   }
 }
 
+void TestChooserLeavesTwoCopiesThatHaveBecomeSlow() {
+  Chooser chooser;
+  for (int call = 0; call < 300; ++call) chooser.Record(chooser.Pick() ? 2.F : 1.5F);
+  for (int call = 0; call < 3; ++call) chooser.Record(chooser.Pick() ? 2.F : 5.F);
+  CHECK(chooser.Pick(), "it waits for the next trial");
+}
+
 void TestChooserForgivesSlowFirstCalls() {
   Chooser chooser;
   for (const float cost : {9.F, 9.F, 2.F, 2.F, 9.F, 1.F, 2.F, 2.F}) chooser.Record(cost);
@@ -246,6 +253,7 @@ int MPI_Irecv(void* data, int count, int type, int, int tag, int comm, void* req
 int main() {
   using namespace jaxmpi;
   TestChooserFollowsTheFasterWay();
+  TestChooserLeavesTwoCopiesThatHaveBecomeSlow();
   TestChooserForgivesSlowFirstCalls();
   TestErrors();
   TestRagged(SettingsFor({0, 0, 0}, nullptr));

@@ -180,6 +180,14 @@ void TestMatricesAreTransposedAndSummed() {
             DataOf(matrices));
   for (int at = 0; at < 66; ++at)
     CHECK(result[at] == matrices[at / 33 * 33 + at % 11 * 3 + at % 33 / 11], at);
+  for (const auto [rows, columns] : {std::pair{37, 70}, {70, 37}}) {  // Whole tiles, and a rest.
+    std::vector<float> given(37UL * 70), made(given.size());
+    std::iota(given.begin(), given.end(), 0.0F);
+    Transpose({{{{1, 0, 0}, {1, 0, 0}, {rows, 4L * columns, 4}, {columns, 4, 4L * rows}}}},
+              DataOf(made), DataOf(given));
+    for (int at = 0; at < rows * columns; ++at)
+      CHECK(made[at] == given[at % rows * columns + at / rows], at);
+  }
   Cumsum({Summed::kFloat32, 22, 3, 1}, DataOf(result), DataOf(matrices));
   CHECK(result[0] == 3 && result[2] == 2 && result[63] == 192, result[63]);
 }

@@ -1,10 +1,10 @@
 """Puts a program's steps in an order that holds less memory at a time.
 
-    a1, a2, b1 = f(a1), b2 = f(a2), g(b1, b2)    becomes    a1, b1 = f(a1), a2, b2 = f(a2), g(b1, b2)
+    a, b, x = f(a), y = f(b), g(x, y)    becomes    a, x = f(a), b, y = f(b), g(x, y)
 
-XLA orders them breadth first, so that many threads have work. A device with few threads gains little
-by that, and its arrays have left the cache by the time they are read. Here the order is depth first.
-Collectives keep their order among themselves, so ranks that differ in this still agree.
+XLA orders them breadth first, so that many threads have work. A device with few threads gains
+little by that, and its arrays have left the cache by the time they are read. Here the order is
+depth first. Collectives keep their order among themselves, so ranks that differ in this agree.
 """
 
 import itertools

@@ -71,7 +71,7 @@ def make_client(original: Callable[..., Any], job: Job, on_mpi: bool) -> Any:
     else:
         of_xla.connect()
     job.lapack_handlers = lapack.handlers
-    has_few_threads = job.node.threads <= schedule.MOST_THREADS * len(client.local_devices())
+    has_few_threads = threads <= schedule.MOST_THREADS * len(client.local_devices())
     programs.follow(
         client, job, of_xla, _tricks(job, rewrites=not why, has_few_threads=has_few_threads)
     )

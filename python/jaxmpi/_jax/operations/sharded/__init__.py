@@ -11,9 +11,10 @@
    adding collectives elsewhere. `stencils.py` then computes interiors where they are written,
    `strip_mining.py` has loops fetch their rows in blocks, and `transitions.py` marks the changes of
    sharding that are left. Each starts step 2 again.
-5. `lowering.py` turns the chosen plans into StableHLO.
+5. `lowering.py` turns the chosen plans into StableHLO. `factor_reuse.py` joins those of a
+   factorisation and its solves.
 6. `agreement.py` has the ranks check that they agree on what they now compute together.
 
-Before all that, `loops/` lets devices leave a vmapped loop early, and `branches.py` keeps a callback
-in one branch from making the other's result whole.
+Before all that, `loops/` lets devices leave a vmapped loop early, and `branches.py` keeps a
+callback in one branch from making the other's result whole.
 """

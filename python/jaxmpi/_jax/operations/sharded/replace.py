@@ -12,6 +12,7 @@ from jaxmpi._jax.compiler.digest import digest
 from jaxmpi._jax.compiler.programs import OnShards
 from jaxmpi._jax.operations.sharded import (
     comparison,
+    factor_reuse,
     lowering,
     rules,
     selection,
@@ -100,10 +101,15 @@ def _rules_for(operation: Any, limits: Limits) -> list[Rule]:
 
 
 def _apply(program: Program, chosen: Selection) -> None:
+    taken = {site.operation: (site, each.estimate) for site, each in chosen.taken.values()}
+    reuses = list(factor_reuse.find(taken))
     for pin in chosen.pins:
         shardy.constrain(program.operations[pin.place], pin)
+    for reuse in reuses:
+        for site in (reuse.factor, *(each.site for each in reuse.solves)):
+            del taken[site.operation]
     # All are lowered first, as a rule may look at the operations around its own.
-    plans = [(site, decision.estimate.plan) for site, decision in chosen.taken.values()]
+    plans = [(site, estimate.plan) for site, estimate in taken.values()]
     plans = [(_past_maker(site) if plan.skips_maker else site, plan) for site, plan in plans]
     texts = [(site, lowering.replacement(site, plan)) for site, plan in plans if plan.body]
     for place, (site, decision) in chosen.taken.items():
@@ -111,6 +117,8 @@ def _apply(program: Program, chosen: Selection) -> None:
             _prepare_for_xla(program, place, site, decision.estimate.plan)
     for site, text in texts:
         stablehlo.replace_by_call(program.module, site.operation, text, site.mesh.name)
+    for reuse in reuses:
+        factor_reuse.apply(program.module, reuse)
     shardy.pin_ends(program.main, chosen.stock.main, chosen.ours.main)
     program.module.operation.verify()
 

@@ -56,13 +56,15 @@ def call(
     other: Matrix,
     arrays: Sequence[jax.Array],
     made: Sequence[Any] = (),
+    letters: dict[str, str] | None = None,
 ) -> Any:
     """Gives the arrays, which are overwritten, then those that are made, and a status.
 
     That is negative if the matrix is not finite. JAX then makes the results NaN.
     `other` is the right-hand side, V* for an SVD, and else the matrix again.
+    `letters` take the place of the operation's options.
     """
-    grid, letters = matrix.grid, stablehlo.letters_of(site.operation)
+    grid, letters = matrix.grid, letters or stablehlo.letters_of(site.operation)
     letter, shape = (
         LETTERS[site.operands[0].dtype.name],
         (other if routine == "trsm" else matrix).shape,

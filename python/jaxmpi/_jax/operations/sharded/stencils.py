@@ -161,10 +161,14 @@ def _placed(leaf: Any, starts: Sequence[int], shape: Sequence[int], spec: Spec =
     """An array of that shape, which holds the leaf at `starts`, and anything elsewhere."""
     if not (broadcast := mlir.made_by(leaf, _BROADCAST)):
         # Slices of the same rows share their halo, if the sharded dimensions are shifted first.
-        array, *ends = _padding_for(leaf, starts, shape)
-        split = [at for at, axes in enumerate(spec) if axes]
-        array = _padded(array, *([n * (at in split) for at, n in enumerate(e)] for e in ends))
-        return _padded(array, *([n * (at not in split) for at, n in enumerate(e)] for e in ends))
+        array, low, high = _padding_for(leaf, starts, shape)
+        split = {at for at, axes in enumerate(spec) if axes}
+        for part in (split, set(range(len(shape))) - split):
+            low_part, high_part = (
+                [n * (at in part) for at, n in enumerate(e)] for e in (low, high)
+            )
+            array = _padded(array, low_part, high_part)
+        return array
     (repeated,), dims = broadcast.operands, stablehlo.numbers(broadcast, "broadcast_dimensions")
     starts, sizes = [starts[at] for at in dims], [shape[at] for at in dims]
     if mlir.made_by(repeated, _BROADCAST):

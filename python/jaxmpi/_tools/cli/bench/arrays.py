@@ -90,8 +90,8 @@ def problem(name: str, ranks: int) -> Problem:
     if name == "jacobi":
         return _jacobi(noise(2048, 1024))
     if name == "shallow_water":
-        h, u, v = (noise(1024, 1024) / 100 + at_rest for at_rest in (1, 0, 0))
-        return Problem(shallow_water.height, [h, u, v], shallow_water.height_in_numpy((h, u, v)))
+        state = 1 + noise(1024, 1024) / 100, noise(1024, 1024) / 100, noise(1024, 1024) / 100
+        return Problem(shallow_water.height, list(state), shallow_water.height_in_numpy(state))
     if name == "ensemble":  # From these starts, no number outgrows an int32.
         return _ensemble(random.integers(1, 50_000, len(noise(512)), np.int32))
     if name == "cumsum":  # Short, as stock JAX takes time by the square of the length.

@@ -83,7 +83,7 @@ class _Loop:
         return [*recomputed, *carried]
 
     def _is_carried_mask(self, at: int) -> bool:
-        """By induction: it starts as the test's result, follows that while true, and stays false."""
+        """By induction: it starts as the test's result, follows it while true, and stays false."""
         mask, first = self._old[at], self._loop.operands[at]
         return (
             mask.type == self._unfinished.type

@@ -161,7 +161,7 @@ class Simplifier:
         )
 
     def _starts(self, access: Any, dims: list[int]) -> dict[int, Any]:
-        """For each of the array's dimensions, the value that has the windows' starts, if one has."""
+        """For each of the array's dimensions, the value with the windows' starts, if any."""
         joined = self._made_by(access.operands[1], "stablehlo.concatenate")
         is_by_columns = (
             joined and joined.attributes["dimension"].value == joined.result.type.rank - 1

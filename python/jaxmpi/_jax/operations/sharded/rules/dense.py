@@ -15,11 +15,12 @@ from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.rules import triangular
 from jaxmpi._jax.operations.sharded.scalapack import Matrix
+from jaxmpi._jax.operations.sharded.shards import Spec
 
 
 def _cholesky(site: Site, matrix: Matrix, shard: jax.Array) -> Any:
     blocks, status = scalapack.call("potrf", site, matrix, matrix, [matrix.move.there(shard)])
-    return matrix.move.back(blocks), status
+    return blocks, status
 
 
 def _lu(site: Site, matrix: Matrix, shard: jax.Array) -> Any:
@@ -30,7 +31,7 @@ def _lu(site: Site, matrix: Matrix, shard: jax.Array) -> Any:
     rows = grid.indices(order, 0)
     own = jnp.where(status < 0, rows.astype(np.int32) + 1, own[: len(rows)])
     pivots = jnp.zeros(order, jnp.int32).at[rows].set(own, mode="drop")
-    return matrix.move.back(blocks), lax.pmax(pivots, grid.axes), status
+    return blocks, lax.pmax(pivots, grid.axes), status
 
 
 def _eigh(site: Site, matrix: Matrix, shard: jax.Array) -> Any:
@@ -39,7 +40,7 @@ def _eigh(site: Site, matrix: Matrix, shard: jax.Array) -> Any:
     _, vectors, values, status = scalapack.call("evd", site, matrix, matrix, [blocks], made)
     is_first = lax.axis_index(grid.axes) == 0
     values = lax.psum(jnp.where(is_first, values, 0), grid.axes)  # So that all have the same bits.
-    return matrix.move.back(vectors), values, status
+    return vectors, values, status
 
 
 def _solve(site: Site, matrix: Matrix, other: Matrix, *both: jax.Array) -> Any:
@@ -48,7 +49,7 @@ def _solve(site: Site, matrix: Matrix, other: Matrix, *both: jax.Array) -> Any:
 
 
 class _Routine(NamedTuple):
-    body: Callable[..., Any]
+    body: Callable[..., Any]  # Its first result is in ScaLAPACK's layout.
     flops: float  # Times the cube of the order, at the speed of a product of matrices.
     messages: float  # For each column, beside those for each block of columns.
 
@@ -68,14 +69,24 @@ def _cost_in_lapack(site: Site) -> Cost:
 
 
 def _plans_for_factors(site: Site) -> Iterator[Plan]:
+    if Matrix(site.operands[0], site.operands[0].shape[0]).fits:
+        yield plan_for_factors(site, gives_blocks=False)
+
+
+def plan_for_factors(site: Site, *, gives_blocks: bool) -> Plan:
+    """`gives_blocks` adds a last result: the first again, in ScaLAPACK's layout."""
     matrix = Matrix(site.operands[0], site.operands[0].shape[0])
     routine = _FACTORS[stablehlo.kind_of(site.operation)]
     cost = scalapack.cost(_cost_in_lapack(site), matrix, routine.messages)
     cost += 2 * matrix.cost_of_move
-    results = [matrix.spec, *(((),) * len(each.shape) for each in site.results[1:])]
-    if matrix.fits:
-        body = functools.partial(routine.body, site, matrix)
-        yield Plan("ScaLAPACK", body, [matrix.spec], results, cost, needs_scalapack=True)
+    results: list[Spec] = [matrix.spec, *(((),) * len(each.shape) for each in site.results[1:])]
+    results += [(matrix.grid.axes, ())] * gives_blocks
+
+    def body(shard: jax.Array) -> Any:
+        blocks, *others = routine.body(site, matrix, shard)
+        return matrix.move.back(blocks), *others, *[blocks] * gives_blocks
+
+    return Plan("ScaLAPACK", body, [matrix.spec], results, cost, needs_scalapack=True)
 
 
 def _cost_of_factors_in_xla(site: Site) -> Cost:
@@ -87,12 +98,17 @@ def _cost_of_factors_in_xla(site: Site) -> Cost:
 def _plans_for_solve(site: Site) -> Iterator[Plan]:
     order = site.operands[0].shape[0]
     matrix, other = (Matrix(each, order) for each in site.operands)
-    work = costs.flops(order * site.operands[1].size, site.operands[1].dtype)
-    cost = scalapack.cost(work, matrix, 0) + matrix.cost_of_move + 2 * other.cost_of_move
+    cost = cost_of_solving(site, matrix, other) + matrix.cost_of_move
     cost = cost.holding(1.5 * (matrix.bytes + other.bytes))
     if matrix.fits and other.fits:
         body, specs = functools.partial(_solve, site, matrix, other), [matrix.spec, other.spec]
         yield Plan("ScaLAPACK", body, specs, specs[1:], cost, needs_scalapack=True)
+
+
+def cost_of_solving(site: Site, matrix: Matrix, other: Matrix) -> Cost:
+    """If the triangle is in ScaLAPACK's layout already."""
+    work = costs.flops(matrix.order * site.operands[1].size, site.operands[1].dtype)
+    return scalapack.cost(work, matrix, 0) + 2 * other.cost_of_move
 
 
 def _is_one_matrix(call: Any) -> bool:
