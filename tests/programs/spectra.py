@@ -77,11 +77,24 @@ def sharded_weights(u):
     return jnp.fft.ifftn(jnp.fft.fftn(u) * u).real
 
 
+def only_transformed(u):
+    return jnp.fft.fftn(u)
+
+
+def spectral_state(spectrum):
+    """As a pseudo-spectral solver steps it. The argument serves as its coefficients too."""
+
+    def step(_, state):
+        return state * spectrum + 0.1 * jnp.fft.rfftn(jnp.tanh(jnp.fft.irfftn(state)))
+
+    return lax.fori_loop(0, 8, step, spectrum + 0j)
+
+
 def shifted(u):
     return jnp.fft.ifftn(jnp.fft.fftshift(jnp.fft.fftn(u))).real
 
 
-CUBE, SLABS = (48, 36, 40), P(("a", "b"))
+CUBE, SLABS, LINE = (48, 36, 40), P(("a", "b")), P("line")
 # The function, its argument's shape and spec, and at most which share of the bytes it still sends.
 CASES = {
     "cube": (filtered, CUBE, SLABS, 0.51),
@@ -95,7 +108,11 @@ CASES = {
     "branch": (in_a_branch, CUBE, SLABS, 0.51),
     "uneven": (uneven, CUBE, SLABS, 0.65),
     "returned": (returned, CUBE, SLABS, 1),
-    "sharded weights": (sharded_weights, CUBE, SLABS, 1),
+    "only transformed": (only_transformed, CUBE, LINE, 1),
+    "sharded weights": (sharded_weights, CUBE, LINE, 0.63),
+    "sharded weights on pencils": (sharded_weights, CUBE, P("a", "b"), 1),
+    "spectral state": (spectral_state, CUBE, LINE, 0.56),
+    "shifted on a line": (shifted, CUBE, LINE, 1),
     "shifted": (shifted, CUBE, SLABS, 1),
 }
 
@@ -112,9 +129,10 @@ def bytes_sent(function, array, expected):
 
 def main(names):
     jax.distributed.initialize()
-    mesh, excess = Mesh(np.reshape(jax.devices(), (2, 3)), ("a", "b")), {}
+    grid, excess = Mesh(np.reshape(jax.devices(), (2, 3)), ("a", "b")), {}
     for name in names or CASES:
         function, shape, spec, most = CASES[name]
+        mesh = Mesh(np.array(jax.devices()), "line") if spec == LINE else grid
         u = np.random.default_rng(0).standard_normal(shape, np.float32)
         array = jax.make_array_from_callback(shape, NamedSharding(mesh, spec), u.__getitem__)
         expected = np.asarray(jax.jit(function)(u))

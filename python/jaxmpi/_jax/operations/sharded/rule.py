@@ -101,6 +101,7 @@ class Constraint(NamedTuple):
     operand: int | None = None  # None stands for the operation's only result.
     # Whether it only makes room. It then counts for a large result that is not gathered anyway.
     is_for_room: bool = False
+    other: Any = None  # The operation whose operand it is, if that is not the site's.
 
 
 # Each entry lists dimensions that are to be split alike, as (array, dimension). The operation's

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from jaxmpi._jax.operations.sharded import comparison, lowering
 from jaxmpi._jax.operations.sharded.comparison import Decision, Limits
-from jaxmpi._jax.operations.sharded.program import Program
+from jaxmpi._jax.operations.sharded.program import Program, place_of
 from jaxmpi._jax.operations.sharded.propagation import Propagation
 from jaxmpi._jax.operations.sharded.rule import Constraint, Mesh, Rule, Site, Ties
 from jaxmpi._jax.operations.sharded.shardy import Pin
@@ -142,9 +142,10 @@ class _Selector:
             with lowering.tracing(mesh):
                 wishes = rule.constraints(own, found.sharded_ends)
                 constraints = [e for e in wishes if self._counts(e, places[e.site.operation])]
-            for site, spec, operand, _ in constraints:
-                if places[site.operation] in active:
-                    yield Pin(places[site.operation], operand, mesh, spec)
+            for site, spec, operand, _, other in constraints:
+                place = place_of(other or site.operation)
+                if places[site.operation] in active and place is not None:
+                    yield Pin(place, operand, mesh, spec)
 
     def _counts(self, constraint: Constraint, place: int) -> bool:
         if not constraint.is_for_room:

@@ -6,15 +6,16 @@ An FFT needs that axis whole, so an all-to-all splits the array along another. L
 the product and the inverse, it takes two all-to-alls and not four.
 
 A *region* is a set of arrays that have to be split alike, as operations on their elements join
-them. It stays transposed only if nothing but FFTs gives it a sharded array or takes one from it.
-So the program's arguments and results are split as ever, and no other all-to-all is added.
+them. Beside FFTs, only the program's arguments and results may give it a sharded array or take one
+from it. Those are split as ever, so each takes an all-to-all where it *crosses* into the region or
+out. The region stays transposed if its FFTs save more than that.
 """
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from jaxmpi._jax.operations.sharded import dataflow, lines, shards, stablehlo
+from jaxmpi._jax.operations.sharded import dataflow, lines, shards, stablehlo, transitions
 from jaxmpi._jax.operations.sharded.rule import Array, Constraint, Site
 from jaxmpi._jax.private import mlir
 
@@ -25,6 +26,9 @@ _WINDOWS = {
     f"stablehlo.{each}"
     for each in ("select", "slice", "pad", "concatenate", "dynamic_slice", "dynamic_update_slice")
 }
+
+_CROSSING = 1.25  # What XLA's move of an array costs, as a multiple of an FFT's own all-to-all.
+_TURNS = 4  # We suppose that a loop takes at least so many.
 
 # For an FFT, the sharded dimensions that can be whole in its result (True) or in its operand.
 MovableDims = Callable[[Site, bool], list[int]]
@@ -49,6 +53,15 @@ class _End(NamedTuple):
     dims: Transposition
 
 
+class _Crossing(NamedTuple):
+    """An operation in a region takes a sharded argument, or the program returns an array of it."""
+
+    operation: Any
+    operand: int
+    array: Array  # As it is split outside.
+    dims: Transposition
+
+
 def constraints(
     sites: Sequence[Site], sharded_ends: Sequence[Array], movable_dims: MovableDims
 ) -> Iterator[Constraint]:
@@ -57,13 +70,36 @@ def constraints(
     tried: set[tuple[Any, Transposition]] = set()  # A region may have a hundred FFTs.
     for site in sites:
         for dims in _transpositions(site, movable_dims(site, True)):
-            ends = _Region(free, sharded_ends, tried).ends_from(site.operation.result, dims)
+            region = _Region(free, sharded_ends, tried)
+            ends = region.ends_from(site.operation.result, dims)
             axes = site.results[0].spec[dims.source]
-            if ends and all(_can_transpose(end, axes, movable_dims) for end in ends):
+            can_transpose = all(_can_transpose(end, axes, movable_dims) for end in ends)
+            if ends and can_transpose and _pays(ends, region.crossings, axes):
                 for end in ends:
                     del free[end.site.operation]
                     yield from _pins(end)
+                for each in region.crossings:
+                    yield Constraint(
+                        site, each.dims.apply(each.array), each.operand, other=each.operation
+                    )
                 break
+
+
+def _pays(ends: Sequence[_End], crossings: Sequence[_Crossing], axes: shards.Axes) -> bool:
+    """An argument is moved once, however many operations take it."""
+    if any([each.array.spec[at] for at in each.dims] != [axes, ()] for each in crossings):
+        return False
+    # On a mesh of several axes, `transitions.py` would take the crossing over and end the region.
+    if crossings and transitions.has_several_axes(ends[0].site.mesh):
+        return False
+    moved = {(each.operation.operands[each.operand], each.dims): each.array for each in crossings}
+    saved = sum(_turns(end.site) * max(each.bytes for each in end.site.arrays) for end in ends)
+    return saved > _CROSSING * sum(each.bytes for each in moved.values())
+
+
+def _turns(site: Site) -> int:
+    around = dataflow.control_flow_around(site.operation)
+    return _TURNS if any(each.name == dataflow.LOOP for each in around) else 1
 
 
 def _transpositions(site: Site, movable: list[int]) -> Iterator[Transposition]:
@@ -100,7 +136,8 @@ class _Region:
         tried: set[tuple[Any, Transposition]],
     ) -> None:
         self._ffts, self._tried = ffts, tried
-        self._sharded = {(each.shape, each.dtype) for each in sharded_ends}
+        self._sharded = sharded_ends
+        self.crossings: list[_Crossing] = []
         self._dims: dict[Any, Transposition] = {}  # For each of its values.
         self._waiting: list[Any] = []
         self._ends: dict[Any, _End] = {}
@@ -118,6 +155,7 @@ class _Region:
         return list(self._ends.values())
 
     def _add(self, value: Any, dims: Transposition) -> None:
+        self._check_is_not_sharded(value)
         if value not in self._dims:
             if (value, dims) in self._tried:
                 raise _Foreign
@@ -128,24 +166,38 @@ class _Region:
 
     def _follow_maker(self, value: Any) -> None:
         maker, at = dataflow.origin_of(value)
-        if maker.name == "func.func":
-            self._check_is_not_sharded(value)
-        elif maker.name in dataflow.PASSING_ON:
-            for each in _passed_on(maker, at):
-                self._add(each, self._dims[value])
-        elif maker.name not in _MADE_ANYWHERE:
+        if maker.name in dataflow.PASSING_ON:
+            self._pass_on(maker, at, self._dims[value])
+        elif maker.name not in ("func.func", *_MADE_ANYWHERE):
             self._follow(maker, len(maker.operands) + at, self._dims[value])
 
     def _follow_user(self, value: Any, user: Any, at: int) -> None:
-        if user.name == "func.return":
-            raise _Foreign
         if user.name == "stablehlo.return":
             user = user.parent.operation
-        if user.name in dataflow.PASSING_ON:
-            for each in _passed_on(user, at):
-                self._add(each, self._dims[value])
+        if user.name == "func.return":
+            if array := self._sharded_like(value):
+                self.crossings.append(_Crossing(user, at, array, self._dims[value]))
+        elif user.name in dataflow.PASSING_ON:
+            self._pass_on(user, at, self._dims[value])
         else:
             self._follow(user, at, self._dims[value])
+
+    def _pass_on(self, control: Any, at: int, dims: Transposition) -> None:
+        for each in _passed_on(control, at):
+            is_operand = at < len(control.operands) and each == control.operands[at]
+            if not (is_operand and self._crosses(control, at, dims)):
+                self._add(each, dims)
+
+    def _crosses(self, operation: Any, at: int, dims: Transposition) -> bool:
+        """Whether that operand is a sharded argument. It is then noted, unless it is in a loop."""
+        value = operation.operands[at]
+        if not (array := _is_argument(value) and self._sharded_like(value)):
+            return False
+        if any(dataflow.control_flow_around(operation)):
+            raise _Foreign
+        if (crossing := _Crossing(operation, at, array, dims)) not in self.crossings:
+            self.crossings.append(crossing)
+        return True
 
     def _follow(self, operation: Any, known: int, dims: Transposition) -> None:
         """`known` counts the operation's operands and then its results."""
@@ -156,9 +208,12 @@ class _Region:
             return
         labels = _labels_of(operation)
         wanted = [labels[known][each] for each in dims]
-        for value, own in zip((*operation.operands, *operation.results), labels, strict=True):
+        values = *operation.operands, *operation.results
+        for at, (value, own) in enumerate(zip(values, labels, strict=True)):
             if all(each in own for each in wanted):
-                self._add(value, Transposition(*map(own.index, wanted)))
+                its = Transposition(*map(own.index, wanted))
+                if not (at < len(operation.operands) and self._crosses(operation, at, its)):
+                    self._add(value, its)
             # What is repeated or summed along one of the two is small, as wavenumbers or a norm.
             elif own and operation.name not in (_BROADCAST, _REDUCE):
                 raise _Foreign
@@ -167,10 +222,20 @@ class _Region:
                     self._check_is_not_sharded(each)
 
     def _check_is_not_sharded(self, value: Any) -> None:
-        """Of an argument, which is known only by its shape and type."""
-        is_argument = dataflow.origin_of(value)[0].name == "func.func" and stablehlo.is_array(value)
-        if is_argument and (tuple(value.type.shape), stablehlo.dtype_of(value)) in self._sharded:
+        if _is_argument(value) and self._sharded_like(value):
             raise _Foreign
+
+    def _sharded_like(self, value: Any) -> Array | None:
+        """The program's arguments and results are known only by their shapes and types."""
+        type = tuple(value.type.shape), stablehlo.dtype_of(value)
+        found = {each for each in self._sharded if (each.shape, each.dtype) == type}
+        if len(found) > 1:
+            raise _Foreign
+        return next(iter(found), None)
+
+
+def _is_argument(value: Any) -> bool:
+    return dataflow.origin_of(value)[0].name == "func.func" and stablehlo.is_array(value)
 
 
 def _is_more_than_a_number(value: Any) -> bool:
