@@ -143,9 +143,9 @@ class _Selector:
                 wishes = rule.constraints(own, found.sharded_ends)
                 constraints = [e for e in wishes if self._counts(e, places[e.site.operation])]
             for site, spec, operand, _, other in constraints:
-                place = place_of(other or site.operation)
-                if places[site.operation] in active and place is not None:
-                    yield Pin(place, operand, mesh, spec)
+                pinned = place_of(other or site.operation)
+                if places[site.operation] in active and pinned is not None:
+                    yield Pin(pinned, operand, mesh, spec)
 
     def _counts(self, constraint: Constraint, place: int) -> bool:
         if not constraint.is_for_room:
