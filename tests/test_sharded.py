@@ -59,8 +59,10 @@ def test_a_spectrum_stays_transposed_where_that_saves_all_to_alls():
 @needs_rewrites
 @pytest.mark.slow
 @pytest.mark.per_jax
-def test_independent_loops_do_not_wait_for_each_other():
-    for report in job(["independent_loops.py"], 2, QUICK | {"JAX_NUM_CPU_DEVICES": 2}).succeeded(2):
+@pytest.mark.parametrize("x64", [0, 1])
+def test_independent_loops_do_not_wait_for_each_other(x64):
+    env = QUICK | {"JAX_NUM_CPU_DEVICES": 2, "JAX_ENABLE_X64": x64}
+    for report in job(["independent_loops.py"], 2, env).succeeded(2):
         assert report["wrong"] == {}
 
 
@@ -73,6 +75,7 @@ def test_stencils_keep_their_values_and_send_only_halos():
         assert report["rewritten"] >= 12
         assert 0 < report["halos"] <= 2
         assert 0 < report["halos_through_zeros"] <= 4
+        assert report["rows_for_look_up"] < 400
         assert report["returned_as_in_stock_jax"]
 
 

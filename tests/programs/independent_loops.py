@@ -45,7 +45,7 @@ def with_random_steps(y):
 
 def with_lapack(y):
     def step(y):
-        return y + jnp.linalg.cholesky(jnp.eye(4) * (y[0] >= 0))[0, 0]
+        return y + jnp.linalg.cholesky(jnp.eye(4, dtype=y.dtype) * (y[0] >= 0))[0, 0]
 
     return lax.while_loop(lambda y: y[0] < 300, step, y)
 
@@ -93,7 +93,13 @@ def as_in_equinox(y, step=lambda y, _: y + 1, most=1000, active=None, test=lambd
         kept = jnp.where(active[:, None], new, y)
         return count + 1, active & test(new), flags, kept, put(active, record, new[:, 0])
 
-    first = 0, test(y) if active is None else active, y[:, 0] < 1000, y, jnp.zeros((len(y), 5))
+    first = (
+        0,
+        test(y) if active is None else active,
+        y[:, 0] < 1000,
+        y,
+        jnp.zeros((len(y), 5), y.dtype),
+    )
     return lax.while_loop(lambda s: test(s[3]).any() & (s[0] < most), turn, first)
 
 
@@ -126,9 +132,17 @@ def with_pairs_tested(y):
     """An element that has finished can make its neighbour's test false, which is still active."""
 
     def test(y):
-        return (y[:, 0].reshape(-1, 2) @ jnp.array([[1.0, 2], [-1, 0]])).ravel() < 500
+        return (y[:, 0].reshape(-1, 2) @ jnp.array([[1, 2], [-1, 0]], y.dtype)).ravel() < 500
 
     return values_of(as_in_equinox(y, test=lambda y: test(y) & (y[:, 0] < 300)))
+
+
+def with_repeated_flag(y):
+    def step(state):
+        y, flag = state
+        return lax.select(y < 300, y + 1 + jnp.broadcast_to(flag, y.shape).any(), y), flag & True
+
+    return by_hand(step, (y, y[0, 0] > 0))[0]
 
 
 ROWS = P(("a", "b"))
@@ -148,6 +162,7 @@ CASES = {
     "falling flags": (with_falling_flags, ROWS, True),
     "falling flags, too many turns": (lambda y: with_falling_flags(y, most=200), ROWS, True),
     "carried masks, nested": (with_inner_loop, ROWS, True),
+    "repeated flag": (with_repeated_flag, ROWS, True),
     "count read": (with_count_read, ROWS, False),
     "rising flags": (with_rising_flags, ROWS, False),
     "another first mask": (

@@ -97,6 +97,11 @@ def halos_in(sweep):
     return sent / (2 * 512 * 4 * jax.local_device_count())  # A row counts as given and as taken.
 
 
+def looked_up(u):
+    """Left in shards, the table would take a sum of each result, and not one gather."""
+    return mean_into(jnp.zeros_like(u), u)[np.arange(2400) * 7 % 600]
+
+
 def returned_as_in_stock_jax():
     """Scripts read such a result on every rank."""
     sweep = jax.jit(lambda u: mean_into(jnp.zeros_like(u), u) * 2)
@@ -115,5 +120,6 @@ report(
     rewritten=rewrite.call_count,
     halos=halos_in(lambda u: mean_into(u, u)),
     halos_through_zeros=halos_in(lambda u: mean_into(u, mean_into(jnp.zeros_like(u), u))),
+    rows_for_look_up=halos_in(looked_up),
     returned_as_in_stock_jax=returned_as_in_stock_jax(),
 )

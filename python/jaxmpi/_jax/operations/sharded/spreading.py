@@ -24,6 +24,7 @@ _SMALL_EXCHANGES_FOR_A_RESULT = 4  # They take about as long as the gather of a 
 
 # A gather of this much takes as long as one of them. Each device has up to half of it already.
 _BYTES_LIKE_A_MESSAGE = 2 * costs.NETWORK.message / costs.NETWORK.byte
+_SLACK_BESIDE_A_GATHER = 0.5  # Of the results' bytes, which that gather moves already.
 
 
 def _named(*names: str) -> frozenset[str]:
@@ -112,6 +113,7 @@ class Spreading(NamedTuple):
         return (
             len({each.value for each in gathers}) > len(results)
             or len(small) > most_small
+            or sum(map(_bytes_moved, small)) > (_SLACK_BESIDE_A_GATHER if gathers else 1) * sizes
             or any(_runs_more_often(each.operation, makers) for each in (*gathers, *small))
         )
 
@@ -120,7 +122,9 @@ class Spreading(NamedTuple):
         results = [each.ours for place in plans for each in region[place] if not each.is_operand]
         uses = (use for place, arrays in region.items() for use in self._uses(place, arrays))
         gathered = {each.value for each in uses if each.need is _Need.GATHER}
-        return sum(map(stablehlo.bytes_of, gathered)) >= sum(map(stablehlo.bytes_of, results)) > 0
+        sizes = list(map(stablehlo.bytes_of, results))
+        large = [each for each in sizes if each > self.whole_array_bytes]
+        return sum(map(stablehlo.bytes_of, gathered)) >= sum(large or sizes) > 0
 
     def _uses(self, place: int, arrays: Sequence[NewlySplit]) -> Iterator[_Use]:
         operation = self.source.operations[place]
@@ -140,6 +144,8 @@ class Spreading(NamedTuple):
             return _Need.GATHER
         if copy.name in _FIXED_WINDOWS | _MOVING_WINDOWS and self._changes_size(copy, operand.ours):
             return _Need.GATHER if copy.name in _MOVING_WINDOWS else _Need.SMALL_EXCHANGE
+        if copy.name == "stablehlo.gather" and operand.at == 0:  # However its result is split.
+            return _Need.SMALL_EXCHANGE
         if any(operand.axes <= self.ours.axes_of(each) for each in copy.results):
             return _Need.SMALL_EXCHANGE if copy.name == "stablehlo.reverse" else _Need.NOTHING
         return _Need.SMALL_EXCHANGE if copy.name in _SUMS else _Need.GATHER
@@ -152,6 +158,19 @@ class Spreading(NamedTuple):
         others = [each for each in shapes if len(each) == len(array.shape)]
         split = [at for at, axes in enumerate(array.spec) if axes]
         return any(each[at] != array.shape[at] for each in others for at in split)
+
+
+def _bytes_moved(use: _Use) -> float:
+    """Roughly, by an exchange that is small for most shapes: a sum's result, or a slice's halo."""
+    results = use.operation.results
+    if use.operation.name in _SUMS:
+        return 2 * sum(map(stablehlo.bytes_of, results))
+    if use.operation.name == "stablehlo.reverse":
+        return stablehlo.bytes_of(use.value)
+    if use.operation.name != "stablehlo.slice":
+        return 0
+    kept = stablehlo.bytes_of(results[0])
+    return min(kept, stablehlo.bytes_of(use.value) - kept)
 
 
 def _runs_more_often(operation: Any, makers: Sequence[Any]) -> bool:

@@ -127,7 +127,8 @@ class _Loop:
         if isinstance(flags, bool) or flags not in self._old:
             return None
         at = self._old.index(flags)
-        return at if Simplifier({flags: False}).keeps(self._loop, at) else None
+        is_array = flags.type == reduction.operands[0].type  # A scalar may stand for one.
+        return at if is_array and Simplifier({flags: False}).keeps(self._loop, at) else None
 
 
 def _keeps_leading_dims(step: Any, places: list[int], count: int) -> bool:

@@ -89,8 +89,9 @@ class Simplifier:
         """Only where each element stays in its row, as the assumptions may be made row by row."""
         dims = stablehlo.numbers(operation, "broadcast_dimensions")
         source = self.simplified(operation.operands[0])
-        stays_in_rows = isinstance(source, bool) and dims == tuple(range(len(dims)))
-        return source if stays_in_rows or not dims else None
+        if isinstance(source, bool):
+            return source if dims == tuple(range(len(dims))) else None
+        return None if source.type.rank else source
 
     def _compare(self, operation: Any) -> Any:
         direction = dialect.ComparisonDirectionAttr(operation.attributes["comparison_direction"])
@@ -168,7 +169,18 @@ class Simplifier:
         )
         columns = list(joined.operands) if is_by_columns else [access.operands[1]]
         are_single = all(each.type.shape[-1] == 1 for each in columns)
-        return dict(zip(dims, columns, strict=True)) if are_single else {}
+        return dict(zip(dims, map(self._index_in, columns), strict=True)) if are_single else {}
+
+    def _index_in(self, column: Any) -> Any:
+        """JAX narrows a scatter's 64-bit indices but not a gather's, which keeps those in range."""
+        broadcast = self._made_by(column, "stablehlo.broadcast_in_dim")
+        rows = tuple(range(column.type.rank - 1))
+        if not broadcast or stablehlo.numbers(broadcast, "broadcast_dimensions") != rows:
+            return column
+        index = broadcast.operands[0]
+        convert = self._made_by(index, "stablehlo.convert")
+        types = convert and [stablehlo.dtype_of(e) for e in (*convert.operands, *convert.results)]
+        return convert.operands[0] if types == ["int64", "int32"] else index
 
     def _made_by(self, value: Any, name: str) -> Any:
         value = self.simplified(value)
