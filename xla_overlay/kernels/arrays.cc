@@ -70,7 +70,8 @@ void TransposeByTiles(Dimension rows, Dimension columns, std::byte* to, const st
       for (std::int64_t line = 0; line < kSide; ++line) {
 #pragma GCC unroll 16
         for (std::int64_t at = 0; at < kSide; ++at)
-          std::memcpy(written + line * columns.step_to + at * bytes, tile[at] + line * bytes, bytes);
+          std::memcpy(written + line * columns.step_to + at * bytes, tile[at] + line * bytes,
+                      bytes);
       }
     }
   }
