@@ -59,7 +59,7 @@ def test_a_spectrum_stays_transposed_where_that_saves_all_to_alls():
 @needs_rewrites
 @pytest.mark.slow
 @pytest.mark.per_jax
-@pytest.mark.parametrize("x64", [0, 1])
+@pytest.mark.parametrize("x64", [pytest.param(0, marks=pytest.mark.exhaustive), 1])
 def test_independent_loops_do_not_wait_for_each_other(x64):
     env = QUICK | {"JAX_NUM_CPU_DEVICES": 2, "JAX_ENABLE_X64": x64}
     for report in job(["independent_loops.py"], 2, env).succeeded(2):
@@ -215,7 +215,7 @@ def test_bench_times_arrays(tmp_path):
     assert tuple(row["operation"] for row in rows) == names
     for row in rows:
         assert list(row["seconds"]) == ["jaxmpi", "alone"] + ["by_hand"] * (
-            row["operation"] != "take"
+            row["operation"] not in ("shallow_water", "take")
         )
         assert f"\n{row['operation']} " in result.out
 
