@@ -29,7 +29,7 @@ def can_work_in_place(collective: Instruction, members: int) -> bool:
 
     XLA has already decided which arrays share a buffer, so this must not add a conflict.
     """
-    count, module = rows(collective), collective.parent.module
+    count = rows(collective)
     if count == 1 or collective.shape.bytes > _LARGEST_PIECE * count * members:
         return False
     source = collective.operands[0]
@@ -37,8 +37,7 @@ def can_work_in_place(collective: Instruction, members: int) -> bool:
         source = source.operands[0]
     if not source.only_user:
         return False
-    # Only a loop, a branch or a donation puts results where inputs were.
-    if collective.parent is module.entry and not module.donates:
+    if not collective.parent.may_overwrite_inputs:
         return source.opcode in ("fft", "fusion") or _is_written_by_loop(source)
     return source.opcode == "fft" and copies.is_only_read(collective)
 

@@ -56,9 +56,8 @@ def _keeps_bytes(instruction: Instruction) -> bool:
 def _may_overwrite_input(copy: Instruction, collective: Instruction) -> bool:
     if collective.opcode == "all-reduce" and len(collective.operands) == 1:
         return False  # It works in place.
-    module = collective.parent.module
-    if collective.parent is module.entry and not module.donates:
-        return False  # Only a loop, a branch or a donation puts results where inputs were.
+    if not collective.parent.may_overwrite_inputs:
+        return False
     if all(operand.shape.count != copy.shape.count for operand in collective.operands):
         return False  # Only arrays of one size can be one buffer.
     return not is_only_read(copy)

@@ -152,6 +152,11 @@ class Computation:
     def root(self) -> Instruction:
         return self._by_id[self.root_id]
 
+    @property
+    def may_overwrite_inputs(self) -> bool:
+        """Only a loop, a branch or a donation puts results where inputs were."""
+        return self is not self.module.entry or self.module.donates
+
     @functools.cached_property
     def parameters(self) -> list[Instruction]:
         found = [each for each in self._by_id.values() if each.opcode == "parameter"]

@@ -61,8 +61,7 @@ def _needs_every_turn(step: Instruction) -> bool:
 def _is_small(loop: Instruction) -> bool:
     """XLA asked this before our pass, when the all-reduce was still in the way."""
     steps = [each for each in _steps_of(loop) if each.opcode not in (*VIEWS, *CONTROL_FLOW)]
-    arrays = [array.shape for each in steps for array in (each, *each.operands)]
-    touched = sum(part.bytes for each in arrays for part in each.parts or [each])
+    touched = sum(array.shape.total_bytes for each in steps for array in (each, *each.operands))
     return touched < _SMALL_LOOP_BYTES and all(map(_fits_in_kernel, steps))
 
 

@@ -29,7 +29,9 @@ def reorder(module: Module, overlapped: Container[Instruction]) -> None:
     """A computation with an overlapped step stays as it is, as XLA's order starts those early."""
     for computation in dict.fromkeys(each.parent for each in module.steps):
         steps = computation.instructions
-        are_parallel = all(e.opcode in _PARALLEL or _bytes_of(e) < _LEAST_SAVED for e in steps)
+        are_parallel = all(
+            e.opcode in _PARALLEL or e.shape.total_bytes < _LEAST_SAVED for e in steps
+        )
         if are_parallel and not any(each in overlapped for each in steps):
             ours = _depth_first(steps)
             if _peak_bytes(ours) + _LEAST_SAVED <= _peak_bytes(steps):
@@ -68,10 +70,6 @@ def _peak_bytes(steps: Sequence[Instruction]) -> int:
         for each in step.operands:
             last_use[each] = max(last_use.get(each, 0), end if step.opcode in VIEWS else place)
         if step.opcode not in VIEWS:
-            changes[place] += _bytes_of(step)
-            changes[end + 1] -= _bytes_of(step)
+            changes[place] += step.shape.total_bytes
+            changes[end + 1] -= step.shape.total_bytes
     return max(itertools.accumulate(changes))
-
-
-def _bytes_of(step: Instruction) -> int:
-    return sum(each.bytes for each in step.shape.parts or [step.shape])

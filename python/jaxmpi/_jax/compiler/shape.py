@@ -53,6 +53,11 @@ class Shape:
         return -(-self.count * bits // 8)
 
     @property
+    def total_bytes(self) -> int:
+        """Of an array, or of a tuple's arrays together."""
+        return sum(each.bytes for each in self.parts or [self])
+
+    @property
     def order(self) -> list[int]:
         """The axes that matter to where an element lies, the slowest first."""
         axes = self.message.layout.minor_to_major[::-1]

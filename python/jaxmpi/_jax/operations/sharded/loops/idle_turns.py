@@ -60,12 +60,12 @@ class _Loop:
         self._test, self._body = (region.blocks[0] for region in loop.regions)
         self._old, self._new = list(self._body.arguments), mlir.returned_by(loop.regions[1])
         self._steps = [each.operation for each in self._body.operations]
+        self._tested = set(dataflow.ancestors_of([self._unfinished], self._is_made_in_test))
 
     def prove(self) -> Proof | None:
         idle = Simplifier(dict.fromkeys(self._masks(), False))
         changed = {at for at in range(len(self._old)) if not idle.keeps(self._loop, at)}
-        tested = set(dataflow.ancestors_of([self._unfinished], self._is_made_in_test))
-        if any(self._test.arguments[at] in tested for at in changed):
+        if any(self._test.arguments[at] in self._tested for at in changed):
             return None
         if any(True for at in changed for _ in self._loop.results[at].uses):
             return None
@@ -107,10 +107,9 @@ class _Loop:
             for at, each in enumerate(self._test.arguments)
             if not is_passed_through(self._loop, at)
         }
-        tested = set(dataflow.ancestors_of([self._unfinished], self._is_made_in_test))
         for step in (each.operation for each in self._test.operations):
             places = [at for at, each in enumerate(step.operands) if each in changing]
-            if places and tested.intersection(step.results):
+            if places and self._tested.intersection(step.results):
                 arrays = *(step.operands[at] for at in places), *step.results
                 has_rows = all(each.type.shape[: len(rows)] == rows for each in arrays)
                 if not (has_rows and _keeps_leading_dims(step, places, len(rows))):
