@@ -1,7 +1,7 @@
-# For rattler-build. ci/conda/build builds it, and runs a job from the package.
+# For rattler-build. ci/conda/build gives it the version, builds it, and runs a job from the package.
 package:
   name: jaxmpi
-  version: 0.1.0
+  version: ${{ env.get("PACKAGE_VERSION") }}
 
 source:
   path: ../..

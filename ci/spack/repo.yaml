@@ -1,0 +1,3 @@
+repo:
+  namespace: jaxmpi
+  api: v2.0
