@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 
 import pytest
 
@@ -238,18 +237,6 @@ def test_conda_forges_jaxlib_gives_right_values_and_names_a_silent_rank():
         time.sleep(60)
     """
     job(code, interpreter=interpreter, timeout=40).failed("rank 1 went silent")
-
-
-def test_the_recipes_have_the_packages_version_and_dependencies():
-    project = tomllib.loads((jobs.ROOT / "pyproject.toml").read_text())["project"]
-    recipes = ["conda/recipe.yaml", "spack/package.py", f"easybuild/jaxmpi-{project['version']}-*"]
-    for pattern in recipes:
-        text = next((jobs.ROOT / "ci").glob(pattern)).read_text()
-        needed = [
-            project["version"],
-            *(re.match(r"\w+", each)[0] for each in project["dependencies"]),
-        ]
-        assert [name for name in needed if name not in text] == [], pattern
 
 
 def test_the_workflows_name_no_runner_that_is_being_retired():

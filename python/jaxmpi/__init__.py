@@ -13,7 +13,7 @@ from jaxmpi._jax.start.communicator import initialize
 
 __all__ = ["Error", "gather", "info", "initialize", "load", "save", "visible_gpus"]
 
-# jaxmpi.pth is not read from a folder on PYTHONPATH, and JAX may have been there before it.
+# A site's own sitecustomize may have hidden the hook, or JAX may have been there before it.
 if "jax" in sys.modules or "_jaxmpi_hook" not in sys.modules:
     from jaxmpi._jax import autoload as _autoload
 

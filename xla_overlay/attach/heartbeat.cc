@@ -5,51 +5,68 @@
 #include <sstream>
 #include <string>
 #include <string_view>
+#include <thread>
 
-#include "xla_overlay/attach/provider.h"
 #include "xla_overlay/attach/xla_abi.h"
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/monitor/ending.h"
+#include "xla_overlay/monitor/gateway_watch.h"
 
 namespace jaxmpi::attach {
 namespace {
 
-// The processes that the coordinator has lost, one on each line, or else the coordinator's own.
-std::vector<int> SilentRanks(std::string_view text, const Roster& roster) {
-  const auto has = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
-  if (!has(xla::kLostProcesses)) {
-    const auto& signs = xla::kLostCoordinator;
-    if (std::none_of(std::begin(signs), std::end(signs), has) || roster.process == 0) return {};
-    return {roster.processes[0].rank};
-  }
-  text.remove_prefix(text.find(xla::kLostProcesses) + xla::kLostProcesses.size());
-  std::istringstream words{std::string(text)};
-  std::vector<int> ranks;
-  for (std::string word; words >> word;) {
-    if (word.rfind(xla::kTaskPrefix, 0) == 0) word.erase(0, xla::kTaskPrefix.size());
-    std::size_t process = 0;
-    if (!(std::istringstream(word) >> process) || process >= roster.processes.size()) break;
-    ranks.push_back(roster.processes[process].rank);
-  }
-  return ranks;
+// Process 0 or its neighbour may know why the coordinator is gone, and gets this long to say so.
+constexpr Seconds kOthersKnowMore{2};
+
+bool Has(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
 }
 
-void EndIfSilenceIsFatal(std::string_view text, Job& job) {
-  if (text.find(xla::kFatalInCoordination) == std::string_view::npos) return;
-  const std::vector<int> silent = SilentRanks(text, job.roster());
-  if (silent.empty()) return;
-  const std::string cause = Join(
-      "jaxmpi: ", ListRanks({silent.begin(), silent.end()}),
-      " went silent, ending the job: JAX's heartbeat is no longer heard from there. Look for a "
-      "stopped or killed process, a node that is down, or a cut link");
-  job.End(1, cause);
+template <typename Parts>
+bool HasAny(std::string_view text, const Parts& parts) {
+  return std::any_of(std::begin(parts), std::end(parts),
+                     [text](std::string_view part) { return Has(text, part); });
+}
+
+// The coordinator names one on each line.
+std::vector<int> LostProcesses(std::string_view text) {
+  if (!Has(text, xla::kLostProcesses)) return {};
+  text.remove_prefix(text.find(xla::kLostProcesses) + xla::kLostProcesses.size());
+  std::istringstream words{std::string(text)};
+  std::vector<int> processes;
+  for (std::string word; words >> word;) {
+    if (word.rfind(xla::kTaskPrefix, 0) == 0) word.erase(0, xla::kTaskPrefix.size());
+    int process = 0;
+    if (!(std::istringstream(word) >> process)) break;
+    processes.push_back(process);
+  }
+  return processes;
+}
+
+[[noreturn]] void EndForSilenceOf(const std::vector<int>& processes) {
+  ending::End(1, Join("jaxmpi: ", ending::NameOf(processes),
+                      " went silent, ending the job: JAX's heartbeat is no longer heard from "
+                      "there. Look for a stopped or killed process, a node that is down, or a cut "
+                      "link"));
+}
+
+// It does not return if the line means the end of the job.
+bool IsWorthPrinting(std::string_view line) {
+  if (!HasAny(line, xla::kAboutCoordination)) return true;
+  EndIfGatewayIsGone();
+  if (!ending::IsInCharge()) return true;
+  if (const std::vector<int> lost = LostProcesses(line); !lost.empty()) EndForSilenceOf(lost);
+  if (!Has(line, xla::kFatalInCoordination)) return !HasAny(line, xla::kWarningsOfLostConnection);
+  if (!HasAny(line, xla::kLostCoordinator)) return true;
+  std::this_thread::sleep_for(kOthersKnowMore);
+  EndForSilenceOf({0});
 }
 
 }  // namespace
 
 std::size_t WriteLog(const void* data, std::size_t size, std::size_t count, std::FILE* file) {
-  if (Job* job = provider::Served(); job != nullptr && file == stderr) {
-    EndIfSilenceIsFatal({static_cast<const char*>(data), size * count}, *job);
-  }
+  if (file == stderr && !IsWorthPrinting({static_cast<const char*>(data), size * count}))
+    return count;
   return std::fwrite(data, size, count, file);
 }
 

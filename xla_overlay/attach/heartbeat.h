@@ -1,7 +1,8 @@
-// Names the silent side when JAX's heartbeat fails.
+// Names the cause when JAX loses its coordinator, or a process's heartbeat.
 //
-// JAX then aborts every rank that is still healthy, which would be reported as their crash. Its
-// callback for this cannot be used from Python, so the cause is taken from the line that it logs.
+// JAX then logs what its connection has seen, and aborts every rank that is still healthy, which
+// would be reported as their crash. Its callback for this cannot be used from Python, so the cause
+// is taken from the lines that it logs.
 #pragma once
 
 #include <cstddef>

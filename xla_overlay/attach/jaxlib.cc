@@ -111,7 +111,9 @@ void WrapImportsOf(const std::string& path) {
   const Patch free{image.ImportOf(xla::kFree), reinterpret_cast<void*>(Free)};
   if (allocate.slot != nullptr && free.slot != nullptr) patches = {allocate, free};
   image.Apply(patches);
+}
 
+void WatchLogOf(const std::string& path) {
   // Where Abseil is a library of its own, as in conda-forge's build, that one writes the log.
   std::vector<std::string> writers{path};
   dl_iterate_phdr(

@@ -11,8 +11,10 @@ namespace jaxmpi::attach {
 // For a jaxlib that is unknown in other ways. Throws unless it has the trampoline's two symbols.
 void StartTrampolineOf(const std::string& path);
 
-// Wraps those of its calls of the C library that it has. A stripped jaxlib names them too.
+// These wrap its calls of the C library, for memory and for its log. A stripped jaxlib names those
+// too.
 void WrapImportsOf(const std::string& path);
+void WatchLogOf(const std::string& path);
 
 class Jaxlib {
  public:

@@ -113,6 +113,11 @@ inline constexpr std::string_view kLostProcesses = "(stopped sending heartbeats)
 inline constexpr std::string_view kTaskPrefix = "/job:jax_worker/replica:0/task:";
 inline constexpr std::string_view kLostCoordinator[] = {
     "Failed to send RPC to coordination service", "DEADLINE_EXCEEDED: Deadline Exceeded"};
+// Each line about the coordinator has one of the first. Those with one of the second come before
+// the fatal line, which repeats what they say.
+inline constexpr std::string_view kAboutCoordination[] = {"coordination", "Coordination"};
+inline constexpr std::string_view kWarningsOfLostConnection[] = {
+    "UNAVAILABLE", "Deadline Exceeded", "Polled an error", "Failed to cancel preemption barrier"};
 
 // A Future or a StatusOr. Not being trivial, it is built where the caller says, so it passes
 // through a wrapper untouched whatever its size.

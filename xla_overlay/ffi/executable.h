@@ -38,6 +38,9 @@ class Route {
 struct Executable {
   const Program* program = nullptr;
   std::uint64_t key = 0;  // What its first call passes. Zero if it has no collectives.
+  // JAX numbers runs by the executable's fingerprint and devices, of which this is a digest. A
+  // copy from the compilation cache has the key of the original, but often another fingerprint.
+  std::uint64_t numbering = 0;
   std::map<int, std::vector<Route>> routes;  // By the ids of the local devices.
 };
 

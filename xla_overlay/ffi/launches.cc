@@ -19,14 +19,18 @@ const Executable& Launches::Add(const Executable& executable) {
     return without_collectives_.try_emplace(executable.program, executable).first->second;
   std::list<Executable>& all = by_key_[executable.key].executables;
   const auto found = std::find_if(all.begin(), all.end(), [&](const Executable& each) {
-    return each.program == executable.program;
+    return each.program == executable.program && each.numbering == executable.numbering;
   });
-  return found != all.end() ? *found : all.emplace_back(executable);
+  const Executable& kept = found != all.end() ? *found : all.emplace_back(executable);
+  first_by_numbering_.try_emplace(kept.numbering, &kept);
+  return kept;
 }
 
 bool Launches::MayTakeFastPath(const Executable& executable) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  return executable.key == 0 || &by_key_.at(executable.key).executables.front() == &executable;
+  if (executable.key == 0) return true;
+  return &by_key_.at(executable.key).executables.front() == &executable &&
+         first_by_numbering_.at(executable.numbering) == &executable;
 }
 
 Launches::Expected& Launches::Expect(OfKey& known, const Executable& executable, Invocation& call) {

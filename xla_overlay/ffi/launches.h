@@ -22,9 +22,10 @@ class Launches {
  public:
   explicit Launches(Catalogue& catalogue) : catalogue_(catalogue) {}
 
-  // The same executable for the same program and key. None is ever freed.
+  // The same executable for the same program, key and numbering. None is ever freed.
   const Executable& Add(const Executable& executable);
-  // Of those that have one key, only the first: a handler could not tell them apart.
+  // Of those that have one key, only the first: a handler could not tell them apart. Likewise of
+  // those that JAX numbers together, as each would take the ids that we expect for the other.
   bool MayTakeFastPath(const Executable& executable);
 
   // Before a launch from Python. Returns the run id that it must have.
@@ -69,6 +70,7 @@ class Launches {
   Catalogue& catalogue_;
   std::mutex mutex_;
   std::unordered_map<std::uint64_t, OfKey> by_key_;
+  std::unordered_map<std::uint64_t, const Executable*> first_by_numbering_;
   std::map<const Program*, Executable> without_collectives_;
   Invocation* in_fast_path_ = nullptr;
   int thread_in_fast_path_ = 0;

@@ -22,9 +22,9 @@ using RouteRow = std::tuple<std::vector<std::pair<int, int>>, int, std::optional
                             std::vector<std::int64_t>>;
 
 // As a capsule, which is quicker to open than an object of pybind11's.
-py::capsule AddExecutable(const Program* program, std::uint64_t key,
+py::capsule AddExecutable(const Program* program, std::uint64_t key, std::uint64_t numbering,
                           const std::map<int, std::vector<RouteRow>>& routes) {
-  ffi::Executable executable{program, key, {}};
+  ffi::Executable executable{program, key, numbering, {}};
   for (const auto& [device, rows] : routes) {
     for (const auto& [members, index, source, targets] : rows) {
       std::vector<Device> group;

@@ -206,6 +206,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("has_local_symbols", attach::HasLocalSymbols);
   module.def("start_trampoline_of", attach::StartTrampolineOf);
   module.def("wrap_imports_of", attach::WrapImportsOf);
+  module.def("watch_log_of", attach::WatchLogOf);
   module.def("provider_loaded", provider::Loaded);
   module.def("serves_patched_jaxlib", provider::ServesPatchedJaxlib);
   module.def("raise_instances", RaiseInstances);
@@ -281,7 +282,6 @@ PYBIND11_MODULE(_native, module) {
       .def("status", &Job::status, py::return_value_policy::reference)
       .def("sleepers", ListSleepers)
       .def("records", CopyRecords)
-      .def("prepare_to_fail", &Job::PrepareToFail, ReleaseGil())
       .def("serve_xla", ServeXla)
       .def("set_device_count", &Job::SetDeviceCount)
       .def("run", RunWithoutJax, "group"_a, "index"_a, "kind"_a, "type"_a, "op"_a, "send"_a,

@@ -9,7 +9,10 @@
 #include <future>
 #include <memory>
 
+#include "xla_overlay/monitor/ending.h"
 #include "xla_overlay/monitor/failure_detector.h"
+#include "xla_overlay/monitor/failure_tree.h"
+#include "xla_overlay/monitor/gateway_watch.h"
 #include "xla_overlay/monitor/signals.h"
 
 namespace jaxmpi {
@@ -60,6 +63,12 @@ void BindMonitor(py::module_& module) {
              [=](const std::map<int, int>& ranks, const std::vector<std::string>& leftovers) {
                return WatchWhileStarting(monitor(), ranks, leftovers);
              });
+  module.def("watch_gateway",
+             [=](int pid, double longest_stop, const std::vector<std::string>& leftovers) {
+               WatchGateway(monitor(), pid, Seconds(longest_stop), leftovers);
+             });
+  module.def("stop_watching_gateway", StopWatchingGateway);
+  module.def("ask_launcher_with", ending::NoteLauncher);
   module.def("end_at_second_interrupt", [=](Job& job) { EndAtSecondInterrupt(monitor(), job); });
   module.def("count_interrupts", CountInterrupts);
   module.def("report_crashes", ReportCrashes);
@@ -68,10 +77,11 @@ void BindMonitor(py::module_& module) {
   module.def("preemption_is_polled", PreemptionIsPolled);
 
   py::class_<FailureTree, std::unique_ptr<FailureTree, py::nodelete>>(module, "FailureTree")
-      .def(py::init([=](int process, const std::map<int, int>& links) {
-        return new FailureTree(monitor(), process, links);
+      .def(py::init([=](int process, const std::map<int, int>& links, bool is_complete) {
+        return new FailureTree(monitor(), process, links, is_complete);
       }))
       .def("leave", &FailureTree::Leave)
+      .def("end_all", &FailureTree::EndAll)
       .def_property_readonly("has_left", &FailureTree::has_left);
 
   py::class_<Answers>(module, "Answers").def("take", Take);

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/monitor/ending.h"
 #include "xla_overlay/monitor/proc.h"
 
 namespace jaxmpi {
@@ -19,10 +20,6 @@ namespace {
 // A launcher that ends the job itself reports the dead rank's status, which is the better one.
 constexpr Seconds kLauncherGrace{2};
 constexpr Seconds kBetweenLooks{1};  // At /proc.
-// The coordinator's process goes last, or JAX would abort the others with an error of its own.
-constexpr Seconds kCoordinatorStays{0.5};
-
-std::atomic<const StateTable*> table_of_job{nullptr};
 
 void HoldLife(StateTable::Row& row) {
   pthread_mutexattr_t attributes;
@@ -46,9 +43,8 @@ bool IsFirstToSee(int pid) {
   sockaddr_un address{AF_UNIX, {}};
   Join("jaxmpi-killed-", pid).copy(address.sun_path + 1, sizeof address.sun_path - 1);
   const int claim = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-  const StateTable* table = table_of_job;
   return bind(claim, reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 &&
-         (table == nullptr || table->ClaimFailure(1));
+         ending::Claim(1);
 }
 
 void EverySecond(Monitor& monitor, std::function<void()> look) {
@@ -97,14 +93,14 @@ std::function<void()> WatchWhileStarting(Monitor& monitor, const std::map<int, i
 }
 
 void WatchNeighbour(Monitor& monitor, Job& job, Seconds longest_stop) {
-  table_of_job = &job.table();
+  ending::NoteJob(job);
   const std::vector<int>& all = job.table().processes();
   const auto own = std::find(all.begin(), all.end(), job.roster().process) - all.begin();
   const int next = all[(own + 1) % all.size()];
   if (all.size() == 1) return;
   monitor.Add([&job] {
     if (!job.table().is_ending() || job.table().own().may_exit) return false;
-    if (job.roster().process == 0) std::this_thread::sleep_for(kCoordinatorStays);
+    if (job.roster().process == 0) std::this_thread::sleep_for(ending::kCoordinatorStays);
     _exit(job.table().failure_status());
   });
   const auto is_gone = std::make_shared<bool>();
@@ -131,38 +127,6 @@ void WatchNeighbour(Monitor& monitor, Job& job, Seconds longest_stop) {
                  Join("jaxmpi: rank ", neighbour.rank, " has been stopped by a signal for ",
                       longest_stop.count(), " s, ending the job"));
   });
-}
-
-FailureTree::FailureTree(Monitor& monitor, int process, const std::map<int, int>& links)
-    : process_(process), links_(links) {
-  monitor.Add([this, open = links]() mutable {
-    for (auto link = open.begin(); link != open.end() && !has_left_;) {
-      unsigned char status = 0;
-      const ssize_t count = recv(link->second, &status, 1, MSG_DONTWAIT);
-      const bool is_quiet = count < 0 && errno == EAGAIN;
-      if (!is_quiet && count <= 0) Follow(link->first, std::nullopt);
-      if (status != 0) Follow(link->first, status);
-      link = is_quiet ? std::next(link) : open.erase(link);
-    }
-    return false;
-  });
-}
-
-void FailureTree::Leave(int status) {
-  has_left_ = true;
-  const unsigned char byte = status % 256 != 0 ? status : static_cast<int>(status != 0);
-  for (const auto& [neighbour, link] : links_) send(link, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
-}
-
-void FailureTree::Follow(int neighbour, std::optional<int> status) {
-  const StateTable* table = table_of_job;
-  const bool is_news = table == nullptr || table->ClaimFailure(status.value_or(1));
-  const bool is_witness = neighbour > process_ || process_ == 1;
-  if (!status && is_news && is_witness)
-    PrintLine(Join("jaxmpi: process ", neighbour, " was killed or has crashed, ending the job"));
-  Leave(status.value_or(1));
-  if (process_ == 0) std::this_thread::sleep_for(kCoordinatorStays);
-  _exit(status.value_or(1));
 }
 
 }  // namespace jaxmpi

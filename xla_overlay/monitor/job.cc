@@ -12,6 +12,8 @@
 
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/base/thread.h"
+#include "xla_overlay/monitor/ending.h"
+#include "xla_overlay/monitor/failure_tree.h"
 
 namespace jaxmpi {
 namespace {
@@ -23,6 +25,12 @@ constexpr unsigned kAbortSeconds = 4;
 // A collective that begins this long after a Ctrl-C was not left over from before it.
 constexpr Seconds kScriptHasResumed{3};
 constexpr std::size_t kMostWaitsNamed = 3;
+
+// Flushing or MPI may be stuck.
+void LimitTimeLeft() {
+  std::signal(SIGALRM, SIG_DFL);
+  alarm(kAbortSeconds);
+}
 
 Job::Sleeper SleeperOf(const Wait& wait) {
   return {Site::Of(wait.activity(), wait.activity().layout), Now() - wait.elapsed()};
@@ -174,6 +182,8 @@ void Job::EndFor(const std::exception& cause) {
   const bool lacks_memory = dynamic_cast<const std::bad_alloc*>(&cause) != nullptr;
   const std::string what = lacks_memory ? " ran out of memory in a collective. Give the job more"
                                         : jaxmpi::Join(" ends the job: ", cause.what());
+  // MPI may fail because another rank has died, which the tree is about to say.
+  if (ending::Tree() != nullptr) std::this_thread::sleep_for(3 * Monitor::kTick);
   End(1, jaxmpi::Join("jaxmpi: rank ", roster().rank(), what));
 }
 
@@ -182,13 +192,24 @@ void Job::End(int status, const std::string& cause) {
   status = table_.failure_status();
   if (is_first && !cause.empty()) PrintLine(cause);
   PrepareToFail();
-  std::signal(SIGALRM, SIG_DFL);
-  alarm(kAbortSeconds);  // In case flushing or MPI is stuck.
+  // A batch system that is asked to end the job gives it a status of its own.
+  FailureTree* const tree = ending::Tree();
+  const bool have_all_ended = tree != nullptr && tree->EndAll(status);
+  LimitTimeLeft();
   std::fflush(nullptr);
+  if (!have_all_ended) {
+    Abort(status);
+  } else if (roster().process == 0) {
+    std::this_thread::sleep_for(ending::kCoordinatorStays);
+  }
+  _exit(status);
+}
+
+void Job::Abort(int status) {
+  LimitTimeLeft();
   if (!network_) table_.EndAll();
   std::this_thread::sleep_for(kOutputDelay);
   if (network_ && !network_->library.finalized()) network_->library.Abort(status);
-  _exit(status);
 }
 
 }  // namespace jaxmpi

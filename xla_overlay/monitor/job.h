@@ -79,7 +79,9 @@ class Job final : private WaitMonitor {
   // Ends every process of the job. The first failure on the node gives the status, and prints its
   // `cause`, unless that is empty.
   [[noreturn]] void End(int status, const std::string& cause);
-  // The same from a new thread, as the monitor's must go on.
+  // The last step of that. It returns if the job has no MPI.
+  void Abort(int status);
+  // As `End`, from a new thread, as the monitor's must go on.
   void EndAfter(Seconds delay, int status, const std::string& cause);
   // The other members are in the middle of a collective whose result may never be awaited, so an
   // error that went back to XLA could hang the job, or go unseen.

@@ -9,7 +9,7 @@ namespace jaxmpi {
 
 using std::chrono::nanoseconds, std::chrono::system_clock;
 
-constexpr std::chrono::milliseconds kTick{100}, kHurriedTick{4};
+constexpr std::chrono::milliseconds kHurriedTick{4};
 
 Monitor& Monitor::OfProcess() {
   static auto* const monitor = new Monitor;

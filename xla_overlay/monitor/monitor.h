@@ -5,6 +5,7 @@
 // death sooner than the launcher, which would end it before it could say who died.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <ctime>
 #include <functional>
@@ -20,6 +21,8 @@ class Monitor {
   using Check = std::function<bool()>;
   // It returns by that time of CLOCK_REALTIME.
   using Sleep = std::function<void(const timespec& until)>;
+
+  static constexpr std::chrono::milliseconds kTick{100};
 
   // Started at its first use, and never ended.
   static Monitor& OfProcess();

@@ -25,7 +25,7 @@ ProcessState StateOf(int pid) {
   const bool is_exiting =
       fields.size() > kExitCode && (std::stoul(fields[kFlags]) & kIsExiting) != 0;
   const int status = is_exiting ? std::stoi(fields[kExitCode]) : 0;
-  return {fields[0][0], WIFSIGNALED(status) ? WTERMSIG(status) : 0};
+  return {fields[0][0], is_exiting, WIFSIGNALED(status) ? WTERMSIG(status) : 0};
 }
 
 std::vector<std::string> MappedFiles(const std::string& prefix) {

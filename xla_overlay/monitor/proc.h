@@ -8,6 +8,7 @@ namespace jaxmpi {
 
 struct ProcessState {
   char letter = '?';  // As ps shows it. 'X' if it is gone.
+  bool is_exiting = false;
   int killed_by = 0;  // A signal, from the moment when it begins to die of that.
 };
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <utility>
 
 #include "xla_overlay/base/error.h"
 
@@ -155,6 +156,8 @@ void RememberTermination() {
 
 void ShareTermination(Monitor& monitor, Job& job) {
   Install(job, SIGTERM, OnTermination, "was ended by SIGTERM");
+  static const Job* is_checked_for = nullptr;  // A script may connect many times.
+  if (std::exchange(is_checked_for, &job) == &job) return;
   monitor.Add([&job, asked = Seconds(), deadline = Seconds()]() mutable {
     if (!is_terminated || preemption_polled) return false;
     const int process = job.roster().process;

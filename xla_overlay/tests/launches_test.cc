@@ -8,7 +8,7 @@
 namespace jaxmpi::ffi {
 namespace {
 
-constexpr std::uint64_t kKey = 7;
+constexpr std::uint64_t kKey = 7, kNumbering = 3;
 
 struct Process {
   // Returns the run, which has not begun.
@@ -33,7 +33,7 @@ struct Process {
   Catalogue catalogue;
   Launches launches{catalogue};
   const Program program{};
-  const Executable& executable = launches.Add({&program, kKey, {}});
+  const Executable& executable = launches.Add({&program, kKey, kNumbering, {}});
 };
 
 void TestARunThatBeginsInsideTheCall() {
@@ -69,10 +69,23 @@ void TestRunsThatXlaDrops() {
   CHECK(process.Begin(UINT32_MAX - 4) == last, "after one was dropped whose id was unknown");
 }
 
+void TestOnlyOneExecutableOfEachNumberingTakesTheFastPath() {
+  Process process;
+  const auto may_take_it = [&](std::uint64_t key, std::uint64_t numbering) {
+    const Executable& added = process.launches.Add({&process.program, key, numbering, {}});
+    return process.launches.MayTakeFastPath(added);
+  };
+  CHECK(may_take_it(kKey, kNumbering), "the same again");
+  CHECK(!may_take_it(kKey, kNumbering + 1), "a copy with another fingerprint");
+  CHECK(!may_take_it(kKey + 1, kNumbering), "another program with this fingerprint");
+  CHECK(may_take_it(kKey + 2, kNumbering + 2), "another program");
+}
+
 }  // namespace
 }  // namespace jaxmpi::ffi
 
 int main() {
   jaxmpi::ffi::TestARunThatBeginsInsideTheCall();
   jaxmpi::ffi::TestRunsThatXlaDrops();
+  jaxmpi::ffi::TestOnlyOneExecutableOfEachNumberingTakesTheFastPath();
 }

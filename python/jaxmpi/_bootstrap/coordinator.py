@@ -158,6 +158,12 @@ def reserve(ports: Iterable[int]) -> int:
     return int(bound.getsockname()[1])
 
 
+def release_port() -> None:
+    """Call it once the coordinator listens on the port that was reserved."""
+    while _reserved:
+        _reserved.pop().close()
+
+
 def attempts(seconds: float) -> Iterator[None]:
     start = time.monotonic()
     while (waited := time.monotonic() - start) < seconds:

@@ -13,6 +13,7 @@ OFF = ("0", "false", "no", "off")
 _PREFIX = "JAXMPI_"
 _NAMES = (
     "DISABLE",
+    "KEY",
     "LIBRARY",
     "PROFILE",
     "REWRITE",
@@ -23,6 +24,7 @@ _NAMES = (
     "VERBOSE",
 )
 _NAMES_FOR_BUILDS = ("JAX_DIR", "JAX_VERSION", "XLA_DIR")
+_SHORTEST_KEY = 16
 
 
 def text(name: str) -> str:
@@ -77,6 +79,17 @@ def profile() -> str | None:
     return os.path.abspath(os.path.expanduser(value))
 
 
+def key() -> str | None:
+    """It is a secret, so no message may show it."""
+    value = text("JAXMPI_KEY")
+    if 0 < len(value) < _SHORTEST_KEY:
+        raise Error(
+            f"JAXMPI_KEY is too short to keep others out: it needs {_SHORTEST_KEY} characters or "
+            "more. Put `export JAXMPI_KEY=$(openssl rand -hex 16)` into the job's script."
+        )
+    return value or None
+
+
 def library() -> tuple[str, str] | None:
     """The variable in which the user named an MPI library, and the path."""
     for name in ("JAXMPI_LIBRARY", "MPITRAMPOLINE_LIB"):
@@ -90,7 +103,7 @@ def collectives_variable() -> str | None:
 
 
 def check_all() -> None:
-    for read in (disabled, shared_memory, rewrite, verbose, timeout, profile):
+    for read in (disabled, shared_memory, rewrite, verbose, timeout, profile, key):
         read()
 
 

@@ -31,7 +31,7 @@ def _is_disabled() -> bool:
 
 
 def install() -> None:
-    """In place of the finder that jaxmpi.pth installs."""
+    """In place of the finder that _jaxmpi_hook installs."""
     if "jax" not in sys.modules:
         sys.meta_path.insert(0, Finder())
     elif hasattr(sys.modules["jax"], "distributed"):

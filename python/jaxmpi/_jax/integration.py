@@ -24,8 +24,11 @@ def install() -> None:
 
 def _initialize(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     from jaxmpi._jax.start.initialize import initialize
+    from jaxmpi._runtime import other_tasks
 
     initialize(original, *args, **kwargs)
+    if launcher := launchers.detect():
+        other_tasks.stay_for(launcher, distributed.distributed_state().num_processes)
 
 
 def _make_cpu_client(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -62,3 +65,5 @@ def _at_exit() -> None:
         from jaxmpi._runtime import siblings
 
         siblings.mark_as_ended(launcher)
+    if other_tasks := sys.modules.get("jaxmpi._runtime.other_tasks"):
+        other_tasks.await_at_exit()

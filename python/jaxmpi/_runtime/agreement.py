@@ -5,6 +5,9 @@ import json
 
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.group import Group
+from jaxmpi._version import SOURCE_DIGEST, VERSION
+
+BUILD = f"{VERSION} (source {SOURCE_DIGEST})"
 
 
 def check(world: Group, facts: dict[str, str]) -> None:
@@ -17,6 +20,6 @@ def check(world: Group, facts: dict[str, str]) -> None:
     name = next(name for name in first | second if first.get(name) != second.get(name))
     raise Error(
         f"{name} must be the same on every rank, but is {first.get(name)} on rank {one} and "
-        f"{second.get(name)} on rank {other}. Give all ranks the same environment; under Open MPI, "
-        "`mpiexec -x NAME` passes a variable to the other nodes."
+        f"{second.get(name)} on rank {other}. Give all ranks the same installation and variables; "
+        "under Open MPI, `mpiexec -x NAME` passes a variable to the other nodes."
     )

@@ -19,6 +19,12 @@ class Failure(NamedTuple):
     cause: str
     is_deliberate: bool = False  # A Ctrl-C or a sys.exit, rather than an error.
 
+    def has_lost_coordinator(self) -> bool:
+        """Whether it is JAX's error for a request that the coordinator did not answer."""
+        return self.cause.startswith(
+            ("JaxRuntimeError: UNAVAILABLE", "XlaRuntimeError: UNAVAILABLE")
+        )
+
 
 def failure_of(error: BaseException | None) -> Failure | None:
     """What it would mean if this exception ended the script."""

@@ -1,6 +1,6 @@
 """Connects the processes along a tree, under a launcher that lets them run on after a failure.
 
-xla_overlay/monitor/failure_detector.h watches the connections.
+xla_overlay/monitor/failure_tree.h watches the connections.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ import struct
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import coordinator, settings
+from jaxmpi._runtime import forks
 from jaxmpi._runtime.jax_side import Store
 from jaxmpi._runtime.rendezvous import BATCH_PORTS
 
@@ -21,16 +22,24 @@ _HELLO = struct.Struct("16si")  # The parent's token, and the child's number.
 _KEY = "jaxmpi/failure-tree"
 _PORT_TRIES = 64
 
+# The native tree has only their descriptors.
+_links: dict[int, socket.socket] = {}
 
-def connect(store: Store, process: int, processes: int) -> tuple[_native.FailureTree, bool]:
-    """And whether all processes are in it."""
-    links = _connect(store, process, processes)
+
+def connect(
+    store: Store, process: int, processes: int, *, spans_launch: bool, remedy: str
+) -> _native.FailureTree:
+    """Call it again only once the earlier tree has been left."""
+    while _links:
+        _links.popitem()[1].close()
+    _links.update(_connect(store, process, processes))
     cut = store.peek(f"{_KEY}/cut")  # A firewall may object.
     if cut and process == 0:
-        settings.say(f"{cut}, so a crash may not end the job. Use srun --kill-on-bad-exit.")
-    for link in links.values():
-        os.register_at_fork(after_in_child=link.close)  # Or a child would hide this one's death.
-    return _native.FailureTree(process, {at: link.fileno() for at, link in links.items()}), not cut
+        settings.say(f"{cut}, so a crash may not end the job. Use {remedy}.")
+    for link in _links.values():
+        forks.close_in_children(link)
+    descriptors = {at: link.fileno() for at, link in _links.items()}
+    return _native.FailureTree(process, descriptors, spans_launch and not cut)
 
 
 def _connect(store: Store, process: int, processes: int) -> dict[int, socket.socket]:

@@ -96,7 +96,7 @@ class Job:
         status.tasks["hang report"] = lambda: hangs.report(status.collect("doing"))
         command = words.one_line(" ".join(sys.orig_argv))[:_LONGEST_COMMAND]
         title = f"{world.size} rank{'s' * (world.size > 1)} of `{command}`:"
-        status.start(local_sockets.listen(node.job, process_id).fileno(), title)
+        status.start(local_sockets.listen(node.job, process_id), title)
 
     def _load_scalapack(self) -> bool:
         from jaxmpi._runtime import scalapack

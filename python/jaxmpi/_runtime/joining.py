@@ -77,7 +77,8 @@ class Membership:
     def join(self, jax: Jax, peers: Session | Group, process_id: int, *, on_mpi: bool) -> Job:
         world = peers if isinstance(peers, Group) else peers.world
         knobs = {f"{name} in JAXMPI_TUNE": value for name, value in tuning.in_effect().items()}
-        agreement.check(world, jax.must_match(on_mpi) | knobs)
+        build = {"jaxmpi's version": agreement.BUILD}
+        agreement.check(world, build | jax.must_match(on_mpi) | knobs)
         if self.job is None:
             self.job = Job(peers, process_id)
             # A collective that waits for a stopped rank says more, so it comes first.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._bootstrap.group import Group
-from jaxmpi._runtime import local_sockets
+from jaxmpi._runtime import forks, local_sockets
 from jaxmpi._runtime.jax_side import Store
 
 _SOCKET, _VERDICT = "jaxmpi/local/socket", "jaxmpi/local/verdict"
@@ -24,7 +24,7 @@ class LocalGroup(Group):
         self.rank = self.launcher_rank = rank
         self.size, self._links, self._seconds = size, dict(sorted(links.items())), seconds
         for link in links.values():
-            os.register_at_fork(after_in_child=link.close)
+            forks.close_in_children(link)
 
     def _take(self, rank: int) -> bytes:
         with contextlib.suppress(EOFError, OSError):

@@ -7,6 +7,8 @@ import socket
 import struct
 from pathlib import Path
 
+from jaxmpi._runtime import forks
+
 _CREDENTIALS = struct.Struct("iII")
 _BACKLOG = 64
 
@@ -38,7 +40,7 @@ def listen(job: str, process: int) -> socket.socket:
     listener.setblocking(False)
     listener.bind(f"\0{_prefix()}{job}-{process}-{os.urandom(8).hex()}")
     listener.listen(_BACKLOG)
-    os.register_at_fork(after_in_child=listener.close)  # Or it could outlast the job.
+    forks.close_in_children(listener)  # Or it could outlast the job.
     return listener
 
 

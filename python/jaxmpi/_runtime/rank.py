@@ -34,6 +34,8 @@ _CLEAN_UP_SECONDS = 5
 _INTERRUPT_SECONDS = 0.2
 # How long shutdown() waits for the others while an exception is being handled.
 _MEETING_SECONDS = 1
+# A rank that has lost the coordinator gives the others this long to say why.
+_CAUSE_SECONDS = 1
 _exit = os._exit
 
 
@@ -53,7 +55,6 @@ class Rank:
         self._membership = Membership()
         self._launcher: Launcher | None = None
         self._tree: _native.FailureTree | None = None
-        self._tree_is_whole = False
         self._failure: Failure | None = None
         self._departures = 0
         self._must_part = False
@@ -118,6 +119,7 @@ class Rank:
             return
         self._launcher, self._pid = launcher, os.getpid()
         launchers.claim()
+        _native.ask_launcher_with(self._ask_launcher)
         exit_status.watch(self._fail)
         os._exit = self._exit_directly
         output.write_each_line_at_once()
@@ -129,10 +131,19 @@ class Rank:
         if not launcher or not launcher.ignores_failures:
             return
         is_in_it = self._tree and not self._tree.has_left
-        # Processes that another launcher started would not take part.
-        if not is_in_it and jax.process_id is not None and jax.processes == launcher.size:
-            place = jax.process_id, jax.processes or 1
-            self._tree, self._tree_is_whole = failure_detector.connect(jax.store(), *place)
+        spans_launch = jax.processes == launcher.size
+        # Without MPI, a job of another size may have processes that would not take part.
+        if not is_in_it and jax.process_id is not None and (spans_launch or self._has_mpi()):
+            self._tree = failure_detector.connect(
+                jax.store(),
+                jax.process_id,
+                jax.processes or 1,
+                spans_launch=spans_launch,
+                remedy=launcher.option_to_end_at_failure,
+            )
+
+    def _has_mpi(self) -> bool:
+        return bool(self.job and self.job.mpi)
 
     def _start_mpi(self, verdict: policy.Verdict, limits: StartLimits) -> Job | None:
         self._take_charge(None)
@@ -267,6 +278,8 @@ class Rank:
 
     def _announce(self, failure: Failure) -> None:
         output.flush_streams()
+        if failure.has_lost_coordinator():
+            time.sleep(_CAUSE_SECONDS)
         number = self._launcher.rank if self._launcher else 0
         if self.job:
             number = self.job.world.launcher_rank
@@ -274,28 +287,23 @@ class Rank:
                 return  # One line for the node is enough.
         settings.say(f"rank {number} failed, ending the job: {failure.cause}")
 
-    def _must_ask_launcher(self) -> bool:
-        """A batch system would end every task, with a status of its own."""
-        launcher = self._launcher
-        if not launcher or not launcher.ignores_failures:
-            return True
-        has_other_tasks = self._jax.processes not in (None, launcher.size)
-        nobody_waits = self._tree and (self._tree_is_whole or self._tree.has_left)
-        return not (has_other_tasks or nobody_waits)
-
     def _abort(self, status: int) -> NoReturn:
         output.flush_streams()
         if self._membership.session:
             vendors.unlink_shared_memory()
         if self.job:
-            self.job.native.prepare_to_fail()
-        launcher = self._launcher if self._must_ask_launcher() else None
-        if self._tree:
-            self._tree.leave(status)
-        if self.job:
             self.job.native.end(status, "")
-        session.abort(self._membership.session, launcher, status)
+        # A batch system would end every task with a status of its own, so it is the last resort.
+        if not (self._tree and self._tree.end_all(status)):
+            self._ask_launcher(status)
         _exit(status)
+
+    def _ask_launcher(self, status: int) -> None:
+        """To end the job, unless it is a batch system that has other jobs' tasks too."""
+        launcher = self._launcher
+        has_other_tasks = launcher and self._jax.processes not in (None, launcher.size)
+        spares_them = launcher and launcher.ignores_failures and has_other_tasks
+        session.abort(self._membership.session, None if spares_them else launcher, status)
 
 
 this_rank = Rank()

@@ -7,6 +7,7 @@ import _thread
 import math
 import os
 import select
+import socket
 import time
 from collections.abc import Callable, Mapping
 from typing import NoReturn
@@ -23,8 +24,9 @@ class StatusService:
         self._routine: Callable[[], float] = lambda: math.inf
         self._due = math.inf
 
-    def start(self, listener: int, title: str) -> None:
-        self._native.start(listener, title)
+    def start(self, listener: socket.socket, title: str) -> None:
+        self._listener = listener  # The native service has only its descriptor.
+        self._native.start(listener.fileno(), title)
         _thread.start_new_thread(self._serve, ())  # The script does not see such a thread.
 
     def repeat(self, routine: Callable[[], float], first_seconds: float) -> None:

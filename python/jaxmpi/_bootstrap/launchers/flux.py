@@ -1,4 +1,12 @@
+import contextlib
+import json
+import os
+import select
+
 from .launcher import Launcher
+
+_PMI_INIT = b"cmd=init pmi_version=1 pmi_subversion=1\n"
+_PLUGIN = "the flux-pmix plugin, without which Flux ignores that option"
 
 
 class Flux(Launcher):
@@ -10,7 +18,19 @@ class Flux(Launcher):
     required = (size_variable, local_rank_variable, "FLUX_JOB_ID")  # ƒ2Lq7Wd9, not a number
     programs = ("flux-shell",)
     batch = True
-    remedy = "Add -o pmi=pmix to flux run for Open MPI, or -o pmi=simple for MPICH."
+    ignores_failures = True  # For 30 seconds, unless it gets this option.
+    option_to_end_at_failure = "flux run -o exit-on-error"
+
+    @property
+    def remedy(self) -> str:  # type: ignore[override]
+        if self.offers:
+            return (
+                f"MPICH needs -o pmi=simple. Open MPI 5 needs -o pmi=pmix, and for that {_PLUGIN}."
+            )
+        return (
+            f"If flux run got -o pmi=pmix, this site lacks {_PLUGIN}. Have it installed, or use "
+            "an MPICH and leave the option out."
+        )
 
     @property
     def hosts(self) -> list[str]:
@@ -19,3 +39,68 @@ class Flux(Launcher):
     @property
     def job_id(self) -> str:
         return f"flux:{self.environ['FLUX_JOB_ID']}"
+
+    def abort(self, status: int) -> None:
+        if self.size != 1 and (descriptor := self._open_pmi_socket()) is not None:
+            with contextlib.suppress(OSError):
+                os.write(descriptor, f"cmd=abort exitcode={status}\n".encode())
+
+    def why_early_exits_harm(self) -> str | None:
+        if self._can_wait() or not self._has_exit_timeout():
+            return None
+        return (
+            "Flux kills all tasks 30 s after the first one has exited. If some may finish that "
+            "much sooner than others, add -o exit-timeout=none to flux run."
+        )
+
+    def await_other_tasks(self) -> None:
+        """Flux kills the rest 30 s after the first task exits, however well that has ended.
+
+        So the tasks meet in PMI's barrier. One that fails, or never uses JAX, does not come
+        there, and Flux's log of the job says when it has exited.
+        """
+        import subprocess
+
+        if not self._can_wait() or not self._has_exit_timeout():
+            return
+        descriptor = int(self.environ["PMI_FD"])
+        command = ["flux", "job", "wait-event", "--path=exec", self.environ["FLUX_JOB_ID"]]
+        with (
+            contextlib.suppress(OSError),
+            subprocess.Popen([*command, "shell.task-exit"], stdout=subprocess.PIPE) as first_exit,
+            contextlib.ExitStack() as stack,
+        ):
+            stack.callback(first_exit.kill)
+            assert first_exit.stdout
+            news = select.poll()
+            news.register(descriptor, select.POLLIN)
+            news.register(first_exit.stdout, select.POLLIN)
+            for request in (_PMI_INIT, b"cmd=barrier_in\n", b"cmd=finalize\n"):
+                os.write(descriptor, request)
+                if descriptor not in dict(news.poll()) or not os.read(descriptor, 1024):
+                    return
+
+    def _open_pmi_socket(self) -> int | None:
+        return None if self.pmi_socket_is_closed() else self.number("PMI_FD")
+
+    def _can_wait(self) -> bool:
+        """Not under a wrapper, which may go on to start another program."""
+        import shutil
+
+        parent = self.parent()
+        is_task = parent is not None and parent.pid == os.getppid()
+        return is_task and self._open_pmi_socket() is not None and bool(shutil.which("flux"))
+
+    def _has_exit_timeout(self) -> bool:
+        """False if the user has said what is to happen when a task exits."""
+        import subprocess
+
+        if self.size == 1:
+            return False
+        command = ["flux", "job", "info", self.environ["FLUX_JOB_ID"], "jobspec"]
+        try:
+            jobspec = json.loads(subprocess.run(command, capture_output=True).stdout)
+        except (OSError, ValueError):
+            return True
+        options = jobspec["attributes"]["system"].get("shell", {}).get("options", {})
+        return not {"exit-timeout", "exit-on-error"} & options.keys()

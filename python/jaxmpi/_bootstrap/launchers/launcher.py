@@ -27,6 +27,7 @@ class Launcher:
     hangs_on_latecomers = False
     # It lets the other ranks run on when one fails, so they must watch each other.
     ignores_failures = False
+    option_to_end_at_failure = ""
     remedy = ""  # For when it offers nothing that the library speaks.
 
     def __init__(self, environ: Mapping[str, str]) -> None:
@@ -139,3 +140,10 @@ class Launcher:
 
     def abort(self, status: int) -> None:
         """Asks it to end the job, from a rank that has not started MPI."""
+
+    def await_other_tasks(self) -> None:
+        """At the end of a task that has no MPI, if the launcher would harm the others for it."""
+
+    def why_early_exits_harm(self) -> str | None:
+        """A warning, if `await_other_tasks` is needed and cannot work."""
+        return None

@@ -21,7 +21,8 @@ class Slurm(Launcher):
     required = (size_variable, local_rank_variable)
     programs = ("slurmstepd",)
     batch = True
-    ignores_failures = True  # Unless it gets --kill-on-bad-exit.
+    ignores_failures = True  # Unless it gets this option.
+    option_to_end_at_failure = "srun --kill-on-bad-exit"
     remedy = (
         "Add --mpi=pmix to srun for an MPI that starts by PMIX (Open MPI), --mpi=pmi2 for one that "
         "starts by PMI (most MPICHs, Intel MPI), or --mpi=cray_shasta for Cray's."

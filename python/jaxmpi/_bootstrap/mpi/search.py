@@ -94,7 +94,7 @@ def _misfit(library: Library, launcher: Launcher) -> str | None:
 
 def _predetermined() -> Library | None:
     """The one that the user named, or that is running already."""
-    running = _in_process()
+    running = in_process()
     named = settings.library()
     if named is None:
         return running
@@ -114,7 +114,8 @@ def _predetermined() -> Library | None:
     return library
 
 
-def _in_process() -> Library | None:
+def in_process() -> Library | None:
+    """The library that has been started in this process, by whatever code."""
     with open("/proc/self/maps", errors="replace") as maps:
         paths = {found.group() for line in maps if (found := _LOADED.search(line.rstrip()))}
     for path in sorted(paths):

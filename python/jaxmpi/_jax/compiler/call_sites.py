@@ -7,9 +7,11 @@ collective reaches jaxmpi.
 import dis
 import functools
 import hashlib
+import inspect
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from types import CodeType
 from typing import Any
 
@@ -128,7 +130,19 @@ def _start(original: Callable[..., None], thread: Any) -> None:
 def _submit(
     original: Callable[..., Any], pool: Any, task: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
-    return original(pool, _as_new_thread(task), *args, **kwargs)
+    return original(pool, _as_new_thread(task) if _runs_here(pool) else task, *args, **kwargs)
+
+
+def _runs_here(pool: ThreadPoolExecutor) -> bool:
+    """From Python 3.14, a subclass may have its tasks run elsewhere, by a context of its own.
+
+    InterpreterPoolExecutor sends them to other interpreters, where a closure of ours cannot go.
+    """
+    own, plain = (
+        inspect.getattr_static(kind, "prepare_context", None)
+        for kind in (type(pool), ThreadPoolExecutor)
+    )
+    return own is plain
 
 
 def _call_compiled(

@@ -1,7 +1,9 @@
 """Has XLA run our pass on the programs that are marked for it."""
 
 import contextlib
+import dataclasses
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,12 +13,25 @@ import jaxlib.version
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._jax import changes
-from jaxmpi._jax.compiler import all_to_all, donations, rewrite
+from jaxmpi._jax.compiler import all_to_all, donations, proto, rewrite
 from jaxmpi._jax.private import mlir, passes, releases
 
 _KEEPS_DONATIONS = releases.REWRITES_WITH_DONATIONS.include(jaxlib.version.__version__)
 _REMEDY = "jaxmpi was rewriting this program. If JAXMPI_REWRITE=0 helps, please report the bug."
 _TOO_LARGE = "Failed to serialize HLO module"  # What XLA says from 2 GiB.
+# The frontend attribute that tells programs apart while several are being compiled.
+_SLOT = "jaxmpi_slot"
+
+
+@dataclasses.dataclass
+class _Compilation:
+    """What our pass has done to one program."""
+
+    slot: int
+    has_run: bool = False
+    has_edited: bool = False
+    protects_donations: bool = False
+    raised: BaseException | None = None
 
 
 class _Pass:
@@ -25,38 +40,39 @@ class _Pass:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._is_added = False
-        self._compiling = 0
-        self.runs = self.edits = self.donations = 0
-        self.raised: BaseException | None = None
+        self._by_slot: dict[int, _Compilation] = {}
 
     @contextlib.contextmanager
-    def compiling(self, wanted: bool) -> Iterator[None]:
+    def compiling(self, wanted: bool) -> Iterator[_Compilation]:
         """It is removed only when nothing compiles, or XLA might free it without the GIL."""
         with self._lock:
             if wanted and not self._is_added:
                 passes.add_hlo_pass(rewrite.MARK, self._run)
                 self._is_added = True
-            self._compiling += 1
+            slot = next(each for each in itertools.count() if each not in self._by_slot)
+            compilation = self._by_slot[slot] = _Compilation(slot)
         try:
-            yield
+            yield compilation
         finally:
             with self._lock:
-                self._compiling -= 1
-                if self._is_added and not self._compiling:
+                del self._by_slot[slot]
+                if self._is_added and not self._by_slot:
                     passes.remove_hlo_pass(rewrite.MARK)
                     self._is_added = False
 
     def _run(self, program: bytes) -> bytes | None:
+        marks = proto.parse("AttributesOfModule", program)
+        if not proto.attribute(marks, rewrite.MARK):
+            return None
+        compilation = self._by_slot[int(proto.attribute(marks, _SLOT) or 0)]
         try:
             rewritten = rewrite.rewrite(program, keeps_donations=_KEEPS_DONATIONS)
         except BaseException as error:
-            self.raised = error  # XLA keeps only its text, even of a KeyboardInterrupt.
+            compilation.raised = error  # XLA keeps only its text, even of a KeyboardInterrupt.
             raise
-        if rewritten is None:
-            return None
-        self.runs += 1
-        self.edits += rewritten.serialized is not None
-        self.donations += rewritten.protects_donations
+        compilation.has_run = True
+        compilation.has_edited = rewritten.serialized is not None
+        compilation.protects_donations = rewritten.protects_donations
         return rewritten.serialized
 
 
@@ -77,49 +93,54 @@ def _install() -> None:
 
 
 def _compile(
-    original: Callable[[], Any],
+    original: Callable[..., Any],
     module: Any,
     client: Any,
     devices: Any,
     options: Any,
     callbacks: Any,
 ) -> Any:
-    executable, donated = None, _pass.donations
     if rewrite.MARK in mlir.frontend_attributes(module):
-        executable = _compile_rewritten(original, options)
-    if executable and _pass.donations != donated:
-        restored = donations.restore(executable.serialize())
-        return client.deserialize_executable(restored, devices, options, callbacks)
+        with _pass.compiling(wanted=True) as compilation:
+            # A program that is compiled alone names no slot, which saves a copy of it.
+            if compilation.slot:
+                module = mlir.with_frontend_attribute(module, _SLOT, str(compilation.slot))
+            compile = functools.partial(original, module=module)
+            executable = _compile_rewritten(compile, options, compilation)
+        if executable and compilation.protects_donations:
+            restored = donations.restore(executable.serialize())
+            return client.deserialize_executable(restored, devices, options, callbacks)
+        if executable:
+            return executable
     with _pass.compiling(wanted=False):
-        return executable or original()
+        return original()
 
 
-def _compile_rewritten(original: Callable[[], Any], options: Any) -> Any:
+def _compile_rewritten(compile: Callable[[], Any], options: Any, compilation: _Compilation) -> Any:
     """None only where it is so for all ranks: one that went on unrewritten would disagree."""
-    edits = _pass.edits
     try:
-        with _pass.compiling(wanted=True):
-            return _with_whole_all_to_alls(original, options) or original()
+        return _with_whole_all_to_alls(compile, options, compilation) or compile()
     except jax.errors.JaxRuntimeError as error:
         if _TOO_LARGE in str(error):
             return settings.explain("a program is not rewritten: its constants are too large")
-        raised, _pass.raised = _pass.raised, None
-        if isinstance(raised, Exception) or _pass.edits != edits:
+        raised = compilation.raised
+        if isinstance(raised, Exception) or compilation.has_edited:
             (raised or error).add_note(_REMEDY)
         if raised:
             raise raised from None
         raise
 
 
-def _with_whole_all_to_alls(original: Callable[[], Any], options: Any) -> Any:
+def _with_whole_all_to_alls(
+    compile: Callable[[], Any], options: Any, compilation: _Compilation
+) -> Any:
     """None unless our pass has checked them all."""
-    runs = _pass.runs
     try:
         with passes.without_pass(options, all_to_all.SPLITTING_PASS):
-            executable = original()
+            executable = compile()
     except jax.errors.JaxRuntimeError as error:
         if all_to_all.NOT_IN_BYTES not in str(error):
             raise
-        _pass.raised = None
+        compilation.raised = None
         return None
-    return executable if _pass.runs != runs else None
+    return executable if compilation.has_run else None

@@ -12,6 +12,7 @@ import jax
 
 from jaxmpi import _native
 from jaxmpi._jax import changes
+from jaxmpi._jax.compiler.digest import digest
 from jaxmpi._jax.compiler.groups import Grouping
 from jaxmpi._jax.compiler.rewrite import Notes
 from jaxmpi._jax.private import dispatch, executables
@@ -64,7 +65,8 @@ def follow(
         device.id: [_route(each, place, members) for each in (notes.groupings if notes else ())]
         for place, device in own
     }
-    native = _native.add_executable(program, notes.key if notes else 0, routes)
+    numbering = digest(loaded.xla_executable.fingerprint, [device.id for device in devices])
+    native = _native.add_executable(program, notes.key if notes else 0, numbering, routes)
     executable = _Executable(native, notes is not None, executables.has_callbacks(loaded))
     _executables[id(loaded.xla_executable)] = executable
     loaded.xla_executable.keep_alive(executable)

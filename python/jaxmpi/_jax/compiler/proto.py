@@ -11,6 +11,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 _SCHEMA = {
     "Module": """computations 3 Computation*, entry_id 6 int64, schedule 7 Schedule,
         aliases 8 Aliases, frames 17 Frames, attributes 19 Attributes""",
+    "AttributesOfModule": "attributes 19 Attributes",
     "Computation": """name 1 string, instructions 2 Instruction*, signature 4 Signature,
         id 5 int64, root_id 6 int64""",
     "Instruction": """name 1 string, opcode 2 string, shape 3 Shape, metadata 7 Metadata,

@@ -53,11 +53,10 @@ class Rewritten(NamedTuple):
     protects_donations: bool = False
 
 
-def rewrite(serialized: bytes, *, keeps_donations: bool) -> Rewritten | None:
-    """Takes an HloModuleProto. None if it is no program of ours."""
+def rewrite(serialized: bytes, *, keeps_donations: bool) -> Rewritten:
+    """Takes an HloModuleProto that has our mark."""
     module = Module(serialized)
-    if not (mark := proto.attribute(module.message, MARK)):
-        return None
+    mark = proto.attribute(module.message, MARK) or ""
     options = Options(*map(json.loads, mark.split()))
     collectives = [each for each in module.steps if each.opcode in COLLECTIVES]
     if not collectives or not all(map(calls.can_make, collectives)):

@@ -1,5 +1,6 @@
 """Decides when jaxlib's MPItrampoline starts, and points it at our provider."""
 
+import contextlib
 import functools
 import os
 import sys
@@ -21,6 +22,15 @@ _heard: dict[str, Any] = {}  # From rank 0.
 
 def jaxlib_path() -> str:
     return os.path.join(sys.modules["jaxlib"].__path__[0], "libjax_common.so")
+
+
+@functools.cache
+def watch_log() -> None:
+    """xla_overlay/attach/heartbeat.h says why. A jaxlib that is laid out otherwise goes without."""
+    from jaxmpi import _native
+
+    with contextlib.suppress(Error):
+        _native.watch_log_of(jaxlib_path())
 
 
 @functools.cache

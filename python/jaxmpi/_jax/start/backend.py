@@ -1,6 +1,5 @@
 """Makes the CPU client of a rank."""
 
-import importlib.metadata
 import re
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +22,6 @@ from jaxmpi._runtime.job import Job
 
 def must_match() -> dict[str, str]:
     return {
-        "jaxmpi's version": importlib.metadata.version("jaxmpi"),
         "jax's version": jax.__version__,
         "jaxlib's version": jaxlib.version.__version__,
         "JAXMPI_REWRITE": str(int(settings.rewrite())),
@@ -60,6 +58,7 @@ def make_client(original: Callable[..., Any], job: Job, on_mpi: bool) -> Any:
     if job.mpi:
         search.check_unchanged(job.mpi.library)
     _native.wrap_imports_of(trampoline.jaxlib_path())
+    trampoline.watch_log()
     _wrap_pools(job, threads)
     of_xla = XlaCollectives(is_rank_zero=job.world.rank == 0)
     with settings.temporarily(PJRT_NPROC=str(threads)):

@@ -12,13 +12,12 @@ from jaxmpi._bootstrap.gpus import discover
 from jaxmpi._jax import changes
 from jaxmpi._jax.private import distributed, trampoline
 from jaxmpi._jax.start import backend, choice, drain, preemption
-from jaxmpi._jax.start.coordinator import Arguments, connect
+from jaxmpi._jax.start.coordinator import Arguments, connect, heartbeat_seconds
 from jaxmpi._runtime import policy
 from jaxmpi._runtime.job import Job
 from jaxmpi._runtime.rank import this_rank
 
 _USUAL_TIMEOUT = 300  # JAX's initialization_timeout.
-_USUAL_HEARTBEAT = 100  # Its heartbeat_timeout_seconds.
 
 
 @functools.cache
@@ -77,7 +76,7 @@ class Connection:
         self.process_id: int | None = state.process_id
         self.processes: int | None = state.num_processes
         self.timeout: float = _USUAL_TIMEOUT
-        self.heartbeat_seconds: float = _USUAL_HEARTBEAT
+        self.heartbeat_seconds = heartbeat_seconds({})
         self.communicator: int | None = None
         self._disconnect = _own_shutdown()
 
@@ -136,7 +135,7 @@ class NewConnection(Connection):
         self._initialize, self._arguments = initialize, arguments
         self.process_id, self.processes = arguments["process_id"], arguments["num_processes"]
         self.timeout = arguments["initialization_timeout"]
-        self.heartbeat_seconds = arguments.get("heartbeat_timeout_seconds", _USUAL_HEARTBEAT)
+        self.heartbeat_seconds = heartbeat_seconds(arguments)
 
     def facts(self) -> policy.Facts:
         return policy.Facts(launcher=None, choice=choice.chosen())

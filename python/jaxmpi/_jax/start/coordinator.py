@@ -10,14 +10,21 @@ import jax
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import coordinator, settings
-from jaxmpi._jax.private import distributed
+from jaxmpi._bootstrap.errors import Error
+from jaxmpi._jax.private import distributed, trampoline
 from jaxmpi._runtime import tuning
-from jaxmpi._runtime.gateway import client
+from jaxmpi._runtime.gateway import keys, process
+from jaxmpi._runtime.resources import open_files
 
 Arguments = dict[str, Any]
 
+_USUAL_HEARTBEAT = 100  # JAX's heartbeat_timeout_seconds, which older releases do not take.
 _SCHEME = re.compile(r"^(dns:///|ipv[46]:)")  # gRPC takes these before host:port.
 _OWN_CREDENTIALS = ("mtls_cert_file", "mtls_key_file", "mtls_ca_file", "mtls_peer_uri_prefix")
+
+
+def heartbeat_seconds(arguments: Arguments) -> float:
+    return float(arguments.get("heartbeat_timeout_seconds", _USUAL_HEARTBEAT))
 
 
 def use_address(arguments: Arguments, agreed: coordinator.Agreed) -> None:
@@ -32,29 +39,39 @@ def connect(initialize: Callable[..., None], arguments: Arguments, key: str | No
     settings.explain(f"coordinator: {address}")
     coordinator.bypass_proxy(address)
     distributed.silence_proxy_warning()
+    trampoline.watch_log()
+    if arguments["process_id"] == 0:
+        open_files.make_room_for(arguments["num_processes"])
     gateway = None
     with contextlib.ExitStack() as on_error:
         if not _needs_gateway(arguments):
             key = None
         elif arguments["process_id"] == 0:
-            bind_address = _bind_address(arguments) or f"[::]:{coordinator.split(address)[1]}"
-            is_shared, key = bool(key), key or client.new_key()
-            gateway = client.Gateway(bind_address, key, is_shared=is_shared)
+            process.check_open_files(arguments["num_processes"])
+            shared = key or keys.users_key()
+            key = shared or keys.new_key()
+            gateway = process.Gateway(
+                _bind_address(arguments) or f"[::]:{coordinator.split(address)[1]}",
+                key,
+                is_shared=bool(shared),
+                heartbeat_seconds=heartbeat_seconds(arguments),
+            )
             on_error.callback(gateway.close)
             arguments = arguments | {"coordinator_bind_address": gateway.private_address}
         else:
-            key = key or client.fetch_key(address, arguments["initialization_timeout"])
+            key = key or keys.fetch(address, arguments["initialization_timeout"])
         # To the gRPC of older releases, an empty list exempts every host.
         proxy = {"grpc_proxy": f"http://jaxmpi:{key}@{address}", "no_grpc_proxy": "none.invalid"}
         with settings.temporarily(**(proxy if key else {})):
             initialize(**arguments)
         on_error.pop_all()
+    coordinator.release_port()
     if gateway:
         _keep(gateway)
     distributed.on_preemption_poll(_native.preemption_is_polled)
 
 
-def _keep(gateway: client.Gateway) -> None:
+def _keep(gateway: process.Gateway) -> None:
     # Such a job's processes may come back. It has no barrier at its end, where JAX aborts those
     # that find the coordinator gone.
     is_recoverable = distributed.is_recoverable()
@@ -79,4 +96,10 @@ def _needs_gateway(arguments: Arguments) -> bool:
     has_own = any(arguments.get(name) or values.get(f"jax_{name}") for name in _OWN_CREDENTIALS)
     name, port = coordinator.split(arguments["coordinator_address"])
     is_tcp = coordinator.is_port(port) and not name.startswith("unix")
-    return is_tcp and not has_own and bool(tuning.value("credentials"))
+    is_wanted = bool(tuning.value("credentials"))
+    if settings.key() and not is_wanted:
+        raise Error(
+            "JAXMPI_KEY closes the coordinator, but credentials=off in JAXMPI_TUNE opens it to "
+            "anyone. Take one of them out."
+        )
+    return is_tcp and not has_own and is_wanted

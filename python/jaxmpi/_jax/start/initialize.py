@@ -109,14 +109,23 @@ def _start_without_launcher(original: Callable[..., None], arguments: Arguments)
             settings.say("no launcher started this process, so it is a job of one process")
         arguments.update(num_processes=1, process_id=0)
         use_address(arguments, coordinator.on_loopback())
-    # The hosts of a TPU pod or of Kubernetes share no folder through which a key could travel.
     is_jaxs = method not in (None, "deactivate", "mpi4py", *_IMITATED)
+    # The hosts of a TPU pod or of Kubernetes share no folder through which a key could travel.
+    if is_jaxs and "JAXMPI_KEY" in os.environ and not distributed.backends_are_initialized():
+        if not _complete(arguments):
+            distributed.detect_with(str(method), arguments)
+        if _is_well_formed(arguments):
+            original = functools.partial(_connect_with, original)
     if is_jaxs or not _is_well_formed(arguments) or distributed.backends_are_initialized():
         _warn_of_no_profile(distributed.collectives() != "mpi", "JAX has started this job")
         return original(**arguments)  # It finds the rest, or says what is wrong.
     if distributed.is_recoverable():
         return recoverable.start(original, arguments, None)
     this_rank.start(NewConnection(original, arguments), None)
+
+
+def _connect_with(original: Callable[..., None], **arguments: Any) -> None:
+    connect(original, arguments)
 
 
 def _warn_of_no_profile(is_due: bool, reason: str) -> None:

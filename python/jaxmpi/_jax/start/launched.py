@@ -19,7 +19,7 @@ from jaxmpi._jax.start import choice
 from jaxmpi._jax.start.connection import NewConnection, uses_accelerators
 from jaxmpi._jax.start.coordinator import Arguments, connect, use_address
 from jaxmpi._runtime import policy, rendezvous, siblings
-from jaxmpi._runtime.gateway.client import new_key
+from jaxmpi._runtime.gateway.keys import new_key
 from jaxmpi._runtime.job import Job
 
 _VOTE_KEY = "jaxmpi/objection"

@@ -1,5 +1,6 @@
 """Closes JAX's coordinator to other users, on any release of JAX.
 
 The coordinator listens on a socket that has no name, and `server` on its port. gRPC takes that for
-an HTTP proxy, whose password is the job's key.
+an HTTP proxy, whose password is the job's key. `process` starts the server beside process 0, and
+`keys` gets the key to the other processes.
 """

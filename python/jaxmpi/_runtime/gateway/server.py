@@ -56,36 +56,62 @@ async def _copy(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> N
             await target.drain()
 
 
+def _write_key(path: str, key: str) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    with open(descriptor, "w") as file:
+        if os.fstat(descriptor).st_mode & 0o077:  # Some file systems ignore the mode.
+            raise OSError(None, "other users could read it there")
+        file.write(key)
+
+
 class _Gateway:
-    def __init__(self, key: str, is_shared: bool, folders: list[str], coordinator: str) -> None:
-        self._key, self._is_shared, self._folders = key, is_shared, folders
+    def __init__(self, key: str, is_shared: bool, files: list[str], coordinator: str) -> None:
+        self._key, self._is_shared, self._unwritten = key, is_shared, files
         self._coordinator = coordinator
         self._files: list[str] = []
+        self._failures: list[str] = []
         self._offers, self._has_complained = True, False
         self.relays: set[asyncio.Future[Any]] = set()
 
-    def _key_files(self) -> list[str]:
-        while self._folders:
-            path = os.path.join(self._folders.pop(), f".jaxmpi-key-{os.urandom(8).hex()}")
-            with contextlib.suppress(OSError):
-                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    def _write_key_files(self) -> None:
+        while self._unwritten:
+            path = self._unwritten.pop()
+            try:
+                _write_key(path, self._key)
                 self._files.append(path)
-                with open(descriptor, "w") as file:
-                    file.write(self._key)
-        return self._files
+            except OSError as error:
+                folder = os.path.dirname(path)
+                self._failures.append(f"process 0 cannot write it to {folder} ({error.strerror})")
+                with contextlib.suppress(OSError):  # A full disk leaves an empty file.
+                    os.unlink(path)
 
     def stop_offering(self) -> None:
         """Who asks from now on is early for the next job on this port, and will ask again."""
         self._offers = False
         while self._files:
-            Path(self._files.pop()).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                os.unlink(self._files.pop())
 
     def _knows(self, caller: asyncio.StreamWriter) -> bool:
         return not self._is_shared and _is_own_user(caller)
 
-    def _offer(self, caller: asyncio.StreamWriter) -> bytes:
-        offer = {"key": self._key} if self._knows(caller) else {"files": self._key_files()}
-        return b"jaxmpi " + json.dumps(offer).encode() + b"\n"
+    def _offer(self, caller: asyncio.StreamWriter, has_key: bool) -> dict[str, object]:
+        if self._is_shared:
+            return {"is_right": has_key, "is_shared": True, "files": []}
+        if self._knows(caller):
+            return {"key": self._key}
+        self._write_key_files()
+        return {"files": self._files, "failures": self._failures}
+
+    def _complain_of(self, caller: asyncio.StreamWriter) -> None:
+        if not self._has_complained:
+            self._has_complained = True
+            print(
+                f"jaxmpi: the coordinator has refused {caller.get_extra_info('peername')[0]}, "
+                "which lacks the job's key. If that is a process of this job, it needs jaxmpi, "
+                "and the same JAXMPI_KEY if process 0 has one.",
+                file=sys.stderr,
+            )
 
     async def answer(self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
         refusals = (OSError, EOFError, asyncio.LimitOverrunError)
@@ -93,20 +119,18 @@ class _Gateway:
             head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _FIRST_LINE_SECONDS)
             password = re.search(rb"Basic (\S+)", head)
             due = base64.b64encode(f"jaxmpi:{self._key}".encode())
+            has_key = bool(password and hmac.compare_digest(password[1], due))
             if head.startswith(b"KEY"):
-                caller.write(self._offer(caller) if self._offers else b"")
-            elif password and hmac.compare_digest(password[1], due):
+                if self._offers:
+                    offer = json.dumps(self._offer(caller, has_key))
+                    caller.write(f"jaxmpi {offer}\n".encode())
+            elif has_key:
                 caller.write(b"HTTP/1.0 200 OK\r\n\r\n")
                 await self._relay(reader, caller, b"")
             elif self._knows(caller):  # It lacks jaxmpi.
                 await self._relay(reader, caller, head)
-            elif head.startswith(b"PRI") and not self._has_complained:
-                self._has_complained = True
-                print(
-                    f"jaxmpi: the coordinator has refused {caller.get_extra_info('peername')[0]}, "
-                    "which has no key. If that is a process of this job, install jaxmpi there.",
-                    file=sys.stderr,
-                )
+            elif head.startswith(b"PRI"):
+                self._complain_of(caller)
 
     async def _relay(
         self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter, head: bytes
@@ -135,7 +159,9 @@ async def _take_socket(folder: str, owner: asyncio.StreamReader) -> str | None:
 
 async def _serve(listener: socket.socket, link: socket.socket) -> None:
     owner, to_owner = await asyncio.open_connection(sock=link)
-    given = json.loads(await owner.readline())
+    if not (line := await owner.readline()):
+        return
+    given = json.loads(line)
     if not (coordinator := await _take_socket(given.pop("private_folder"), owner)):
         return
     gateway = _Gateway(**given, coordinator=coordinator)
@@ -152,9 +178,18 @@ async def _serve(listener: socket.socket, link: socket.socket) -> None:
     os._exit(0)  # asyncio would wait for strangers, or complain of them.
 
 
-if __name__ == "__main__" and os.fork() == 0:  # The script is to find no child of ours.
+def _main() -> None:
+    listener, link = (socket.socket(fileno=int(each)) for each in sys.argv[1:])
     # A batch system sends these to every process of a job.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
+    if pid := os.fork():  # The script is to find no child of ours.
+        with contextlib.suppress(OSError):
+            link.sendall(str(pid).encode())
+        return
     resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
-    asyncio.run(_serve(*(socket.socket(fileno=int(each)) for each in sys.argv[1:])))
+    asyncio.run(_serve(listener, link))
+
+
+if __name__ == "__main__":
+    _main()

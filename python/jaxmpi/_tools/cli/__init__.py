@@ -5,11 +5,11 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from importlib import metadata
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._tools.cli import bench, doctor, patches, run, status, wheels
+from jaxmpi._version import VERSION
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,9 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         description="JAX over MPI. Once it is installed, `mpiexec -n 4 python script.py` just "
         "works; these commands help around that.",
     )
-    parser.add_argument(
-        "--version", action="version", version=f"jaxmpi {metadata.version('jaxmpi')}"
-    )
+    parser.add_argument("--version", action="version", version=f"jaxmpi {VERSION}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in (doctor, run, status, bench, wheels, patches):
         name, description = module.__name__.rpartition(".")[2], module.__doc__ or ""

@@ -67,8 +67,8 @@ def _run(options: argparse.Namespace) -> int:
         raise Error(f"there is no rank {options.terminal}. Give --terminal one below {options.n}.")
     if options.initialize and (settings.disabled() or "_jaxmpi_hook" not in sys.modules):
         raise Error(
-            "--initialize needs jaxmpi's import hook. Unset JAXMPI_DISABLE, and install jaxmpi "
-            "into a virtual environment, not on PYTHONPATH."
+            "--initialize needs jaxmpi's import hook. Unset JAXMPI_DISABLE, or run `jaxmpi doctor` "
+            "to see what hides the hook."
         )
     if options.profile:
         os.environ["JAXMPI_PROFILE"] = str(options.profile)

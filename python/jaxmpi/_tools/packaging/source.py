@@ -47,7 +47,7 @@ def exported_jax_files() -> dict[str, Path]:
 
 def assemble(tree: Path) -> None:
     """Lays the source out as a checkout has it."""
-    built = shutil.ignore_patterns("_source", "__pycache__", "*.so")
+    built = shutil.ignore_patterns("_source", "_version.py", "__pycache__", "*.so")
     shutil.copytree(PACKAGE, tree / "python" / "jaxmpi", ignore=built)
     for name in ("jaxmpi.pth", "_jaxmpi_hook.py"):
         shutil.copy(PACKAGE.parent / name, tree / "python")

@@ -5,7 +5,6 @@ import json
 import os
 import platform
 import shutil
-import subprocess
 import sys
 import time
 from importlib import metadata
@@ -21,11 +20,12 @@ from jaxmpi._bootstrap.launchers.open_mpi import OpenMpi
 from jaxmpi._bootstrap.mpi import search
 from jaxmpi._bootstrap.mpi.library import Library
 from jaxmpi._jax.private import releases
-from jaxmpi._runtime import scalapack, tuning
+from jaxmpi._runtime import agreement, scalapack, tuning
 from jaxmpi._tools.cli.doctor import traps
 from jaxmpi._tools.cli.doctor.report import Report
 from jaxmpi._tools.local import mpiexec
 from jaxmpi._tools.local.job import LocalJob
+from jaxmpi._tools.packaging import source
 
 _JOB_SECONDS = 120
 
@@ -33,7 +33,8 @@ _JOB_SECONDS = 120
 def basics() -> Report:
     report = Report()
     report.facts["python"] = f"{platform.python_version()} ({sys.executable})"
-    for package in ("jaxmpi", "jax", "jaxlib"):
+    report.facts["jaxmpi"] = agreement.BUILD
+    for package in ("jax", "jaxlib"):
         try:
             report.facts[package] = metadata.version(package)
         except metadata.PackageNotFoundError:
@@ -42,6 +43,8 @@ def basics() -> Report:
         problem := releases.age_problem(report.facts["jax"])
     ):
         report.problems.append(f"{problem}. Upgrade jax.")
+    if "_jaxmpi_hook" not in sys.modules:
+        report.problems.append(_why_no_hook())
     report.facts["gpus"] = _gpus(report) or "none found"
     report.warnings += settings.misspellings() + traps.of_node()
     try:
@@ -55,6 +58,19 @@ def basics() -> Report:
     if (chosen := settings.collectives_variable()) not in (None, "mpi"):
         report.problems.append(f"JAX_CPU_COLLECTIVES_IMPLEMENTATION chooses {chosen}. Unset it.")
     return report
+
+
+def _why_no_hook() -> str:
+    effect = "so an unchanged script would run without jaxmpi"
+    hider = getattr(sys.modules.get("sitecustomize"), "__file__", None)
+    ours = str(source.PACKAGE.parent)
+    if not hider or not any(source.PACKAGE.parent.glob("sitecustomize.*.so")):
+        return f"Python has not loaded jaxmpi's import hook, {effect}. Install jaxmpi again."
+    return (
+        f"{hider} comes first on Python's path and hides jaxmpi's sitecustomize, {effect}. Put "
+        f"{ours} before it on PYTHONPATH, and both will run. Or add this line to that file: "
+        f"import site; site.addsitedir({ours!r})"
+    )
 
 
 def _knobs() -> list[str]:
@@ -81,12 +97,6 @@ def _gpus(report: Report) -> list[str]:
 
 def examine() -> Report:
     report = basics()
-    hooked = [sys.executable, "-c", "import sys; sys.exit('_jaxmpi_hook' not in sys.modules)"]
-    if subprocess.run(hooked).returncode:
-        report.problems.append(
-            "Python does not read jaxmpi.pth, as happens for a folder on PYTHONPATH. Install "
-            "jaxmpi into the environment, or `import jaxmpi` first in the script."
-        )
     try:
         users, library = _users_mpi()
         report.facts["library"] = f"{library}, {library.origin}"
