@@ -27,11 +27,11 @@ WAITS = """
 STRANGER = """
 import os, sys
 from jax._src.lib import _jax
-from jaxmpi._runtime.gateway import client
+from jaxmpi._runtime.gateway import keys
 import encodings.idna
 os.setuid(int(sys.argv[2]))
 try:
-    print("got", client.fetch_key(sys.argv[1], 2))
+    print("got", keys.fetch(sys.argv[1], 2))
 except RuntimeError as error:
     print(error, flush=True)
 _jax.get_distributed_runtime_client(sys.argv[1], 1, init_timeout=1).connect()
@@ -42,7 +42,9 @@ NOBODY = 65534
 def is_refused(cluster, node, address, user=NOBODY):
     result = cluster.on(node, [sys.executable, "-c", STRANGER, address, user]).finish()
     assert re.search("DEADLINE_EXCEEDED|UNAVAILABLE", result.err), result
-    assert re.match("cannot get the key|no coordinator answered", result.out), result
+    assert re.match(
+        r"cannot get the key|the coordinator at \S+ wants a key|no coordinator answered", result.out
+    ), result
 
 
 def start(cluster, launcher, tmp_path, env=()):
@@ -115,18 +117,11 @@ def test_another_user_is_refused_from_the_first_moment(cluster, tmp_path, how):
     assert not list(tmp_path.glob(".jaxmpi-key-*"))
 
 
-def test_nodes_that_share_no_folder_learn_what_to_do(cluster):
+def test_without_credentials_nodes_need_no_shared_folder(cluster):
     code = f"os.chdir('/proc'); jax.distributed.initialize('{cluster.hosts[0]}:5002', 2, RANK)"
-
-    def pair(env):
-        env = env | {"HOME": "/dev/shm"}
-        return [cluster.on(at, python(code), env | {"PMIX_RANK": at}) for at in (0, 1)]
-
-    first, second = pair({})
-    second.finish().failed("a folder that all nodes share", "credentials=off")
-    first.process.kill()
-    first.finish()
-    assert [each.finish().status for each in pair({"JAXMPI_TUNE": "credentials=off"})] == [0, 0]
+    env = {"HOME": "/dev/shm", "JAXMPI_TUNE": "credentials=off"}
+    pair = [cluster.on(at, python(code), env | {"PMIX_RANK": at}) for at in (0, 1)]
+    assert [each.finish().status for each in pair] == [0, 0]
 
 
 @pytest.mark.per_jax

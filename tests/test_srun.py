@@ -28,7 +28,7 @@ FORK_AND_DIE = "os.fork() or (time.sleep(2), os._exit(0)); os.kill(os.getpid(), 
     [
         (2, "sys.exit(3)", 3, "rank 2 failed"),
         slow(0, "1 / 0", 1, "ZeroDivisionError"),
-        slow(1, FORK_AND_DIE, 1, "process 1 was killed"),
+        slow(1, FORK_AND_DIE, 1, "rank 1 was killed"),
     ],
 )
 def test_a_failure_ends_the_other_tasks(scancel, tmp_path, culprit, failure, status, phrase):
@@ -153,7 +153,9 @@ def in_tree(folder, processes, first=""):
 
         me = int(sys.argv[1])
         {first}
-        tree, is_whole = failure_detector.connect(Store(), me, {processes})
+        remedy = "--kill-on-bad-exit"
+        tree = failure_detector.connect(Store(), me, {processes}, spans_launch=True, remedy=remedy)
+        is_whole = not Store().peek("jaxmpi/failure-tree/cut")
         print(is_whole, flush=True)
         Store().put(f"in it {{me}}", "")
         [Store().get(f"in it {{each}}") for each in range({processes}) if me == {processes - 1}]

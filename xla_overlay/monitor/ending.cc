@@ -21,13 +21,26 @@ constexpr Seconds kLauncherAnswers{6};
 std::atomic<Job*> own_job{nullptr};
 std::atomic<FailureTree*> own_tree{nullptr};
 std::atomic<const std::function<void(int)>*> own_launcher{nullptr};
-std::atomic<bool> is_claimed{false};
+std::atomic<bool> is_launcher_first{false}, is_claimed{false};
+
+void AskThroughPython(int status) {
+  const auto* const ask = own_launcher.load();
+  if (ask == nullptr) return;
+  const auto done = std::make_shared<std::promise<void>>();
+  const std::future<void> answer = done->get_future();
+  StartThread("jaxmpi abort", [ask, status, done] {
+    (*ask)(status);
+    done->set_value();
+  }).detach();
+  answer.wait_for(kLauncherAnswers);
+}
 
 }  // namespace
 
 void NoteJob(Job& job) { own_job = &job; }
 void NoteTree(FailureTree& tree) { own_tree = &tree; }
-void NoteLauncher(std::function<void(int)> ask) {
+void NoteLauncher(std::function<void(int)> ask, bool before_mpi) {
+  is_launcher_first = before_mpi;
   own_launcher = new std::function<void(int)>(std::move(ask));
 }
 
@@ -50,16 +63,9 @@ bool Claim(int status) {
 }
 
 void AskLauncher(int status) {
-  if (Job* const job = own_job) return job->Abort(status);
-  const auto* const ask = own_launcher.load();
-  if (ask == nullptr) return;
-  const auto done = std::make_shared<std::promise<void>>();
-  const std::future<void> answer = done->get_future();
-  StartThread("jaxmpi abort", [ask, status, done] {
-    (*ask)(status);
-    done->set_value();
-  }).detach();
-  answer.wait_for(kLauncherAnswers);
+  Job* const job = own_job;
+  if (job == nullptr || is_launcher_first) AskThroughPython(status);
+  if (job != nullptr) job->Abort(status);
 }
 
 void End(int status, const std::string& cause) {

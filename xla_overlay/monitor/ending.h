@@ -21,8 +21,9 @@ inline constexpr Seconds kCoordinatorStays{0.5};
 // What these are given must last as long as the process.
 void NoteJob(Job& job);
 void NoteTree(FailureTree& tree);
-// `ask` takes the status. It is Python's, so it may never get to run.
-void NoteLauncher(std::function<void(int)> ask);
+// `ask` takes the status. It is Python's, so it may never get to run. Once there is a job, it is
+// used only `before_mpi`, for a launcher under which MPI_Abort loses the status.
+void NoteLauncher(std::function<void(int)> ask, bool before_mpi);
 
 // Null if there is none.
 FailureTree* Tree();
@@ -33,7 +34,7 @@ std::string NameOf(const std::vector<int>& processes);
 
 // True for the first failure that is known here, which is the one to print.
 bool Claim(int status);
-// Through MPI if that runs. It returns if there is nobody to ask.
+// To end all ranks, through MPI if that runs. It returns if there is nobody to ask.
 void AskLauncher(int status);
 [[noreturn]] void End(int status, const std::string& cause);
 

@@ -26,10 +26,11 @@ constexpr unsigned kAbortSeconds = 4;
 constexpr Seconds kScriptHasResumed{3};
 constexpr std::size_t kMostWaitsNamed = 3;
 
-// Flushing or MPI may be stuck.
-void LimitTimeLeft() {
+// It also limits the time that is left, as flushing or MPI may be stuck.
+void Flush() {
   std::signal(SIGALRM, SIG_DFL);
   alarm(kAbortSeconds);
+  std::fflush(nullptr);
 }
 
 Job::Sleeper SleeperOf(const Wait& wait) {
@@ -192,21 +193,16 @@ void Job::End(int status, const std::string& cause) {
   status = table_.failure_status();
   if (is_first && !cause.empty()) PrintLine(cause);
   PrepareToFail();
-  // A batch system that is asked to end the job gives it a status of its own.
-  FailureTree* const tree = ending::Tree();
-  const bool have_all_ended = tree != nullptr && tree->EndAll(status);
-  LimitTimeLeft();
-  std::fflush(nullptr);
-  if (!have_all_ended) {
-    Abort(status);
-  } else if (roster().process == 0) {
-    std::this_thread::sleep_for(ending::kCoordinatorStays);
-  }
+  // A batch system that is asked to end the job may give it a status of its own.
+  if (FailureTree* const tree = ending::Tree(); tree == nullptr || !tree->EndAll(status))
+    ending::AskLauncher(status);
+  Flush();
+  if (roster().process == 0) std::this_thread::sleep_for(ending::kCoordinatorStays);
   _exit(status);
 }
 
 void Job::Abort(int status) {
-  LimitTimeLeft();
+  Flush();
   if (!network_) table_.EndAll();
   std::this_thread::sleep_for(kOutputDelay);
   if (network_ && !network_->library.finalized()) network_->library.Abort(status);

@@ -119,7 +119,8 @@ class Rank:
             return
         self._launcher, self._pid = launcher, os.getpid()
         launchers.claim()
-        _native.ask_launcher_with(self._ask_launcher)
+        before_mpi = bool(launcher and launcher.keeps_status_better_than_mpi)
+        _native.ask_launcher_with(self._ask_launcher, before_mpi)
         exit_status.watch(self._fail)
         os._exit = self._exit_directly
         output.write_each_line_at_once()
@@ -299,11 +300,12 @@ class Rank:
         _exit(status)
 
     def _ask_launcher(self, status: int) -> None:
-        """To end the job, unless it is a batch system that has other jobs' tasks too."""
-        launcher = self._launcher
-        has_other_tasks = launcher and self._jax.processes not in (None, launcher.size)
-        spares_them = launcher and launcher.ignores_failures and has_other_tasks
-        session.abort(self._membership.session, None if spares_them else launcher, status)
+        """To end the job. A batch system is not asked if its other tasks are independent."""
+        launcher, mpi = self._launcher, self._membership.session
+        if launcher and launcher.ignores_failures and not (mpi and mpi.is_running()):
+            is_part = self._jax.processes not in (None, launcher.size)
+            launcher = None if is_part else launcher
+        session.abort(mpi, launcher, status)
 
 
 this_rank = Rank()

@@ -2,11 +2,22 @@ import contextlib
 import json
 import os
 import select
+import time
 
 from .launcher import Launcher
 
 _PMI_INIT = b"cmd=init pmi_version=1 pmi_subversion=1\n"
 _PLUGIN = "the flux-pmix plugin, without which Flux ignores that option"
+# MPI_Abort would give the job the status of the SIGTERM that follows, and no command takes one.
+_RAISE = """
+import sys, flux, flux.job
+job, status = flux.job.JobID(sys.argv[1]), int(sys.argv[2])
+fatal = {"id": job, "type": "exec", "severity": 0, "note": "a rank has failed"}
+flux.Flux().rpc("job-manager.raise", {**fatal, "wait_status": status << 8}).get()
+"""
+_RAISE_SECONDS = 3
+_OUTPUT_SECONDS = 0.5  # Flux holds output back for this long, and the cause is to come first.
+_TURN_SECONDS = 0.1  # One request is enough, so higher ranks wait for lower ones.
 
 
 class Flux(Launcher):
@@ -20,6 +31,7 @@ class Flux(Launcher):
     batch = True
     ignores_failures = True  # For 30 seconds, unless it gets this option.
     option_to_end_at_failure = "flux run -o exit-on-error"
+    keeps_status_better_than_mpi = True
 
     @property
     def remedy(self) -> str:  # type: ignore[override]
@@ -41,9 +53,14 @@ class Flux(Launcher):
         return f"flux:{self.environ['FLUX_JOB_ID']}"
 
     def abort(self, status: int) -> None:
-        if self.size != 1 and (descriptor := self._open_pmi_socket()) is not None:
-            with contextlib.suppress(OSError):
-                os.write(descriptor, f"cmd=abort exitcode={status}\n".encode())
+        import subprocess
+
+        if self.size == 1:
+            return
+        time.sleep(_OUTPUT_SECONDS + _TURN_SECONDS * self.rank.bit_length())
+        command = ["flux", "python", "-c", _RAISE, self.environ["FLUX_JOB_ID"], str(status)]
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(command, timeout=_RAISE_SECONDS, capture_output=True)
 
     def why_early_exits_harm(self) -> str | None:
         if self._can_wait() or not self._has_exit_timeout():
@@ -80,16 +97,13 @@ class Flux(Launcher):
                 if descriptor not in dict(news.poll()) or not os.read(descriptor, 1024):
                     return
 
-    def _open_pmi_socket(self) -> int | None:
-        return None if self.pmi_socket_is_closed() else self.number("PMI_FD")
-
     def _can_wait(self) -> bool:
         """Not under a wrapper, which may go on to start another program."""
         import shutil
 
         parent = self.parent()
         is_task = parent is not None and parent.pid == os.getppid()
-        return is_task and self._open_pmi_socket() is not None and bool(shutil.which("flux"))
+        return is_task and "pmi" in self.offers and bool(shutil.which("flux"))
 
     def _has_exit_timeout(self) -> bool:
         """False if the user has said what is to happen when a task exits."""

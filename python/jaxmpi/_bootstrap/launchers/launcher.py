@@ -28,6 +28,8 @@ class Launcher:
     # It lets the other ranks run on when one fails, so they must watch each other.
     ignores_failures = False
     option_to_end_at_failure = ""
+    # Its `abort` gives the job the failed rank's status, which MPI_Abort would lose.
+    keeps_status_better_than_mpi = False
     remedy = ""  # For when it offers nothing that the library speaks.
 
     def __init__(self, environ: Mapping[str, str]) -> None:

@@ -155,11 +155,14 @@ class Session:
 def abort(session: Session | None, launcher: Launcher | None, status: int) -> None:
     """Asks for the whole job to be ended. Returns if there is nobody to ask."""
     time.sleep(_OUTPUT_SECONDS)
+    is_first = bool(launcher and launcher.keeps_status_better_than_mpi)
+    if launcher and is_first:
+        launcher.abort(status)
     if session and session.is_running() and not session.library.finalized():
         world = session.library.handle("world")
         if launcher is None or session.library.ask("MPI_Comm_size", world) > 1:
             session.library.call("MPI_Abort", world, status)
-    if launcher:
+    if launcher and not is_first:
         launcher.abort(status)
 
 
