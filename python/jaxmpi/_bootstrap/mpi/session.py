@@ -180,9 +180,12 @@ def check_usable(library: Library) -> None:
 
 def _check_place(world: Comm, library: Library, launcher: Launcher) -> None:
     if world.rank != launcher.rank or world.size != (launcher.size or world.size):
+        cause = (
+            "they belong to different MPIs. Use that library's own mpiexec, or set JAXMPI_LIBRARY "
+            f"to the launcher's library. {launcher.remedy}"
+        )
         raise Error(
             f"{launcher.title} started rank {launcher.rank} of {launcher.size or 'several'}, but "
-            f"{library} says rank {world.rank} of {world.size}: they belong to different MPIs. "
-            "Use that library's own mpiexec, or set JAXMPI_LIBRARY to the launcher's library. "
-            f"{launcher.remedy}".strip()
+            f"{library} says rank {world.rank} of {world.size}: "
+            f"{cause.strip() if launcher.offers else launcher.why_no_pmi()}"
         )
