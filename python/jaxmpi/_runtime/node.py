@@ -14,7 +14,8 @@ from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._runtime import local_sockets, siblings
 from jaxmpi._runtime.resources import cores, quota
 
-_HANDOVER_SECONDS = 60
+# On a node with many more ranks than cores, those that spin in MPI slow the others this much.
+_HANDOVER_SECONDS = 600
 
 
 @dataclasses.dataclass(frozen=True)

@@ -33,13 +33,13 @@ class Gateway:
         # JAX may give up on the coordinator after half of its heartbeat's limit.
         longest_stop = min(_LONGEST_STOP_SECONDS, heartbeat_seconds / 3)
         with coordinator.listen(bind_address) as listener:
-            self._link, pid = _start(listener, longest_stop)
+            self._link, self.pid = _start(listener, longest_stop)
         folder = _private_folder()
         self._folder = os.open(folder, os.O_PATH)
         self.private_address = f"unix:/proc/self/fd/{self._folder}/socket"
         files = [] if is_shared else keys.new_files()
         leftovers = [*files, os.path.join(folder, "socket"), folder]
-        _native.watch_gateway(pid, longest_stop, list(map(os.fsencode, leftovers)))
+        _native.watch_gateway(self.pid, longest_stop, list(map(os.fsencode, leftovers)))
         given = {"key": key, "is_shared": is_shared, "files": files, "private_folder": folder}
         with contextlib.suppress(OSError):  # The watch says that it has died.
             self._link.sendall(json.dumps(given).encode() + b"\n")

@@ -1,9 +1,10 @@
 """The gateway's own process. As a thread, it would hold up heartbeats while a script has the GIL.
 
 It runs as a plain script, with the standard library alone, and ends with the rank that started it.
+It keeps no data of its own: bytes stay in the sender's socket until the receiver's has room. With
+asyncio's streams, the list of devices of 4,096 ranks took a gigabyte here.
 """
 
-import asyncio
 import base64
 import contextlib
 import hmac
@@ -12,18 +13,25 @@ import json
 import os
 import re
 import resource
+import select
 import shutil
 import signal
 import socket
 import struct
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
-_FIRST_LINE_SECONDS = 30
+_GREETING_SECONDS = 30
+_LONGEST_GREETING = 4096
 _LAST_BYTES_SECONDS = 1
-_BACKLOG = 4096
+_BETWEEN_SWEEPS = 1
 _ESTABLISHED = "01"  # The kernel shows root as the owner of a closed socket.
+# Each change is reported once, so whoever handles it goes on until a socket would block.
+_CHANGES = select.EPOLLIN | select.EPOLLOUT | select.EPOLLET
+
+_buffer = memoryview(bytearray(1 << 17))
 
 
 def _place(address: Any, port: int) -> tuple[str, int]:
@@ -37,9 +45,9 @@ def _place_in_table(text: str) -> tuple[str, int]:
     return _place(b"".join(words), int(port, 16))
 
 
-def _is_own_user(caller: asyncio.StreamWriter) -> bool:
+def _is_own_user(caller: socket.socket) -> bool:
     """The kernel lists the caller's end of the connection, if that is on this host."""
-    ends = [_place(*caller.get_extra_info(name)[:2]) for name in ("peername", "sockname")]
+    ends = [_place(*name[:2]) for name in (caller.getpeername(), caller.getsockname())]
     if ends[0][0] != ends[1][0] and not ipaddress.ip_address(ends[0][0]).is_loopback:
         return False  # The tables are long.
     for table in Path("/proc/net").glob("tcp*"):
@@ -47,13 +55,6 @@ def _is_own_user(caller: asyncio.StreamWriter) -> bool:
             if row[1].endswith(f":{ends[0][1]:04X}") and [*map(_place_in_table, row[1:3])] == ends:
                 return (row[3], int(row[7])) == (_ESTABLISHED, os.geteuid())
     return False
-
-
-async def _copy(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:
-    with contextlib.closing(target), contextlib.suppress(OSError):
-        while data := await source.read(1 << 18):
-            target.write(data)
-            await target.drain()
 
 
 def _write_key(path: str, key: str) -> None:
@@ -64,14 +65,48 @@ def _write_key(path: str, key: str) -> None:
         file.write(key)
 
 
-class _Gateway:
-    def __init__(self, key: str, is_shared: bool, files: list[str], coordinator: str) -> None:
+class _Admission:
+    """Decides who gets the key, and who gets through to the coordinator."""
+
+    def __init__(self, key: str, is_shared: bool, files: list[str]) -> None:
         self._key, self._is_shared, self._unwritten = key, is_shared, files
-        self._coordinator = coordinator
         self._files: list[str] = []
         self._failures: list[str] = []
         self._offers, self._has_complained = True, False
-        self.relays: set[asyncio.Future[Any]] = set()
+
+    def admits(self, caller: socket.socket, greeting: bytes) -> bool:
+        """It takes a greeting that is meant for the gateway out of the socket, and answers it."""
+        if greeting.startswith(b"PRI"):  # gRPC itself, from a process that lacks jaxmpi.
+            return self._knows(caller) or self._complain_of(caller)
+        caller.recv(len(greeting))
+        password = re.search(rb"Basic (\S+)", greeting)
+        due = base64.b64encode(f"jaxmpi:{self._key}".encode())
+        has_key = bool(password and hmac.compare_digest(password[1], due))
+        if greeting.startswith(b"KEY"):
+            if self._offers:
+                caller.sendall(f"jaxmpi {json.dumps(self._offer(caller, has_key))}\n".encode())
+            return False
+        if has_key:
+            caller.sendall(b"HTTP/1.0 200 OK\r\n\r\n")
+        return has_key
+
+    def stop_offering(self) -> None:
+        """Who asks from now on is early for the next job on this port, and will ask again."""
+        self._offers = False
+        while self._files:
+            with contextlib.suppress(OSError):
+                os.unlink(self._files.pop())
+
+    def _knows(self, caller: socket.socket) -> bool:
+        return not self._is_shared and _is_own_user(caller)
+
+    def _offer(self, caller: socket.socket, has_key: bool) -> dict[str, object]:
+        if self._is_shared:
+            return {"is_right": has_key, "is_shared": True, "files": []}
+        if self._knows(caller):
+            return {"key": self._key}
+        self._write_key_files()
+        return {"files": self._files, "failures": self._failures}
 
     def _write_key_files(self) -> None:
         while self._unwritten:
@@ -85,110 +120,160 @@ class _Gateway:
                 with contextlib.suppress(OSError):  # A full disk leaves an empty file.
                     os.unlink(path)
 
-    def stop_offering(self) -> None:
-        """Who asks from now on is early for the next job on this port, and will ask again."""
-        self._offers = False
-        while self._files:
-            with contextlib.suppress(OSError):
-                os.unlink(self._files.pop())
-
-    def _knows(self, caller: asyncio.StreamWriter) -> bool:
-        return not self._is_shared and _is_own_user(caller)
-
-    def _offer(self, caller: asyncio.StreamWriter, has_key: bool) -> dict[str, object]:
-        if self._is_shared:
-            return {"is_right": has_key, "is_shared": True, "files": []}
-        if self._knows(caller):
-            return {"key": self._key}
-        self._write_key_files()
-        return {"files": self._files, "failures": self._failures}
-
-    def _complain_of(self, caller: asyncio.StreamWriter) -> None:
+    def _complain_of(self, caller: socket.socket) -> bool:
         if not self._has_complained:
             self._has_complained = True
             print(
-                f"jaxmpi: the coordinator has refused {caller.get_extra_info('peername')[0]}, "
-                "which lacks the job's key. If that is a process of this job, it needs jaxmpi, "
-                "and the same JAXMPI_KEY if process 0 has one.",
+                f"jaxmpi: the coordinator has refused {caller.getpeername()[0]}, which has no key. "
+                "If that is a process of this job, install jaxmpi there.",
                 file=sys.stderr,
             )
-
-    async def answer(self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter) -> None:
-        refusals = (OSError, EOFError, asyncio.LimitOverrunError)
-        with contextlib.closing(caller), contextlib.suppress(*refusals):
-            head = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _FIRST_LINE_SECONDS)
-            password = re.search(rb"Basic (\S+)", head)
-            due = base64.b64encode(f"jaxmpi:{self._key}".encode())
-            has_key = bool(password and hmac.compare_digest(password[1], due))
-            if head.startswith(b"KEY"):
-                if self._offers:
-                    offer = json.dumps(self._offer(caller, has_key))
-                    caller.write(f"jaxmpi {offer}\n".encode())
-            elif has_key:
-                caller.write(b"HTTP/1.0 200 OK\r\n\r\n")
-                await self._relay(reader, caller, b"")
-            elif self._knows(caller):  # It lacks jaxmpi.
-                await self._relay(reader, caller, head)
-            elif head.startswith(b"PRI"):
-                self._complain_of(caller)
-
-    async def _relay(
-        self, reader: asyncio.StreamReader, caller: asyncio.StreamWriter, head: bytes
-    ) -> None:
-        answers, coordinator = await asyncio.open_unix_connection(self._coordinator)
-        coordinator.write(head)
-        relay = asyncio.gather(_copy(reader, coordinator), _copy(answers, caller))
-        self.relays.add(relay)
-        await relay
-        self.relays.remove(relay)
+        return False
 
 
-async def _take_socket(folder: str, owner: asyncio.StreamReader) -> str | None:
+def _forward(source: socket.socket, target: socket.socket) -> None:
+    with contextlib.suppress(BlockingIOError):
+        while size := source.recv_into(_buffer, 0, socket.MSG_PEEK):
+            source.recv_into(_buffer, target.send(_buffer[:size]))
+        raise EOFError
+
+
+class _Relay:
+    """The callers' connections, and for each that has been admitted one to the coordinator."""
+
+    def __init__(self, admission: _Admission, coordinator: str) -> None:
+        self._admission, self._coordinator = admission, coordinator
+        self.events = select.epoll()
+        # Both are by descriptor. Each has a caller and its deadline, or a socket and its partner.
+        self._new: dict[int, tuple[socket.socket, float]] = {}
+        self._pairs: dict[int, tuple[socket.socket, socket.socket]] = {}
+
+    @property
+    def admitted(self) -> int:
+        return len(self._pairs) // 2
+
+    def accept_all(self, listener: socket.socket) -> None:
+        with contextlib.suppress(OSError):  # Out of descriptors, it tries again at the next sweep.
+            while True:
+                caller, _ = listener.accept()
+                caller.setblocking(False)
+                caller.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._new[caller.fileno()] = caller, time.monotonic() + _GREETING_SECONDS
+                self.events.register(caller, _CHANGES)
+
+    def drop_silent_callers(self) -> None:
+        for descriptor, (_, deadline) in list(self._new.items()):
+            if time.monotonic() > deadline:
+                self._close(descriptor)
+
+    def serve(self, descriptor: int, event: int) -> None:
+        try:
+            if descriptor in self._new:
+                self._read_greeting(self._new[descriptor][0])
+            if descriptor in self._pairs:
+                own, partner = self._pairs[descriptor]
+                if event != select.EPOLLOUT:
+                    _forward(own, partner)
+                if event & select.EPOLLOUT:
+                    _forward(partner, own)
+        except BlockingIOError:
+            pass
+        except (OSError, EOFError):
+            self._close(descriptor)
+
+    def _read_greeting(self, caller: socket.socket) -> None:
+        heard = caller.recv(_LONGEST_GREETING, socket.MSG_PEEK)
+        greeting, end, _ = heard.partition(b"\r\n\r\n")
+        if heard and not end:
+            return
+        if not (heard and self._admission.admits(caller, greeting + end)):
+            raise EOFError
+        with socket.socket(socket.AF_UNIX) as blocking:
+            blocking.connect(self._coordinator)  # Only thus does it wait for room in the queue.
+            inner = socket.socket(fileno=blocking.detach())
+        inner.setblocking(False)
+        del self._new[caller.fileno()]
+        self._pairs |= {caller.fileno(): (caller, inner), inner.fileno(): (inner, caller)}
+        self.events.register(inner, _CHANGES)
+
+    def _close(self, descriptor: int) -> None:
+        if descriptor in self._new:
+            self._new.pop(descriptor)[0].close()
+        for each in self._pairs.get(descriptor, ()):
+            del self._pairs[each.fileno()]
+            each.close()
+
+
+def _take_socket(folder: str, owner: socket.socket) -> str | None:
     """Waits for the coordinator, and removes its file, which a kill would leave behind."""
+    news = select.poll()
+    news.register(owner, select.POLLRDHUP)
     try:
         held = f"/proc/self/fd/{os.open(folder, os.O_PATH)}/socket"  # The path may be too long.
-        while not owner.at_eof():
+        while not news.poll(2):
             with socket.socket(socket.AF_UNIX) as probe:
                 if probe.connect_ex(held) == 0:
                     return f"/proc/self/fd/{os.open(held, os.O_PATH)}"
-            await asyncio.sleep(0.002)
         return None
     finally:
         shutil.rmtree(folder, ignore_errors=True)  # NFS keeps a file that is open.
 
 
-async def _serve(listener: socket.socket, link: socket.socket) -> None:
-    owner, to_owner = await asyncio.open_connection(sock=link)
-    if not (line := await owner.readline()):
+def _serve_until_owner_ends(
+    relay: _Relay, admission: _Admission, listener: socket.socket, owner: socket.socket
+) -> None:
+    listener.setblocking(False)
+    relay.events.register(listener, _CHANGES)
+    relay.events.register(owner, select.EPOLLIN)
+    next_sweep = 0.0
+    while True:
+        for descriptor, event in relay.events.poll(_BETWEEN_SWEEPS):
+            if descriptor == listener.fileno():
+                relay.accept_all(listener)
+            elif descriptor != owner.fileno():
+                relay.serve(descriptor, event)
+            elif owner.recv(1):
+                admission.stop_offering()
+                owner.sendall(bytes([relay.admitted > 1]))
+            else:
+                return
+        if time.monotonic() > next_sweep:
+            next_sweep = time.monotonic() + _BETWEEN_SWEEPS
+            relay.drop_silent_callers()
+            relay.accept_all(listener)
+
+
+def _serve(listener: socket.socket, owner: socket.socket) -> None:
+    with owner.makefile("rb", buffering=0) as stream:
+        given = json.loads(stream.readline() or "null")
+    if not (given and (coordinator := _take_socket(given.pop("private_folder"), owner))):
         return
-    given = json.loads(line)
-    if not (coordinator := await _take_socket(given.pop("private_folder"), owner)):
-        return
-    gateway = _Gateway(**given, coordinator=coordinator)
-    server = await asyncio.start_server(gateway.answer, sock=listener, backlog=_BACKLOG)
+    admission = _Admission(**given)
+    relay = _Relay(admission, coordinator)
     try:
-        while await owner.read(1):
-            gateway.stop_offering()
-            to_owner.write(bytes([len(gateway.relays) > 1]))
+        with listener, contextlib.suppress(ConnectionError):
+            _serve_until_owner_ends(relay, admission, listener, owner)
     finally:
-        gateway.stop_offering()
-    server.close()
-    if gateway.relays:
-        await asyncio.wait(gateway.relays, timeout=_LAST_BYTES_SECONDS)
-    os._exit(0)  # asyncio would wait for strangers, or complain of them.
+        admission.stop_offering()
+    relay.events.unregister(owner)
+    deadline = time.monotonic() + _LAST_BYTES_SECONDS
+    while relay.admitted and (left := deadline - time.monotonic()) > 0:
+        for descriptor, event in relay.events.poll(left):
+            relay.serve(descriptor, event)
 
 
 def _main() -> None:
-    listener, link = (socket.socket(fileno=int(each)) for each in sys.argv[1:])
+    listener, owner = (socket.socket(fileno=int(each)) for each in sys.argv[1:])
     # A batch system sends these to every process of a job.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     if pid := os.fork():  # The script is to find no child of ours.
         with contextlib.suppress(OSError):
-            link.sendall(str(pid).encode())
+            owner.sendall(str(pid).encode())
         return
     resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
-    asyncio.run(_serve(listener, link))
+    with contextlib.suppress(ConnectionError):  # The rank has been killed.
+        _serve(listener, owner)
 
 
 if __name__ == "__main__":
