@@ -19,6 +19,7 @@ ORDERING = [
     "donation_beside_a_callback",
     "runs_in_flight_with_failed_calls_between",
     "one_function_on_two_meshes",
+    "a_loaded_copy_beside_a_fresh_one",
 ]
 # Each of our structures: XLA's name for it, and the names of a field in both.
 FIELDS = {

@@ -1,5 +1,6 @@
 """The job's key, and what happens when the gateway or a rank stops answering."""
 
+import json
 import os
 import signal
 import sys
@@ -248,3 +249,11 @@ def test_connecting_again_and_again_leaves_nothing_behind(size):
         result = each.finish()
         counts = list(map(int, result.out.split()))
         assert (result.status, counts[-1] - counts[0] < 3) == (0, True), result
+
+
+@pytest.mark.slow
+def test_the_gateway_carries_many_connections_at_once_and_keeps_no_data():
+    result = jobs.run([sys.executable, jobs.PROGRAMS / "gateway_load.py", 1024])
+    assert result.status == 0, result
+    figures = json.loads(result.out)
+    assert figures["peak_mib"] < 30, figures  # The ranks get 100 MiB.

@@ -151,3 +151,23 @@ def test_a_wrapper_that_closes_mpichs_connection_learns_what_to_do():
 @pytest.mark.matrix
 def test_a_wrapper_under_open_mpi():
     wrapped("openmpi5", closes=True).succeeded(2)
+
+
+@pytest.mark.slow
+def test_a_pool_that_sends_its_tasks_elsewhere_gets_them_as_they_are():
+    """As Python 3.14's InterpreterPoolExecutor does, which inherits `submit`."""
+    code = """
+        import pickle
+        from concurrent.futures import ThreadPoolExecutor
+
+        class Elsewhere(ThreadPoolExecutor):
+            prepare_context = classmethod(lambda *_: None)
+
+            def _adjust_thread_count(self):
+                task = self._work_queue.get()
+                task.future.set_result(pickle.loads(pickle.dumps(task.fn))(*task.args))
+
+        jax.distributed.initialize()
+        report(result=Elsewhere().submit(abs, -3).result())
+    """
+    assert job(code, 1).succeeded(1)[0]["result"] == 3

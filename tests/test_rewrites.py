@@ -97,6 +97,42 @@ def test_rewrites_that_fail_on_one_rank_end_the_job(fault, phrase):
 
 @pytest.mark.slow
 @pytest.mark.per_jax
+def test_of_two_threads_that_compile_each_gets_its_own_outcome():
+    """Both passes have failed before either thread hears of it."""
+    job("""
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        from jaxmpi._jax.compiler import hook, rewrite
+        jax.distributed.initialize(); check_sum()
+        original, compile, both = rewrite.rewrite, hook._with_whole_all_to_alls, threading.Barrier(3)
+
+        def refuse(program, **options):
+            for name, error in [(b"first", KeyError), (b"second", IndexError)]:
+                if b"jit_" + name in program:
+                    raise error
+            return original(program, **options)
+
+        def compile_together(*arguments):
+            try:
+                return compile(*arguments)
+            finally:
+                both.wait(30)
+
+        def first(v): return v.sum()
+        def second(v): return v.max()
+        def third(v): return v.min()
+        rewrite.rewrite, hook._with_whole_all_to_alls = refuse, compile_together
+        lowered = [jax.jit(each).lower(spread(rows(3))) for each in (first, second, third)]
+        with ThreadPoolExecutor(3) as pool:
+            done = [pool.submit(each.compile) for each in lowered]
+        assert [type(each.exception()) for each in done] == [KeyError, IndexError, type(None)]
+        assert done[2].result()(spread(rows(3))) == 0
+        report()
+    """).succeeded(2)
+
+
+@pytest.mark.slow
+@pytest.mark.per_jax
 def test_rewrites_leave_a_program_that_is_too_large_to_hand_over():
     # A real one takes 15 GiB and minutes, so only its message is checked against the real jaxlib.
     import jaxlib

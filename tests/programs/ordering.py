@@ -130,6 +130,24 @@ def one_function_on_two_meshes():
         check(got, np.roll(x + at // 2, 1, 0))
 
 
+def a_loaded_copy_beside_a_fresh_one():
+    """With a loop in it, the copy has another fingerprint, and so JAX numbers its runs apart."""
+    from jax.experimental import serialize_executable
+
+    def turns(v):
+        return lax.fori_loop(0, 2, lambda _, v: jnp.abs(v) * 0 + total(v), v) * np.float32(
+            [1, 1, 1]
+        )
+
+    x, n = rows(3), jax.device_count()
+    fresh = jitted(turns).lower(spread(x)).compile()
+    loaded = serialize_executable.deserialize_and_load(*serialize_executable.serialize(fresh))
+    given = [spread(x + add) for add in range(40)]
+    picks = [[fresh, loaded][at % (2 + RANK) == 0] for at in range(40)]
+    for add, got in enumerate([program(each) for program, each in zip(picks, given, strict=True)]):
+        check(got, (x + add).sum(0) * n)
+
+
 if __name__ == "__main__":
     jax.distributed.initialize()
     for name in sys.argv[1:]:

@@ -84,6 +84,11 @@ def _row(when: When, names: str, why: str, needed_with: str = "") -> Change:
 
 
 _row("python", "sys.meta_path", "One import hook waits for `import jax`, and then removes itself.")
+_row(
+    "python",
+    "sitecustomize",
+    "It installs that hook where jaxmpi is on `PYTHONPATH`, and then runs the site's own.",
+)
 
 _row(
     "import",
@@ -158,6 +163,17 @@ _row(
     "jax._src.distributed.global_state.service grpc_proxy",
     "Process 0 starts the coordinator's gateway as a process of its own, and ends it with the "
     "coordinator. The variable leads there, and is set only while JAX connects.",
+)
+_row(
+    "initialize",
+    "RLIMIT_NOFILE",
+    "Process 0 raises its limit on open files, if that leaves no room for every rank's connection.",
+)
+_row(
+    "initialize",
+    "fwrite",
+    "jaxlib's log is watched for a lost heartbeat or coordinator. One line that names the cause "
+    "takes the place of XLA's.",
 )
 _row(
     "initialize",
@@ -313,11 +329,6 @@ _row(
     "Once a thread other than the main one gives it work, XLA gets 32 more threads, so that "
     "a program that waits does not hold up the others.",
     _WITH_SYMBOLS,
-)
-_row(
-    "client",
-    "fwrite",
-    "jaxlib's log is watched for a lost heartbeat, so that the job ends naming the silent rank.",
 )
 _row(
     "client",
