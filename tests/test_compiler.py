@@ -6,8 +6,10 @@ import sys
 import pytest
 from jax._src.lib import xla_client
 
-from jaxmpi._jax.compiler import groups, overlap, rewrite
-from jaxmpi._jax.compiler.graph import Module
+from jaxmpi._jax.compiler import rewrite
+from jaxmpi._jax.compiler.hlo import groups
+from jaxmpi._jax.compiler.hlo.graph import Module
+from jaxmpi._jax.compiler.hlo_rewrites import overlap
 from jaxmpi._jax.private import releases
 from jobs import needs
 

@@ -98,13 +98,15 @@ def test_rewrites_that_fail_on_one_rank_end_the_job(fault, phrase):
 @pytest.mark.slow
 @pytest.mark.per_jax
 def test_of_two_threads_that_compile_each_gets_its_own_outcome():
-    """Both passes have failed before either thread hears of it."""
+    """Two passes have failed before any thread hears of it."""
     job("""
         import threading
         from concurrent.futures import ThreadPoolExecutor
-        from jaxmpi._jax.compiler import hook, rewrite
+        from jaxmpi._jax.compiler import hook
+        from jaxmpi._jax.compiler import rewrite
         jax.distributed.initialize(); check_sum()
-        original, compile, both = rewrite.rewrite, hook._with_whole_all_to_alls, threading.Barrier(3)
+        original, compile = rewrite.rewrite, hook._with_whole_all_to_alls
+        together = threading.Barrier(3)
 
         def refuse(program, **options):
             for name, error in [(b"first", KeyError), (b"second", IndexError)]:
@@ -116,7 +118,7 @@ def test_of_two_threads_that_compile_each_gets_its_own_outcome():
             try:
                 return compile(*arguments)
             finally:
-                both.wait(30)
+                together.wait(30)
 
         def first(v): return v.sum()
         def second(v): return v.max()

@@ -25,7 +25,7 @@ from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxmpi._jax.compiler import programs
+from jaxmpi._jax import programs
 
 # A device should hold 1/24 of an array. These leave room for halos and for buffers of exchanges.
 WHOLE_SHARE_OF_OPERAND, WHOLE_SHARE_OF_LARGEST, WHOLE_SHARE_OF_PLAN = 1 / 4, 1 / 8, 1 / 3
@@ -128,7 +128,7 @@ def chosen(words):
 def main():
     names = chosen([each for each in sys.argv[1:] if each != "--scalapack"])
     if "--scalapack" in sys.argv:
-        programs._has_scalapack = lambda *_: True
+        programs.building.has_scalapack_for = programs.loading.has_scalapack_for = lambda *_: True
     tuning = ["whole_array_bytes=1M", os.environ.get("JAXMPI_TUNE")]
     os.environ["JAXMPI_TUNE"] = ",".join(filter(None, tuning))
     os.environ["XLA_FLAGS"] = f"{QUICK} {os.getenv('XLA_FLAGS', '')}"

@@ -11,7 +11,7 @@
 
 namespace jaxmpi {
 
-// python/jaxmpi/_jax/compiler/programs.py says how each is found.
+// python/jaxmpi/_jax/programs/loading.py says how each is found.
 struct Program {
   std::uint32_t PlaceOf(std::string_view collective) const {
     const auto found = places.find(collective);

@@ -1,4 +1,4 @@
-// What XLA runs for the calls that python/jaxmpi/_jax/compiler/calls.py puts into a program.
+// What XLA runs for the calls that python/jaxmpi/_jax/compiler/hlo_rewrites/calls.py puts into a program.
 //
 // Contract: the last operand and the last result of each call are one buffer, the run's token. So
 // XLA makes the calls of a run one at a time, in the order of the program, on any of its threads.

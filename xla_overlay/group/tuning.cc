@@ -76,6 +76,8 @@ std::vector<Knob> Table() {
       Trick("credentials", ReadByPython,
             "The coordinator admits only those who have the job's key."),
 
+      Choice("pairing", {"checked", "order"}, Field<&Tuning::pairs_by_order>,
+             "Runs meet if they fit each other, or unchecked in their order, as in stock JAX."),
       Choice("node_all_reduce", {"auto", "whole", "tree", "sliced"}, kNode<&N::all_reduce>,
              "The all-reduce on a node."),
       Choice("network_all_reduce", {"auto", "gather", "doubling", "halving", "library"},

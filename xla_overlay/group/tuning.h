@@ -20,6 +20,7 @@ struct Tuning {
 
   NodeTuning node{};
   NetworkTuning network{};
+  bool pairs_by_order{};
   bool fusion{};
   std::size_t most_bytes_fused_on_node{}, most_bytes_fused_between_nodes{}, bucket_bytes{};
   std::size_t vectors{};  // In kVectorSets.

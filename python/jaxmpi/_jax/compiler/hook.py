@@ -13,7 +13,9 @@ import jaxlib.version
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._jax import changes
-from jaxmpi._jax.compiler import all_to_all, donations, proto, rewrite
+from jaxmpi._jax.compiler import rewrite
+from jaxmpi._jax.compiler.hlo import proto
+from jaxmpi._jax.compiler.hlo_rewrites import all_to_all, donations
 from jaxmpi._jax.private import mlir, passes, releases
 
 _KEEPS_DONATIONS = releases.REWRITES_WITH_DONATIONS.include(jaxlib.version.__version__)

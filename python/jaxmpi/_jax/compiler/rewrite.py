@@ -5,7 +5,10 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxmpi._jax.compiler import (
+from jaxmpi._jax.compiler.hlo import proto
+from jaxmpi._jax.compiler.hlo.graph import COLLECTIVES, Module
+from jaxmpi._jax.compiler.hlo.groups import Grouping, Groupings
+from jaxmpi._jax.compiler.hlo_rewrites import (
     all_to_all,
     bfloat16,
     calls,
@@ -13,15 +16,11 @@ from jaxmpi._jax.compiler import (
     donations,
     independent_loops,
     overlap,
-    proto,
     schedule,
     slices,
-    summary,
-    whole,
 )
-from jaxmpi._jax.compiler.digest import digest
-from jaxmpi._jax.compiler.graph import COLLECTIVES, Module
-from jaxmpi._jax.compiler.groups import Grouping, Groupings
+from jaxmpi._jax.compiler.identity import replicated, summary
+from jaxmpi._jax.compiler.identity.digest import digest
 from jaxmpi._runtime.report.whole_arrays import WholeArray
 
 # The frontend attribute in which a program brings its options, and its first call keeps the notes.
@@ -96,7 +95,7 @@ def _replace_collectives(module: Module, options: Options, key: int) -> None:
     }
     in_place -= {each.collective for waits in overlapped.waits.values() for each in waits}
     plan = calls.Plan(groupings, summary.places_of(arrays), set(scattered), overlapped, in_place)
-    found_whole = whole.among(arrays, options.devices)
+    found_whole = replicated.among(arrays, options.devices)
     begin = calls.replace_collectives(module, plan, key)
     notes = json.dumps(Notes(key, groupings.all, summarized, found_whole))
     begin.message.attributes.entries.add(key=MARK, value=notes)

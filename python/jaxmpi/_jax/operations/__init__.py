@@ -8,10 +8,10 @@ import jax
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import settings
-from jaxmpi._jax.compiler.digest import digest
-from jaxmpi._jax.compiler.programs import OnShards
+from jaxmpi._jax.compiler.identity.digest import digest
 from jaxmpi._jax.operations import broadcast, ragged, transfer
 from jaxmpi._jax.private import names, releases
+from jaxmpi._jax.programs import OnShards
 from jaxmpi._runtime import tuning
 
 _MOST_BYTES = 3 << 29  # The replacements need our pass, which XLA cannot run from 2 GiB.

@@ -17,7 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 from jaxmpi import _native
 from jaxmpi._jax import changes
-from jaxmpi._jax.compiler.digest import digest
+from jaxmpi._jax.compiler.identity.digest import digest
 from jaxmpi._jax.operations import bits, reshard
 from jaxmpi._jax.private import contexts, dispatch
 

@@ -10,11 +10,11 @@ import jaxlib.version
 from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.mpi import search
-from jaxmpi._jax import operations
-from jaxmpi._jax.compiler import call_sites, programs, schedule
-from jaxmpi._jax.compiler.attach import XlaCollectives
+from jaxmpi._jax import operations, pairing, programs
+from jaxmpi._jax.compiler.hlo_rewrites import schedule
 from jaxmpi._jax.operations import host_arrays
 from jaxmpi._jax.private import lapack, names, releases, trampoline
+from jaxmpi._jax.programs.attach import XlaCollectives
 from jaxmpi._jax.start import cache, choice
 from jaxmpi._runtime import agreement, tuning
 from jaxmpi._runtime.job import Job
@@ -37,7 +37,7 @@ def use_mpi(job: Job) -> None:
     build = "unknown" if trampoline.why_unknown() else "known"
     agreement.check(job.world, {"jaxlib's build": build})
     job.serve_xla()
-    call_sites.name_threads()
+    pairing.start(job)
     job.attached = not (why_not_rewritten() and trampoline.why_unknown())
 
 
@@ -72,7 +72,7 @@ def make_client(original: Callable[..., Any], job: Job, on_mpi: bool) -> Any:
     job.lapack_handlers = lapack.handlers
     has_few_threads = threads <= schedule.MOST_THREADS * len(client.local_devices())
     programs.follow(
-        client, job, of_xla, _tricks(job, rewrites=not why, has_few_threads=has_few_threads)
+        client, job, of_xla, _optimizations(job, rewrites=not why, has_few_threads=has_few_threads)
     )
     operations.add_for(client, job.native, rewrites=not why)
     if job.knobs["share_cache"] == "on":
@@ -86,12 +86,12 @@ def _wrap_pools(job: Job, threads: int) -> None:
     if why := trampoline.wrap_pools():
         settings.explain(f"XLA's thread pools stay as they are: {why}")
         job.native.note_that_pools_are_fixed()
-        call_sites.note_that_runs_take_turns()
+        pairing.note_that_runs_take_turns()
     else:
         _native.allow_larger_pool(threads)
 
 
-def _tricks(job: Job, *, rewrites: bool, has_few_threads: bool) -> programs.Tricks:
+def _optimizations(job: Job, *, rewrites: bool, has_few_threads: bool) -> programs.Optimizations:
     """All ranks get the same, as their settings and releases are, but for the order of steps."""
 
     def is_on(knob: str) -> bool:
@@ -99,7 +99,7 @@ def _tricks(job: Job, *, rewrites: bool, has_few_threads: bool) -> programs.Tric
 
     overlaps = is_on("overlap") and job.spans_nodes
     shards = rewrites and is_on("sharded_operations") and not names.missing_for_collectives()
-    return programs.Tricks(
+    return programs.Optimizations(
         rewrites=rewrites,
         folds_transposes=is_on("fold_transposes"),
         scatters_sums=is_on("scatter_sums"),

@@ -20,8 +20,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxlib.mlir import ir
 
-from jaxmpi._jax.compiler.callbacks import runs_on_one_device
-from jaxmpi._jax.compiler.digest import digest
+from jaxmpi._jax.compiler.identity.digest import digest
 from jaxmpi._jax.operations.sharded import (
     costs,
     dataflow,
@@ -37,6 +36,7 @@ from jaxmpi._jax.operations.sharded.rule import Array, Mesh
 from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.operations.sharded.shards import Axes
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.programs.callbacks import runs_on_one_device
 
 
 class _Input(NamedTuple):

@@ -14,8 +14,6 @@ from typing import Any
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import sdy
 
-from jaxmpi._jax.compiler.callbacks import runs_on_one_device
-from jaxmpi._jax.compiler.programs import OnShards
 from jaxmpi._jax.operations.sharded import dataflow, shardy, stablehlo
 from jaxmpi._jax.operations.sharded.agreement import Agreement
 from jaxmpi._jax.operations.sharded.comparison import Limits
@@ -24,6 +22,8 @@ from jaxmpi._jax.operations.sharded.propagation import Propagation
 from jaxmpi._jax.operations.sharded.rule import Mesh
 from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.programs import OnShards
+from jaxmpi._jax.programs.callbacks import runs_on_one_device
 
 _NEITHER_WAY = 0  # Of the directions in which a barrier lets shardings through.
 

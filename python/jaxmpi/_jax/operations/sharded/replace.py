@@ -8,8 +8,7 @@ from typing import Any
 from jaxlib.mlir import ir
 
 from jaxmpi._bootstrap import settings
-from jaxmpi._jax.compiler.digest import digest
-from jaxmpi._jax.compiler.programs import OnShards
+from jaxmpi._jax.compiler.identity.digest import digest
 from jaxmpi._jax.operations.sharded import (
     comparison,
     factor_reuse,
@@ -28,6 +27,7 @@ from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.rule import Mesh, Plan, Rule, Site
 from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.operations.sharded.shardy import Pin
+from jaxmpi._jax.programs import OnShards
 
 
 def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | None:

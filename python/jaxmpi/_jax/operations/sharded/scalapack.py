@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxmpi._jax.compiler.graph import SCALAPACK
+from jaxmpi._jax.compiler.hlo.graph import SCALAPACK
 from jaxmpi._jax.operations.sharded import costs, shards, stablehlo
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.cyclic import Grid, Move

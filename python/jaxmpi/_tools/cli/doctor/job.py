@@ -39,8 +39,8 @@ def _join(report: Report, launcher: Launcher) -> None:
     import jax
     import numpy as np
 
-    from jaxmpi._jax.compiler import attach
     from jaxmpi._jax.private import distributed
+    from jaxmpi._jax.programs import attach
     from jaxmpi._jax.start import backend, launched
     from jaxmpi._tools.cli.doctor import network
 

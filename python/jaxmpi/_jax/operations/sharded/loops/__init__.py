@@ -14,5 +14,5 @@ later, no value can tell whether that device takes it.
 2. `idle_turns.py` uses that to prove that an idle turn changes nothing.
 3. `marking.py` marks those loops, before XLA compiles them.
 4. Only after XLA has partitioned a loop is it known whether a turn needs other devices for anything
-   else. If it does not, `compiler/independent_loops.py` removes the all-reduce.
+   else. If it does not, `hlo_rewrites/independent_loops.py` removes the all-reduce.
 """

@@ -6,12 +6,12 @@ from typing import Any
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo as dialect
 
-from jaxmpi._jax.compiler.independent_loops import MARK
-from jaxmpi._jax.compiler.programs import OnShards
+from jaxmpi._jax.compiler.hlo_rewrites.independent_loops import MARK
 from jaxmpi._jax.operations.sharded import dataflow, stablehlo
 from jaxmpi._jax.operations.sharded.loops import idle_turns
 from jaxmpi._jax.operations.sharded.loops.simplifier import Simplifier
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.programs import OnShards
 
 
 def mark(module: Any) -> OnShards | None:

@@ -11,8 +11,8 @@ import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from jaxmpi._jax.compiler import all_to_all, copies, overlap, proto
-from jaxmpi._jax.compiler.graph import (
+from jaxmpi._jax.compiler.hlo import proto
+from jaxmpi._jax.compiler.hlo.graph import (
     BROADCAST,
     COLLECTIVES,
     CONTROL_FLOW,
@@ -24,8 +24,9 @@ from jaxmpi._jax.compiler.graph import (
     Instruction,
     Module,
 )
-from jaxmpi._jax.compiler.groups import Groupings
-from jaxmpi._jax.compiler.shape import PRED, TUPLE, TYPES, U64, Shape, array_of, tuple_of
+from jaxmpi._jax.compiler.hlo.groups import Groupings
+from jaxmpi._jax.compiler.hlo.shape import PRED, TUPLE, TYPES, U64, Shape, array_of, tuple_of
+from jaxmpi._jax.compiler.hlo_rewrites import all_to_all, copies, overlap
 
 BEGIN = "jaxmpi_begin"
 # Each collective has become one of these, or ends in one.

@@ -7,8 +7,8 @@
 
 from collections.abc import Iterator
 
-from jaxmpi._jax.compiler import proto
-from jaxmpi._jax.compiler.graph import (
+from jaxmpi._jax.compiler.hlo import proto
+from jaxmpi._jax.compiler.hlo.graph import (
     COLLECTIVES,
     CONTROL_FLOW,
     EFFECTS,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxmpi._jax.compiler.graph import (
+from jaxmpi._jax.compiler.hlo.graph import (
     BROADCAST,
     COLLECTIVES,
     CONTROL_FLOW,

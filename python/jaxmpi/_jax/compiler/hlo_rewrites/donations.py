@@ -6,9 +6,10 @@ back into the serialized executable, which is then loaded again.
 
 from collections.abc import Sequence
 
-from jaxmpi._jax.compiler import calls, proto
-from jaxmpi._jax.compiler.graph import Instruction, Module
-from jaxmpi._jax.compiler.shape import tuple_of
+from jaxmpi._jax.compiler.hlo import proto
+from jaxmpi._jax.compiler.hlo.graph import Instruction, Module
+from jaxmpi._jax.compiler.hlo.shape import tuple_of
+from jaxmpi._jax.compiler.hlo_rewrites import calls
 
 _TARGET = "jaxmpi_share_buffers"
 _TAG_OF_HEADER = b"\xfa\x07"  # Makes the header, which starts with its length, a field.

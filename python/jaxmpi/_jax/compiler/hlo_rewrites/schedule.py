@@ -10,7 +10,7 @@ depth first. Collectives keep their order among themselves, so ranks that differ
 import itertools
 from collections.abc import Container, Sequence
 
-from jaxmpi._jax.compiler.graph import (
+from jaxmpi._jax.compiler.hlo.graph import (
     COLLECTIVES,
     CONTROL_FLOW,
     EFFECTS,

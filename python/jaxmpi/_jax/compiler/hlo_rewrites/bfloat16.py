@@ -7,8 +7,8 @@ stay narrow. Only types change here, and only of temporaries that nothing update
 from collections import defaultdict
 from typing import NamedTuple
 
-from jaxmpi._jax.compiler.graph import COLLECTIVES, REDUCTIONS, Instruction
-from jaxmpi._jax.compiler.shape import BF16, F32
+from jaxmpi._jax.compiler.hlo.graph import COLLECTIVES, REDUCTIONS, Instruction
+from jaxmpi._jax.compiler.hlo.shape import BF16, F32
 
 _MOVES = ("bitcast", "concatenate", "copy", "dynamic-slice", "slice", "transpose")
 

@@ -9,9 +9,9 @@ import operator
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmpi._jax.compiler import proto
-from jaxmpi._jax.compiler.graph import Instruction, Module
-from jaxmpi._jax.compiler.groups import Groupings
+from jaxmpi._jax.compiler.hlo import proto
+from jaxmpi._jax.compiler.hlo.graph import Instruction, Module
+from jaxmpi._jax.compiler.hlo.groups import Groupings
 
 Values = NDArray[np.int64]  # A row for each device, and in it the elements of an array.
 

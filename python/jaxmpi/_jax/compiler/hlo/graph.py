@@ -4,8 +4,8 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jaxmpi._jax.compiler import proto
-from jaxmpi._jax.compiler.shape import TUPLE, Shape
+from jaxmpi._jax.compiler.hlo import proto
+from jaxmpi._jax.compiler.hlo.shape import TUPLE, Shape
 
 REDUCTIONS = ("all-reduce", "reduce-scatter")
 PERMUTE, RAGGED, BROADCAST = "collective-permute", "ragged-all-to-all", "collective-broadcast"

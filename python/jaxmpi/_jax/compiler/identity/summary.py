@@ -6,8 +6,7 @@ import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jaxmpi._jax.compiler.digest import digest
-from jaxmpi._jax.compiler.graph import (
+from jaxmpi._jax.compiler.hlo.graph import (
     COLLECTIVES,
     CONTROL_FLOW,
     RAGGED,
@@ -15,8 +14,9 @@ from jaxmpi._jax.compiler.graph import (
     Instruction,
     Module,
 )
-from jaxmpi._jax.compiler.groups import Grouping, Groupings
-from jaxmpi._jax.compiler.shape import BF16, F32, TYPES, Shape
+from jaxmpi._jax.compiler.hlo.groups import Grouping, Groupings
+from jaxmpi._jax.compiler.hlo.shape import BF16, F32, TYPES, Shape
+from jaxmpi._jax.compiler.identity.digest import digest
 
 # A rewrite, or a print on one rank, may add or remove these.
 _TRANSPARENT = ("bitcast", "broadcast", "convert", "copy", "reshape")

@@ -14,9 +14,10 @@ from typing import Any
 from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._jax.compiler import call_sites, reduced
-from jaxmpi._jax.compiler.summary import Array
+from jaxmpi._jax import pairing
+from jaxmpi._jax.compiler.identity.summary import Array
 from jaxmpi._jax.private import distributed, executables, trampoline
+from jaxmpi._jax.programs import reduced
 
 
 def _connect(collectives: Any) -> None:
@@ -70,7 +71,7 @@ class XlaCollectives:
         atexit.register(self.of_jaxlib.Finalize)
         if unknown:
             self._reduced = reduced.Mode()
-            call_sites.note_that_runs_take_turns()
+            pairing.note_that_runs_take_turns()
 
     def follow(
         self,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmpi._jax.compiler import proto
+from jaxmpi._jax.compiler.hlo import proto
 
 PRED, U64, F32, TUPLE, BF16 = 1, 9, 11, 13, 16
 

@@ -1,7 +1,7 @@
-"""Lets the native code see where each call comes from: its line, its thread and its arrays.
+"""The hooks by which pairing sees where each call comes from: its line, thread and arrays.
 
-xla_overlay/script keeps these, and ranks pair their runs by them. Nothing here depends on how a
-collective reaches jaxmpi.
+xla_overlay/pairing/python/hooks.cc has their native half. Nothing here depends on how a collective
+reaches jaxmpi.
 """
 
 import dis
@@ -20,7 +20,7 @@ import numpy as np
 
 from jaxmpi import _native
 from jaxmpi._jax import changes
-from jaxmpi._jax.compiler.digest import digest
+from jaxmpi._jax.compiler.identity.digest import digest
 from jaxmpi._jax.private import dispatch
 from jaxmpi._runtime.report import places
 
@@ -33,13 +33,20 @@ _ENDS = {
     "RERAISE": _RAISE,
 }
 
+_are_wanted = False
 _takes_turns = False
 
 _Jump = tuple[int, int, bool, bool, int]
 
 
+def are_wanted() -> bool:
+    return _are_wanted
+
+
 @functools.cache
-def name_threads() -> None:
+def watch_threads() -> None:
+    global _are_wanted
+    _are_wanted = True
     _native.read_script_with(_describe, _name_of_own_thread)
     changes.START_THREAD.wrap(_start)
     changes.SUBMIT.wrap(_submit)
@@ -52,8 +59,7 @@ def note_that_runs_take_turns() -> None:
 
 
 @functools.cache
-def watch() -> None:
-    name_threads()
+def watch_calls_and_arrays() -> None:
     _native.watch_arrays(dispatch.array_type(), dispatch.flatten_for_dispatch())
     for kind in dispatch.types_of_compiled_functions():
         _native.watch_calls_of(kind)

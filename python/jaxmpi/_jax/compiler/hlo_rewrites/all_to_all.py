@@ -3,8 +3,8 @@
 import math
 
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._jax.compiler import copies
-from jaxmpi._jax.compiler.graph import Instruction
+from jaxmpi._jax.compiler.hlo.graph import Instruction
+from jaxmpi._jax.compiler.hlo_rewrites import copies
 
 # Copies the array into those buffers, and what arrives into an array again.
 SPLITTING_PASS = "all_to_all_decomposer"

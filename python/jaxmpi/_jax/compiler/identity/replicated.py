@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from jaxmpi._jax.compiler.graph import CALLBACK, CONTROL_FLOW, Computation, Instruction, Module
-from jaxmpi._jax.compiler.shape import TYPES, Shape
-from jaxmpi._jax.compiler.summary import Array
+from jaxmpi._jax.compiler.hlo.graph import CALLBACK, CONTROL_FLOW, Computation, Instruction, Module
+from jaxmpi._jax.compiler.hlo.shape import TYPES, Shape
+from jaxmpi._jax.compiler.identity.summary import Array
 from jaxmpi._runtime.report import whole_arrays
 from jaxmpi._runtime.report.whole_arrays import WholeArray
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmpi._jax.compiler import proto
-from jaxmpi._jax.compiler.graph import BROADCAST, PERMUTE, RAGGED, Instruction
+from jaxmpi._jax.compiler.hlo import proto
+from jaxmpi._jax.compiler.hlo.graph import BROADCAST, PERMUTE, RAGGED, Instruction
 
 _FIELDS = ("old_groups", "listed_groups", "iota_groups", "mesh_groups", "pairs")
 

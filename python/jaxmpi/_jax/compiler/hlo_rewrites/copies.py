@@ -4,7 +4,7 @@ XLA lets an instruction overwrite a buffer only if all readers of its old value 
 first, through data or a control dependency. It will not look again, so both edits keep that so.
 """
 
-from jaxmpi._jax.compiler.graph import Instruction
+from jaxmpi._jax.compiler.hlo.graph import Instruction
 
 
 def drop_around(collective: Instruction) -> None:

@@ -8,8 +8,8 @@ import jax
 
 from jaxmpi import _native
 from jaxmpi._bootstrap.errors import Error
-from jaxmpi._jax.compiler.shape import TYPES
-from jaxmpi._jax.compiler.summary import Array
+from jaxmpi._jax.compiler.hlo.shape import TYPES
+from jaxmpi._jax.compiler.identity.summary import Array
 from jaxmpi._runtime.report import threads
 
 _Group = tuple[int, ...]

@@ -9,8 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from jaxmpi._jax.compiler.calls import CALLS_OF_COLLECTIVES
-from jaxmpi._jax.compiler.graph import (
+from jaxmpi._jax.compiler.hlo.graph import (
     CALLBACK,
     COLLECTIVES,
     CONTROL_FLOW,
@@ -18,6 +17,7 @@ from jaxmpi._jax.compiler.graph import (
     Instruction,
     Module,
 )
+from jaxmpi._jax.compiler.hlo_rewrites.calls import CALLS_OF_COLLECTIVES
 from jaxmpi._jax.private import mlir
 from jaxmpi._runtime import exit_status
 from jaxmpi._runtime.rank import this_rank

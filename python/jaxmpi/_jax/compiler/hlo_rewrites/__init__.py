@@ -1,0 +1,1 @@
+"""Edits of a program that XLA has split among devices. `compiler/rewrite.py` applies them."""

@@ -1,0 +1,1 @@
+"""Facts about a compiled program: those that ranks compare, and those that users are told."""
