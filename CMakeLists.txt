@@ -16,7 +16,7 @@ find_package(Threads REQUIRED)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS xla_overlay/*/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS xla_overlay/*/*.cc xla_overlay/pairing/python/*.cc)
 list(FILTER sources EXCLUDE REGEX "xla_overlay/(tests/[^/]*|module/sitecustomize.cc)$")
 
 # No link-time optimisation: it would separate the provider's assembler aliases from their targets.

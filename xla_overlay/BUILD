@@ -27,10 +27,6 @@ COPTS = [
             [":base"],
         ),
         (
-            "script",
-            [":base"],
-        ),
-        (
             "kernels",
             [":base"],
         ),
@@ -49,7 +45,7 @@ COPTS = [
             "group",
             [
                 ":net",
-                ":script",
+                ":pairing",
                 ":shm",
             ],
         ),
@@ -75,7 +71,41 @@ COPTS = [
     ]
 ]
 
-# Needs pybind11 in the python3 on PATH.
+# Other layers see pairing's one public header, and none of the rest.
+cc_library(
+    name = "pairing",
+    implementation_deps = [":pairing_insides"],
+    deps = [":pairing_interface"],
+)
+
+cc_library(
+    name = "pairing_interface",
+    hdrs = ["pairing/pairing.h"],
+    visibility = ["//visibility:private"],
+    deps = [":base"],
+)
+
+layer(
+    name = "pairing_insides",
+    copts = COPTS,
+    folder = "pairing",
+    visibility = ["//xla_overlay/tests:__pkg__"],
+    deps = [":kernels"],
+)
+
+# These two need pybind11 in the python3 on PATH.
+layer(
+    name = "pairing_hooks",
+    copts = COPTS + ["-fvisibility=hidden"],
+    folder = "pairing/python",
+    implementation_deps = [":pairing_insides"],
+    tags = ["manual"],
+    deps = [
+        ":pairing",
+        "@python_headers",
+    ],
+)
+
 layer(
     name = "module",
     copts = COPTS + ["-fvisibility=hidden"],
@@ -83,6 +113,7 @@ layer(
     deps = [
         ":attach",
         ":ffi",
+        ":pairing_hooks",
         "@python_headers",
     ],
 )

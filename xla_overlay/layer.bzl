@@ -1,13 +1,15 @@
 """One folder of the C++ as a library."""
 
-def layer(name, **options):
+def layer(name, folder = None, **options):
     """Compiles the folder as one file, as reading the standard headers is most of a file's time.
 
     Args:
-      name: the folder.
+      name: the library.
+      folder: where its files are, if that is not its name.
       **options: those of `cc_library`.
     """
-    sources = native.glob([name + "/*.cc"])
+    folder = folder or name
+    sources = native.glob([folder + "/*.cc"])
     native.genrule(
         name = name + "_source",
         outs = [name + "_whole.cc"],
@@ -16,7 +18,7 @@ def layer(name, **options):
     native.cc_library(
         name = name,
         srcs = [name + "_whole.cc"],
-        hdrs = native.glob([name + "/*.h"]),
+        hdrs = native.glob([folder + "/*.h"]),
         textual_hdrs = sources,
         linkopts = ["-ldl", "-pthread"],
         alwayslink = True,  # The trampoline finds the provider's symbols by name.

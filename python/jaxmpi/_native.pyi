@@ -60,7 +60,7 @@ class Program:
     name: str
     code: int
     function: int
-    outline: int
+    structure: int
     devices: int
     local_devices: int
     first_local_device: int
@@ -70,7 +70,7 @@ class Program:
     swapped: int
     shared_constants: int
     fell_back: bool
-    clues: Sequence[tuple[int, int]]
+    sequences: Sequence[tuple[int, int]]
     places: dict[str, int]
     lines_of_places: Sequence[str]
     scattered: int

@@ -42,7 +42,7 @@ xla::Result Execute(void* self, xla::Span<void> arguments, xla::ExecuteOptions* 
                     void* devices) {
   if (const Registration* registration = RegistrationOf(self)) {
     const Program* const program = registration->program();
-    options->launch_id = program ? provider::Start(*program) : Catalogue::kNoLaunch;
+    options->launch_id = program ? provider::Start(*program) : Runs::kNoLaunch;
   }
   return original_execute(self, arguments, options, devices);
 }

@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <utility>
 
-#include "xla_overlay/attach/carrier.h"
+#include "xla_overlay/attach/packed_ragged.h"
 #include "xla_overlay/base/error.h"
 
 namespace jaxmpi::provider {
@@ -40,7 +40,7 @@ thread_local OpenPermute open_permute;
 
 Member& MemberOf(Handle comm) { return *reinterpret_cast<Member*>(comm); }
 
-Run AnnouncedRun() { return job->catalogue().Find(announced_launch); }
+Run AnnouncedRun() { return job->runs().Find(announced_launch); }
 
 int Refuse(std::string why) {
   last_refusal = std::move(why);
@@ -107,7 +107,7 @@ int RunPlain(Kind kind, const void* send, void* recv, int count, Handle type, Ha
     call.bytes = count * Width(call.type);
     call.send = static_cast<const std::byte*>(send);
     call.recv = static_cast<std::byte*>(recv);
-    if (IsCarrier(call)) return PerformCarried(call, MemberOf(comm), AnnouncedRun());
+    if (IsPackedRagged(call)) return PerformPackedRagged(call, MemberOf(comm), AnnouncedRun());
     MemberOf(comm).Perform(call, AnnouncedRun());
   });
 }
@@ -149,7 +149,7 @@ Job* Served() { return job; }
 
 std::int32_t Start(const Program& program) {
   std::int32_t id = 0;
-  job->OrEnd([&] { id = job->catalogue().Start(program); });
+  job->OrEnd([&] { id = job->runs().Start(program); });
   return id;
 }
 
@@ -247,7 +247,7 @@ int MPIABI_Allreduce(const void* send, void* recv, int count, Handle type, Handl
   if (request == nullptr) return RunPlain(Kind::kAllReduce, send, recv, count, type, op, comm);
   if (!request->refusal.empty()) return Refuse(request->refusal);
   Member& member = MemberOf(comm);
-  const Run run = job->catalogue().Find(request->launch_id);
+  const Run run = job->runs().Find(request->launch_id);
   Call call = request->call;
   if (run.program != nullptr) call.place = run.program->PlaceOf(request->operation);
   if (call.type == Type::kBool && call.bytes == 0) return kSuccess;  // See wrappers.cc.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "xla_overlay/attach/carrier.h"
+#include "xla_overlay/attach/packed_ragged.h"
 #include "xla_overlay/attach/provider.h"
 
 namespace jaxmpi::attach {
@@ -25,13 +25,13 @@ xla::Event RunAllReduce(xla::Thunk* self, const void* parameters) {
   void* const outcome = RunCollective<0>(self, parameters).value;
   provider::CollectInto(nullptr);
   provider::Served()->OrEnd([] {
-    if (std::none_of(call.arrays.begin(), call.arrays.end(), IsCarrier)) {
+    if (std::none_of(call.arrays.begin(), call.arrays.end(), IsPackedRagged)) {
       if (!call.arrays.empty()) call.member->PerformTogether(call.arrays, call.run);
       return;
     }
     for (const Call& array : call.arrays) {
-      IsCarrier(array) ? PerformCarried(array, *call.member, call.run)
-                       : call.member->Perform(array, call.run);
+      IsPackedRagged(array) ? PerformPackedRagged(array, *call.member, call.run)
+                            : call.member->Perform(array, call.run);
     }
   });
   return xla::Event(outcome);

@@ -11,10 +11,10 @@ struct TypeFacts {
 };
 
 constexpr TypeFacts kTypes[kTypeCount + 1] = {
-    {"bool", 1},     {"int8", 1},    {"uint8", 1},   {"int16", 2},     {"uint16", 2},
-    {"int32", 4},    {"uint32", 4},  {"int64", 8},   {"uint64", 8},    {"float16", 2},
-    {"bfloat16", 2}, {"float32", 4}, {"float64", 8}, {"complex64", 8}, {"complex128", 16},
-    {"bytes", 1},    {"offer", 16},
+    {"bool", 1},     {"int8", 1},        {"uint8", 1},   {"int16", 2},     {"uint16", 2},
+    {"int32", 4},    {"uint32", 4},      {"int64", 8},   {"uint64", 8},    {"float16", 2},
+    {"bfloat16", 2}, {"float32", 4},     {"float64", 8}, {"complex64", 8}, {"complex128", 16},
+    {"bytes", 1},    {"run digest", 16},
 };
 constexpr const char* kKinds[] = {"all-reduce", "reduce-scatter",    "all-gather", "all-to-all",
                                   "permute",    "ragged all-to-all", "ScaLAPACK"};

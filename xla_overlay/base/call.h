@@ -35,12 +35,12 @@ enum class Type : std::uint8_t {
   kFloat64,
   kComplex64,
   kComplex128,
-  kBytes,  // Can be moved but not reduced.
-  kOffer,  // See kernels/offer.h.
+  kBytes,      // Can be moved but not reduced.
+  kRunDigest,  // See kernels/run_digest.h.
 };
 inline constexpr int kKindCount = 5;  // Without kRagged, for which group/ragged.h makes the call.
 inline constexpr int kOpCount = 4;
-inline constexpr int kTypeCount = 16;  // Without kOffer.
+inline constexpr int kTypeCount = 16;  // Without kRunDigest.
 
 // The part of a call on which all members must agree.
 struct Signature {

@@ -19,9 +19,9 @@ struct Program {
   }
 
   std::string name;
-  std::uint64_t code = 0;      // A digest of the program before XLA compiles it.
-  std::uint64_t function = 0;  // The same for its versions with other constants.
-  std::uint64_t outline = 0;   // A digest of all below.
+  std::uint64_t code = 0;       // A digest of the program before XLA compiles it.
+  std::uint64_t function = 0;   // The same for its versions with other constants.
+  std::uint64_t structure = 0;  // A digest of all below.
   int devices = 1, local_devices = 1, first_local_device = 0;
 
   std::vector<std::string> collectives;  // In their order, each in the user's terms.
@@ -35,7 +35,7 @@ struct Program {
   bool fell_back = false;  // Whether moving its operations to the shards has failed.
   // Digests of what tells the collectives apart: each one first as a set, and then in their order.
   // The last is of how their operands are computed.
-  std::vector<std::pair<std::uint64_t, std::uint64_t>> clues;
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> sequences;
   // A place is a branch, a loop's body, or the rest of the program. These are the places of the
   // collectives, by XLA's names, but for those in the first place, and a line for each place.
   std::map<std::string, std::uint32_t, std::less<>> places;

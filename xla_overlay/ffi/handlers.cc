@@ -22,7 +22,6 @@ namespace jaxmpi::ffi {
 namespace {
 
 Job* job = nullptr;
-Launches* launches = nullptr;
 std::atomic<linalg::Scalapack*> scalapack{nullptr};
 std::atomic<const Lapack*> lapack{nullptr};
 std::atomic<std::size_t> arrays_overlapped{0};
@@ -102,8 +101,8 @@ class Frame {
 
 void Begin(const Frame& frame) {
   const auto key = *reinterpret_cast<const std::uint64_t*>(frame.operand(0));
-  const auto [executable, run] = launches->Begin(key, frame.Ask(frame.api().get_run_id));
-  frame.token() = {run, executable->routes.at(frame.Ask(frame.api().get_device)).data()};
+  const auto [executable, run] = job->runs().Begin(key, frame.Ask(frame.api().get_run_id));
+  frame.token() = {run, executable->routes->by_device.at(frame.Ask(frame.api().get_device)).data()};
 }
 
 template <typename Work>
@@ -334,10 +333,7 @@ c::Error* Handle(c::CallFrame* frame) {
 
 }  // namespace
 
-void Serve(Job& served) {
-  job = &served;
-  launches = new Launches(served.catalogue());
-}
+void Serve(Job& served) { job = &served; }
 
 void UseScalapack(const std::map<std::string, std::uintptr_t>& functions, mpi::Handle comm,
                   const std::map<std::string, c::Handler>& lapack_handlers) {
@@ -347,7 +343,7 @@ void UseScalapack(const std::map<std::string, std::uintptr_t>& functions, mpi::H
   scalapack = first;
 }
 
-Launches* ServedLaunches() { return launches; }
+Runs& ServedRuns() { return job->runs(); }
 
 std::size_t ArraysOverlapped() { return arrays_overlapped; }
 

@@ -1,4 +1,5 @@
-// What XLA runs for the calls that python/jaxmpi/_jax/compiler/hlo_rewrites/calls.py puts into a program.
+// What XLA runs for the calls that python/jaxmpi/_jax/compiler/hlo_rewrites/calls.py puts into a
+// program.
 //
 // Contract: the last operand and the last result of each call are one buffer, the run's token. So
 // XLA makes the calls of a run one at a time, in the order of the program, on any of its threads.
@@ -9,13 +10,13 @@
 #include <string>
 
 #include "xla_overlay/ffi/c_api.h"
-#include "xla_overlay/ffi/launches.h"
+#include "xla_overlay/ffi/routes.h"
 
 namespace jaxmpi::ffi {
 
 // The job must outlive the process.
 void Serve(Job& job);
-Launches* ServedLaunches();  // Null before that.
+Runs& ServedRuns();  // After that.
 
 // Before any program that calls it is loaded. linalg/functions.h, linalg/scalapack.h and lapack.h
 // explain the arguments.

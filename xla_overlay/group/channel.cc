@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "xla_overlay/group/ragged.h"
-#include "xla_overlay/kernels/offer.h"
+#include "xla_overlay/kernels/run_digest.h"
 
 namespace jaxmpi {
 namespace {
@@ -53,7 +53,8 @@ void Channel::Perform(const Task& task, const Work& work) {
 void Channel::Run(const Call& call, const Task& task) {
   Perform(task, [&] {
     Dispatch(call);
-    if (call.type == Type::kOffer) return reinterpret_cast<const Offer*>(call.recv)->has_result();
+    if (call.type == Type::kRunDigest)
+      return reinterpret_cast<const RunDigest*>(call.recv)->has_result();
     return task.match_key != kPairing;
   });
 }

@@ -6,7 +6,7 @@
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/group/fusion.h"
 #include "xla_overlay/group/widened.h"
-#include "xla_overlay/kernels/offer.h"
+#include "xla_overlay/kernels/run_digest.h"
 
 namespace jaxmpi {
 namespace {
@@ -27,15 +27,19 @@ std::size_t LargerBuffer(const Call& call, std::size_t members) {
   return call.bytes * std::max(BlocksGiven(call.kind, members), BlocksTaken(call.kind, members));
 }
 
+Pairer::Rule RuleFor(const std::vector<Device>& devices, const Tuning& tuning) {
+  const auto is_with_first = [&](const Device& each) { return each.process == devices[0].process; };
+  if (std::all_of(devices.begin(), devices.end(), is_with_first)) return Pairer::Rule::kLocal;
+  return tuning.pairs_by_order ? Pairer::Rule::kOrder : Pairer::Rule::kChecked;
+}
+
 }  // namespace
 
 Member::Member(const Surroundings& around, const std::vector<Device>& devices, int index)
     : around_(around),
       layout_(around.roster.processes, devices, index),
-      is_within_process_(std::all_of(
-          devices.begin(), devices.end(),
-          [&](const Device& device) { return device.process == devices[index].process; })),
-      channels_(layout_, around.node.tuning, ChannelAt(0).front()) {
+      channels_(layout_, around.node.tuning, ChannelAt(0).front()),
+      pairer_(RuleFor(devices, around.tuning)) {
   if (layout_.node_count() > 1 && !matcher_) Throw("a group that spans nodes needs an MPI library");
 }
 
@@ -123,33 +127,18 @@ void Member::PerformInChannel(const Call& call, Task& task) {
   channels_.Leave(number, channel.met_all());
 }
 
-std::optional<Pairing> Member::KnownPairing(const Run& run) const {
-  return run.launch != nullptr ? run.launch->pairings.Find(&pairer_) : Pairing{};
-}
-
-Pairer::Outcome Member::Pair(const Task& task, const Call* carried) {
-  Launch& launch = *task.run.launch;
-  Pairer::Outcome outcome{{kPairing + launch.order.time, {}}};
-  if (!is_within_process_) {
-    Activity activity = ActivityOf(task);
-    outcome = pairer_.Pair(activity, carried, around_.node.tuning.patience.polling,
-                           [&](const Call& call, MatchKey match_key) {
-                             Task own = task;
-                             own.match_key = match_key;
-                             PerformInChannel(call, own);
-                           });
-    std::uint64_t none = 0;
-    if (size() == launch.program->devices) {
-      launch.run->paired_as.compare_exchange_strong(
-          none, Hash(layout_.key.low, outcome.pairing.match_key));
-    }
-  }
-  launch.catalogue->AddPairing(launch, &pairer_, outcome.pairing);
-  return outcome;
+Pairer::Outcome Member::Pair(const Task& task, const Call* piggyback) {
+  Activity activity = ActivityOf(task);
+  return pairer_.Pair(activity, piggyback, around_.node.tuning.patience.polling,
+                      [&](const Call& call, MatchKey match_key) {
+                        Task own = task;
+                        own.match_key = match_key;
+                        PerformInChannel(call, own);
+                      });
 }
 
 Pairing Member::Meet(const Run& run, const Call& call) {
-  if (const std::optional<Pairing> known = KnownPairing(run)) return *known;
+  if (const std::optional<Pairing> known = pairer_.Find(run)) return *known;
   Task task{call, kNoRun, run, 0, call};
   Pairing pairing;
   Recording(nullptr, task, [&] { pairing = Pair(task, nullptr).pairing; });
@@ -160,11 +149,12 @@ void Member::Perform(const Call& call, const Run& run, double deadline_seconds) 
   Check(call);
   Task task{call, kNoRun, run, deadline_seconds, call};
   Recording(&call, task, [&] {
-    const std::optional<Pairing> known = KnownPairing(run);
-    const auto [pairing, has_carried] =
-        known ? Pairer::Outcome{*known} : Pair(task, Offer::CanCarry(call) ? &call : nullptr);
+    const std::optional<Pairing> known = pairer_.Find(run);
+    const auto [pairing, has_piggybacked] =
+        known ? Pairer::Outcome{*known}
+              : Pair(task, RunDigest::CanPiggyback(call) ? &call : nullptr);
     task.match_key = pairing.match_key;
-    if (has_carried) return;
+    if (has_piggybacked) return;
     if (!pairing.differences.narrowed || call.type != Type::kBfloat16)
       return PerformInChannel(call, task);
     const Widened wide(call, size());

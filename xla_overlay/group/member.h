@@ -15,8 +15,8 @@
 
 #include "xla_overlay/base/recorder.h"
 #include "xla_overlay/group/channel.h"
-#include "xla_overlay/group/pairer.h"
 #include "xla_overlay/group/tuning.h"
+#include "xla_overlay/pairing/pairing.h"
 #include "xla_overlay/shm/channels.h"
 
 namespace jaxmpi {
@@ -62,15 +62,13 @@ class Member {
   Channel& ChannelAt(int number);
   void Check(const Call& call) const;
   Call OnlyWhatIsRead(const Call& all_reduce) const;
-  std::optional<Pairing> KnownPairing(const Run& run) const;
-  Pairer::Outcome Pair(const Task& task, const Call* carried);
+  Pairer::Outcome Pair(const Task& task, const Call* piggyback);
   void PerformInChannel(const Call& call, Task& task);
   template <typename Work>
   void Recording(const Call* call, Task& task, const Work& work);
 
   const Surroundings around_;
   const Layout layout_;
-  const bool is_within_process_;
   std::optional<TagMatcher> matcher_;
   std::mutex mutex_;  // For making channels.
   std::array<std::unique_ptr<Channel>, kExchangeChannel + 1> made_;

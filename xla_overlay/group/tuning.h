@@ -1,4 +1,4 @@
-// Every threshold, algorithm and trick that JAXMPI_TUNE can set. tuning.cc holds the defaults.
+// Every threshold, algorithm and switch that JAXMPI_TUNE can set. tuning.cc holds the defaults.
 #pragma once
 
 #include <cstddef>

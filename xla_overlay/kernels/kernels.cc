@@ -8,7 +8,7 @@
 #include <type_traits>
 
 #include "xla_overlay/kernels/half.h"
-#include "xla_overlay/kernels/offer.h"
+#include "xla_overlay/kernels/run_digest.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -293,7 +293,7 @@ Reducer ReducerOf(Type type) {
     case Type::kFloat64: return kPlain<Isa, op, double>;
     case Type::kComplex64: return kPlain<ComplexIsa, op, Complex<float>>;
     case Type::kComplex128: return kPlain<ComplexIsa, op, Complex<double>>;
-    case Type::kOffer: return Offer::Reduce;
+    case Type::kRunDigest: return RunDigest::Reduce;
     case Type::kBytes: break;
   }
   return nullptr;

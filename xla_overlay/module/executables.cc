@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <tuple>
@@ -24,37 +25,15 @@ using RouteRow = std::tuple<std::vector<std::pair<int, int>>, int, std::optional
 // As a capsule, which is quicker to open than an object of pybind11's.
 py::capsule AddExecutable(const Program* program, std::uint64_t key, std::uint64_t numbering,
                           const std::map<int, std::vector<RouteRow>>& routes) {
-  ffi::Executable executable{program, key, numbering, {}};
+  const auto all = std::make_shared<Routes>();
   for (const auto& [device, rows] : routes) {
     for (const auto& [members, index, source, targets] : rows) {
       std::vector<Device> group;
       for (const auto& [process, local] : members) group.push_back({process, local});
-      executable.routes[device].emplace_back(group, index, source.value_or(kNobody), targets);
+      all->by_device[device].emplace_back(group, index, source.value_or(kNobody), targets);
     }
   }
-  return py::capsule(&ffi::ServedLaunches()->Add(executable));
-}
-
-const ffi::Executable& ExecutableIn(const py::handle& capsule) {
-  return *static_cast<const ffi::Executable*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
-}
-
-std::int32_t Announce(const py::capsule& executable) {
-  Invocation unknown;
-  Invocation& call = Invocation::current != nullptr ? *Invocation::current : unknown;
-  return ffi::ServedLaunches()->Announce(ExecutableIn(executable), call);
-}
-
-// It takes an executable and a tuple of one, and returns what is in that.
-PyObject* NoteLaunched(PyObject*, PyObject* const* arguments, Py_ssize_t) {
-  try {
-    if (Invocation* const call = Invocation::current)
-      ffi::ServedLaunches()->NoteLaunched(ExecutableIn(arguments[0]), *call);
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
-    return nullptr;
-  }
-  return PySequence_GetItem(arguments[1], 0);
+  return py::capsule(&ffi::ServedRuns().Add(Executable{program, key, numbering, all}));
 }
 
 void UseScalapack(const std::map<std::string, std::uintptr_t>& functions, mpi::Handle comm,
@@ -86,16 +65,7 @@ void BindExecutables(py::module_& module) {
   module.def("use_scalapack", UseScalapack);
   module.def("name_sources_in", NameSourcesIn);
   module.def("add_executable", AddExecutable);
-  module.def("announce_launch", Announce);
-  module.def("may_take_fast_path", [](const py::capsule& executable) {
-    return ffi::ServedLaunches()->MayTakeFastPath(ExecutableIn(executable));
-  });
   module.def("arrays_sent_early", ffi::ArraysOverlapped);
-  static PyMethodDef functions[] = {
-      {"note_launched", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(NoteLaunched)),
-       METH_FASTCALL, nullptr},
-      {}};
-  PyModule_AddFunctions(module.ptr(), functions);
 }
 
 }  // namespace jaxmpi

@@ -18,9 +18,9 @@
 #include "xla_overlay/attach/wrappers.h"
 #include "xla_overlay/base/error.h"
 #include "xla_overlay/ffi/handlers.h"
-#include "xla_overlay/module/calls.h"
 #include "xla_overlay/module/executables.h"
 #include "xla_overlay/module/monitor.h"
+#include "xla_overlay/pairing/python/hooks.h"
 
 namespace jaxmpi {
 namespace {
@@ -95,6 +95,7 @@ attach::Jaxlib JaxlibFrom(const std::string& path, const SymbolRows& rows) {
 }
 
 void ServeXla(Job& job, std::size_t ranks_on_node) {
+  ReportCallsTo(job.runs(), attach::NoteCaller);
   ffi::Serve(job);
   provider::Serve(job);
   attach::TuneAllocator(job.tuning(), ranks_on_node);
@@ -223,7 +224,7 @@ PYBIND11_MODULE(_native, module) {
         return tuning.network.MayUseLibrary(nodes);
       });
 
-  BindCalls(module);
+  BindPairing(module);
   BindMonitor(module);
   BindExecutables(module);
 
@@ -232,7 +233,7 @@ PYBIND11_MODULE(_native, module) {
       .def_readwrite("name", &Program::name)
       .def_readwrite("code", &Program::code)
       .def_readwrite("function", &Program::function)
-      .def_readwrite("outline", &Program::outline)
+      .def_readwrite("structure", &Program::structure)
       .def_readwrite("devices", &Program::devices)
       .def_readwrite("local_devices", &Program::local_devices)
       .def_readwrite("first_local_device", &Program::first_local_device)
@@ -242,7 +243,7 @@ PYBIND11_MODULE(_native, module) {
       .def_readwrite("swapped", &Program::swapped)
       .def_readwrite("shared_constants", &Program::shared_constants)
       .def_readwrite("fell_back", &Program::fell_back)
-      .def_readwrite("clues", &Program::clues)
+      .def_readwrite("sequences", &Program::sequences)
       .def_readwrite("places", &Program::places)
       .def_readwrite("lines_of_places", &Program::lines_of_places)
       .def_readwrite("scattered", &Program::scattered)
@@ -268,8 +269,7 @@ PYBIND11_MODULE(_native, module) {
            "shared_cache_bytes"_a, "timeout_seconds"_a, "report_seconds"_a, "long_wait_seconds"_a,
            "most_events"_a)
       .def(
-          "add_program",
-          [](Job& job, const Program& program) { return &job.catalogue().Add(program); },
+          "add_program", [](Job& job, const Program& program) { return &job.runs().Add(program); },
           py::return_value_policy::reference)
       .def(
           "agree_on_transfer",

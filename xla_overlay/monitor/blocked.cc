@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/script/catalogue.h"
+#include "xla_overlay/pairing/pairing.h"
 
 namespace jaxmpi {
 namespace {
@@ -60,9 +60,10 @@ Blocked Blocked::In(const Activity& activity, int awaited_member, std::uint64_t 
   if (activity.ahead != kNobody) blocked.rank_ahead = activity.ProcessOf(activity.ahead).rank;
   std::string doing = activity.Describe();
   if (const Launch* launch = activity.run.launch) {
-    blocked.run = {launch->program->code, launch->program->function};
-    blocked.local_devices = launch->program->local_devices;
-    if (const Stack* stack = launch->run->stack) doing += ", called at " + stack->text;
+    blocked.run = {activity.run.program->code, activity.run.program->function};
+    blocked.local_devices = activity.run.program->local_devices;
+    if (const std::string caller = CallerOf(*launch); !caller.empty())
+      doing += ", called at " + caller;
   }
   if (const Objection* objection = activity.objection) {
     blocked.objection = objection->cause;

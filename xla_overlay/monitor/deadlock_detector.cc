@@ -20,12 +20,11 @@ constexpr Seconds kSilence{0.5};
 
 }  // namespace
 
-DeadlockDetector::DeadlockDetector(const Roster& roster, const WaitLimits& limits,
-                                   const Catalogue& catalogue, const StateTable& table,
-                                   ControlChannel& control)
+DeadlockDetector::DeadlockDetector(const Roster& roster, const WaitLimits& limits, const Runs& runs,
+                                   const StateTable& table, ControlChannel& control)
     : roster_(roster),
       patience_(limits.long_wait_seconds),
-      catalogue_(catalogue),
+      runs_(runs),
       table_(table),
       control_(control) {
   control.On(Subject::kWaits, [this](const auto& header, const std::string& text) {
@@ -35,7 +34,7 @@ DeadlockDetector::DeadlockDetector(const Roster& roster, const WaitLimits& limit
 
 std::uint64_t DeadlockDetector::Open(const Activity& activity, int member) {
   const LaunchOrder launch = activity.run.launch
-                                 ? activity.run.launch->order
+                                 ? OrderOf(*activity.run.launch)
                                  : LaunchOrder{static_cast<int>(syscall(SYS_gettid))};
   const std::lock_guard<std::mutex> lock(mutex_);
   const Blocked blocked = Blocked::In(activity, member, ++last_serial_);
@@ -60,15 +59,12 @@ DeadlockDetector::Threads DeadlockDetector::ThreadsOfScript() const {
 }
 
 bool DeadlockDetector::LacksThread(const LaunchOrder& run, const Threads& threads) const {
-  if (!has_fixed_pools_ || threads.computing) return false;
-  return catalogue_.AnyLaunch([&](const Launch& launch) {
-    return launch.order.time == run.time && launch.arrival == Launch::kOnItsWay;
-  });
+  return has_fixed_pools_ && !threads.computing && runs_.IsOnItsWay(run);
 }
 
 // XLA runs a thread's programs in order, and so it does all programs on several local devices.
 bool DeadlockDetector::HasFreeThread(const Threads& threads) const {
-  const std::map<int, LaunchOrder> last_launches = catalogue_.LastLaunchOfEachThread();
+  const std::map<int, LaunchOrder> last_launches = runs_.LastLaunchOfEachThread();
   // A program may still be on its way to the call if a thread that now sleeps has launched it, or
   // one that waits outside any program.
   const bool may_be_behind =
@@ -106,7 +102,7 @@ std::string DeadlockDetector::Answer(const Question& question) {
   }
   if (waits.empty() && on_other_device) waits.push_back(*on_other_device);
   const bool has_way_out = waits.size() > kMostWaitsInAnswer || HasFreeThread(threads);
-  const std::map<int, LaunchOrder> last_launches = catalogue_.LastLaunchOfEachThread();
+  const std::map<int, LaunchOrder> last_launches = runs_.LastLaunchOfEachThread();
   const bool lacks_thread =
       last_launches.size() > 1 &&
       std::any_of(last_launches.begin(), last_launches.end(),

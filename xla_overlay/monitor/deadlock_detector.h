@@ -16,13 +16,13 @@
 #include "xla_overlay/monitor/blocked.h"
 #include "xla_overlay/monitor/state_table.h"
 #include "xla_overlay/net/network.h"
-#include "xla_overlay/script/catalogue.h"
+#include "xla_overlay/pairing/pairing.h"
 
 namespace jaxmpi {
 
 class DeadlockDetector {
  public:
-  DeadlockDetector(const Roster& roster, const WaitLimits& limits, const Catalogue& catalogue,
+  DeadlockDetector(const Roster& roster, const WaitLimits& limits, const Runs& runs,
                    const StateTable& table, ControlChannel& control);
 
   std::uint64_t Open(const Activity& activity, int member);
@@ -70,7 +70,7 @@ class DeadlockDetector {
 
   const Roster& roster_;
   const Seconds patience_;
-  const Catalogue& catalogue_;
+  const Runs& runs_;
   const StateTable& table_;
   ControlChannel& control_;
   bool has_fixed_pools_ = false;

@@ -55,7 +55,7 @@ Job::Job(const Settings& settings)
       departures_(table_, network_.get()),
       election_(roster(), table_, network_.get()),
       status_(roster(), table_, network_.get(), [this] { return DescribeWaits(); }),
-      deadlocks_(roster(), limits(), catalogue_, table_, control_),
+      deadlocks_(roster(), limits(), runs_, table_, control_),
       transfers_(roster(), limits(), *this, control_) {
   UseKernels(kVectorSets[tuning().vectors]);
   if (settings.most_events != 0) recorder_ = std::make_unique<Recorder>(settings.most_events);

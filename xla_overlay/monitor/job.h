@@ -48,7 +48,7 @@ class Job final : private WaitMonitor {
   const Tuning& tuning() const { return settings_.tuning; }
   StateTable& table() { return table_; }
   StatusService& status() { return status_; }
-  Catalogue& catalogue() { return catalogue_; }
+  Runs& runs() { return runs_; }
   DeadlockDetector& deadlock_detector() { return deadlocks_; }
   TransferCheck& transfers() { return transfers_; }
   Recorder* recorder() const { return recorder_.get(); }  // Null without a profile.
@@ -116,7 +116,7 @@ class Job final : private WaitMonitor {
   const std::unique_ptr<Network> network_;
   const std::unique_ptr<SharedControl> shared_control_;  // If there is no network.
   ControlChannel& control_;
-  Catalogue catalogue_;
+  Runs runs_;
   Departures departures_;
   Election election_;
   StatusService status_;

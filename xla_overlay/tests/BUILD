@@ -44,10 +44,10 @@ cc_binary(
         ("collectives_test", "//xla_overlay:monitor"),
         ("elf_symbols_test", "//xla_overlay:attach"),
         ("kernels_test", "//xla_overlay:kernels"),
-        ("launches_test", "//xla_overlay:ffi"),
+        ("launches_test", "//xla_overlay:pairing_insides"),
         ("monitor_test", "//xla_overlay:monitor"),
+        ("pairing_test", "//xla_overlay:pairing_insides"),
         ("scaling_test", ":simulator"),
-        ("script_test", "//xla_overlay:script"),
     ]
 ]
 

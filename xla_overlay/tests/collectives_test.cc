@@ -88,7 +88,7 @@ void TestProgramsThatRace(const Settings& settings) {
     const std::size_t program = thread % kPrograms;
     std::mt19937 random(program);
     for (std::uint64_t turn = 0; turn < kRuns; ++turn) {
-      const Run run = job.catalogue().Find(job.catalogue().Start(programs[program]));
+      const Run run = job.runs().Find(job.runs().Start(programs[program]));
       for (auto calls = 1 + random() % 4; calls > 0; --calls) {
         const auto kind = static_cast<Kind>(random() % kKindCount);
         const std::size_t count = random() % (std::size_t{1} << (random() % 15));

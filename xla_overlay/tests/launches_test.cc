@@ -1,18 +1,18 @@
 // Which launch a run's first call finds, in each order in which the two threads may get there.
-#include "xla_overlay/ffi/launches.h"
+#include "xla_overlay/pairing/launches.h"
 
 #include <thread>
 
 #include "xla_overlay/tests/check.h"
 
-namespace jaxmpi::ffi {
+namespace jaxmpi {
 namespace {
 
 constexpr std::uint64_t kKey = 7, kNumbering = 3;
 
 struct Process {
   // Returns the run, which has not begun.
-  std::shared_ptr<Maker> LaunchInFastPath() {
+  std::shared_ptr<Producer> LaunchInFastPath() {
     Invocation call;
     const auto entered = launches.Enter(call);
     CHECK(entered.has_value(), "the fast path is closed");
@@ -26,7 +26,7 @@ struct Process {
     if (entered) launches.Leave(*entered, fails);
     return entered.has_value();
   }
-  std::shared_ptr<Maker> Begin(std::uint32_t id) {
+  std::shared_ptr<Producer> Begin(std::uint32_t id) {
     return launches.Begin(kKey, id).run.launch->run;
   }
 
@@ -40,7 +40,7 @@ void TestARunThatBeginsInsideTheCall() {
   Process process;
   Invocation call;
   const auto entered = process.launches.Enter(call);
-  std::shared_ptr<Maker> begun;
+  std::shared_ptr<Producer> begun;
   std::thread([&] {
     CHECK(!process.IsFastPathOpen(), "for a second thread");
     begun = process.Begin(100);
@@ -82,10 +82,10 @@ void TestOnlyOneExecutableOfEachNumberingTakesTheFastPath() {
 }
 
 }  // namespace
-}  // namespace jaxmpi::ffi
+}  // namespace jaxmpi
 
 int main() {
-  jaxmpi::ffi::TestARunThatBeginsInsideTheCall();
-  jaxmpi::ffi::TestRunsThatXlaDrops();
-  jaxmpi::ffi::TestOnlyOneExecutableOfEachNumberingTakesTheFastPath();
+  jaxmpi::TestARunThatBeginsInsideTheCall();
+  jaxmpi::TestRunsThatXlaDrops();
+  jaxmpi::TestOnlyOneExecutableOfEachNumberingTakesTheFastPath();
 }

@@ -78,7 +78,7 @@ Simulator::Simulator(const std::vector<int>& ranks_on_nodes,
 Simulator::~Simulator() = default;
 
 void Simulator::OnEachRank(const std::function<void(Member&, const Run&)>& work, bool is_paired) {
-  const Run run = catalogue_.Find(catalogue_.Start(program_));  // The ranks share it.
+  const Run run = runs_.Find(runs_.Start(program_));  // The ranks share it.
   OnEach(size(), [&](std::size_t rank) {
     if (is_paired) ranks_[rank]->member.Meet(run);
     work(ranks_[rank]->member, run);

@@ -36,7 +36,7 @@ class Simulator {
   struct Rank;
 
   const Tuning tuning_;
-  Catalogue catalogue_;
+  Runs runs_;
   Program program_;
   std::unique_ptr<mpi::Library> library_;
   std::vector<std::unique_ptr<Node>> nodes_;

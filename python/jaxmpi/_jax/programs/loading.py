@@ -38,7 +38,7 @@ _DIGEST_BYTES = 32
 _TYPES_SHOWN = 3
 
 
-def _is_followed(devices: Any, follower: Follower) -> bool:
+def _is_followed(devices: DeviceList, follower: Follower) -> bool:
     """XLA keeps a permute even on one device, and a program that is only loaded may have one."""
     if not is_addressable(devices):
         return False
@@ -48,11 +48,11 @@ def _is_followed(devices: Any, follower: Follower) -> bool:
     )
 
 
-def load(original: Callable[[Any], Any], unloaded: Any) -> Any:
+def load(original: Callable[[Any], Any], unloaded: Unloaded) -> Any:
     return _add(original(unloaded), unloaded, *executables.place_of(unloaded), executables.describe)
 
 
-def load_pmap(original: Callable[[Any], Any], unloaded: Any) -> Any:
+def load_pmap(original: Callable[[Any], Any], unloaded: Unloaded) -> Any:
     client, building = unloaded.backend, (being_built.get() or Source()).devices
     ids = executables.set_default_note(unloaded, _DEVICE_IDS, [each.id for each in building])
     by_id = {device.id: device for device in client.devices()}
@@ -61,10 +61,10 @@ def load_pmap(original: Callable[[Any], Any], unloaded: Any) -> Any:
 
 
 def _add(
-    loaded: Any,
-    unloaded: Any,
-    client: Any,
-    devices: Any,
+    loaded: Loaded,
+    unloaded: Unloaded,
+    client: Client,
+    devices: DeviceList,
     describe: Callable[[Any, Any], executables.Compiled],
 ) -> Any:
     if not (follower := followers.get(client)):
@@ -144,11 +144,11 @@ def _facts(
     program.shared_constants, program.fell_back = source.shared_constants, source.fell_back
     for field, value in found._asdict().items():
         setattr(program, field, value)
-    order = found.clues if len(found.collectives) > 1 else None
+    order = found.sequences if len(found.collectives) > 1 else None
     rewrites = (found.narrowed, found.combined, program.swapped, found.scattered, found.early)
     on_shards = source.shared_constants, source.fell_back
     places = len(found.lines_of_places)
-    program.outline = digest(found.collectives, order, rewrites, on_shards, places)
+    program.structure = digest(found.collectives, order, rewrites, on_shards, places)
     return program
 
 

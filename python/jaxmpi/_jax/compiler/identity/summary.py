@@ -34,7 +34,7 @@ class Array(NamedTuple):
     grouping: Grouping
     source: str  # "job.py:12", and the column if XLA knows it.
     origin: str  # The same of its operand. XLA may have combined collectives of several lines.
-    clues: tuple[int, int, int]  # Its line of source, the arguments it is made from, and how.
+    traits: tuple[int, int, int]  # Its line of source, the arguments it is made from, and how.
 
 
 class Summary(NamedTuple):
@@ -43,7 +43,7 @@ class Summary(NamedTuple):
     collectives: Sequence[str] = ()
     narrowed: int = 0
     combined: int = 0
-    clues: Sequence[Sequence[int]] = ((0, 0),) * 3
+    sequences: Sequence[Sequence[int]] = ((0, 0),) * 3
     lines_of_places: Sequence[str] = ()
     scattered: int = 0
     early: int = 0
@@ -67,12 +67,12 @@ def summarize(arrays: Sequence[Array]) -> Summary:
     for each in arrays:
         lines.setdefault(each.instruction.parent, each.source or "an unknown line")
     instructions = [each.instruction for each in arrays]
-    clues = zip(*(each.clues for each in arrays), strict=True)
+    traits = zip(*(each.traits for each in arrays), strict=True)
     return Summary(
         collectives=list(map(_in_words, arrays)),
         narrowed=digest([each.shape.type == BF16 for each in arrays]),
         combined=digest([a is b for a, b in itertools.pairwise(instructions)]),
-        clues=[[digest(sorted(each)), digest(each)] for each in clues],
+        sequences=[[digest(sorted(each)), digest(each)] for each in traits],
         lines_of_places=list(lines.values()),
     )
 
@@ -179,8 +179,8 @@ class _Reader:
             operands, values = operands[2:3], [_combine("", values)]
         for operand, value in zip(operands, values, strict=True):
             if elements := blocks * operand.shape.count:
-                clues = line, value.sources, value.recipe
+                traits = line, value.sources, value.recipe
                 sources = source, self._source(operand)
                 self.arrays.append(
-                    Array(collective, operand, operand.shape, elements, grouping, *sources, clues)
+                    Array(collective, operand, operand.shape, elements, grouping, *sources, traits)
                 )

@@ -1,12 +1,12 @@
-#include "xla_overlay/group/pairer.h"
+#include "xla_overlay/pairing/rounds.h"
 
 #include <algorithm>
 #include <array>
 #include <numeric>
 #include <utility>
 
-#include "xla_overlay/group/program_check.h"
-#include "xla_overlay/kernels/offer.h"
+#include "xla_overlay/kernels/run_digest.h"
+#include "xla_overlay/pairing/program_check.h"
 
 namespace jaxmpi {
 namespace {
@@ -17,52 +17,53 @@ constexpr Seconds kLongestPause{0.02};
 // How well the members' runs fit one of member zero's. After a poll: the worst of each.
 struct Fit {
   std::uint32_t lacking = 0;  // The group's size, less the first member that has no such run.
-  std::uint32_t distance = 0, other_outline = 0, other_call = 0;
+  std::uint32_t distance = 0, other_structure = 0, other_call = 0;
 };
 
 }  // namespace
 
-std::uint64_t Pairer::KindOf(const Signs& signs) {
-  return Hash(signs.code, signs.line, signs.thread, signs.outline);
+std::uint64_t Rounds::KindOf(const RunFacts& facts) {
+  return Hash(facts.code, facts.line, facts.thread, facts.structure);
 }
 
-std::uint64_t Pairer::DigestOf(const Signs& signs) const {
-  std::uint64_t kind = KindOf(signs);
+std::uint64_t Rounds::DigestOf(const RunFacts& facts) const {
+  std::uint64_t kind = KindOf(facts);
   if (const auto found = adopted_kinds_.find(kind); found != adopted_kinds_.end()) {
     kind = found->second;
   }
-  return Hash(kind, signs.arrays, signs.call, signs.follows_skipped_run);
+  return Hash(kind, facts.arrays, facts.call, facts.follows_skipped_run);
 }
 
 // Every pairing has one of member zero's runs in it, so those are the candidates.
-bool Pairer::Search(const Poll& poll) {
+bool Rounds::Search(const Poll& poll) {
   std::unique_lock<std::mutex> lock(mutex_);
   const Waiters waiters = waiters_;
   const std::uint64_t time = Origins::Tick();
   lock.unlock();
 
   const Layout& layout = poll.activity.layout;
-  std::array<Signs, kMostCandidates> candidates{};
+  std::array<RunFacts, kMostCandidates> candidates{};
   for (std::size_t at = 0; at < std::min(waiters.size(), kMostCandidates); ++at) {
-    candidates[at] = waiters[at]->signs;
+    candidates[at] = waiters[at]->facts;
   }
   poll.Broadcast(candidates.data(), candidates.size(), 0);
   const std::size_t count = std::count_if(candidates.begin(), candidates.end(),
-                                          [](const Signs& signs) { return signs.time != 0; });
+                                          [](const RunFacts& facts) { return facts.time != 0; });
 
   std::vector<Waiter*> chosen(count);
   std::vector<Fit> fits(count, {static_cast<std::uint32_t>(layout.size() - layout.me)});
   for (std::size_t at = 0; at < count; ++at) {
-    const Signs& first = candidates[at];
+    const RunFacts& first = candidates[at];
     for (const auto& waiter : layout.me == 0 ? Waiters{waiters[at]} : waiters) {
-      const Signs& own = waiter->signs;
+      const RunFacts& own = waiter->facts;
       const auto& refused = waiter->refused;
       if (!own.MayMeet(first) || std::count(refused.begin(), refused.end(), first.time) != 0 ||
           (chosen[at] != nullptr && fits[at].distance <= own.DistanceTo(first))) {
         continue;
       }
       chosen[at] = waiter.get();
-      fits[at] = {0, own.DistanceTo(first), own.outline != first.outline, own.call != first.call};
+      fits[at] = {0, own.DistanceTo(first), own.structure != first.structure,
+                  own.call != first.call};
     }
   }
   poll.Max(&fits[0].lacking, count * sizeof(Fit) / sizeof(std::uint32_t));
@@ -85,7 +86,7 @@ bool Pairer::Search(const Poll& poll) {
     Waiter& waiter = *chosen[at];
     Verdict verdict;
     if (fits[at].distance != 0) {
-      verdict = CompareRuns(waiter.launch, waiter.signs, candidates[at],
+      verdict = CompareRuns(waiter.launch, waiter.facts, candidates[at],
                             {Now() - *waiter.since, time}, poll);
     }
     if (verdict.meet != Verdict::Meet::kNow) {
@@ -97,10 +98,10 @@ bool Pairer::Search(const Poll& poll) {
       continue;
     }
     Differences differences;
-    if (fits[at].other_outline != 0) differences = ComparePrograms(*waiter.launch.program, poll);
+    if (fits[at].other_structure != 0) differences = ComparePrograms(*waiter.launch.program, poll);
     waiter.status.pairing = {++last_match_key_, differences};
-    waiter.status.may_carry = fits[at].other_call == 0 && !differences.any();
-    const std::uint64_t own = KindOf(waiter.signs), first = KindOf(candidates[at]);
+    waiter.status.may_piggyback = fits[at].other_call == 0 && !differences.any();
+    const std::uint64_t own = KindOf(waiter.facts), first = KindOf(candidates[at]);
     adopted_kinds_.erase(own);
     if (own != first && !differences.any()) adopted_kinds_[own] = first;
     return true;
@@ -108,7 +109,7 @@ bool Pairer::Search(const Poll& poll) {
   return false;
 }
 
-void Pairer::Publish() {
+void Rounds::Publish() {
   for (const auto& waiter : waiters_) {
     waiter->published = waiter->status;
     if (waiter->status.pairing) waiter->launch.arrival = Launch::kPaired;
@@ -120,9 +121,9 @@ void Pairer::Publish() {
 }
 
 // After an error the member takes no further call, so nothing here is undone.
-Pairer::Status Pairer::Await(Activity& activity, const Signs& signs, bool has_offered,
+Rounds::Status Rounds::Await(Activity& activity, const RunFacts& facts, bool has_sent_digest,
                              Seconds polling, const Perform& perform) {
-  const auto self = std::make_shared<Waiter>(Waiter{*activity.run.launch, signs});
+  const auto self = std::make_shared<Waiter>(Waiter{*activity.run.launch, facts});
   const Poll poll{activity, [&](const Call& call) { perform(call, kPairing); }};
   std::unique_lock<std::mutex> lock(mutex_);
   waiters_.push_back(self);
@@ -130,9 +131,9 @@ Pairer::Status Pairer::Await(Activity& activity, const Signs& signs, bool has_of
   std::optional<Wait> wait;
   Status status;
   while (!self->published.pairing) {
-    if (has_offered || !std::exchange(is_in_round_, true)) {
+    if (has_sent_digest || !std::exchange(is_in_round_, true)) {
       lock.unlock();
-      if (!std::exchange(has_offered, false)) poll.perform(Offer().AllReduce());
+      if (!std::exchange(has_sent_digest, false)) poll.perform(RunDigest().AllReduce());
       const bool has_paired = Search(poll);
       lock.lock();
       Publish();
@@ -160,33 +161,32 @@ Pairer::Status Pairer::Await(Activity& activity, const Signs& signs, bool has_of
   return self->published;
 }
 
-Pairer::Outcome Pairer::Pair(Activity& activity, const Call* carried, Seconds polling,
-                             const Perform& perform) {
+Pairer::Outcome Rounds::Pair(Activity& activity, const RunFacts& facts, const Call* piggyback,
+                             Seconds polling, const Perform& perform) {
   Launch& launch = *activity.run.launch;
-  const Signs signs = Signs::Of(launch, this, activity.asked);
-  const auto is_agreed = [&](Offer offer, MatchKey match_key) {
-    perform(offer.AllReduce(), match_key);
-    if (offer.has_result()) std::copy_n(offer.data, carried->bytes, carried->recv);
-    return offer.is_agreed();
+  const auto is_agreed = [&](RunDigest digest, MatchKey match_key) {
+    perform(digest.AllReduce(), match_key);
+    if (digest.has_result()) std::copy_n(digest.data, piggyback->bytes, piggyback->recv);
+    return digest.is_agreed();
   };
   std::unique_lock<std::mutex> lock(mutex_);
   const bool is_alone = waiters_.empty() && !std::exchange(is_in_round_, true);
   lock.unlock();
   if (is_alone) {
     launch.arrival.store(Origins::Tick(), std::memory_order_relaxed);
-    if (is_agreed(Offer(DigestOf(signs), carried), kPairing)) {
+    if (is_agreed(RunDigest(DigestOf(facts), piggyback), kPairing)) {
       launch.arrival.store(Launch::kPaired, std::memory_order_relaxed);
       lock.lock();
       is_in_round_ = false;
       if (!waiters_.empty()) changed_.notify_all();
-      return {{++last_match_key_, {}}, carried != nullptr};
+      return {{++last_match_key_, {}}, piggyback != nullptr};
     }
   }
-  const Status status = Await(activity, signs, /*has_offered=*/is_alone, polling, perform);
+  const Status status = Await(activity, facts, /*has_sent_digest=*/is_alone, polling, perform);
   // The same way as in a round, so that the sum has the same bits.
-  const bool has_carried = carried != nullptr && status.may_carry &&
-                           is_agreed(Offer(0, carried), status.pairing->match_key);
-  return {*status.pairing, has_carried};
+  const bool has_piggybacked = piggyback != nullptr && status.may_piggyback &&
+                               is_agreed(RunDigest(0, piggyback), status.pairing->match_key);
+  return {*status.pairing, has_piggybacked};
 }
 
 }  // namespace jaxmpi

@@ -14,18 +14,10 @@
 #include <unordered_set>
 #include <vector>
 
-#include "xla_overlay/base/program.h"
-#include "xla_overlay/script/origins.h"
+#include "xla_overlay/pairing/origins.h"
+#include "xla_overlay/pairing/pairing.h"
 
 namespace jaxmpi {
-
-class Catalogue;
-
-// What the members of one group have agreed on for a run.
-struct Pairing {
-  MatchKey match_key = kNoRun;
-  Differences differences;
-};
 
 // Those of one run, by member. Every call looks one up, so that takes no lock.
 class Pairings {
@@ -51,19 +43,13 @@ class Pairings {
   std::forward_list<Entry> others_;
 };
 
-struct LaunchOrder {
-  int thread = 0;  // The kernel's id.
-  std::uint64_t time = 0;
-  int local_devices = 0;
-};
-
 // One run of a program on this process's devices.
 struct Launch {
   Catalogue* catalogue = nullptr;
   const Program* program = nullptr;
   std::atomic<std::uint32_t> id{0};
   LaunchOrder order;
-  std::shared_ptr<Maker> run;
+  std::shared_ptr<Producer> run;
   std::vector<Argument> arguments;
 
   // kOnItsWay until its first collective, then the time at which it has begun to wait there.
@@ -74,10 +60,7 @@ struct Launch {
 
 class Catalogue {
  public:
-  // For XLA to carry with a run whose calls belong to no known program.
-  static constexpr std::int32_t kNoLaunch = 1;
-
-  // The same program for the same name, code and outline. None is ever freed.
+  // The same program for the same name, code and structure. None is ever freed.
   const Program& Add(const Program& program);
   bool HadCompiled(std::uint64_t function, std::uint64_t code, std::uint64_t time) const;
 

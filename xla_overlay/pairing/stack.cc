@@ -1,4 +1,4 @@
-#include "xla_overlay/script/stack.h"
+#include "xla_overlay/pairing/stack.h"
 
 #include <algorithm>
 #include <set>

@@ -1,4 +1,4 @@
-#include "xla_overlay/module/calls.h"
+#include "xla_overlay/pairing/python/hooks.h"
 
 #include <pthread.h>
 #include <pybind11/stl.h>
@@ -15,10 +15,9 @@
 #include <utility>
 #include <vector>
 
-#include "xla_overlay/attach/pools.h"
 #include "xla_overlay/base/error.h"
-#include "xla_overlay/ffi/handlers.h"
-#include "xla_overlay/script/origins.h"
+#include "xla_overlay/pairing/launches.h"
+#include "xla_overlay/pairing/origins.h"
 
 namespace jaxmpi {
 namespace {
@@ -45,6 +44,8 @@ struct Caller {
 
 // Only for threads that hold the GIL. It is never freed, as arrays die until Python is gone.
 struct State {
+  Launches* launches = nullptr;
+  void (*on_call)() = nullptr;
   py::object describe_code, name_thread, flatten;
   PyObject* module_name = nullptr;  // Python interns the names of code.
   PyTypeObject* array_type = nullptr;
@@ -178,7 +179,7 @@ void AddArgument(Invocation& call, std::uint64_t key, PyObject* tree) {
 // Python may end a daemon thread inside `function`, so nothing here may own a Python object then.
 PyObject* Watch(ternaryfunc function, PyObject* self, PyObject* arguments, PyObject* keywords) {
   PyObject* results = nullptr;
-  attach::NoteCaller();
+  state.on_call();
   try {
     Invocation call = OwnInvocation();
     call.arguments.swap(state.spare_arguments);
@@ -242,7 +243,7 @@ PyObject* CallCompiled(PyObject* self, PyObject* arguments, PyObject* keywords) 
   // JAX would hold this thread until that first call returns. A small program runs inside the call,
   // where it may be waiting for other ranks, and they for this thread.
   if (IsInFirstCallElsewhere(self)) return CallInPython(self, arguments, keywords);
-  ffi::Launches& launches = *ffi::ServedLaunches();
+  Launches& launches = *state.launches;
   const auto entered = launches.Enter(*Invocation::current);
   if (!entered && state.with_collectives.count(SourceOf(self)) != 0)
     return CallInPython(self, arguments, keywords);
@@ -292,6 +293,28 @@ PyObject* CallAndWatch(PyObject*, PyObject* const* arguments, Py_ssize_t) {
   return Watch(PyObject_Call, arguments[0], arguments[1], arguments[2]);
 }
 
+const Executable& ExecutableIn(const py::handle& capsule) {
+  return *static_cast<const Executable*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
+}
+
+std::int32_t Announce(const py::capsule& executable) {
+  Invocation unknown;
+  Invocation& call = Invocation::current != nullptr ? *Invocation::current : unknown;
+  return state.launches->Announce(ExecutableIn(executable), call);
+}
+
+// It takes an executable and a tuple of one, and returns what is in that.
+PyObject* NoteLaunched(PyObject*, PyObject* const* arguments, Py_ssize_t) {
+  try {
+    if (Invocation* const call = Invocation::current)
+      state.launches->NoteLaunched(ExecutableIn(arguments[0]), *call);
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+    return nullptr;
+  }
+  return PySequence_GetItem(arguments[1], 0);
+}
+
 // Holds a thread's name from the moment when another starts it.
 struct NewThread {
   NewThread() {
@@ -307,7 +330,12 @@ struct NewThread {
 
 }  // namespace
 
-void BindCalls(py::module_& module) {
+void ReportCallsTo(Runs& runs, void (*on_call)()) {
+  state.launches = &LaunchesOf(runs);
+  state.on_call = on_call;
+}
+
+void BindPairing(py::module_& module) {
   module.attr("MAIN_THREAD") = ScriptThread::kMain;
   module.def("read_script_with", [](py::object describe_code, py::object name_thread) {
     state.module_name = PyUnicode_InternFromString("<module>");
@@ -324,7 +352,13 @@ void BindCalls(py::module_& module) {
     const Invocation* const call = Invocation::current;
     return call != nullptr && call->run ? call->run->code : 0;
   });
+  module.def("announce_launch", Announce);
+  module.def("may_take_fast_path", [](const py::capsule& executable) {
+    return state.launches->MayTakeFastPath(ExecutableIn(executable));
+  });
   static PyMethodDef functions[] = {
+      {"note_launched", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(NoteLaunched)),
+       METH_FASTCALL, nullptr},
       {"call_and_watch", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(CallAndWatch)),
        METH_FASTCALL, nullptr},
       {}};

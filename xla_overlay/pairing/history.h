@@ -10,13 +10,13 @@
 #include <string>
 #include <vector>
 
-#include "xla_overlay/script/origins.h"
+#include "xla_overlay/pairing/origins.h"
 
 namespace jaxmpi {
 
 // It travels as its bytes. The first of a history stands for the run that takes the arguments.
 struct Ancestor {
-  MakerFacts maker;
+  ProducerFacts producer;
   std::uint64_t id = 0, name = 0, paired_as = 0;
   std::uint32_t result = 0, slot = 0;
   std::uint32_t first_input = 0, input_count = 0;  // Among the ancestors.

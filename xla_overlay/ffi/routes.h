@@ -1,4 +1,4 @@
-// A compiled program whose collectives are our calls, with the groups that they name by number.
+// The groups of devices that an executable's calls name by number.
 #pragma once
 
 #include <atomic>
@@ -35,13 +35,12 @@ class Route {
   mutable std::atomic<Member*> member_{nullptr};
 };
 
-struct Executable {
-  const Program* program = nullptr;
-  std::uint64_t key = 0;  // What its first call passes. Zero if it has no collectives.
-  // JAX numbers runs by the executable's fingerprint and devices, of which this is a digest. A
-  // copy from the compilation cache has the key of the original, but often another fingerprint.
-  std::uint64_t numbering = 0;
-  std::map<int, std::vector<Route>> routes;  // By the ids of the local devices.
+}  // namespace jaxmpi::ffi
+
+namespace jaxmpi {
+
+struct Routes {
+  std::map<int, std::vector<ffi::Route>> by_device;  // By the ids of the local devices.
 };
 
-}  // namespace jaxmpi::ffi
+}  // namespace jaxmpi

@@ -1,4 +1,4 @@
-#include "xla_overlay/script/history.h"
+#include "xla_overlay/pairing/history.h"
 
 #include <algorithm>
 #include <set>
@@ -12,10 +12,10 @@ namespace {
 constexpr std::size_t kMostAncestors = 4096;  // Besides the arguments themselves.
 
 std::string Describe(const Origin& origin) {
-  const Maker& maker = *origin.maker;
-  const std::string line = maker.stack != nullptr ? maker.stack->text : "an unknown line";
-  if (maker.code == 0) return Join("array ", maker.count, " of those built at ", line);
-  return Join("result ", origin.result + 1, " of run ", maker.count, " at ", line);
+  const Producer& producer = *origin.producer;
+  const std::string line = producer.stack != nullptr ? producer.stack->text : "an unknown line";
+  if (producer.code == 0) return Join("array ", producer.count, " of those built at ", line);
+  return Join("result ", origin.result + 1, " of run ", producer.count, " at ", line);
 }
 
 }  // namespace
@@ -24,29 +24,29 @@ std::string Describe(const Origin& origin) {
 History::History(const std::vector<Argument>& arguments, std::uint64_t time)
     : time_(time), ancestors_(1), origins_(1) {
   const Origins::Locked origins;
-  std::unordered_map<const Maker*, std::size_t> first_inputs;
+  std::unordered_map<const Producer*, std::size_t> first_inputs;
   const auto add = [&](const std::vector<Argument>& inputs) {
     for (const auto& [origin, slot, is_keyed] : inputs) {
       origins_.push_back(origin);
-      ancestors_.push_back({*origin.maker, origins->IdOf(origin), Origins::NameOf(origin),
-                            origin.maker->paired_as, origin.result, slot, 0, 0, is_keyed});
+      ancestors_.push_back({*origin.producer, origins->IdOf(origin), Origins::NameOf(origin),
+                            origin.producer->paired_as, origin.result, slot, 0, 0, is_keyed});
     }
   };
   ancestors_[0].first_input = 1;
   ancestors_[0].input_count = arguments.size();
   add(arguments);
   for (std::size_t at = 1; at < ancestors_.size(); ++at) {
-    const Maker& maker = *origins_[at].maker;
-    if (first_inputs.count(&maker) == 0) {
-      if (ancestors_.size() + maker.inputs.size() > arguments.size() + kMostAncestors) {
-        ancestors_[at].maker.has_inputs = false;
+    const Producer& producer = *origins_[at].producer;
+    if (first_inputs.count(&producer) == 0) {
+      if (ancestors_.size() + producer.inputs.size() > arguments.size() + kMostAncestors) {
+        ancestors_[at].producer.has_inputs = false;
         continue;
       }
-      first_inputs[&maker] = ancestors_.size();
-      add(maker.inputs);
+      first_inputs[&producer] = ancestors_.size();
+      add(producer.inputs);
     }
-    ancestors_[at].first_input = first_inputs[&maker];
-    ancestors_[at].input_count = maker.inputs.size();
+    ancestors_[at].first_input = first_inputs[&producer];
+    ancestors_[at].input_count = producer.inputs.size();
   }
 }
 
@@ -82,7 +82,7 @@ class History::Comparison {
   }
 
   Evidence Weigh(const Ancestor& own, const Ancestor& other, bool is_keyed) {
-    const MakerFacts &a = own.maker, &b = other.maker;
+    const ProducerFacts &a = own.producer, &b = other.producer;
     if (own.paired_as != 0 && other.paired_as != 0) {
       const bool is_same = own.paired_as == other.paired_as && own.result == other.result;
       return is_same ? Evidence::kNone : Evidence::kDifferent;
@@ -103,12 +103,12 @@ class History::Comparison {
     return is_held ? Evidence::kKnown : Evidence::kNone;
   }
 
-  static bool CountAlike(const MakerFacts& a, const MakerFacts& b) {
+  static bool CountAlike(const ProducerFacts& a, const ProducerFacts& b) {
     return a.is_ordered && b.is_ordered && a.thread == b.thread;
   }
 
   bool HoldsBoth(const Ancestor& own, const Ancestor& other, bool is_keyed) const {
-    const MakerFacts &a = own.maker, &b = other.maker;
+    const ProducerFacts &a = own.producer, &b = other.producer;
     if (!CountAlike(a, b) || own.name == other.name || held_.count(other.name) == 0) return false;
     // Ranks may fill a dictionary in any order.
     return !(is_keyed && a.line == b.line && used_.count(other.name) != 0);
@@ -127,7 +127,8 @@ History::Finding History::Compare(const std::vector<Ancestor>& theirs) const {
 
 void History::AdoptIds(const Finding& finding) {
   const Origins::Locked origins;
-  for (const auto& [origin, id] : finding.their_ids) origin.maker->adopted_ids[origin.result] = id;
+  for (const auto& [origin, id] : finding.their_ids)
+    origin.producer->adopted_ids[origin.result] = id;
 }
 
 }  // namespace jaxmpi

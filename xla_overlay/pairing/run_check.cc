@@ -1,10 +1,10 @@
-#include "xla_overlay/group/run_check.h"
+#include "xla_overlay/pairing/run_check.h"
 
 #include <algorithm>
 #include <array>
 #include <vector>
 
-#include "xla_overlay/script/history.h"
+#include "xla_overlay/pairing/history.h"
 
 namespace jaxmpi {
 namespace {
@@ -15,20 +15,20 @@ using Cause = Objection::Cause;
 // if such a thread could still make the call on neither side, on one, or on both.
 constexpr std::array<double, 3> kPatience{0.25, 3, 30};
 
-// One member's run, for the others to judge.
+// One member's run, for the others to comparison.
 struct Description {
-  Signs signs;
+  RunFacts facts;
   std::vector<Position> stack;
   std::vector<Ancestor> ancestors;
 };
 
 Description Share(Description run, int root, const Poll& poll) {
   struct {
-    Signs signs;
+    RunFacts facts;
     std::size_t frames, ancestors;
-  } head{run.signs, run.stack.size(), run.ancestors.size()};
+  } head{run.facts, run.stack.size(), run.ancestors.size()};
   poll.Broadcast(&head, 1, root);
-  run.signs = head.signs;
+  run.facts = head.facts;
   run.stack.resize(head.frames);
   run.ancestors.resize(head.ancestors);
   poll.Broadcast(run.stack.data(), head.frames, root);
@@ -51,13 +51,13 @@ struct Votes {
 constexpr std::uint32_t kMembers = 1 << 24;
 
 // The keys under which the catalogue remembers that ranks may differ so.
-std::uint64_t OtherConstants(const Signs& own) { return Hash(1, own.function); }
-std::uint64_t OtherThreadAt(const Signs& own) { return Hash(2, own.line); }
-std::uint64_t OtherThreadThan(const Signs& own) { return Hash(3, own.thread); }
+std::uint64_t OtherConstants(const RunFacts& own) { return Hash(1, own.function); }
+std::uint64_t OtherThreadAt(const RunFacts& own) { return Hash(2, own.line); }
+std::uint64_t OtherThreadThan(const RunFacts& own) { return Hash(3, own.thread); }
 
-class Judge {
+class RunComparison {
  public:
-  Judge(const Launch& launch, const Signs& own, const Round& round)
+  RunComparison(const Launch& launch, const RunFacts& own, const Round& round)
       : launch_(launch),
         catalogue_(*launch.catalogue),
         own_(own),
@@ -70,7 +70,7 @@ class Judge {
   }
 
   Votes Weigh(const Description& other, History::Finding& finding) const {
-    const Signs& theirs = other.signs;
+    const RunFacts& theirs = other.facts;
     const Stack* const stack = launch_.run->stack;
     const auto relation = stack ? stack->To(other.stack) : Stack::Relation::kSame;
     const bool is_same_line =
@@ -98,7 +98,7 @@ class Judge {
     return votes;
   }
 
-  void AllowDifferencesTo(const Signs& theirs) const {
+  void AllowDifferencesTo(const RunFacts& theirs) const {
     if (own_.code != theirs.code) catalogue_.Allow(OtherConstants(own_));
     if (own_.thread == theirs.thread) return;
     catalogue_.Allow(OtherThreadAt(own_));
@@ -106,12 +106,12 @@ class Judge {
   }
 
  private:
-  static bool HasSkipped(const Signs& one, const Signs& other) {
+  static bool HasSkipped(const RunFacts& one, const RunFacts& other) {
     return one.line == other.line && one.thread == other.thread && one.count > other.count &&
            one.follows_skipped_run && !other.follows_skipped_run;
   }
 
-  void WeighThreads(const Signs& theirs, Votes& votes) const {
+  void WeighThreads(const RunFacts& theirs, Votes& votes) const {
     const auto is_waiting = [&](const Launch& any) {
       return any.run->thread == theirs.thread && any.arrival != Launch::kOnItsWay &&
              any.arrival < round_.time;
@@ -136,30 +136,36 @@ class Judge {
 
   const Launch& launch_;
   Catalogue& catalogue_;
-  const Signs& own_;
+  const RunFacts& own_;
   const Round& round_;
   const History history_;
 };
 
 }  // namespace
 
-Signs Signs::Of(const Launch& launch, const void* member, const Signature& first_call) {
-  const Program& program = *launch.program;
-  // In a statement of its own, so that the lock is open again before the catalogue's is taken.
-  const std::uint64_t arrays = Origins::Locked()->IdOf(launch.arguments);
-  return {launch.order.time,
-          program.code,
-          program.function,
-          launch.run->line,
-          launch.run->thread,
-          arrays,
-          program.outline,
-          Hash(first_call.kind, first_call.type, first_call.op, first_call.bytes, first_call.place),
-          launch.run->count,
-          launch.catalogue->FollowsSkippedRun(launch, member)};
+RunFacts RunFacts::OfCalls(const Launch& launch, const Signature& first_call) {
+  RunFacts facts;
+  facts.time = launch.order.time;
+  facts.structure = launch.program->structure;
+  facts.call =
+      Hash(first_call.kind, first_call.type, first_call.op, first_call.bytes, first_call.place);
+  return facts;
 }
 
-std::uint32_t Signs::DistanceTo(const Signs& other) const {
+RunFacts RunFacts::Of(const Launch& launch, const void* member, const Signature& first_call) {
+  RunFacts facts = OfCalls(launch, first_call);
+  facts.code = launch.program->code;
+  facts.function = launch.program->function;
+  facts.line = launch.run->line;
+  facts.thread = launch.run->thread;
+  facts.count = launch.run->count;
+  // The lock is open again after this statement, before the catalogue's is taken.
+  facts.arrays = Origins::Locked()->IdOf(launch.arguments);
+  facts.follows_skipped_run = launch.catalogue->FollowsSkippedRun(launch, member);
+  return facts;
+}
+
+std::uint32_t RunFacts::DistanceTo(const RunFacts& other) const {
   return (arrays != other.arrays) << 4 | (code != other.code) << 3 | (thread != other.thread) << 2 |
          (line != other.line) << 1 |
          static_cast<int>(follows_skipped_run != other.follows_skipped_run);
@@ -167,11 +173,11 @@ std::uint32_t Signs::DistanceTo(const Signs& other) const {
 
 // Each member judges member zero's run. Then all judge that of the one that differs most, as only
 // a rank itself knows what else it has.
-Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, const Round& round,
-                    const Poll& poll) {
-  const Judge judge(launch, own, round);
+Verdict CompareRuns(const Launch& launch, const RunFacts& own, const RunFacts& first,
+                    const Round& round, const Poll& poll) {
+  const RunComparison comparison(launch, own, round);
   History::Finding against_first;
-  Votes one = judge.Weigh(Share(judge.Describe(), 0, poll), against_first);
+  Votes one = comparison.Weigh(Share(comparison.Describe(), 0, poll), against_first);
   const std::uint32_t weight = one.cause != 0                          ? 3
                                : one.knows_array + one.knows_code != 0 ? 2
                                                                        : own.DistanceTo(first) != 0;
@@ -184,15 +190,15 @@ Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, 
   Verdict verdict;
   verdict.member = static_cast<int>(kMembers - 1 - one.member % kMembers);
   History::Finding against_other;
-  const Description second = Share(judge.Describe(), verdict.member, poll);
-  Votes other = judge.Weigh(second, against_other);
+  const Description second = Share(comparison.Describe(), verdict.member, poll);
+  Votes other = comparison.Weigh(second, against_other);
   other.Collect(poll);
 
   auto cause = static_cast<Cause>(std::max(one.cause, other.cause));
   if (one.knows_code != 0 && other.knows_code != 0) cause = std::max(cause, Cause::kVersions);
   if (one.knows_array != 0 && other.knows_array != 0) cause = Cause::kArrays;
   const std::size_t sides = std::max<std::size_t>(one.thread_may_come + other.thread_may_come,
-                                                  first.thread == second.signs.thread);
+                                                  first.thread == second.facts.thread);
   if (cause != Cause::kNone) {
     verdict.meet = Verdict::Meet::kNever;
     verdict.objection = {cause,
@@ -204,8 +210,8 @@ Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, 
     verdict.meet = Verdict::Meet::kSoon;
   } else {
     History::AdoptIds(against_first);
-    judge.AllowDifferencesTo(first);
-    judge.AllowDifferencesTo(second.signs);
+    comparison.AllowDifferencesTo(first);
+    comparison.AllowDifferencesTo(second.facts);
   }
   return verdict;
 }

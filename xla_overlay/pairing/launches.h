@@ -14,9 +14,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "xla_overlay/ffi/executable.h"
+#include "xla_overlay/pairing/catalogue.h"
 
-namespace jaxmpi::ffi {
+namespace jaxmpi {
 
 class Launches {
  public:
@@ -40,12 +40,8 @@ class Launches {
   void NoteLaunched(const Executable& executable, Invocation& call);
   void Leave(Entered entered, bool has_failed);
 
-  struct Begun {
-    const Executable* executable;
-    Run run;
-  };
   // Once on each local device.
-  Begun Begin(std::uint64_t key, std::uint32_t run_id);
+  Runs::Begun Begin(std::uint64_t key, std::uint32_t run_id);
 
  private:
   struct Expected {
@@ -80,4 +76,6 @@ class Launches {
   OfKey* has_unnumbered_ = nullptr;
 };
 
-}  // namespace jaxmpi::ffi
+Launches& LaunchesOf(Runs& runs);
+
+}  // namespace jaxmpi

@@ -1,4 +1,4 @@
-#include "xla_overlay/group/program_check.h"
+#include "xla_overlay/pairing/program_check.h"
 
 #include <algorithm>
 #include <array>
@@ -22,7 +22,7 @@ enum Fact : std::uint8_t {
   kEarly,
   kSharedConstants,
   kFellBack,
-  kFirstClue
+  kFirstSequence
 };
 
 constexpr std::size_t kMostCollectivesCompared = 4096;
@@ -90,7 +90,7 @@ Differences ComparePrograms(const Program& program, const Poll& poll) {
   for (const std::string& call : program.collectives) {
     words[kCollectives] = Hash(words[kCollectives], HashText(call));
   }
-  for (const auto& [as_set, in_order] : program.clues)
+  for (const auto& [as_set, in_order] : program.sequences)
     words.insert(words.end(), {as_set, in_order});
 
   const std::vector<bool> same = poll.AreSame(words);
@@ -102,9 +102,9 @@ Differences ComparePrograms(const Program& program, const Poll& poll) {
           FindOther(Join(words[word]), poll).rank, " have compiled it differently, and ", how, ". ",
           kTraceAlike);
   };
-  for (std::size_t clue = kFirstClue; clue < words.size(); clue += 2) {
-    if (same[clue] && !same[clue + 1]) {
-      refuse(clue + 1, "XLA has put its collectives in another order on each");
+  for (std::size_t sequence = kFirstSequence; sequence < words.size(); sequence += 2) {
+    if (same[sequence] && !same[sequence + 1]) {
+      refuse(sequence + 1, "XLA has put its collectives in another order on each");
     }
   }
   if (!same[kSwapped] && !same.back()) refuse(kSwapped, "one would send a product transposed");

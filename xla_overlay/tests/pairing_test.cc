@@ -2,9 +2,9 @@
 #include <map>
 #include <random>
 
-#include "xla_overlay/script/address_map.h"
-#include "xla_overlay/script/catalogue.h"
-#include "xla_overlay/script/history.h"
+#include "xla_overlay/pairing/address_map.h"
+#include "xla_overlay/pairing/catalogue.h"
+#include "xla_overlay/pairing/history.h"
 #include "xla_overlay/tests/check.h"
 
 namespace jaxmpi {

@@ -1,4 +1,4 @@
-#include "xla_overlay/script/origins.h"
+#include "xla_overlay/pairing/origins.h"
 
 #include <pthread.h>
 #include <sys/syscall.h>
@@ -66,38 +66,39 @@ std::uint64_t Origins::CounterOf(const Stack& stack, std::uint64_t kind) {
   return entry->second;
 }
 
-std::shared_ptr<Maker> Origins::Make(const Invocation& call, std::uint64_t kind) {
-  auto maker = std::make_shared<Maker>();
-  maker->time = Tick();
-  maker->line = kind;
-  if (call.thread == nullptr) return maker;
-  maker->stack = call.stack;
-  maker->thread = call.thread->name();
-  maker->line = Hash(call.stack->digest, kind);
-  maker->count = call.thread->Count(maker->line, *call.stack, kind);
-  maker->name = Hash(maker->thread, maker->line, maker->count);
-  maker->is_ordered = !call.stack->is_in_coroutine;
-  return maker;
+std::shared_ptr<Producer> Origins::Make(const Invocation& call, std::uint64_t kind) {
+  auto producer = std::make_shared<Producer>();
+  producer->time = Tick();
+  producer->line = kind;
+  if (call.thread == nullptr) return producer;
+  producer->stack = call.stack;
+  producer->thread = call.thread->name();
+  producer->line = Hash(call.stack->digest, kind);
+  producer->count = call.thread->Count(producer->line, *call.stack, kind);
+  producer->name = Hash(producer->thread, producer->line, producer->count);
+  producer->is_ordered = !call.stack->is_in_coroutine;
+  return producer;
 }
 
-std::shared_ptr<Maker> Origins::MakeFromHost(const Invocation& call, std::uint64_t type,
-                                             std::uint64_t data) {
-  std::shared_ptr<Maker> maker = Make(call, type);
-  maker->contents = Hash(type, data, data == 0 ? maker->time : 0);
-  return maker;
+std::shared_ptr<Producer> Origins::MakeFromHost(const Invocation& call, std::uint64_t type,
+                                                std::uint64_t data) {
+  std::shared_ptr<Producer> producer = Make(call, type);
+  producer->contents = Hash(type, data, data == 0 ? producer->time : 0);
+  return producer;
 }
 
-std::shared_ptr<Maker> Origins::MakeRun(const Invocation& call, std::uint64_t function,
-                                        std::uint64_t code, bool keeps_inputs) {
-  std::shared_ptr<Maker> run = Make(call, function);
+std::shared_ptr<Producer> Origins::MakeRun(const Invocation& call, std::uint64_t function,
+                                           std::uint64_t code, bool keeps_inputs) {
+  std::shared_ptr<Producer> run = Make(call, function);
   run->code = code;
   run->numbers = call.numbers;
   run->contents = code + call.numbers + (call.has_other_data || !call.thread ? Mix(run->time) : 0);
   int generations = 0;
   for (const Argument& argument : call.arguments) {
-    run->contents = Mix(run->contents + argument.origin.maker->contents + argument.origin.result);
-    run->depth = std::max(run->depth, argument.origin.maker->depth + 1);
-    generations = std::max(generations, argument.origin.maker->generations + 1);
+    run->contents =
+        Mix(run->contents + argument.origin.producer->contents + argument.origin.result);
+    run->depth = std::max(run->depth, argument.origin.producer->depth + 1);
+    generations = std::max(generations, argument.origin.producer->generations + 1);
   }
   if (keeps_inputs && generations <= kMostGenerations) {
     run->has_inputs = true;
@@ -117,7 +118,7 @@ void Origins::Forget(const void* array) {
   const Origin* const origin = Find(array);
   if (origin == nullptr) return;
   const Locked origins;
-  const Ended ended{origin->maker->name, origin->maker->time, ticks, origin->result,
+  const Ended ended{origin->producer->name, origin->producer->time, ticks, origin->result,
                     origin->result};
   Ended& last = origins->ended_[origins->ended_count_ % kMostEnded];
   const bool is_alike = last.made == ended.made && last.ended == ended.ended;
@@ -132,12 +133,12 @@ void Origins::Forget(const void* array) {
 }
 
 std::uint64_t Origins::IdOf(const Origin& origin) {
-  Maker& maker = *origin.maker;
-  const auto adopted = maker.adopted_ids.find(origin.result);
-  if (adopted != maker.adopted_ids.end()) return adopted->second;
-  if (const std::uint64_t paired_as = maker.paired_as) return paired_as + Mix(origin.result);
-  if (maker.id == 0) maker.id = Hash(maker.name, IdOf(maker.inputs));
-  return maker.id + Mix(origin.result);
+  Producer& producer = *origin.producer;
+  const auto adopted = producer.adopted_ids.find(origin.result);
+  if (adopted != producer.adopted_ids.end()) return adopted->second;
+  if (const std::uint64_t paired_as = producer.paired_as) return paired_as + Mix(origin.result);
+  if (producer.id == 0) producer.id = Hash(producer.name, IdOf(producer.inputs));
+  return producer.id + Mix(origin.result);
 }
 
 std::uint64_t Origins::IdOf(const std::vector<Argument>& arguments) {
@@ -152,13 +153,13 @@ void Origins::KeepHeld(std::unordered_set<std::uint64_t>& names, std::uint64_t t
     if (made < time && names.count(name) != 0) held.insert(name);
   };
   for (const auto& [array, origin] : arrays_.entries()) {
-    if (array != nullptr) note(NameOf(origin), origin.maker->time);
+    if (array != nullptr) note(NameOf(origin), origin.producer->time);
   }
   for (std::size_t age = 0; age < kMostEnded; ++age) {
     const Ended& arrays = ended_[(ended_count_ - age) % kMostEnded];
     if (arrays.ended < time) break;
     for (std::uint32_t result = arrays.first_result; result <= arrays.last_result; ++result) {
-      note(Mix(arrays.maker + result), arrays.made);
+      note(Mix(arrays.producer + result), arrays.made);
     }
   }
   names = std::move(held);

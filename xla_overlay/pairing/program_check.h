@@ -5,7 +5,7 @@
 // of a single call can see.
 #pragma once
 
-#include "xla_overlay/group/poll.h"
+#include "xla_overlay/pairing/poll.h"
 
 namespace jaxmpi {
 

@@ -9,25 +9,25 @@
 
 namespace jaxmpi {
 
-struct Offer {
-  static bool CanCarry(const Call& call) {
+struct RunDigest {
+  static bool CanPiggyback(const Call& call) {
     return call.kind == Kind::kAllReduce && call.bytes != 0 && call.bytes <= sizeof data &&
            call.type != Type::kFloat16 && call.type != Type::kBfloat16;  // Those may be widened.
   }
-  // The reduction of Type::kOffer.
+  // The reduction of Type::kRunDigest.
   static void Reduce(std::byte* out, const std::byte* const* inputs, std::size_t input_count,
                      std::size_t bytes);
 
-  Offer() = default;  // It agrees with none.
-  // `carried` may be null.
-  Offer(std::uint64_t run, const Call* carried);
+  RunDigest() = default;  // It agrees with none.
+  // `piggyback` may be null.
+  RunDigest(std::uint64_t run, const Call* piggyback);
 
   Call AllReduce();
-  // After it: whether all members have offered the same run and call.
+  // After it: whether all members have given the same run and call.
   bool is_agreed() const { return digest != 0; }
-  bool has_result() const { return is_agreed() && carries != 0; }
+  bool has_result() const { return is_agreed() && has_piggyback != 0; }
 
-  std::uint64_t digest : 56, type : 5, op : 2, carries : 1;
+  std::uint64_t digest : 56, type : 5, op : 2, has_piggyback : 1;
   std::byte data[8];
 };
 

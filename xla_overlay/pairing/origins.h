@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "xla_overlay/base/hash.h"
-#include "xla_overlay/script/address_map.h"
-#include "xla_overlay/script/stack.h"
+#include "xla_overlay/pairing/address_map.h"
+#include "xla_overlay/pairing/stack.h"
 
 namespace jaxmpi {
 
@@ -43,10 +43,10 @@ class ScriptThread {
   std::unordered_map<std::uint64_t, std::uint32_t*> counts_by_line_;
 };
 
-struct Maker;
+struct Producer;
 
 struct Origin {
-  std::shared_ptr<Maker> maker;
+  std::shared_ptr<Producer> producer;
   std::uint32_t result = 0;
 };
 
@@ -56,26 +56,26 @@ struct Argument {
   bool is_keyed = false;   // Its place was chosen by a key or a field, and not by an order.
 };
 
-// What ranks compare of a maker. It travels as its bytes.
-struct MakerFacts {
+// What ranks compare of a producer. It travels as its bytes.
+struct ProducerFacts {
   std::uint64_t name = 0;  // A digest of the thread, the line and the count.
   std::uint64_t thread = 0;
   std::uint64_t line = 0;     // The stack, with the function that it calls or the array's type.
   std::uint64_t code = 0;     // Zero for an array that was built from the host's data.
   std::uint64_t numbers = 0;  // A digest of the arguments that are Python's numbers.
-  std::uint32_t count = 0;    // Among the thread's makers from that line, or its other arms.
+  std::uint32_t count = 0;    // Among the thread's producers from that line, or its other arms.
   std::uint32_t depth = 0;    // The most runs that lead to it, one after the other.
   bool is_ordered = false;    // Whether a correct script has the same counts on every rank.
   bool has_inputs = false;    // Whether they are still known.
 };
 
 // One run of a program, or one building of an array from the host's data.
-struct Maker : MakerFacts {
+struct Producer : ProducerFacts {
   const Stack* stack = nullptr;
   std::uint64_t time = 0;
   std::uint64_t contents = 0;  // Equal on one rank only if its parts of the results are.
   std::vector<Argument> inputs;
-  int generations = 0;  // Of makers that `inputs` keeps alive.
+  int generations = 0;  // Of producers that `inputs` keeps alive.
 
   std::atomic<std::uint64_t> paired_as{0};  // An id on which all of the run's devices have agreed.
   std::uint64_t id = 0;                     // Until then. It is worked out when it is first needed.
@@ -92,7 +92,7 @@ struct Invocation {
   std::vector<Argument> arguments;
   std::uint64_t numbers = 0;
   bool has_other_data = false;            // Than numbers and `arguments`.
-  std::shared_ptr<Maker> run;             // Set if it has launched a program that spans ranks.
+  std::shared_ptr<Producer> run;          // Set if it has launched a program that spans ranks.
   int system_thread = OwnSystemThread();  // The kernel's id.
 };
 
@@ -111,12 +111,12 @@ class Origins {
   };
 
   // A run with collectives keeps no inputs, as the ranks compare those before it goes on.
-  static std::shared_ptr<Maker> MakeRun(const Invocation& call, std::uint64_t function,
-                                        std::uint64_t code, bool keeps_inputs);
+  static std::shared_ptr<Producer> MakeRun(const Invocation& call, std::uint64_t function,
+                                           std::uint64_t code, bool keeps_inputs);
   // `data` is a digest of this rank's part, or zero.
-  static std::shared_ptr<Maker> MakeFromHost(const Invocation& call, std::uint64_t type,
-                                             std::uint64_t data = 0);
-  // Orders makers, the ends of arrays, and whatever else is compared with them.
+  static std::shared_ptr<Producer> MakeFromHost(const Invocation& call, std::uint64_t type,
+                                                std::uint64_t data = 0);
+  // Orders producers, the ends of arrays, and whatever else is compared with them.
   static std::uint64_t Tick();
 
   // Only threads that hold the GIL call these three, and nothing else changes the table.
@@ -125,7 +125,7 @@ class Origins {
   static void Set(const void* array, Origin origin);
 
   static std::uint64_t NameOf(const Origin& origin) {
-    return Mix(origin.maker->name + origin.result);
+    return Mix(origin.producer->name + origin.result);
   }
   std::uint64_t IdOf(const Origin& origin);
   std::uint64_t IdOf(const std::vector<Argument>& arguments);
@@ -139,13 +139,13 @@ class Origins {
   friend ScriptThread;
 
   struct Ended {
-    std::uint64_t maker, made, ended;
+    std::uint64_t producer, made, ended;
     std::uint32_t first_result, last_result;
   };
 
   static Origins& OfProcess();
   std::uint64_t CounterOf(const Stack& stack, std::uint64_t kind);
-  static std::shared_ptr<Maker> Make(const Invocation& call, std::uint64_t kind);
+  static std::shared_ptr<Producer> Make(const Invocation& call, std::uint64_t kind);
 
   std::mutex mutex_;
   AddressMap<Origin> arrays_;

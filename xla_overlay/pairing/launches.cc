@@ -1,11 +1,11 @@
-#include "xla_overlay/ffi/launches.h"
+#include "xla_overlay/pairing/launches.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "xla_overlay/base/error.h"
 
-namespace jaxmpi::ffi {
+namespace jaxmpi {
 namespace {
 
 // Our ids stay this far from those that JAX gives the same executable.
@@ -117,7 +117,7 @@ std::vector<Launches::Expected>::iterator Launches::Identify(OfKey& known, std::
   return found;
 }
 
-Launches::Begun Launches::Begin(std::uint64_t key, std::uint32_t run_id) {
+Runs::Begun Launches::Begin(std::uint64_t key, std::uint32_t run_id) {
   const std::lock_guard<std::mutex> lock(mutex_);
   const auto entry = by_key_.find(key);
   if (entry == by_key_.end()) Throw("a program was not loaded through JAX. Use jax.jit");
@@ -125,11 +125,11 @@ Launches::Begun Launches::Begin(std::uint64_t key, std::uint32_t run_id) {
   auto found = std::find_if(all.begin(), all.end(),
                             [&](const Expected& each) { return each.run_id == run_id; });
   if (found == all.end()) found = Identify(entry->second, run_id);
-  const Begun begun{found->executable, catalogue_.Find(found->launch)};
+  const Runs::Begun begun{found->executable, catalogue_.Find(found->launch)};
   if (--found->devices_left == 0) all.erase(found);
   if (begun.run.launch == nullptr) Throw("cannot follow this jaxlib's runs. Upgrade jaxmpi");
   if (has_unnumbered_) ForgetUnnumberedBefore(*begun.run.launch);
   return begun;
 }
 
-}  // namespace jaxmpi::ffi
+}  // namespace jaxmpi

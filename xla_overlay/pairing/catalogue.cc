@@ -1,4 +1,4 @@
-#include "xla_overlay/script/catalogue.h"
+#include "xla_overlay/pairing/catalogue.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -32,7 +32,8 @@ void Pairings::Clear() {
 const Program& Catalogue::Add(const Program& program) {
   const std::lock_guard<std::mutex> lock(mutex_);
   compiled_at_.emplace(Hash(program.function, program.code), Origins::Tick());
-  std::uint64_t key = Hash(HashText(program.name), program.code, program.function, program.outline);
+  std::uint64_t key =
+      Hash(HashText(program.name), program.code, program.function, program.structure);
   for (const auto& [name, place] : program.places) key = Hash(key, HashText(name), place);
   auto& kept = programs_[key];
   if (!kept) kept = std::make_unique<const Program>(program);

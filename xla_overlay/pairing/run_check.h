@@ -7,24 +7,26 @@
 #include <cstdint>
 #include <string>
 
-#include "xla_overlay/group/poll.h"
-#include "xla_overlay/script/catalogue.h"
+#include "xla_overlay/pairing/catalogue.h"
+#include "xla_overlay/pairing/poll.h"
 
 namespace jaxmpi {
 
 // What a member knows of its run without asking. It travels as its bytes.
-struct Signs {
-  static Signs Of(const Launch& launch, const void* member, const Signature& first_call);
+struct RunFacts {
+  static RunFacts Of(const Launch& launch, const void* member, const Signature& first_call);
+  // Only what says whether the collectives pair up. By these facts any two runs may meet.
+  static RunFacts OfCalls(const Launch& launch, const Signature& first_call);
 
   // Whether the rule may hold. Only CompareRuns can say that it does.
-  bool MayMeet(const Signs& other) const {
+  bool MayMeet(const RunFacts& other) const {
     return code == other.code || function == other.function;
   }
-  // Zero for the same signs. A difference in the arrays weighs most.
-  std::uint32_t DistanceTo(const Signs& other) const;
+  // Zero for the same facts. A difference in the arrays weighs most.
+  std::uint32_t DistanceTo(const RunFacts& other) const;
 
   std::uint64_t time = 0;  // Of the launch, which it names on its own rank. Zero for no run.
-  std::uint64_t code = 0, function = 0, line = 0, thread = 0, arrays = 0, outline = 0, call = 0;
+  std::uint64_t code = 0, function = 0, line = 0, thread = 0, arrays = 0, structure = 0, call = 0;
   std::uint32_t count = 0;  // Among the thread's runs from that line.
   bool follows_skipped_run = false;
 };
@@ -48,7 +50,7 @@ struct Round {
 };
 
 // All members call this together, and get the same answer but for the words of its objection.
-Verdict CompareRuns(const Launch& launch, const Signs& own, const Signs& first, const Round& round,
-                    const Poll& poll);
+Verdict CompareRuns(const Launch& launch, const RunFacts& own, const RunFacts& first,
+                    const Round& round, const Poll& poll);
 
 }  // namespace jaxmpi

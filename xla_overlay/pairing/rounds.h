@@ -14,33 +14,29 @@
 #include <optional>
 #include <vector>
 
-#include "xla_overlay/group/run_check.h"
+#include "xla_overlay/pairing/run_check.h"
 
 namespace jaxmpi {
 
-class Pairer {
+class Rounds {
  public:
-  using Perform = std::function<void(const Call&, MatchKey)>;
+  using Perform = Pairer::Perform;
 
-  // `activity` is that of the run's first call. If that is `carried`, and the result says so, the
-  // call has been made on the way.
-  struct Outcome {
-    Pairing pairing;
-    bool has_carried = false;
-  };
-  Outcome Pair(Activity& activity, const Call* carried, Seconds polling, const Perform& perform);
+  // As Pairer::Pair. `facts` are what the members compare of the run.
+  Pairer::Outcome Pair(Activity& activity, const RunFacts& facts, const Call* piggyback,
+                       Seconds polling, const Perform& perform);
 
  private:
   // What a round has found out about a run.
   struct Status {
     std::optional<Pairing> pairing{};
-    bool may_carry = false, is_about_to_meet = false;
+    bool may_piggyback = false, is_about_to_meet = false;
     int awaited = kNobody;
     Objection objection{};
   };
   struct Waiter {
     Launch& launch;
-    const Signs signs;
+    const RunFacts facts;
     Status published{};
 
     // Only for the thread that is in a round.
@@ -50,9 +46,9 @@ class Pairer {
   };
   using Waiters = std::vector<std::shared_ptr<Waiter>>;
 
-  static std::uint64_t KindOf(const Signs& signs);
-  std::uint64_t DigestOf(const Signs& signs) const;
-  Status Await(Activity& activity, const Signs& signs, bool has_offered, Seconds polling,
+  static std::uint64_t KindOf(const RunFacts& facts);
+  std::uint64_t DigestOf(const RunFacts& facts) const;
+  Status Await(Activity& activity, const RunFacts& facts, bool has_sent_digest, Seconds polling,
                const Perform& perform);
   bool Search(const Poll& poll);
   void Publish();
