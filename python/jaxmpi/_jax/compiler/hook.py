@@ -5,11 +5,11 @@ import dataclasses
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import jaxlib.version
+from jax.extend.mlir import ir
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._jax import changes
@@ -17,6 +17,13 @@ from jaxmpi._jax.compiler import rewrite
 from jaxmpi._jax.compiler.hlo import proto
 from jaxmpi._jax.compiler.hlo_rewrites import all_to_all, donations
 from jaxmpi._jax.private import mlir, passes, releases
+from jaxmpi._jax.private.protocols import (
+    Client,
+    CompileOptions,
+    DeviceList,
+    HostCallback,
+    XlaExecutable,
+)
 
 _KEEPS_DONATIONS = releases.REWRITES_WITH_DONATIONS.include(jaxlib.version.__version__)
 _REMEDY = "jaxmpi was rewriting this program. If JAXMPI_REWRITE=0 helps, please report the bug."
@@ -81,7 +88,7 @@ class _Pass:
 _pass = _Pass()
 
 
-def marked(module: Any, options: rewrite.Options) -> Any:
+def marked(module: ir.Module, options: rewrite.Options) -> ir.Module:
     """Takes StableHLO, and gives a copy."""
     _install()
     return mlir.with_frontend_attribute(module, rewrite.MARK, rewrite.mark_of(options))
@@ -95,13 +102,13 @@ def _install() -> None:
 
 
 def _compile(
-    original: Callable[..., Any],
-    module: Any,
-    client: Any,
-    devices: Any,
-    options: Any,
-    callbacks: Any,
-) -> Any:
+    original: Callable[..., XlaExecutable],
+    module: ir.Module,
+    client: Client,
+    devices: DeviceList,
+    options: CompileOptions,
+    callbacks: Sequence[HostCallback],
+) -> XlaExecutable:
     if rewrite.MARK in mlir.frontend_attributes(module):
         with _pass.compiling(wanted=True) as compilation:
             # A program that is compiled alone names no slot, which saves a copy of it.
@@ -118,13 +125,16 @@ def _compile(
         return original()
 
 
-def _compile_rewritten(compile: Callable[[], Any], options: Any, compilation: _Compilation) -> Any:
-    """None only where it is so for all ranks: one that went on unrewritten would disagree."""
+def _compile_rewritten(
+    compile: Callable[[], XlaExecutable], options: CompileOptions, compilation: _Compilation
+) -> XlaExecutable | None:
+    """Gives None only where all ranks do: one that went on unrewritten would disagree."""
     try:
         return _with_whole_all_to_alls(compile, options, compilation) or compile()
     except jax.errors.JaxRuntimeError as error:
         if _TOO_LARGE in str(error):
-            return settings.explain("a program is not rewritten: its constants are too large")
+            settings.explain("a program is not rewritten: its constants are too large")
+            return None
         raised = compilation.raised
         if isinstance(raised, Exception) or compilation.has_edited:
             (raised or error).add_note(_REMEDY)
@@ -134,9 +144,12 @@ def _compile_rewritten(compile: Callable[[], Any], options: Any, compilation: _C
 
 
 def _with_whole_all_to_alls(
-    compile: Callable[[], Any], options: Any, compilation: _Compilation
-) -> Any:
-    """None unless our pass has checked them all."""
+    compile: Callable[[], XlaExecutable], options: CompileOptions, compilation: _Compilation
+) -> XlaExecutable | None:
+    """Compiles without cutting the all-to-alls up.
+
+    Gives None unless our pass has checked them all.
+    """
     try:
         with passes.without_pass(options, all_to_all.SPLITTING_PASS):
             executable = compile()

@@ -44,7 +44,7 @@ class Notes(NamedTuple):
     key: int
     groupings: Sequence[Grouping]
     summary: summary.Summary
-    whole: Sequence[WholeArray]
+    replicated: Sequence[WholeArray]
 
 
 class Rewritten(NamedTuple):
@@ -95,14 +95,14 @@ def _replace_collectives(module: Module, options: Options, key: int) -> None:
     }
     in_place -= {each.collective for waits in overlapped.waits.values() for each in waits}
     plan = calls.Plan(groupings, summary.places_of(arrays), set(scattered), overlapped, in_place)
-    found_whole = replicated.among(arrays, options.devices)
+    found = replicated.among(arrays, options.devices)
     begin = calls.replace_collectives(module, plan, key)
-    notes = json.dumps(Notes(key, groupings.all, summarized, found_whole))
+    notes = json.dumps(Notes(key, groupings.all, summarized, found))
     begin.message.attributes.entries.add(key=MARK, value=notes)
 
 
 def notes_of(module: Module) -> Notes | None:
-    """None unless it was rewritten."""
+    """Gives None unless it was rewritten."""
     for instruction in module.entry.message.instructions:
         if instruction.target == calls.BEGIN:
             key, groupings, summarized, found = json.loads(proto.attribute(instruction, MARK) or "")

@@ -3,13 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
-Array = np.ndarray[Any, Any]
+Array = np.ndarray
 Box = tuple[range, ...]
 Shape = tuple[int, ...]
+Index = tuple[slice | EllipsisType, ...]
 
 
 def covering(shape: Sequence[int]) -> Box:
@@ -37,7 +38,7 @@ def intersection(first: Box, second: Box) -> Box:
     return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
 
 
-def index_of(box: Box) -> Any:
+def index_of(box: Box) -> Index:
     """It ends in dots, without which a 0-d array would give a number and not a view."""
     return *(slice(span.start, span.stop) for span in box), ...
 

@@ -4,9 +4,9 @@ The types of the results are xarray's, so that both give the same values for one
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from jaxmpi._jax.files.boxes import Array
 from jaxmpi._jax.files.dtypes import DType
@@ -18,9 +18,9 @@ NAMES = (*_PACKING, *_MISSING, "_Unsigned", "dtype")
 
 
 class Decoding:
-    """From the values that a file stores to those that they stand for."""
+    """Turns the values that a file stores into those that they stand for."""
 
-    def __init__(self, stored: DType, attributes: Mapping[str, Any]) -> None:
+    def __init__(self, stored: DType, attributes: Mapping[str, npt.ArrayLike]) -> None:
         stored = stored.newbyteorder("=")
         signs = {("i", "true"): "u", ("u", "false"): "i"}
         sign = signs.get((stored.kind, _text(attributes.get("_Unsigned"))))
@@ -70,7 +70,7 @@ class Decoding:
         return values
 
 
-def describing_old_values(attributes: Mapping[str, Any]) -> set[str]:
+def describing_old_values(attributes: Mapping[str, npt.ArrayLike]) -> set[str]:
     """The attributes that a replaced dataset must lose, as readers would decode its new values."""
     names = {*_PACKING, *_MISSING, *_VALID, "_Unsigned"}
     if _text(attributes.get("dtype")) == "bool":
@@ -78,14 +78,15 @@ def describing_old_values(attributes: Mapping[str, Any]) -> set[str]:
     return names
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _number(attributes: Mapping[str, Any], name: str) -> Any:
+def _number(attributes: Mapping[str, npt.ArrayLike], name: str) -> np.number | None:
     if name not in attributes:
         return None
     numbers = np.ravel(attributes[name])
     if numbers.size != 1 or numbers.dtype.kind not in "iuf":
         raise ValueError(f"its {name} is {attributes[name]!r}. Make that one number.")
-    return numbers[0]
+    result: np.number | None = numbers[0]
+    return result

@@ -1,14 +1,13 @@
 """Which types can be loaded and saved. Nothing is cast unless the caller asks for it."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 
 from jaxmpi._jax.files.boxes import Array
 
-DType = np.dtype[Any]
+DType = np.dtype
 
 _X64 = "jax.config.update('jax_enable_x64', True)"
 # The types that NumPy, HDF5, Zarr and JAX all have.
@@ -17,7 +16,7 @@ _INEXACT = ["float16", "float32", "float64", "complex64", "complex128"]
 _COMMON = list(map(np.dtype, ["bool", *_INTEGERS, *_INEXACT]))
 
 
-def to_load(stored: DType, asked: Any) -> DType:
+def to_load(stored: DType, asked: npt.DTypeLike | None) -> DType:
     stored = stored.newbyteorder("=")
     if stored.kind not in "biufc":
         raise TypeError(f"it holds {stored}, and JAX has only numbers. Convert the file first.")
@@ -35,14 +34,14 @@ def to_load(stored: DType, asked: Any) -> DType:
     return dtype
 
 
-def _named(asked: Any) -> DType:
+def _named(asked: npt.DTypeLike) -> DType:
     """As in JAX, Python's float, int and complex stand for the default types."""
     dtype: DType = np.dtype(asked).newbyteorder("=") if isinstance(asked, str) else np.dtype(asked)
     is_pythons = any(asked is each for each in (int, float, complex))
     return np.dtype(jax.dtypes.canonicalize_dtype(dtype)) if is_pythons else dtype
 
 
-def padding(value: Any, dtype: DType) -> Array:
+def padding(value: complex, dtype: DType) -> Array:
     given, converted = np.asarray(value), np.empty((), dtype)
     try:
         if given.ndim or (given.dtype.kind == "c" and dtype.kind != "c"):
@@ -71,7 +70,7 @@ def convert(values: Array, into: Array) -> None:
         raise ValueError(f"it holds values that {into.dtype} cannot. Pass dtype= a wider type.")
 
 
-def check_savable(dtype: Any) -> None:
+def check_savable(dtype: np.dtype) -> None:
     if jnp.issubdtype(dtype, jax.dtypes.prng_key):
         raise TypeError("the format has no type for random keys. Save jax.random.key_data(array).")
     if wider := _wider(dtype):
@@ -83,7 +82,7 @@ def check_savable(dtype: Any) -> None:
 
 
 def _wider(dtype: DType) -> str | None:
-    """For a type that only JAX has, a common one that holds all of its values."""
+    """For a type that only JAX has, gives a common one that holds all of its values."""
     if dtype.type.__module__ != "ml_dtypes":
         return None
     return "int8" if jnp.issubdtype(dtype, jnp.integer) else "float32"

@@ -7,7 +7,8 @@ catches these and the libraries' errors alike, and raises the result on all proc
 import builtins
 import errno
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from jaxmpi._bootstrap.errors import Error
 
@@ -62,7 +63,7 @@ class Failure(NamedTuple):
 
 @functools.cache
 def _class_of(kind: str) -> type[Error]:
-    def reduce(error: Error) -> Any:
+    def reduce(error: Error) -> tuple[Callable[[Failure], Error], tuple[Failure]]:
         return Failure.as_error, (Failure(kind, getattr(error, "errno", None), str(error)),)
 
     members = {"__str__": Exception.__str__, "__reduce__": reduce, "__module__": __name__}

@@ -5,7 +5,6 @@ every message, so no buffer overflows, however unequal the messages are.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -62,15 +61,19 @@ def exchange(group: Group, sent: Mapping[int, Message], received: Mapping[int, M
                 piece[...] = packed
 
 
-def exchange_pieces(buffer: jax.Array, table: jax.Array) -> Any:
+def exchange_pieces(buffer: jax.Array, table: jax.Array) -> jax.Array:
     starts, sizes, places, due = table
     places_there = lax.all_to_all(places, AXIS, 0, 0, tiled=True)
     blank = lax.full_like(buffer, 0)
-    return lax.ragged_all_to_all(buffer, blank, starts, sizes, places_there, due, axis_name=AXIS)
+    received: jax.Array = lax.ragged_all_to_all(
+        buffer, blank, starts, sizes, places_there, due, axis_name=AXIS
+    )
+    return received
 
 
-def exchange_slots(buffer: jax.Array) -> Any:
-    return lax.all_to_all(buffer, AXIS, 0, 0, tiled=True)
+def exchange_slots(buffer: jax.Array) -> jax.Array:
+    received: jax.Array = lax.all_to_all(buffer, AXIS, 0, 0, tiled=True)
+    return received
 
 
 def _bytes_of(message: Message) -> int:

@@ -24,13 +24,13 @@ def gather(tree: Any, to: int | None) -> Any:
     return gathered if to in (None, jax.process_index()) else None
 
 
-def _gather_leaf(leaf: Any, to: int | None) -> Any:
+def _gather_leaf(leaf: object, to: int | None) -> object:
     if not isinstance(leaf, jax.Array):
         return leaf
     group, receives = shards.group_of(leaf), to in (None, jax.process_index())
     with group.sharing_errors(_HEADING):
         shards.check_has_values(leaf)
-        devices: Any = leaf.sharding.device_set
+        devices: set[jax.Device] = leaf.sharding.device_set
         holders = sorted({device.process_index for device in devices})
         # An array of one process is no error on the others, where the tree has one of their own.
         if (receives and group.process not in holders) or (
@@ -42,13 +42,13 @@ def _gather_leaf(leaf: Any, to: int | None) -> Any:
             )
         group.check_same(f"{leaf.dtype}{list(leaf.shape)} for to={to}")
         data = jax.random.key_data(leaf) if bits.is_key(leaf) else leaf
-        whole = whole_on(group.processes if to is None else [to], data, group)
-    if whole is not None and bits.is_key(leaf):  # NumPy has no type for keys.
-        return jax.random.wrap_key_data(jax.device_put(whole), impl=jax.random.key_impl(leaf))
-    return whole
+        values = gathered_on(group.processes if to is None else [to], data, group)
+    if values is not None and bits.is_key(leaf):  # NumPy has no type for keys.
+        return jax.random.wrap_key_data(jax.device_put(values), impl=jax.random.key_impl(leaf))
+    return values
 
 
-def whole_on(receivers: Sequence[int], array: jax.Array, group: Group) -> Array | None:
+def gathered_on(receivers: Sequence[int], array: jax.Array, group: Group) -> Array | None:
     """The result is the caller's own, and may be changed."""
     if group.process not in receivers and len(group.processes) == 1:
         return None

@@ -8,7 +8,6 @@ import functools
 import json
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -35,7 +34,7 @@ class _AnotherHasFailed(Exception):
 class Group:
     """A process that has none of the devices forms a group of its own."""
 
-    def __init__(self, devices: Iterable[Any] = ()) -> None:
+    def __init__(self, devices: Iterable[jax.Device] = ()) -> None:
         ordered = sorted(devices, key=lambda device: device.id, reverse=True)
         self._devices = {device.process_index: device for device in ordered}
         self.process = jax.process_index()
@@ -79,7 +78,7 @@ class Group:
         self._agree([])
 
     def maximum(self, number: int) -> int:
-        """Of numbers from 0 to 2**31 - 1."""
+        """Gives the greatest of the processes' numbers, which must be from 0 to 2**31 - 1."""
         return int(self._agree([number])[0])
 
     def share(self, text: str) -> str:
@@ -110,7 +109,7 @@ class Group:
 
     @functools.cached_property
     def mesh(self) -> Mesh:
-        """Of CPU devices unless JAX_PLATFORMS leaves those out, as the data is on the host."""
+        """It has CPU devices unless JAX_PLATFORMS leaves those out, as the data is on the host."""
         devices = self._devices
         if devices[self.process].platform != "cpu":
             with contextlib.suppress(RuntimeError):
@@ -121,7 +120,7 @@ class Group:
         """Applies a function with collectives along AXIS to each process's own arrays."""
         sharding = NamedSharding(self.mesh, PartitionSpec(AXIS))
 
-        def stacked(own: Array) -> Any:
+        def stacked(own: Array) -> jax.Array:
             shape = len(self.processes), *own.shape
             return jax.make_array_from_callback(shape, sharding, lambda _: own[None])
 
@@ -130,14 +129,15 @@ class Group:
         return np.asarray(result.addressable_data(0))[0, ...]
 
 
-def agree_on_array(words: jax.Array) -> Any:
+def agree_on_array(words: jax.Array) -> jax.Array:
     """Profiles and reports of hangs show this name."""
-    return lax.pmax(words, AXIS)
+    reduced: jax.Array = lax.pmax(words, AXIS)
+    return reduced
 
 
 @functools.lru_cache(maxsize=256)
-def _on_each_process(function: Callable[..., jax.Array], mesh: Mesh) -> Callable[..., Any]:
-    def on_rows(*rows: jax.Array) -> Any:
+def _on_each_process(function: Callable[..., jax.Array], mesh: Mesh) -> Callable[..., jax.Array]:
+    def on_rows(*rows: jax.Array) -> jax.Array:
         return function(*(row[0] for row in rows))[None]
 
     on_rows.__name__ = f"jaxmpi.{function.__name__}"

@@ -1,10 +1,11 @@
 """jaxmpi.load()."""
 
 import functools
-from typing import Any
+import os
 
 import jax
 import numpy as np
+import numpy.typing as npt
 from jax.sharding import Sharding
 
 from jaxmpi._jax.files import boxes, conventions, dtypes, formats
@@ -17,7 +18,13 @@ from jaxmpi._jax.operations.reshard import aligned_empty
 BLOCK_BYTES = 16 << 20
 
 
-def load(given_path: Any, sharding: Any, name: Any, dtype: Any, pad: Any) -> jax.Array:
+def load(
+    given_path: str | os.PathLike[str],
+    sharding: Sharding,
+    name: str | None,
+    dtype: npt.DTypeLike | None,
+    pad: complex | None,
+) -> jax.Array:
     heading = f"jaxmpi.load cannot read {given_path}"
     with Group().sharing_errors(heading):
         if not isinstance(sharding, Sharding):
@@ -32,8 +39,8 @@ def load(given_path: Any, sharding: Any, name: Any, dtype: Any, pad: Any) -> jax
             decoding = conventions.Decoding(dataset.dtype, dataset.attributes)
             dtype = dtypes.to_load(decoding.dtype, dtype)
             shape = _padded(dataset.shape, sharding, may_pad=pad is not None)
-            pad = None if pad is None else dtypes.padding(pad, dtype)
-            group.check_same(f"{dtype}{list(dataset.shape)} from {path}, name={name}, pad={pad}")
+            fill = None if pad is None else dtypes.padding(pad, dtype)
+            group.check_same(f"{dtype}{list(dataset.shape)} from {path}, name={name}, pad={fill}")
             if not sharding.addressable_devices:
                 return jax.make_array_from_single_device_arrays(shape, sharding, [], dtype=dtype)
 
@@ -42,7 +49,7 @@ def load(given_path: Any, sharding: Any, name: Any, dtype: Any, pad: Any) -> jax
                 values = aligned_empty(boxes.shape_of(box), dtype)
                 in_file = boxes.intersection(box, boxes.covering(dataset.shape))
                 if in_file != box:
-                    values[...] = pad
+                    values[...] = fill
                 _read(dataset, decoding, in_file, values, box)
                 return values
 

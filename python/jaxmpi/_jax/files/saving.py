@@ -6,6 +6,8 @@ it and renames it, and in between all processes write.
 
 import contextlib
 import operator
+import os
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -15,7 +17,12 @@ from jaxmpi._jax.files import dtypes, formats, replacing, shards
 from jaxmpi._jax.files.boxes import Shape
 
 
-def save(given_path: Any, array: Any, name: Any, shape: Any) -> None:
+def save(
+    given_path: str | os.PathLike[str],
+    array: jax.typing.ArrayLike,
+    name: str | None,
+    shape: Sequence[int] | None,
+) -> None:
     group = shards.group_of(array)
     heading = f"jaxmpi.save cannot write {given_path}"
     with group.sharing_errors(heading) as cleanup:
@@ -45,7 +52,7 @@ def save(given_path: Any, array: Any, name: Any, shape: Any) -> None:
         replacing.refresh(writer.target.parent)
 
 
-def _as_array(array: Any) -> Any:
+def _as_array(array: jax.typing.ArrayLike) -> jax.Array | np.ndarray:
     if not isinstance(array, jax.Array | np.ndarray | np.generic | complex | float | int):
         raise TypeError(
             f"its second argument is a {type(array).__name__}. Pass one array, with a name of its "

@@ -4,7 +4,6 @@ import collections
 import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -18,12 +17,13 @@ from jaxmpi._jax.operations import ragged
 from jaxmpi._jax.private import contexts, dispatch
 
 
-def group_of(array: Any) -> Group:
-    is_placed = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer)
-    return Group(array.sharding.device_set if is_placed else ())
+def group_of(array: jax.typing.ArrayLike) -> Group:
+    if isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer):
+        return Group(array.sharding.device_set)
+    return Group()
 
 
-def check_has_values(array: Any) -> None:
+def check_has_values(array: jax.typing.ArrayLike) -> None:
     if isinstance(array, jax.core.Tracer):
         raise TypeError(
             "the array has no values yet, as JAX is tracing it. Return it from the function that "
@@ -38,11 +38,11 @@ def check_has_values(array: Any) -> None:
 
 
 class Shards:
-    """Of a JAX array. A NumPy array is one shard, which this process alone holds."""
+    """Holds a JAX array's shards. A NumPy array is one shard, which this process alone holds."""
 
-    def __init__(self, array: Any, group: Group) -> None:
+    def __init__(self, array: jax.Array | np.ndarray, group: Group) -> None:
         self.group = group
-        self.dtype: np.dtype[Any] = array.dtype
+        self.dtype: np.dtype = array.dtype
         self.holders: dict[Box, list[int]] = collections.defaultdict(list)
         if isinstance(array, np.ndarray):
             self.shard_shape: Shape = array.shape
@@ -50,6 +50,7 @@ class Shards:
             self._own = {boxes.covering(array.shape): array}
             return
         self.shard_shape = array.sharding.shard_shape(array.shape)
+        indices: Mapping[jax.Device, tuple[slice, ...]]
         indices = array.sharding.devices_indices_map(array.shape)
         if holder := dispatch.only_holder(array):
             indices = {holder: indices[holder]}
@@ -97,7 +98,7 @@ class Shards:
         return values
 
     def _overlapping(self, box: Box) -> Iterator[Box]:
-        """The shards that have a part of it, in C order."""
+        """Gives the shards that have a part of it, in C order."""
         if not boxes.size_of(box):
             return iter(())
         spans = (
@@ -118,13 +119,13 @@ class Shards:
                 yield shard, common
 
 
-def _check_that_all_have(array: Any) -> None:
+def _check_that_all_have(array: jax.Array) -> None:
     """Ends the job if another rank has come with another array, as any computation would.
 
     Ranks compare the arrays that a computation takes. The exchange shows them only its buffers, so
     this computation takes the array, though all that it does is a sum of zeros.
     """
-    devices = list(array.sharding.devices_indices_map(array.shape))
+    devices: list[jax.Device] = list(array.sharding.devices_indices_map(array.shape))
     if array.addressable_shards and ragged.is_served(devices[0].client):
         mesh = Mesh(np.array(devices), AXIS)
         each = NamedSharding(mesh, PartitionSpec(AXIS))

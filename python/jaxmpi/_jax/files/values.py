@@ -8,7 +8,6 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -33,7 +32,7 @@ def install(*, all_ranks_ask: bool) -> None:
             change.wrap(_print)
 
 
-def _fetch(original: Callable[[Any], Any], array: Any) -> Any:
+def _fetch(original: Callable[[jax.Array], np.ndarray], array: jax.Array) -> np.ndarray:
     try:
         return original(array)
     except RuntimeError as error:
@@ -42,27 +41,29 @@ def _fetch(original: Callable[[Any], Any], array: Any) -> Any:
         raise
 
 
-def _gather_or_fetch(original: Callable[[Any], Any], array: Any) -> Any:
+def _gather_or_fetch(original: Callable[[jax.Array], np.ndarray], array: jax.Array) -> np.ndarray:
     if dispatch.cached_values(array) is None and _needs_gathering(array):
         dispatch.cache_values(array, _gather(array))
     return _fetch(original, array)
 
 
-def _iterate(original: Callable[[Any], Iterator[Any]], array: Any) -> Iterator[Any]:
+def _iterate(
+    original: Callable[[jax.Array], Iterator[jax.Array]], array: jax.Array
+) -> Iterator[jax.Array]:
     """An assertion in JAX refuses `u, v = array` if that spans processes."""
     if _needs_gathering(array):
         return map(jax.device_put, np.asarray(array))
     return original(array)
 
 
-def _print(original: Callable[..., str], array: Any, *options: Any) -> str:
+def _print(original: Callable[..., str], array: jax.Array, *options: str) -> str:
     """Printing never communicates, as it is what a script most often does on one rank alone."""
     if _needs_gathering(array):
         return f"Array(shape={array.shape}, dtype={array.dtype})"
     return original(array, *options)
 
 
-def _needs_gathering(array: Any) -> bool:
+def _needs_gathering(array: jax.Array) -> bool:
     """The answer is the same on all processes, so one that has every shard takes part too."""
     if array.is_fully_addressable or array.is_deleted():
         return False
@@ -72,8 +73,9 @@ def _needs_gathering(array: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _some_process_lacks_a_shard(sharding: Any, shape: tuple[int, ...]) -> bool:
+def _some_process_lacks_a_shard(sharding: jax.sharding.Sharding, shape: tuple[int, ...]) -> bool:
     held = collections.defaultdict(set)
+    device: jax.Device
     for device, index in sharding.devices_indices_map(shape).items():
         held[device.process_index].add(tuple(cut.start for cut in index))
     if len(held) == 1:  # The one that holds it sees an ordinary array, and would not take part.
@@ -82,10 +84,11 @@ def _some_process_lacks_a_shard(sharding: Any, shape: tuple[int, ...]) -> bool:
     return any(held[process] != shards for process in range(jax.process_count()))
 
 
-def _gather(array: Any) -> Any:
+def _gather(array: jax.Array) -> np.ndarray:
     from jaxmpi._jax.files import gathering, group, shards
 
-    everyone = group.Group(jax.devices(next(iter(array.sharding.device_set)).platform))
+    device: jax.Device = next(iter(array.sharding.device_set))
+    everyone = group.Group(jax.devices(device.platform))
     frame = places.in_script(sys._getframe())
     line = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
     if array.nbytes >= whole_arrays.least_of_interest():
@@ -94,4 +97,6 @@ def _gather(array: Any) -> Any:
         whole_arrays.note([asked], is_rank_zero=everyone.is_leader)
     with everyone.sharing_errors("the array's values cannot be gathered"):
         shards.check_has_values(array)
-        return gathering.whole_on(everyone.processes, array, everyone)
+        values = gathering.gathered_on(everyone.processes, array, everyone)
+    assert values is not None, "every process is a receiver"
+    return values

@@ -2,22 +2,23 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
+from jax.extend.mlir import ir
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import settings
 from jaxmpi._jax.compiler.identity.digest import digest
 from jaxmpi._jax.operations import broadcast, ragged, transfer
 from jaxmpi._jax.private import names, releases
+from jaxmpi._jax.private.protocols import Client
 from jaxmpi._jax.programs import OnShards
 from jaxmpi._runtime import tuning
 
 _MOST_BYTES = 3 << 29  # The replacements need our pass, which XLA cannot run from 2 GiB.
 
 
-def add_for(client: Any, job: _native.Job, *, rewrites: bool) -> None:
+def add_for(client: Client, job: _native.Job, *, rewrites: bool) -> None:
     if name := names.missing_for_collectives():
         settings.explain(f"no pbroadcast or ragged_all_to_all: this JAX lacks {name}")
     else:
@@ -30,7 +31,7 @@ def add_for(client: Any, job: _native.Job, *, rewrites: bool) -> None:
 
 
 def on_shards(
-    module: Any, code: bytes, has_scalapack: Callable[[], bool], spans_ranks: bool
+    module: ir.Module, code: bytes, has_scalapack: Callable[[], bool], spans_ranks: bool
 ) -> OnShards | None:
     """Takes StableHLO and its bytes. Gives None if no operation is to run on the shards."""
     if len(code) > _MOST_BYTES:
@@ -41,7 +42,7 @@ def on_shards(
 
     knobs = tuning.value("sharded_bytes"), tuning.value("whole_array_bytes")
     limits = comparison.Limits(*knobs, has_scalapack)
-    steps: list[Callable[[Any], OnShards | None]] = []
+    steps: list[Callable[[ir.Module], OnShards | None]] = []
     if b"\0while\0" in code and b"\0reduce\0" in code:
         steps.append(marking.mark)
     if b"callback" in code:

@@ -1,9 +1,8 @@
 """Arrays of any type as unsigned integers, which every collective leaves as they are."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 
@@ -11,10 +10,10 @@ def is_key(array: jax.Array) -> bool:
     return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
-def in_whole_bytes(dtype: Any) -> Any:
-    """A type that holds all of its values."""
+def in_whole_bytes(dtype: np.dtype) -> jax.typing.DTypeLike:
+    """Gives a type that holds all of its values, and whose elements fill at least one byte."""
     if dtype == jnp.bool_:
-        return jnp.uint8
+        return np.uint8
     if jnp.issubdtype(dtype, jnp.complexfloating):
         return dtype
     if jnp.issubdtype(dtype, jnp.integer):
@@ -32,9 +31,10 @@ def of(array: jax.Array) -> jax.Array:
     return lax.bitcast_convert_type(array, f"uint{8 * array.dtype.itemsize}")
 
 
-def restore(bits: jax.Array, like: jax.Array) -> Any:
+def restore(bits: jax.Array, like: jax.Array) -> jax.Array:
     if is_key(like):
-        return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(like))
+        result: jax.Array = jax.random.wrap_key_data(bits, impl=jax.random.key_impl(like))
+        return result
     if jnp.iscomplexobj(like):
         parts = lax.bitcast_convert_type(bits, like.real.dtype)
         return lax.complex(parts[..., 0], parts[..., 1])

@@ -6,7 +6,8 @@ the others' zeros.
 
 import functools
 import weakref
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -16,30 +17,32 @@ from jax import lax
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax.operations import bits
 from jaxmpi._jax.private import lowering
+from jaxmpi._jax.private.mlir import Value
+from jaxmpi._jax.private.protocols import AxisName, Client, LoweringContext
 
 # An all-reduce whose array starts so ends the job, with the rest as the cause. A callback would
 # keep the program out of the cache.
 _ERROR_MARK = b"jaxmpi error 1\xff"
 
 
-_rewriting: "weakref.WeakSet[Any]" = weakref.WeakSet()
+_rewriting: "weakref.WeakSet[Client]" = weakref.WeakSet()
 
 
-def install(client: Any, rewrites: bool) -> None:
+def install(client: Client, rewrites: bool) -> None:
     if rewrites:
         _rewriting.add(client)
     for name in ("pbroadcast_p", "pbroadcast_dynamic_p"):
         lowering.lower_on_cpu(name, _lower)
 
 
-def _lower(context: Any, *arrays: Any, **parameters: Any) -> Any:
+def _lower(context: LoweringContext, *arrays: Value, **parameters: object) -> Sequence[Value]:
     broadcast = functools.partial(_broadcast, lowering.lowered_for(context) in _rewriting)
     return lowering.rule_of(broadcast)(context, *arrays, **parameters)
 
 
 def _broadcast(
-    is_rewritten: bool, array: jax.Array, source: int | jax.Array, *, axis_name: Any
-) -> Any:
+    is_rewritten: bool, array: jax.Array, source: int | jax.Array, *, axis_name: AxisName
+) -> jax.Array:
     size = lax.axis_size(axis_name)
     remedy = f"but its axis has {size} devices. Pass one from 0 to {size - 1}"
     if isinstance(source, int) and not 0 <= source < size:
@@ -64,12 +67,13 @@ def _broadcast(
     return bits.restore(received, array)
 
 
-def _fail(cause: str, axis_name: Any) -> Any:
+def _fail(cause: str, axis_name: AxisName) -> jax.Array:
     def fail() -> NoReturn:
         raise Error(cause)
 
     if lax.axis_size(axis_name) == 1:  # XLA would drop the all-reduce.
-        return jax.pure_callback(fail, jax.ShapeDtypeStruct((), jnp.uint8))
+        result: jax.Array = jax.pure_callback(fail, jax.ShapeDtypeStruct((), jnp.uint8))
+        return result
     text = np.frombuffer(_ERROR_MARK + cause.encode(), np.uint8)
     axes = axis_name if isinstance(axis_name, tuple) else (axis_name,)
     return lowering.product_over(jnp.asarray(text), axes, None)[0]

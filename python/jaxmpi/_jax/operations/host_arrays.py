@@ -7,12 +7,13 @@ from typing import Any
 
 import jax
 import numpy as np
+import numpy.typing as npt
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxmpi._jax import changes
 from jaxmpi._jax.private import contexts
 
-Array = np.ndarray[Any, Any]
+Array = np.ndarray
 
 _FROM_DEVICE_PUT = "passed to device_put"
 _PIECE = 1 << 16
@@ -23,7 +24,9 @@ def install() -> None:
     changes.ASSERT_EQUAL.wrap(_assert_equal)
 
 
-def _assert_equal(original: Callable[..., None], in_tree: Any, fail_message: str = "") -> None:
+def _assert_equal(
+    original: Callable[..., None], in_tree: npt.ArrayLike, fail_message: str = ""
+) -> None:
     if _FROM_DEVICE_PUT not in str(fail_message):
         return original(in_tree, fail_message)
     array = np.asarray(in_tree)
@@ -42,18 +45,18 @@ def _gather(words: Array, kind: str) -> Array:
 
 
 @functools.lru_cache(maxsize=1024)
-def _gatherer(kind: str, mesh: Mesh) -> Any:
+def _gatherer(kind: str, mesh: Mesh) -> Callable[[jax.Array], jax.Array]:
     """A program for each kind of array, so that threads may place different ones at once."""
 
-    def identity(digests: Any) -> Any:
+    def identity(digests: jax.Array) -> jax.Array:
         return digests
 
     identity.__name__ = f"device_put of {kind}"
     return jax.jit(identity, out_shardings=NamedSharding(mesh, PartitionSpec()))
 
 
-def _type_of(array: Array) -> np.dtype[Any]:
-    """The type that it gets on the devices."""
+def _type_of(array: Array) -> np.dtype:
+    """Gives the type that it gets on the devices."""
     return np.dtype(jax.dtypes.canonicalize_dtype(array.dtype))
 
 
@@ -62,7 +65,10 @@ def _kind_of(array: Array) -> str:
 
 
 def _digest(array: Array) -> bytes:
-    """Equal for equal values, whatever their order in memory. It copies a piece at a time."""
+    """It is equal for equal values, whatever their order in memory.
+
+    Only a piece is copied at a time.
+    """
     digest, type = hashlib.sha256(_kind_of(array).encode()), _type_of(array)
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     pieces: Any = np.nditer(array, flags, order="C", buffersize=_PIECE)

@@ -1,14 +1,13 @@
 """lax.ragged_all_to_all.
 
-In a program that is not rewritten, it is an all-reduce that xla_overlay/attach/carrier.h
+In a program that is not rewritten, it is an all-reduce that xla_overlay/attach/packed_ragged.h
 recognises. That is a product, as XLA simplifies sums, maxima and minima.
 """
 
 import functools
 import math
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -19,23 +18,25 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax.operations import bits
 from jaxmpi._jax.private import contexts, lowering, releases
+from jaxmpi._jax.private.mlir import Value
+from jaxmpi._jax.private.protocols import AxisName, Client, LoweringContext
 
-Array = np.ndarray[Any, Any]
+Array = np.ndarray
 
 _MARK = b"jaxmpi ragged 1\xff"
 # By XLA, which widens some types. Turning others into bits costs a copy.
 _LEFT_ALONE = [np.dtype(each) for each in ("i4", "i8", "f4", "f8", "c8", "c16")]
 
 # Whether it rewrites programs, for each client.
-_clients: "weakref.WeakKeyDictionary[Any, bool]" = weakref.WeakKeyDictionary()
+_clients: "weakref.WeakKeyDictionary[Client, bool]" = weakref.WeakKeyDictionary()
 
 
-def install(client: Any, rewrites: bool) -> None:
+def install(client: Client, rewrites: bool) -> None:
     _clients[client] = rewrites
     lowering.lower_on_cpu("ragged_all_to_all_p", _lower)
 
 
-def is_served(client: Any) -> bool:
+def is_served(client: Client) -> bool:
     return client in _clients
 
 
@@ -52,8 +53,9 @@ def check_backend() -> NeedsMpi:
     return NeedsMpi()
 
 
-def _lower(context: Any, *arrays: Any, **parameters: Any) -> Any:
-    if (client := lowering.lowered_for(context)) not in _clients:
+def _lower(context: LoweringContext, *arrays: Value, **parameters: object) -> Sequence[Value]:
+    client = lowering.lowered_for(context)
+    if client is None or client not in _clients:
         return lowering.lower_ragged_as_jax_does(context, *arrays, **parameters)
     lowering.keep_with_executable(context, NeedsMpi())
     with contexts.using_x64(True):
@@ -67,14 +69,16 @@ def _exchange(
     operand: jax.Array,
     output: jax.Array,
     *tables: jax.Array,
-    axis_name: Any,
-    axis_index_groups: Any,
-) -> Any:
+    axis_name: AxisName,
+    axis_index_groups: lowering.Groups | None,
+) -> jax.Array:
     sizes = set(map(len, axis_index_groups)) if axis_index_groups else {lax.axis_size(axis_name)}
     _check(operand, output, tables, sizes)
     as_they_are = is_rewritten and sizes != {1} and operand.dtype in _LEFT_ALONE
-    given, blank = (_whole(each if as_they_are else bits.of(each)) for each in (operand, output))
-    numbers = jnp.stack([_whole(table).astype(jnp.int64) for table in tables])
+    given, blank = (
+        _replicated(each if as_they_are else bits.of(each)) for each in (operand, output)
+    )
+    numbers = jnp.stack([_replicated(table).astype(jnp.int64) for table in tables])
     if sizes == {1}:  # XLA would drop the all-reduce.
         packed = lax.bitcast_convert_type(numbers, jnp.uint32)
         return bits.restore(_within_one_device(given, blank, packed), output)
@@ -85,17 +89,19 @@ def _exchange(
             {"axis_name": axis_name, "axis_index_groups": groups},
         )
         result = lowering.as_on_accelerators("ragged_all_to_all", *arrays, like=1, **axes)
-        return _whole(result) if as_they_are else bits.restore(_whole(result), output)
+        return _replicated(result) if as_they_are else bits.restore(_replicated(result), output)
 
     row_bytes = math.prod(blank.shape[1:]) * blank.dtype.itemsize
     header = _MARK + np.array([len(tables[0]), row_bytes, len(given), len(blank)], "u8").tobytes()
     parts = np.frombuffer(header, blank.dtype), lax.bitcast_convert_type(numbers, blank.dtype)
-    carrier = _whole(jnp.concatenate([part.ravel() for part in (*parts, given, blank)]))
-    carrier = _whole(lowering.product_over(carrier, axis_name, axis_index_groups))
-    return bits.restore(carrier[carrier.size - blank.size :].reshape(blank.shape), output)
+    packed = _replicated(jnp.concatenate([part.ravel() for part in (*parts, given, blank)]))
+    packed = _replicated(lowering.product_over(packed, axis_name, axis_index_groups))
+    return bits.restore(packed[packed.size - blank.size :].reshape(blank.shape), output)
 
 
-def _check(operand: jax.Array, output: jax.Array, tables: Any, sizes: set[int]) -> None:
+def _check(
+    operand: jax.Array, output: jax.Array, tables: Sequence[jax.Array], sizes: set[int]
+) -> None:
     rows = [f"{each.dtype}{list(each.shape[1:])}" for each in (operand, output)]
     if rows[0] != rows[1] or not (operand.ndim and output.ndim):
         raise Error(
@@ -110,7 +116,7 @@ def _check(operand: jax.Array, output: jax.Array, tables: Any, sizes: set[int]) 
         )
 
 
-def _whole(array: jax.Array) -> Any:
+def _replicated(array: jax.Array) -> jax.Array:
     """It must not be split along the axes that a shard_map leaves out."""
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.explicit_axes or mesh.auto_axes:
@@ -119,15 +125,15 @@ def _whole(array: jax.Array) -> Any:
                 f"before jax {releases.LATE_CONSTRAINTS.first}, ragged_all_to_all on CPUs needs a "
                 "shard_map over all axes of its mesh. Leave axis_names out, or upgrade jax."
             )
-        whole = NamedSharding(mesh, PartitionSpec())
+        replicated = NamedSharding(mesh, PartitionSpec())
         if mesh.explicit_axes:
-            array = jax.sharding.reshard(array, whole)
+            array = jax.sharding.reshard(array, replicated)
         if mesh.auto_axes:
-            array = lax.with_sharding_constraint(array, whole)
+            array = lax.with_sharding_constraint(array, replicated)
     return array
 
 
-def _within_one_device(operand: jax.Array, output: jax.Array, numbers: jax.Array) -> Any:
+def _within_one_device(operand: jax.Array, output: jax.Array, numbers: jax.Array) -> jax.Array:
     """A callback, so that bad offsets are an error. It may run where JAX has no 64-bit types."""
     narrow = functools.partial(lax.bitcast_convert_type, new_dtype=jnp.uint8)
     blank = narrow(output)

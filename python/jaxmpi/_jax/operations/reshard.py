@@ -8,16 +8,17 @@ import collections
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+import numpy.typing as npt
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 from jaxmpi._jax.private import contexts
 
-Array = np.ndarray[Any, Any]
+Array = np.ndarray
 Box = tuple[range, ...]
 
 _AXIS = "jaxmpi_reshard"
@@ -33,8 +34,13 @@ class _Piece(NamedTuple):
     offset_there: int
 
 
-def shards(x: jax.Array, target: Sharding, devices: list[Any]) -> dict[Any, Any]:
-    """Those of this process. All processes of `devices`, which are those of both sides, call it."""
+def shards(
+    x: jax.Array, target: Sharding, devices: list[jax.Device]
+) -> dict[jax.Device, jax.Array]:
+    """Gives this process's new shards.
+
+    All processes of `devices`, which are those of both sides, call it.
+    """
     own = [device for device in devices if device.process_index == jax.process_index()]
     shape = target.shard_shape(x.shape)
     taken = {device: aligned_empty(shape, x.dtype) for device in target.addressable_devices}
@@ -47,10 +53,10 @@ def shards(x: jax.Array, target: Sharding, devices: list[Any]) -> dict[Any, Any]
 def _exchange(
     x: jax.Array,
     target: Sharding,
-    devices: list[Any],
-    own: list[Any],
-    given: dict[Any, Array],
-    taken: dict[Any, Array],
+    devices: list[jax.Device],
+    own: list[jax.Device],
+    given: dict[jax.Device, Array],
+    taken: dict[jax.Device, Array],
 ) -> None:
     # No shard ends inside a block of this axis, so a round takes the same part of each block.
     shapes = x.sharding.shard_shape(x.shape), target.shard_shape(x.shape)
@@ -92,32 +98,37 @@ def _exchange(
                 part[...] = place_in(buffer, piece, part)
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
+def aligned_empty(shape: tuple[int, ...], dtype: npt.DTypeLike) -> Array:
     """An array that can go to a CPU device without a copy."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _ALIGNMENT)
 
 
-def _as_one_array(buffers: dict[Any, Array], sharding: NamedSharding) -> Any:
+def _as_one_array(buffers: dict[jax.Device, Array], sharding: NamedSharding) -> jax.Array:
     arrays = [jax.device_put(buffer, at, may_alias=True) for at, buffer in buffers.items()]
     return jax.make_array_from_single_device_arrays(arrays[0].shape, sharding, arrays)
 
 
 @functools.lru_cache(maxsize=1024)
-def _program(devices: tuple[Any, ...], size: int) -> tuple[NamedSharding, Callable[..., Any]]:
-    def device_put(buffer: jax.Array, table: jax.Array) -> Any:
-        return lax.ragged_all_to_all(
+def _program(
+    devices: tuple[jax.Device, ...], size: int
+) -> tuple[NamedSharding, Callable[[jax.Array, jax.Array], jax.Array]]:
+    def device_put(buffer: jax.Array, table: jax.Array) -> jax.Array:
+        received: jax.Array = lax.ragged_all_to_all(
             buffer, lax.full((size,), 0, np.uint8), *table, axis_name=_AXIS
         )
+        return received
 
     mesh, specs = Mesh(np.array(devices), _AXIS), PartitionSpec()
     move = jax.shard_map(device_put, mesh=mesh, in_specs=specs, out_specs=specs, check_vma=False)
     return NamedSharding(mesh, specs), jax.jit(move)
 
 
-def _boxes(sharding: Sharding, shape: tuple[int, ...], axis: int, block: int) -> dict[Any, Box]:
-    """Along `axis`, they count blocks."""
+def _boxes(
+    sharding: Sharding, shape: tuple[int, ...], axis: int, block: int
+) -> dict[jax.Device, Box]:
+    """Gives the box of each device's shard. Along `axis`, the boxes count blocks."""
 
     def span(at: int, cut: slice) -> range:
         return range(*(end // (block if at == axis else 1) for end in cut.indices(shape[at])[:2]))
@@ -127,7 +138,10 @@ def _boxes(sharding: Sharding, shape: tuple[int, ...], axis: int, block: int) ->
 
 
 def _plan(
-    device: Any, devices: list[Any], held: dict[Any, Box], wanted: dict[Any, Box]
+    device: jax.Device,
+    devices: list[jax.Device],
+    held: dict[jax.Device, Box],
+    wanted: dict[jax.Device, Box],
 ) -> tuple[list[_Piece], list[_Piece]]:
     """What it sends, and what it receives."""
     places = {each: place for place, each in enumerate(devices)}
@@ -136,7 +150,7 @@ def _plan(
         holders[held[each]].append(each)
         nearby[held[each], each.process_index] = each
 
-    def sender(box: Box, to: Any) -> Any:
+    def sender(box: Box, to: jax.Device) -> jax.Device:
         return nearby.get((box, to.process_index), holders[box][places[to] % len(holders[box])])
 
     sent = (

@@ -7,7 +7,7 @@ import collections
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,11 +20,15 @@ from jaxmpi._jax import changes
 from jaxmpi._jax.compiler.identity.digest import digest
 from jaxmpi._jax.operations import bits, reshard
 from jaxmpi._jax.private import contexts, dispatch
+from jaxmpi._jax.private.protocols import Client, CopySemantics
 
 _AXIS = "jaxmpi_transfer"
 _OWN_SERVER = "jax_cross_host_transfer_socket_address"
 
-_jobs: "weakref.WeakKeyDictionary[Any, _native.Job]" = weakref.WeakKeyDictionary()
+_jobs: "weakref.WeakKeyDictionary[Client, _native.Job]" = weakref.WeakKeyDictionary()
+
+
+_Result = TypeVar("_Result")  # JAX's own function may give an array that it makes only later.
 
 
 class _Route(NamedTuple):
@@ -32,7 +36,7 @@ class _Route(NamedTuple):
     move: Callable[[jax.Array], jax.Array]
 
 
-def install(client: Any, job: _native.Job) -> None:
+def install(client: Client, job: _native.Job) -> None:
     _jobs[client] = job
     _wrap()
 
@@ -42,7 +46,13 @@ def _wrap() -> None:
     changes.DEVICE_PUT.wrap(_device_put)
 
 
-def _device_put(original: Callable[..., Any], x: Any, aval: Any, device: Any, copy: Any) -> Any:
+def _device_put(
+    original: Callable[..., _Result],
+    x: object,
+    aval: object,
+    device: jax.Device,
+    copy: CopySemantics,
+) -> _Result | jax.Array:
     if device is not None and isinstance(x, jax.Array) and x.committed:
         target = device if isinstance(device, Sharding) else contexts.on_one_device(device)
         if _is_ours(x.sharding, target) and not jax.config.values.get(_OWN_SERVER):
@@ -58,7 +68,7 @@ def _device_put(original: Callable[..., Any], x: Any, aval: Any, device: Any, co
 def _is_ours(source: Sharding, target: Sharding) -> bool:
     if source.is_fully_addressable and target.is_fully_addressable:
         return False
-    ends: tuple[Any, Any] = source.device_set, target.device_set
+    ends: tuple[set[jax.Device], set[jax.Device]] = source.device_set, target.device_set
     return ends[0] != ends[1] and all(next(iter(end)).client in _jobs for end in ends)
 
 
@@ -96,7 +106,7 @@ def _is_here(x: jax.Array, target: Sharding) -> bool:
     return x.is_fully_replicated and _processes(target) <= _processes(x.sharding)
 
 
-def _transfer(x: jax.Array, target: Sharding) -> Any:
+def _transfer(x: jax.Array, target: Sharding) -> jax.Array:
     if bits.is_key(x):
         return bits.restore(_transfer(bits.of(x), target), x)
     if _is_here(x, target):
@@ -114,7 +124,7 @@ def _transfer(x: jax.Array, target: Sharding) -> Any:
     return dispatch.weakly_typed(result, own) if x.weak_type else result
 
 
-def _devices(*shardings: Any) -> list[Any]:
+def _devices(*shardings: Sharding) -> list[jax.Device]:
     return sorted(set().union(*(each.device_set for each in shardings)), key=lambda each: each.id)
 
 
@@ -122,11 +132,13 @@ def _processes(sharding: Sharding) -> set[int]:
     return {device.process_index for device in _devices(sharding)}
 
 
-def _shards(x: jax.Array) -> dict[Any, Any]:
+def _shards(x: jax.Array) -> dict[jax.Device, jax.Array]:
     return {shard.device: shard.data for shard in x.addressable_shards}
 
 
-def _follow(route: _Route, shards: dict[Any, Any], shape: Any, dtype: Any) -> dict[Any, Any]:
+def _follow(
+    route: _Route, shards: dict[jax.Device, jax.Array], shape: tuple[int, ...], dtype: np.dtype
+) -> dict[jax.Device, jax.Array]:
     own = [
         shards[device] if device in shards else jax.device_put(np.zeros(shape, dtype), device)
         for device in route.sharding.addressable_devices_indices_map(shape)
@@ -140,7 +152,7 @@ def _follow(route: _Route, shards: dict[Any, Any], shape: Any, dtype: Any) -> di
 
 @functools.lru_cache(maxsize=1024)
 def _route(source: Sharding, target: Sharding, shape: tuple[int, ...]) -> _Route | None:
-    """None unless the two cut the array into the same shards."""
+    """Gives None unless the two cut the array into the same shards."""
     if source.shard_shape(shape) != target.shard_shape(shape):
         return None
     devices = _devices(source, target)
@@ -153,7 +165,7 @@ def _route(source: Sharding, target: Sharding, shape: tuple[int, ...]) -> _Route
     rounds = _rounds(corners(source), corners(target))
     wanted = {places[device] for device in target.device_set}
 
-    def device_put(shard: jax.Array) -> Any:
+    def device_put(shard: jax.Array) -> jax.Array:
         if len(rounds) == 1 and len(rounds[0]) == len(wanted):
             return bits.restore(lax.ppermute(bits.of(shard), _AXIS, rounds[0]), shard)
         held = bits.of(shard)
@@ -171,7 +183,9 @@ def _route(source: Sharding, target: Sharding, shape: tuple[int, ...]) -> _Route
     return _Route(sharding, jax.jit(move))
 
 
-def _rounds(held: dict[int, Any], wanted: dict[int, Any]) -> list[list[tuple[int, int]]]:
+def _rounds(
+    held: dict[int, tuple[int, ...]], wanted: dict[int, tuple[int, ...]]
+) -> list[list[tuple[int, int]]]:
     """Senders and receivers. Whoever has a shard passes it on, so its copies double each time.
 
     A device holds one shard at a time. All that hold a wanted one send it in the first round, so

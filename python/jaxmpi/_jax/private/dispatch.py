@@ -5,8 +5,10 @@ import sys
 from typing import Any, cast
 
 import jax
+import numpy as np
 
 from jaxmpi._jax.private.names import module_of
+from jaxmpi._jax.private.protocols import CopySemantics
 
 # How JAX's error begins when a process asks for values that it does not have.
 SPANS_PROCESSES = "Fetching value for `jax.Array` that spans non-addressable"
@@ -16,17 +18,18 @@ def array_type() -> type:
     return cast(type, module_of("array").ArrayImpl)
 
 
-def cached_values(array: Any) -> Any:
+def cached_values(array: Any) -> np.ndarray | None:
     """The NumPy array that JAX keeps once it has had to copy the values, or None."""
-    return array._npy_value
+    result: np.ndarray | None = array._npy_value
+    return result
 
 
-def cache_values(array: Any, values: Any) -> None:
+def cache_values(array: Any, values: np.ndarray) -> None:
     values.flags.writeable = False
     array._npy_value = values
 
 
-def only_holder(array: Any) -> Any:
+def only_holder(array: Any) -> jax.Device | None:
     """The device that has run a callback, if the array is that callback's result; else None.
 
     JAX calls such an array replicated, though the other devices hold zeros.
@@ -57,16 +60,17 @@ def nan_found() -> Any:
     return module_of("api_util").InternalFloatingPointError
 
 
-def weakly_typed(array: Any, shards: list[Any]) -> Any:
+def weakly_typed(array: Any, shards: list[jax.Array]) -> jax.Array:
     kind = array.aval.update(weak_type=True)
-    return array_type()(kind, array.sharding, shards, committed=True)
+    result: jax.Array = array_type()(kind, array.sharding, shards, committed=True)
+    return result
 
 
 def own_folders() -> tuple[str, ...]:
-    """Of JAX and jaxmpi: a line in one of these is not the script's."""
+    """Gives the folders of JAX and jaxmpi: a line in one of these is not the script's."""
     return tuple(package.__path__[0] + os.sep for package in (jax, sys.modules["jaxmpi"]))
 
 
-def is_donation(copy: Any) -> bool:
-    """Of the semantics that device_put passes on, whose enum has changed between releases."""
+def is_donation(copy: CopySemantics) -> bool:
+    """Goes by the name, as the enum that device_put passes on has changed between releases."""
     return "DONATE" in copy.name

@@ -4,12 +4,26 @@ import functools
 import inspect
 import re
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 
 from jaxmpi._jax.private.names import DEVICES, module_of
+from jaxmpi._jax.private.protocols import (
+    AbstractArray,
+    Client,
+    DeviceList,
+    HloModule,
+    Loaded,
+    PmapCall,
+    PmapShards,
+    Shaped,
+    Unloaded,
+    UnloadedJit,
+    UnloadedPmap,
+    XlaExecutable,
+)
 
 Note = TypeVar("Note")
 
@@ -21,26 +35,26 @@ class Compiled(NamedTuple):
     gives: list[str]
     splits: list[str]  # The types of the arguments that are sharded, and how they are.
     gives_shards: bool
-    # The bytes and types of the arguments, and of the results, that every device holds whole.
-    takes_whole: list[tuple[int, str]]
-    gives_whole: list[tuple[int, str]]
-    devices: list[Any]
-    local_devices: list[Any]
+    # The bytes and types of the arguments, and of the results, that are replicated.
+    takes_replicated: list[tuple[int, str]]
+    gives_replicated: list[tuple[int, str]]
+    devices: list[jax.Device]
+    local_devices: list[jax.Device]
     serialized: bytes
     fingerprint: bytes
 
 
-def as_device_list(devices: Any) -> Any:
+def as_device_list(devices: Iterable[jax.Device] | None) -> DeviceList | None:
     kind = module_of("lib")._jax.DeviceList
     return devices if devices is None or isinstance(devices, kind) else kind(tuple(devices))
 
 
-def place_of(unloaded: Any) -> tuple[Any, Any]:
+def place_of(unloaded: UnloadedJit) -> tuple[Client, DeviceList | None]:
     """The client and devices of an UnloadedMeshExecutable."""
     return unloaded.backend, as_device_list(getattr(unloaded, DEVICES))
 
 
-def place_of_pmap(call: Any, shards: Any) -> tuple[Any, Any]:
+def place_of_pmap(call: PmapCall, shards: PmapShards) -> tuple[Client, DeviceList | None]:
     """The same for a pmap that is about to be compiled."""
     devices = call.devices
     if devices is None:
@@ -49,7 +63,7 @@ def place_of_pmap(call: Any, shards: Any) -> tuple[Any, Any]:
     return call.backend, as_device_list(devices)
 
 
-def set_default_note(unloaded: Any, key: str, default: Note) -> Note:
+def set_default_note(unloaded: Unloaded, key: str, default: Note) -> Note:
     """The note goes among the objects that JAX keeps, and serializes, with the executable."""
     for each in unloaded.keepalive or ():
         if isinstance(each, dict) and key in each:
@@ -58,20 +72,20 @@ def set_default_note(unloaded: Any, key: str, default: Note) -> Note:
     return default
 
 
-def _types(arrays: Sequence[Any]) -> list[str]:
+def _types(arrays: Sequence[Shaped]) -> list[str]:
     shaped = [each for each in arrays if hasattr(each, "dtype")]  # Tokens are not.
     return [f"{each.dtype}[{','.join(map(str, each.shape))}]" for each in shaped]
 
 
-def _whole(arrays: Sequence[Any], shardings: Sequence[Any]) -> list[tuple[int, str]]:
+def _replicated(
+    arrays: Sequence[AbstractArray], shardings: Sequence[jax.sharding.Sharding]
+) -> list[tuple[int, str]]:
     pairs = zip(arrays, shardings, strict=False)
-    whole = [each for each, how in pairs if hasattr(each, "dtype") and how.is_fully_replicated]
-    return list(
-        zip([each.size * each.dtype.itemsize for each in whole], _types(whole), strict=True)
-    )
+    kept = [each for each, how in pairs if hasattr(each, "dtype") and how.is_fully_replicated]
+    return list(zip([each.size * each.dtype.itemsize for each in kept], _types(kept), strict=True))
 
 
-def _serialize(module: Any) -> bytes:
+def _serialize(module: HloModule) -> bytes:
     try:
         return bytes(module.as_serialized_hlo_module_proto())
     except jax.errors.JaxRuntimeError:  # It has 2 GiB of constants, which its text leaves out.
@@ -79,7 +93,7 @@ def _serialize(module: Any) -> bytes:
         return bytes(short.as_serialized_hlo_module_proto())
 
 
-def _describe(executable: Any, source: str | None, **facts: Any) -> Compiled:
+def _describe(executable: XlaExecutable, source: str | None, **facts: Any) -> Compiled:
     return Compiled(
         defined_at=(source or "").partition(" at ")[2],
         local_devices=executable.local_devices(),
@@ -109,9 +123,9 @@ def _source_of_pmap(source: str | None) -> str | None:
     return None
 
 
-def describe(unloaded: Any, devices: Any) -> Compiled:
+def describe(unloaded: UnloadedJit, devices: DeviceList) -> Compiled:
     arguments = unloaded.all_args_info
-    source = arguments and arguments.debug_info.func_src_info
+    source = arguments.debug_info.func_src_info if arguments else None
     pmap = _source_of_pmap(source)
     return _describe(
         unloaded.xla_executable,
@@ -127,13 +141,13 @@ def describe(unloaded: Any, devices: Any) -> Compiled:
             if not each.is_fully_replicated
         ],
         gives_shards=not all(each.is_fully_replicated for each in unloaded.output_shardings),
-        takes_whole=_whole(unloaded.input_avals, unloaded.input_shardings),
-        gives_whole=_whole(unloaded.output_avals, unloaded.output_shardings),
+        takes_replicated=_replicated(unloaded.input_avals, unloaded.input_shardings),
+        gives_replicated=_replicated(unloaded.output_avals, unloaded.output_shardings),
         devices=list(devices),
     )
 
 
-def describe_pmap(unloaded: Any, devices: Any) -> Compiled:
+def describe_pmap(unloaded: UnloadedPmap, devices: DeviceList) -> Compiled:
     source = unloaded.jaxpr_debug_info.func_src_info
     return _describe(
         unloaded.compiled,
@@ -143,39 +157,39 @@ def describe_pmap(unloaded: Any, devices: Any) -> Compiled:
         gives=_types(unloaded.local_output_avals),
         splits=_types(unloaded.local_input_avals),
         gives_shards=True,
-        takes_whole=[],
-        gives_whole=[],
+        takes_replicated=[],
+        gives_replicated=[],
         devices=list(devices),
     )
 
 
-def around_each_run(loaded: Any, wrapper: Callable[[Callable[[], Any]], Any]) -> None:
+def around_each_run(loaded: Loaded, wrapper: Callable[[Callable[[], object]], object]) -> None:
     """JAX calls a MeshExecutable from C++ only if this object is of its own class."""
     own = loaded.build_unsafe_call()
 
     class Wrapped:
-        def __call__(self, *args: Any) -> Any:
+        def __call__(self, *args: object) -> object:
             return wrapper(functools.partial(own, *args))
 
-        def __getattr__(self, name: str) -> Any:
+        def __getattr__(self, name: str) -> object:
             return getattr(own, name)
 
     loaded.build_unsafe_call = Wrapped
 
 
-def has_callbacks(loaded: Any) -> bool:
+def has_callbacks(loaded: Loaded) -> bool:
     return bool(loaded.unsafe_call.has_host_callbacks)
 
 
-def choose_run_ids(loaded: Any, choose: Callable[[], int]) -> None:
-    """For the launches that JAX makes from Python."""
+def choose_run_ids(loaded: Loaded, choose: Callable[[], int]) -> None:
+    """Has `choose` give an id to each launch that JAX makes from Python."""
     own = loaded.xla_executable
 
     class WithIds:
-        def execute_sharded(self, *args: Any, **kwargs: Any) -> Any:
+        def execute_sharded(self, *args: object, **kwargs: object) -> object:
             return own.execute_sharded(*args, **kwargs | {"launch_id": choose()})
 
-        def __getattr__(self, name: str) -> Any:
+        def __getattr__(self, name: str) -> object:
             return getattr(own, name)
 
     loaded.unsafe_call.xla_executable = WithIds()

@@ -2,15 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from jaxmpi._jax.private.names import (
     module_of,
 )
+from jaxmpi._jax.private.protocols import CompileOptions
 
 
 @contextlib.contextmanager
-def without_pass(compile_options: Any, name: str) -> Iterator[None]:
+def without_pass(compile_options: CompileOptions, name: str) -> Iterator[None]:
     debug = compile_options.executable_build_options.debug_options
     if debug.xla_enable_hlo_passes_only:  # XLA aborts if it has both lists.
         yield

@@ -6,11 +6,11 @@ error in one device's run from leaving the others waiting.
 """
 
 import functools
-from typing import Any
 
 from jaxmpi import _native
 from jaxmpi._jax import changes, pairing
 from jaxmpi._jax.private import names
+from jaxmpi._jax.private.protocols import Client
 from jaxmpi._jax.programs import building, loading, routes
 from jaxmpi._jax.programs.attach import XlaCollectives
 from jaxmpi._jax.programs.follower import (
@@ -26,7 +26,7 @@ __all__ = ["OnShards", "Optimizations", "follow"]
 _ONE_PROCESS = 1 << 31  # More ids than it can have.
 
 
-def follow(client: Any, job: Job, of_xla: XlaCollectives, optimizations: Optimizations) -> None:
+def follow(client: Client, job: Job, of_xla: XlaCollectives, optimizations: Optimizations) -> None:
     ids = (device.id for device in client.devices() if device.process_index == 1)
     per_process = min(ids, default=_ONE_PROCESS)
     follower = Follower(job.native, of_xla, optimizations, per_process, job.load_scalapack)

@@ -9,7 +9,8 @@ import contextlib
 import functools
 import threading
 from collections.abc import Sequence
-from typing import Any
+
+import jax
 
 from jaxmpi import _native
 from jaxmpi._bootstrap import settings
@@ -17,10 +18,11 @@ from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax import pairing
 from jaxmpi._jax.compiler.identity.summary import Array
 from jaxmpi._jax.private import distributed, executables, trampoline
+from jaxmpi._jax.private.protocols import Client, Loaded, MpiCollectives, Unloaded
 from jaxmpi._jax.programs import reduced
 
 
-def _connect(collectives: Any) -> None:
+def _connect(collectives: MpiCollectives) -> None:
     trampoline.start()
     with trampoline.naming_provider():  # A patched jaxlib starts the trampoline itself.
         collectives.Init()
@@ -42,11 +44,11 @@ class XlaCollectives:
         self._reduced: reduced.Mode | None = None
 
     def connect(self) -> None:
-        """For a program that is compiled past JAX. XLA would call through null pointers."""
+        """Without this, a program that is compiled past JAX would call through null pointers."""
         if not trampoline.why_unknown():
             _connect(self.of_jaxlib)
 
-    def start(self, client: Any) -> bool:
+    def start(self, client: Client) -> bool:
         """Returns whether it has attached."""
         with self._lock:
             if not self._is_started:
@@ -54,7 +56,7 @@ class XlaCollectives:
                 self._is_started = True
         return self._reduced is None
 
-    def _start(self, client: Any) -> None:
+    def _start(self, client: Client) -> None:
         unknown = trampoline.attach()
         settings.explain(f"jaxlib: {unknown or 'attached'}")
         if unknown and self._is_rank_zero:
@@ -75,11 +77,11 @@ class XlaCollectives:
 
     def follow(
         self,
-        loaded: Any,
-        unloaded: Any,
+        loaded: Loaded,
+        unloaded: Unloaded,
         program: _native.Program | None,
         arrays: Sequence[Array] = (),
-        devices: Sequence[Any] = (),
+        devices: Sequence[jax.Device] = (),
     ) -> None:
         """None stands for a program on one device."""
         if self.start(unloaded.backend):

@@ -7,8 +7,10 @@ that loads the program from the cache.
 import contextvars
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+
+import jax
+from jax.extend.mlir import ir
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._bootstrap.errors import Error
@@ -22,6 +24,15 @@ from jaxmpi._jax.compiler.stablehlo_rewrites import (
     updates,
 )
 from jaxmpi._jax.private import executables, mlir
+from jaxmpi._jax.private.protocols import (
+    Client,
+    DeviceList,
+    HostCallback,
+    Loaded,
+    PmapCall,
+    PmapShards,
+    ShapePolymorphism,
+)
 from jaxmpi._jax.programs import callbacks
 from jaxmpi._jax.programs.follower import (
     Follower,
@@ -37,15 +48,15 @@ _MOST_SHOWN = 500  # Of an error's characters. MLIR's may quote a whole program.
 
 
 def build(
-    original: Callable[..., Any],
-    module: Any,
-    client: Any,
-    devices: Any,
-    polymorphism: Any = None,
-    host_callbacks: Sequence[Any] = (),
-) -> Any:
-    devices, follower = executables.as_device_list(devices), followers.get(client)
-    if not (follower and is_addressable(devices)):
+    original: Callable[..., Loaded],
+    module: ir.Module,
+    client: Client,
+    given_devices: Iterable[jax.Device] | None,
+    polymorphism: ShapePolymorphism | None = None,
+    host_callbacks: Sequence[HostCallback] = (),
+) -> Loaded:
+    devices, follower = executables.as_device_list(given_devices), followers.get(client)
+    if devices is None or not (follower and is_addressable(devices)):
         return original()
     if len(devices) == 1 and not (
         follower.optimizations.rewrites and mlir.names_a_collective(module)
@@ -61,7 +72,7 @@ def build(
         module = updates.clamp_starts(module)
     if len(devices) > 1 and b"\0scatter\0" in code:
         module = single_rows.protect(scatters.narrow_indices(module, len(devices)))
-    compile = functools.partial(_compile, original, follower, code)
+    compile = functools.partial(_compile, original, follower, devices, code)
     if not (follower.optimizations.on_shards and len(devices) > 1):
         return compile(module, source)
 
@@ -85,25 +96,30 @@ def build(
 
 
 def _compile(
-    original: Callable[..., Any], follower: Follower, code: bytes, module: Any, source: Source
-) -> Any:
-    if not source.devices.is_fully_addressable:
+    original: Callable[..., Loaded],
+    follower: Follower,
+    devices: DeviceList,
+    code: bytes,
+    module: ir.Module,
+    source: Source,
+) -> Loaded:
+    if not devices.is_fully_addressable:
         if follower.optimizations.folds_transposes and b"\0dot_general\0" in code:
             module, swapped = transposes.fold(module, has_callbacks=b"callback" in code)
             source = source._replace(swapped=swapped)
         module = constants.protect(module)
     if follower.optimizations.rewrites:
-        module = hook.marked(module, _options(follower, source.devices))
+        module = hook.marked(module, _options(follower, devices))
     return _building_with(source, functools.partial(original, hlo=module))
 
 
-def _building_with(source: Source, build: Callable[[], Any]) -> Any:
+def _building_with(source: Source, build: Callable[[], Loaded]) -> Loaded:
     context = contextvars.copy_context()
     context.run(being_built.set, source)
     return context.run(build)
 
 
-def _options(follower: Follower, devices: Any) -> rewrite.Options:
+def _options(follower: Follower, devices: DeviceList) -> rewrite.Options:
     ids = [device.id for device in devices]
     if devices.is_fully_addressable:  # All ranks may share its entry in the cache.
         ids = [each % follower.ids_per_process for each in ids]
@@ -117,5 +133,7 @@ def _options(follower: Follower, devices: Any) -> rewrite.Options:
     )
 
 
-def build_pmap(original: Callable[..., Any], module: Any, call: Any, shards: Any) -> Any:
+def build_pmap(
+    original: Callable[..., Loaded], module: ir.Module, call: PmapCall, shards: PmapShards
+) -> Loaded:
     return build(original, module, *executables.place_of_pmap(call, shards))

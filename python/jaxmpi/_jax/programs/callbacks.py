@@ -6,8 +6,10 @@ same rank, the script never even gets the error.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.compiler.hlo.graph import (
     CALLBACK,
@@ -19,6 +21,7 @@ from jaxmpi._jax.compiler.hlo.graph import (
 )
 from jaxmpi._jax.compiler.hlo_rewrites.calls import CALLS_OF_COLLECTIVES
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.protocols import HostCallback
 from jaxmpi._runtime import exit_status
 from jaxmpi._runtime.rank import this_rank
 
@@ -26,11 +29,11 @@ from jaxmpi._runtime.rank import this_rank
 class Watched:
     """Stands in for a callback that runs on one device."""
 
-    def __init__(self, callback: Callable[..., Any]) -> None:
+    def __init__(self, callback: HostCallback) -> None:
         self._callback = callback
         self.program: str | None = None  # Its name, if a collective comes after the callback.
 
-    def __call__(self, *arrays: Any) -> Any:
+    def __call__(self, *arrays: np.ndarray) -> Sequence[np.ndarray]:
         try:
             return self._callback(*arrays)
         except BaseException as error:
@@ -40,22 +43,22 @@ class Watched:
             raise
 
 
-def runs_on_one_device(operation: Any) -> bool:
+def runs_on_one_device(operation: ir.Operation) -> bool:
     """Whether an operation of StableHLO is such a callback."""
     if operation.name != "stablehlo.custom_call":
         return False
-    is_callback = operation.attributes["call_target_name"].value == CALLBACK
+    is_callback = mlir.text(operation, "call_target_name") == CALLBACK
     return is_callback and mlir.is_on_one_device(operation)
 
 
-def watched(module: Any, callbacks: Sequence[Any]) -> list[Any]:
+def watched(module: ir.Module, callbacks: Sequence[HostCallback]) -> list[HostCallback]:
     """Takes StableHLO, and the functions that its callbacks name by their indices."""
     calls = filter(runs_on_one_device, mlir.operations(module, "stablehlo.custom_call"))
-    indices = {each.attributes["mhlo.backend_config"]["index"].value for each in calls}
+    indices = {ir.IntegerAttr(mlir.options_of(each)["index"]).value for each in calls}
     return [Watched(each) if at in indices else each for at, each in enumerate(callbacks)]
 
 
-def note_program(callbacks: Sequence[Any], module: Module, name: str) -> None:
+def note_program(callbacks: Sequence[HostCallback], module: Module, name: str) -> None:
     """Takes what `watched` has given, and the compiled program."""
     if not any(isinstance(each, Watched) for each in callbacks):
         return

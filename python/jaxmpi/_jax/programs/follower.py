@@ -3,14 +3,16 @@
 import contextvars
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
+from jax.extend.mlir import ir
 
 from jaxmpi import _native
+from jaxmpi._jax.private.protocols import Client, DeviceList, HostCallback
 from jaxmpi._jax.programs.attach import XlaCollectives
 
-followers: "weakref.WeakKeyDictionary[Any, Follower]" = weakref.WeakKeyDictionary()
+followers: "weakref.WeakKeyDictionary[Client, Follower]" = weakref.WeakKeyDictionary()
 
 
 class Source(NamedTuple):
@@ -18,10 +20,10 @@ class Source(NamedTuple):
 
     digest: bytes | None = None
     swapped: list[int] | None = None
-    devices: Any = ()
+    devices: DeviceList | None = None
     shared_constants: int = 0
     fell_back: bool = False  # Whether moving its operations to the shards has failed.
-    callbacks: Sequence[Any] = ()
+    callbacks: Sequence[HostCallback] = ()
 
 
 being_built: contextvars.ContextVar[Source | None] = contextvars.ContextVar(
@@ -32,7 +34,7 @@ being_built: contextvars.ContextVar[Source | None] = contextvars.ContextVar(
 class OnShards(NamedTuple):
     """A program of which some operations have been moved to the shards."""
 
-    module: Any
+    module: ir.Module
     shared_constants: int  # A digest of those on which the ranks now have to agree.
 
 
@@ -42,11 +44,11 @@ class Optimizations(NamedTuple):
     scatters_sums: bool
     overlap_bytes: int | None
     orders_depth_first: bool
-    on_shards: Callable[[Any, bytes, Callable[[], bool], bool], OnShards | None] | None
+    on_shards: Callable[[ir.Module, bytes, Callable[[], bool], bool], OnShards | None] | None
 
 
 class Follower(NamedTuple):
-    """Of one client's programs."""
+    """Holds what is needed to follow one client's programs."""
 
     job: _native.Job
     of_xla: XlaCollectives
@@ -55,11 +57,11 @@ class Follower(NamedTuple):
     load_scalapack: Callable[[], bool]
 
 
-def is_addressable(devices: Any) -> bool:
+def is_addressable(devices: DeviceList | None) -> bool:
     return devices is not None and len(devices.addressable_device_list) > 0
 
 
-def has_scalapack_for(follower: Follower, devices: Any) -> bool:
+def has_scalapack_for(follower: Follower, devices: DeviceList) -> bool:
     """It serves programs that have one device of each process, in their order."""
     if [each.process_index for each in devices] != list(range(jax.process_count())):
         return False

@@ -6,7 +6,7 @@ It may have been compiled just now, found in the cache, or serialized by an earl
 import os
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeVar
 
 from jaxmpi import _native
 from jaxmpi._bootstrap.errors import Error
@@ -16,6 +16,14 @@ from jaxmpi._jax.compiler.hlo.groups import Groupings, ReplicaGroupings
 from jaxmpi._jax.compiler.identity import replicated, summary
 from jaxmpi._jax.compiler.identity.digest import digest
 from jaxmpi._jax.private import dispatch, executables, names
+from jaxmpi._jax.private.protocols import (
+    Client,
+    DeviceList,
+    Loaded,
+    Unloaded,
+    UnloadedJit,
+    UnloadedPmap,
+)
 from jaxmpi._jax.programs import callbacks, nans, routes
 from jaxmpi._jax.programs.follower import (
     Follower,
@@ -37,6 +45,8 @@ _DEVICE_IDS = "jaxmpi device ids"  # For a pmap, which keeps only its local devi
 _DIGEST_BYTES = 32
 _TYPES_SHOWN = 3
 
+_Unloaded = TypeVar("_Unloaded", bound=Unloaded)
+
 
 def _is_followed(devices: DeviceList, follower: Follower) -> bool:
     """XLA keeps a permute even on one device, and a program that is only loaded may have one."""
@@ -48,12 +58,12 @@ def _is_followed(devices: DeviceList, follower: Follower) -> bool:
     )
 
 
-def load(original: Callable[[Any], Any], unloaded: Unloaded) -> Any:
+def load(original: Callable[[UnloadedJit], Loaded], unloaded: UnloadedJit) -> Loaded:
     return _add(original(unloaded), unloaded, *executables.place_of(unloaded), executables.describe)
 
 
-def load_pmap(original: Callable[[Any], Any], unloaded: Unloaded) -> Any:
-    client, building = unloaded.backend, (being_built.get() or Source()).devices
+def load_pmap(original: Callable[[UnloadedPmap], Loaded], unloaded: UnloadedPmap) -> Loaded:
+    client, building = unloaded.backend, (being_built.get() or Source()).devices or ()
     ids = executables.set_default_note(unloaded, _DEVICE_IDS, [each.id for each in building])
     by_id = {device.id: device for device in client.devices()}
     devices = executables.as_device_list([by_id[each] for each in ids] or None)
@@ -62,14 +72,14 @@ def load_pmap(original: Callable[[Any], Any], unloaded: Unloaded) -> Any:
 
 def _add(
     loaded: Loaded,
-    unloaded: Unloaded,
+    unloaded: _Unloaded,
     client: Client,
-    devices: DeviceList,
-    describe: Callable[[Any, Any], executables.Compiled],
-) -> Any:
+    devices: DeviceList | None,
+    describe: Callable[[_Unloaded, DeviceList], executables.Compiled],
+) -> Loaded:
     if not (follower := followers.get(client)):
         return loaded
-    if not _is_followed(devices, follower):
+    if devices is None or not _is_followed(devices, follower):
         if not follower.optimizations.rewrites:
             follower.of_xla.follow(loaded, unloaded, None)
         return loaded
@@ -100,8 +110,8 @@ def _add(
     program = follower.job.add_program(program)
     callbacks.note_program(built.callbacks, module, program.name)
     if len(devices) > 1:
-        made = notes.whole if notes else replicated.among(arrays, len(devices))
-        found = _whole_arrays(compiled, module, made, program.name)
+        made = notes.replicated if notes else replicated.among(arrays, len(devices))
+        found = _replicated_arrays(compiled, module, made, program.name)
         whole_arrays.note(found, is_rank_zero=client.process_index() == 0)
 
     is_partial = compiled.gives_shards and len(compiled.local_devices) < program.devices
@@ -114,15 +124,15 @@ def _add(
     return loaded
 
 
-def _whole_arrays(
+def _replicated_arrays(
     compiled: executables.Compiled, module: Module, made: Sequence[WholeArray], name: str
 ) -> list[WholeArray]:
     least = whole_arrays.least_of_interest()
-    returned = [(size, type) for size, type in compiled.gives_whole if size >= least]
+    returned = [(size, type) for size, type in compiled.gives_replicated if size >= least]
     if any(each.bytes >= least for each in made):
         made = replicated.with_factored(made, compiled.serialized)
     found = [
-        *(WholeArray(*each, "given", "") for each in compiled.takes_whole),
+        *(WholeArray(*each, "given", "") for each in compiled.takes_replicated),
         *replicated.with_returned(made, returned, len(compiled.devices)),
         *(replicated.constants(module) if len(compiled.serialized) >= least else ()),
     ]

@@ -5,7 +5,6 @@ A rank cannot do that alone if the function has collectives, and the others may 
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 from jaxmpi import _native
 from jaxmpi._jax import changes
@@ -24,7 +23,7 @@ def _install() -> None:
     changes.CHECK_NANS.wrap(_check)
 
 
-def _check(original: Callable[..., None], /, *args: Any) -> None:
+def _check(original: Callable[..., None], /, *args: object) -> None:
     try:
         original(*args)
     except dispatch.nan_found() as found:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 
@@ -23,7 +22,7 @@ class Mode:
         self._one_run = threading.Lock()
         self._grouping_of: dict[_Group, frozenset[_Group]] = {}
 
-    def check(self, name: str, arrays: Sequence[Array], devices: Sequence[Any]) -> None:
+    def check(self, name: str, arrays: Sequence[Array], devices: Sequence[jax.Device]) -> None:
         is_subset = len(devices) != devices[0].client.device_count()
         problems = (self._problem(array, devices) for array in arrays)
         for problem in ["it uses a subset of the devices"] if is_subset else problems:
@@ -34,7 +33,7 @@ class Mode:
                     "JAX_CPU_COLLECTIVES_IMPLEMENTATION=gloo."
                 )
 
-    def _problem(self, array: Array, devices: Sequence[Any]) -> str | None:
+    def _problem(self, array: Array, devices: Sequence[jax.Device]) -> str | None:
         kind, type = array.instruction.opcode, TYPES.get(array.shape.type, _NOT_IN_MPI[-1])
         patched = _native.serves_patched_jaxlib() and kind == "all-gather"
         if kind not in _SENT_AS_BYTES and not patched and type in _NOT_IN_MPI:
@@ -48,7 +47,7 @@ class Mode:
             return "it groups the devices in a way that shares only some groups with an earlier one"
         return None
 
-    def run(self, program: _native.Program, launch: Callable[[], Any]) -> Any:
+    def run(self, program: _native.Program, launch: Callable[[], object]) -> object:
         """Nothing in XLA's calls says whose they are, so one program runs at a time."""
         run = _native.start_run(program)
         if not program.collectives:

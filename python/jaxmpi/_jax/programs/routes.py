@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 
@@ -11,6 +10,7 @@ from jaxmpi._jax import pairing
 from jaxmpi._jax.compiler.hlo.groups import Grouping
 from jaxmpi._jax.compiler.identity.digest import digest
 from jaxmpi._jax.compiler.rewrite import Notes
+from jaxmpi._jax.private.protocols import Loaded
 
 
 @functools.cache
@@ -20,10 +20,10 @@ def register_handlers() -> None:
 
 
 def add_executable(
-    loaded: Any,
+    loaded: Loaded,
     program: _native.Program,
     notes: Notes | None,
-    devices: Sequence[Any],
+    devices: Sequence[jax.Device],
     ids_per_process: int,
 ) -> None:
     """Without notes, the program has no collectives."""
@@ -38,7 +38,7 @@ def add_executable(
     pairing.follow_launches(loaded, native, has_collectives=notes is not None)
 
 
-def _is_local(device: Any) -> bool:
+def _is_local(device: jax.Device) -> bool:
     return bool(device.process_index == device.client.process_index())
 
 

@@ -2,9 +2,8 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-from jaxmpi._jax.compiler.hlo import proto
+from jaxmpi._jax.compiler.hlo import messages, proto
 from jaxmpi._jax.compiler.hlo.shape import TUPLE, Shape
 
 REDUCTIONS = ("all-reduce", "reduce-scatter")
@@ -20,7 +19,7 @@ CALLBACK = "xla_ffi_python_cpu_callback"  # The target of the call that runs one
 
 
 class Instruction:
-    def __init__(self, parent: "Computation", message: Any) -> None:
+    def __init__(self, parent: "Computation", message: messages.Instruction) -> None:
         self.parent, self.message = parent, message
         self.id: int = message.id
         self.opcode: str = message.opcode
@@ -32,8 +31,8 @@ class Instruction:
     def shape(self) -> Shape:
         return Shape(self.message.shape)
 
-    def edit_shape(self) -> Any:
-        """Its message."""
+    def edit_shape(self) -> messages.Shape:
+        """Gives the shape's message to be changed, and drops what depends on the old shape."""
         vars(self).pop("shape", None)
         self.message.ClearField("original_value")
         self.message.ClearField("sharding")
@@ -60,13 +59,13 @@ class Instruction:
 
     @property
     def only_user(self) -> "Instruction | None":
-        """If it is used just once."""
+        """Gives its user if it is used just once, and else None."""
         is_used_once = len(self.users) == 1 == sum(self.users.values()) and not self.is_root
         return next(iter(self.users)) if is_used_once else None
 
     @property
     def is_used_whole(self) -> bool:
-        """Of a tuple."""
+        """Says whether a tuple is used otherwise than by taking out its elements."""
         return self.is_root or any(user.opcode != "get-tuple-element" for user in self.users)
 
     def holders(self, part: int) -> list["Instruction"]:
@@ -112,7 +111,7 @@ class Instruction:
         if self.is_root:
             self.parent.root_id = other.id
 
-    def become(self, opcode: str, operands: Iterable["Instruction"], **fields: Any) -> None:
+    def become(self, opcode: str, operands: Iterable["Instruction"], **fields: object) -> None:
         """It keeps its shape, its users and its control dependencies."""
         if body := self.fused:
             del self.parent.module.computations[body.id]
@@ -125,7 +124,7 @@ class Instruction:
 
 
 class Computation:
-    def __init__(self, module: "Module", message: Any) -> None:
+    def __init__(self, module: "Module", message: messages.Computation) -> None:
         self.module, self.message = module, message
         self.id: int = message.id
         self.root_id: int = message.root_id
@@ -144,7 +143,7 @@ class Computation:
 
     @functools.cached_property
     def instructions(self) -> list[Instruction]:
-        """In the order in which they run."""
+        """Lists them in the order in which they run."""
         sequence = self.module.sequences.get(self.id)
         return [self._by_id[each] for each in sequence.ids] if sequence else [*self._by_id.values()]
 
@@ -163,9 +162,9 @@ class Computation:
         return sorted(found, key=lambda each: each.message.parameter_number)
 
     def add(
-        self, opcode: str, shape: Shape, operands: Iterable[Instruction] = (), **fields: Any
+        self, opcode: str, shape: Shape, operands: Iterable[Instruction] = (), **fields: object
     ) -> Instruction:
-        """At the end of `instructions`."""
+        """Makes an instruction, and puts it at the end of `instructions`."""
         instructions = self.instructions
         self._last_id += 1
         name = f"jaxmpi.{self.id}.{self._last_id % 2**32}"
@@ -215,7 +214,7 @@ class Module:
         return [each for computation in dict.fromkeys(reached) for each in computation.instructions]
 
     def forget_order(self) -> None:
-        """After a change to the order of `steps`."""
+        """Call this after a change to the order of `steps`."""
         vars(self).pop("steps", None)
 
     def outline(self, loop: Instruction) -> Instruction:

@@ -1,13 +1,13 @@
 """Which devices take part in a collective. A device is its place in the program's list."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmpi._jax.compiler.hlo import proto
+from jaxmpi._jax.compiler.hlo import messages, proto
 from jaxmpi._jax.compiler.hlo.graph import BROADCAST, PERMUTE, RAGGED, Instruction
 
 _FIELDS = ("old_groups", "listed_groups", "iota_groups", "mesh_groups", "pairs")
@@ -19,7 +19,7 @@ class Grouping(NamedTuple):
 
 
 class Groupings:
-    """Those of one program, each of which is worked out once."""
+    """Holds the groupings of one program, each of which is worked out once."""
 
     def __init__(self, devices: int) -> None:
         self._devices = devices
@@ -48,7 +48,7 @@ class Groupings:
     def __getitem__(self, collective: Instruction) -> Grouping:
         return self.all[self.number_of(collective)]
 
-    def _read(self, message: Any, names_devices: bool) -> Grouping:
+    def _read(self, message: messages.Instruction, names_devices: bool) -> Grouping:
         pairs, everyone = (
             [[each.source, each.target] for each in message.pairs],
             range(self._devices),
@@ -61,7 +61,7 @@ class Groupings:
 class ReplicaGroupings(Groupings):
     """Before jax 0.10, a pmap has a replica for each device."""
 
-    def _read(self, message: Any, names_devices: bool) -> Grouping:
+    def _read(self, message: messages.Instruction, names_devices: bool) -> Grouping:
         return super()._read(message, names_devices or not message.channel)
 
 
@@ -71,7 +71,7 @@ def _from_first(broadcast: Grouping) -> Grouping:
     return Grouping(groups, [[groups[0].index(source), each] for each in range(len(groups[0]))])
 
 
-def _listed(message: Any) -> list[list[int]]:
+def _listed(message: messages.Instruction) -> list[list[int]]:
     if message.HasField("mesh_groups"):
         return _along_axes(message.mesh_groups.mesh, message.mesh_groups.axes)
     if message.HasField("iota_groups"):
@@ -80,12 +80,12 @@ def _listed(message: Any) -> list[list[int]]:
     return [group.ids[:] for group in message.listed_groups.groups or message.old_groups]
 
 
-def _counted(iota: Any) -> NDArray[np.intp]:
+def _counted(iota: messages.Iota | messages.IotaGroups) -> NDArray[np.intp]:
     counted = np.arange(math.prod(iota.dimensions)).reshape(iota.dimensions[:])
     return counted.transpose(iota.permutation[:]).ravel()
 
 
-def _along_axes(mesh: Any, along: Sequence[Any]) -> list[list[int]]:
+def _along_axes(mesh: messages.Mesh, along: Iterable[messages.AxisPart]) -> list[list[int]]:
     sizes = [axis.size for axis in mesh.axes]
     devices = math.prod(sizes)
     ids = _counted(mesh.iota) if mesh.HasField("iota") else np.array(mesh.ids or range(devices))

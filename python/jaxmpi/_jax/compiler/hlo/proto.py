@@ -7,6 +7,8 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
+from jaxmpi._jax.compiler.hlo import messages
+
 # A field is its name, its number and its type, with a star if it is repeated.
 _SCHEMA = {
     "Module": """computations 3 Computation*, entry_id 6 int64, schedule 7 Schedule,
@@ -77,7 +79,7 @@ def _classes() -> dict[str, Any]:
 _CLASSES = _classes()
 
 
-def message(kind: str, /, **fields: Any) -> Any:
+def message(kind: str, /, **fields: object) -> Any:
     return _CLASSES[kind](**fields)
 
 
@@ -85,6 +87,6 @@ def parse(kind: str, serialized: bytes) -> Any:
     return _CLASSES[kind].FromString(serialized)
 
 
-def attribute(holder: Any, key: str) -> str | None:
+def attribute(holder: messages.Module | messages.Instruction, key: str) -> str | None:
     """A frontend attribute of a module or an instruction."""
     return next((each.value for each in holder.attributes.entries if each.key == key), None)

@@ -2,11 +2,10 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
-from jaxmpi._jax.compiler.hlo import proto
+from jaxmpi._jax.compiler.hlo import messages, proto
 
 PRED, U64, F32, TUPLE, BF16 = 1, 9, 11, 13, 16
 
@@ -34,7 +33,7 @@ _BITS = {type: 16 if type == BF16 else 8 * np.dtype(name).itemsize for type, nam
 class Shape:
     """It must not outlive a change of its message."""
 
-    def __init__(self, message: Any) -> None:
+    def __init__(self, message: messages.Shape) -> None:
         self.message = message
         self.type: int = message.type
         self.dimensions: list[int] = message.dimensions[:]
@@ -54,7 +53,7 @@ class Shape:
 
     @property
     def total_bytes(self) -> int:
-        """Of an array, or of a tuple's arrays together."""
+        """Gives the size of an array, or of a tuple's arrays together."""
         return sum(each.bytes for each in self.parts or [self])
 
     @property

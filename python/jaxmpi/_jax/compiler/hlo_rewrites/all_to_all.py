@@ -1,4 +1,12 @@
-"""An all-to-all on one whole array, where XLA would make a buffer for each peer."""
+"""Keeps an all-to-all on one array, where XLA would make a buffer for each peer.
+
+    before:  y = concatenate(all_to_all(x[:, :n], x[:, n:]))
+    after:   y = all_to_all(x, axis=1)
+
+That saves two copies of the array. No instruction is edited for it: `hook.py` turns off the pass of
+XLA's that cuts the array up. This file tells `calls.py` how the pieces then lie in the array, and
+whether the result may overwrite the operand.
+"""
 
 import math
 

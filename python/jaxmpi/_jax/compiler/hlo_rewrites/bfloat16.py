@@ -1,7 +1,11 @@
-"""XLA widens bfloat16 to float32 before a collective and rounds it afterwards.
+"""Lets bfloat16 travel as it is, in half the bytes.
 
-Our kernels do both in registers, so whatever only moves the values between the two conversions can
-stay narrow. Only types change here, and only of temporaries that nothing updates in place.
+    before:  y = bfloat16(all_reduce(float32(x)))
+    after:   y = bfloat16(all_reduce(bfloat16(x)))  # `copies.py` then drops both conversions.
+
+XLA widens bfloat16 to float32 before a collective and rounds it afterwards. Our kernels do both in
+registers, so whatever only moves the values between the two conversions can stay narrow. Only types
+change here, and only of temporaries that nothing updates in place.
 """
 
 from collections import defaultdict

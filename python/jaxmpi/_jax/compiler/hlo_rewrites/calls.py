@@ -1,5 +1,12 @@
 """Turns collectives into calls of xla_overlay/ffi/handlers.cc.
 
+    before:  a = all_reduce(x)
+             b = all_gather(y)
+
+    after:   token = jaxmpi_begin(key)  # The key tells the native code which program this is.
+             a, token = jaxmpi_collective(x, token, kind=all_reduce)
+             b, token = jaxmpi_collective(y, token, kind=all_gather)
+
 XLA's runtime orders calls by nothing but the buffers that they use. So each call updates one small
 buffer, the token, in place. The program's first call fills it in, and loops and branches get it as
 one more argument.
@@ -9,7 +16,7 @@ import functools
 import itertools
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxmpi._jax.compiler.hlo import proto
 from jaxmpi._jax.compiler.hlo.graph import (
@@ -64,7 +71,7 @@ def _operator(reduction: Instruction) -> int | None:
     return operators.get(reducer.root.opcode) if is_plain else None
 
 
-def fields_of_call(target: str, in_place: Iterable[tuple[int, int]]) -> dict[str, Any]:
+def fields_of_call(target: str, in_place: Iterable[tuple[int, int]]) -> dict[str, object]:
     """`in_place` has pairs of a result and an operand that are one buffer."""
     pairs = [{"result_index": [result], "operand": operand} for result, operand in in_place]
     return {"target": target, "api_version": _TYPED_FFI, "has_side_effect": True, "in_place": pairs}

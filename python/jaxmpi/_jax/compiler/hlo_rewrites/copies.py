@@ -1,5 +1,8 @@
 """Drops the conversions around a narrowed collective that have become mere copies.
 
+    before:  y = bfloat16(all_reduce(bfloat16(x)))  # `x` is bfloat16 already.
+    after:   y = bitcast(all_reduce(bitcast(x)))    # A bitcast shares its operand's buffer.
+
 XLA lets an instruction overwrite a buffer only if all readers of its old value are sure to come
 first, through data or a control dependency. It will not look again, so both edits keep that so.
 """

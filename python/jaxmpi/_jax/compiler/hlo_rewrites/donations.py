@@ -1,7 +1,12 @@
-"""jaxlib 0.10.2 forgets which results take their arguments' buffers once a pass has edited.
+"""Keeps a program's donations, by which a result takes the buffer of an argument.
 
-So a call that does nothing makes each such pair one buffer, and holds the list. The list is put
-back into the serialized executable, which is then loaded again.
+    before:  y = f(x)  # The program's list of aliases says that `y` takes the buffer of `x`.
+    after:   y = f(x)
+             jaxmpi_share_buffers(y, x, aliases=...)  # It updates both in place, as one buffer.
+
+jaxlib 0.10.2 forgets that list once a pass has edited the program. So a call that does nothing
+makes each such pair one buffer, and holds the list. The list is put back into the serialized
+executable, which is then loaded again.
 """
 
 from collections.abc import Sequence

@@ -1,6 +1,7 @@
 """Removes the all-reduce from the test of each loop that the devices can run apart.
 
-    while all_reduce(any(unfinished(y))): ...    becomes    while any(unfinished(y)): ...
+    before:  while all_reduce(any(unfinished(y))): y = step(y)
+    after:   while any(unfinished(y)): y = step(y)
 
 `operations/sharded/loops/` has marked the loops in which a finished device's turns change nothing.
 """

@@ -1,4 +1,18 @@
-"""Finds the collectives that can travel while the program computes."""
+"""Finds the collectives that can travel while the program computes. `calls.py` makes the edits.
+
+A large collective only starts at its place, and is awaited where its result is needed:
+
+    before:  y = all_gather(x)           after:  y = jaxmpi_start(x)
+             z = a @ b                           z = a @ b
+             f(y, z)                             jaxmpi_wait(y)
+                                                 f(y, z)
+
+An all-reduce of several large products starts each sum as soon as its product is done:
+
+    before:  g = a @ b                   after:  g = jaxmpi_start_early(a @ b)
+             h = c @ d                           h = jaxmpi_start_early(c @ d)
+             all_reduce(g, h)                    jaxmpi_collective(g, h)  # It waits for both.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -74,7 +88,7 @@ def _waits(steps: Sequence[Instruction], least_bytes: int) -> dict[Instruction, 
 
 
 def _may_communicate(step: Instruction) -> bool:
-    """Apart from a collective."""
+    """Says whether a step that is no collective itself may wait for other devices."""
     return step.opcode in CONTROL_FLOW or step.message.target == SCALAPACK
 
 

@@ -1,6 +1,7 @@
 """Puts a program's steps in an order that holds less memory at a time.
 
-    a, b, x = f(a), y = f(b), g(x, y)    becomes    a, x = f(a), b, y = f(b), g(x, y)
+    before:  a = ...; b = ...; x = f(a); y = f(b); g(x, y)
+    after:   a = ...; x = f(a); b = ...; y = f(b); g(x, y)  # `a` is freed before `b` is made.
 
 XLA orders them breadth first, so that many threads have work. A device with few threads gains
 little by that, and its arrays have left the cache by the time they are read. Here the order is
@@ -62,7 +63,7 @@ def _keeps_its_order(step: Instruction) -> bool:
 
 
 def _peak_bytes(steps: Sequence[Instruction]) -> int:
-    """An estimate, in which no step works in place."""
+    """Estimates it, supposing that no step works in place."""
     last_use: dict[Instruction, int] = {}
     changes = [0] * (len(steps) + 2)
     for place, step in reversed(list(enumerate(steps))):

@@ -1,7 +1,13 @@
 """Finds the all-reduces of which each device reads only its own block.
 
-XLA sums the gradient of a sharded weight whole, and then slices it. The call says so, and is a
-reduce-scatter into that block if all ranks have found the same.
+    before:  total = all_reduce(gradient)
+             own = total[device * n : device * n + n]
+
+    after:   total = all_reduce(gradient, only_own_block=True)  # The other blocks are not summed.
+             own = total[device * n : device * n + n]
+
+XLA sums all of the gradient of a sharded weight on every device, and then slices it. `calls.py`
+notes that in the call, which is a reduce-scatter into that block if all ranks have found the same.
 """
 
 import operator
@@ -73,10 +79,13 @@ def _reads_only(array: Instruction, blocks: Values, count: int) -> bool:
 
 
 def _evaluate(instruction: Instruction, devices: int, depth: int = 0) -> Values | None:
-    """None unless it is a small whole number, or a list of them, made from the device's number."""
+    """Works out a small integer, or a list of them, that depends only on the device's number.
+
+    Gives None for anything else.
+    """
     shape = instruction.shape
-    is_whole = shape.type in _WIDE_INTEGERS or instruction.opcode == "compare"
-    if not is_whole or len(shape.order) > 1 or depth > _DEEPEST:
+    is_integer = shape.type in _WIDE_INTEGERS or instruction.opcode == "compare"
+    if not is_integer or len(shape.order) > 1 or depth > _DEEPEST:
         return None
     if inner := instruction.argument or (instruction.fused and instruction.fused.root):
         return _evaluate(inner, devices, depth)

@@ -1,4 +1,4 @@
-"""Finds the arrays that a compiled program makes whole on every device, and why it does."""
+"""Finds the arrays that a compiled program replicates on every device, and why it does."""
 
 import math
 import re
@@ -27,7 +27,7 @@ _SUMS_OF_PARTS = {
 
 
 def among(arrays: Sequence[Array], devices: int) -> list[WholeArray]:
-    """Of those that its collectives make."""
+    """Finds the largest replicated arrays among those that a program's collectives make."""
     groups = {
         a.instruction: len(a.grouping.groups[0]) for a in arrays if a.instruction.opcode in _HOW
     }
@@ -102,7 +102,7 @@ def _reach(collective: Instruction, groups: dict[Instruction, int]) -> int:
 
 
 def with_factored(arrays: Sequence[WholeArray], program: bytes) -> Sequence[WholeArray]:
-    """A square matrix is most likely whole for LAPACK, if the program has it factor any."""
+    """A square matrix is most likely replicated for LAPACK, if the program has it factor any."""
     if not re.search(rb"lapack_.(potrf|getrf|syevd|heevd)", program):
         return arrays
     square = {a for a in arrays if a.how in _HOW.values() and re.search(r"\[(\d+),\1\]", a.type)}
@@ -112,9 +112,9 @@ def with_factored(arrays: Sequence[WholeArray], program: bytes) -> Sequence[Whol
 def with_returned(
     made: Sequence[WholeArray], results: Sequence[tuple[int, str]], devices: int
 ) -> list[WholeArray]:
-    """Takes the bytes and types of the whole results. Each stands for the array that it is made of.
+    """Takes the bytes and types of the replicated results. Each stands for what it is made of.
 
-    Where an array is whole however it is returned, that cause stays.
+    Where an array is replicated however it is returned, that cause stays.
     """
     found = [each for each in made if each.how in ("branch", *_WHATEVER_IS_RETURNED)]
     others = [each for each in made if each not in found]

@@ -91,7 +91,7 @@ def _in_words(array: Array) -> str:
 
 
 def _layout(array: Array) -> str:
-    """In which order the elements of a block travel. Empty for the usual one."""
+    """Says in which order the elements of a block travel. It is empty for the usual one."""
     order, collective = array.shape.order[::-1], array.instruction
     if collective.opcode == "all-to-all" and not collective.shape.parts:
         (split,) = collective.message.axes

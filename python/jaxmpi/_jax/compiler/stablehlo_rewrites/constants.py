@@ -1,15 +1,22 @@
 """Keeps XLA from working out a collective of constants by itself.
 
+    before:  all_reduce(constant(rank))          # XLA makes it rank * devices.
+    after:   all_reduce(hidden(constant(rank)))  # XLA asks the other devices.
+
 XLA takes a constant to be the same on all ranks. Where it finds that a collective's operand holds
 one number throughout, it multiplies or repeats that number, and asks nobody. So the constants
-from which it may find that are hidden. Other programs stay as they are, and keep their cache keys.
+from which it may find that are hidden: the values stay, but XLA's simplifier cannot see them.
+Other programs stay as they are, and keep their cache keys.
 """
 
 import enum
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 
 _COLLECTIVES = ("all_gather", "all_reduce", "all_to_all", "reduce_scatter")
 _SUMS = ("reduce", "dot_general")  # Over a sharded axis, each becomes an all-reduce.
@@ -18,7 +25,7 @@ _PICKS = ("slice", "dynamic_slice", "gather", "reduce")
 _ZERO_WINS = ("and", "multiply", "dot_general")
 _MARKS_OF_SHARDING = ('"Sharding', '"SPMD', '"xla.sdy')
 
-_Operand = tuple[Any, int]  # An operation, and which of its operands.
+_Operand = tuple[ir.Operation, int]  # An operation, and which of its operands.
 
 
 class _Known(enum.IntEnum):
@@ -43,7 +50,7 @@ class _Array(NamedTuple):
 _UNKNOWN = _Array()
 
 
-def protect(module: Any) -> Any:
+def protect(module: ir.Module) -> ir.Module:
     """Takes StableHLO, and gives a copy if there is anything to protect."""
     if not _Analysis(module).operands:
         return module
@@ -54,15 +61,15 @@ def protect(module: Any) -> Any:
 
 
 class _Analysis:
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: ir.Module) -> None:
         functions = (each.operation for each in module.body.operations)
-        self._functions = {each.attributes["sym_name"].value: each for each in functions}
+        self._functions = {mlir.text(each, "sym_name"): each for each in functions}
         self._calls: dict[tuple[str, tuple[_Array, ...]], Sequence[_Array]] = {}
-        self._arrays: dict[Any, _Array] = {}
+        self._arrays: dict[Value, _Array] = {}
         self.operands: set[_Operand] = set()  # That need a barrier.
         self._follow(self._functions["main"].regions[0], ())
 
-    def _follow(self, region: Any, arguments: Sequence[_Array]) -> Sequence[_Array]:
+    def _follow(self, region: ir.Region, arguments: Sequence[_Array]) -> Sequence[_Array]:
         block, arrays = region.blocks[0], self._arrays
         arrays.update(zip(block.arguments, arguments, strict=False))
         given: Sequence[_Array] = ()
@@ -75,10 +82,10 @@ class _Analysis:
         return given
 
     def _apply(
-        self, operation: Any, name: str, given: Sequence[_Array]
+        self, operation: ir.Operation, name: str, given: Sequence[_Array]
     ) -> _Array | Sequence[_Array]:
         if name == "func.call":
-            key = operation.attributes["callee"].value, tuple(given)
+            key = mlir.symbol(operation, "callee"), tuple(given)
             if key not in self._calls:
                 self._calls[key] = self._follow(self._functions[key[0]].regions[0], given)
             return self._calls[key]
@@ -100,7 +107,7 @@ def _how_known(array: _Array) -> _Known:
     return array.known
 
 
-def _result_of(operation: Any, name: str, given: Sequence[_Array]) -> _Array:
+def _result_of(operation: ir.Operation, name: str, given: Sequence[_Array]) -> _Array:
     if name == "constant":
         value = mlir.only_value_of(operation)
         if value is None:
@@ -122,7 +129,7 @@ def _result_of(operation: Any, name: str, given: Sequence[_Array]) -> _Array:
     return _Array(known, deciders)
 
 
-def _decided_by_one_operand(operation: Any, name: str, given: Sequence[_Array]) -> _Array:
+def _decided_by_one_operand(operation: ir.Operation, name: str, given: Sequence[_Array]) -> _Array:
     places = []
     if (
         name == "select"
@@ -134,10 +141,10 @@ def _decided_by_one_operand(operation: Any, name: str, given: Sequence[_Array]) 
         places = [at for at, each in enumerate(given) if each.has_one_value]
     elif name == "power":
         places = [1] * (given[1].known == _Known.ONE_VALUE)
-    elif name in _ZERO_WINS and mlir.is_whole(operation.results[0]):  # Zero times NaN is NaN.
+    elif name in _ZERO_WINS and mlir.holds_integers(operation.results[0]):  # Zero times NaN is NaN.
         places = [at for at, each in enumerate(given) if each.known == _Known.ONE_VALUE]
     return _Array(_Known.ONE_VALUE, frozenset([(operation, places[0])])) if places else _UNKNOWN
 
 
-def _keeps_nonzero(operation: Any, name: str) -> bool:
-    return name in _MOVES or (name == "convert" and mlir.is_whole(operation.operands[0]))
+def _keeps_nonzero(operation: ir.Operation, name: str) -> bool:
+    return name in _MOVES or (name == "convert" and mlir.holds_integers(operation.operands[0]))

@@ -1,18 +1,20 @@
 """Keeps XLA from aborting on a scatter.
 
+    before:  x.at[indices].add(1)  # The indices are int64.
+    after:   x.at[int32(clip(indices, -1, 2**31 - 1))].add(1)
+
 If the devices do not divide a scatter's indices, XLA pads them with an int32, and ends the process
-if they have another type. So `x.at[indices].add(1)` gets `clip(indices, -1, 2**31 - 1)` as int32.
-An index that was out of range still is.
+if they have another type. So they are converted first. An index that was out of range still is.
 """
 
-from typing import Any
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.private import mlir
 
 _GREATEST = 2**31 - 1
 
 
-def narrow_indices(module: Any, devices: int) -> Any:
+def narrow_indices(module: ir.Module, devices: int) -> ir.Module:
     """Takes StableHLO, and gives a copy if XLA might abort on it."""
     if not _at_risk(module, devices):
         return module
@@ -24,7 +26,7 @@ def narrow_indices(module: Any, devices: int) -> Any:
     return copy
 
 
-def _at_risk(module: Any, devices: int) -> list[Any]:
+def _at_risk(module: ir.Module, devices: int) -> list[ir.Operation]:
     found = []
     for scatter in mlir.operations(module, "stablehlo.scatter"):
         array, indices = (scatter.operands[at].type for at in (0, len(scatter.results)))

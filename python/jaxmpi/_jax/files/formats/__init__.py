@@ -3,7 +3,6 @@
 import contextlib
 import os
 from pathlib import Path
-from typing import Any
 
 from jaxmpi._jax.files.boxes import Shape
 from jaxmpi._jax.files.formats import hdf5, netcdf3, npy, zarr
@@ -19,7 +18,7 @@ _WRITERS: dict[str, type[Writer]] = {
 _HEAD_BYTES = 4096
 
 
-def as_path(path: Any) -> Path:
+def as_path(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"its first argument is a {type(path).__name__}. Pass the path first.")
     if "://" in os.fsdecode(path):
@@ -27,7 +26,7 @@ def as_path(path: Any) -> Path:
     return Path(os.path.expanduser(os.fsdecode(path)))
 
 
-def as_name(name: Any) -> str | None:
+def as_name(name: str | None) -> str | None:
     if name is None:
         return None
     parts = list(filter(None, name.split("/"))) if isinstance(name, str) else []
@@ -37,7 +36,7 @@ def as_name(name: Any) -> str | None:
 
 
 def open_dataset(path: Path, name: str | None) -> contextlib.AbstractContextManager[Dataset]:
-    """By what the file holds, whatever its ending."""
+    """Picks the format by what the file holds, whatever its ending."""
     if zarr.is_folder(path):
         return zarr.open_dataset(path, name)
     if not path.exists():
@@ -60,7 +59,7 @@ def open_dataset(path: Path, name: str | None) -> contextlib.AbstractContextMana
 
 
 def writer_for(path: Path, name: str | None, shape: Shape, shards: Shards) -> Writer:
-    """By the ending, or else by what is there."""
+    """Picks the format by the ending, or else by what is there."""
     kind = _WRITERS.get(path.suffix.lower())
     if not kind and (zarr.kind_of(path) or zarr.kind_of(path.parent) == "group"):
         kind = zarr.ZarrWriter

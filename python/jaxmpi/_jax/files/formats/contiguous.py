@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ _GAP_BYTES = 4 << 10
 _SIEVE_BYTES = 1 << 20
 
 
-def strides_of(shape: Shape, dtype: np.dtype[Any]) -> Shape:
+def strides_of(shape: Shape, dtype: np.dtype) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape)))
 
 
@@ -108,7 +107,7 @@ class ContiguousWriter(writer.Writer):
             os.fsync(file.fileno())
 
     def _blocks(self, offset: int) -> dict[int, list[range]]:
-        """The bytes of the file that each process writes."""
+        """Gives the bytes of the file that each process writes."""
         end = offset + math.prod(self.shape) * self.shards.dtype.itemsize
         first = min(offset + -offset % PAGE_BYTES, end)
         pages = (end - first) // PAGE_BYTES

@@ -3,10 +3,11 @@
 import importlib
 import re
 from collections.abc import Callable, Mapping
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from types import MappingProxyType, ModuleType
+from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from jaxmpi._jax.files.boxes import Array, Box, Shape
 
@@ -15,15 +16,15 @@ _MOST_LISTED = 12
 
 class Dataset(NamedTuple):
     shape: Shape
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     # Fills an array of that type, in C order, with the values of a box that is not empty.
     read: Callable[[Box, Array], None]
-    attributes: Mapping[str, Any] = MappingProxyType({})
+    attributes: Mapping[str, npt.ArrayLike] = MappingProxyType({})
     chunks: Shape | None = None
     is_transposed: bool = False  # In Fortran's order, `read` takes the axes in reverse.
 
 
-def library(name: str, least: tuple[int, int], requirement: str) -> Any:
+def library(name: str, least: tuple[int, int], requirement: str) -> ModuleType:
     remedy = f"Run `pip install '{requirement}'`."
     try:
         module = importlib.import_module(name)

@@ -8,9 +8,10 @@ import contextlib
 import functools
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from jaxmpi._jax.files import boxes, conventions
 from jaxmpi._jax.files.boxes import Array, Box
 from jaxmpi._jax.files.formats import contiguous, dataset, hdf5_attributes, netcdf4
 from jaxmpi._jax.files.formats.dataset import Dataset
+
+if TYPE_CHECKING:
+    import h5py
 
 ENDINGS = (".h5", ".hdf5", ".hdf", ".he5", *netcdf4.ENDINGS)
 MARK = b"\x89HDF\r\n\x1a\n"
@@ -29,11 +33,11 @@ def has_mark(head: bytes) -> bool:
     return any(head.startswith(MARK, at) for at in (0, 512, 1024, 2048))
 
 
-def _h5py() -> Any:
+def _h5py() -> ModuleType:
     return dataset.library("h5py", (3, 0), "jaxmpi[hdf5]")
 
 
-def _open(path: Path) -> Any:
+def _open(path: Path) -> "h5py.File":
     try:
         file = _h5py().File(path, "r")
     except BlockingIOError as error:
@@ -50,10 +54,10 @@ def _open(path: Path) -> Any:
     return file
 
 
-def _datasets(file: Any) -> dict[str, bool]:
+def _datasets(file: "h5py.File") -> dict[str, bool]:
     found = {}
 
-    def visit(name: str, node: Any) -> None:
+    def visit(name: str, node: "h5py.Dataset") -> None:
         if _has_values(node):
             found[netcdf4.shown_name(name)] = bool(node.is_scale)
 
@@ -61,7 +65,7 @@ def _datasets(file: Any) -> dict[str, bool]:
     return found
 
 
-def _has_values(node: Any) -> bool:
+def _has_values(node: "h5py.Dataset") -> bool:
     return isinstance(node, _h5py().Dataset) and not netcdf4.is_bare_dimension(node)
 
 
@@ -75,14 +79,14 @@ def open_dataset(path: Path, name: str | None) -> Iterator[Dataset]:
         if node.shape is None:
             raise ValueError(f"{name!r} has no shape and no values. Pick another dataset.")
         attributes = {key: node.attrs[key] for key in conventions.NAMES if key in node.attrs}
-        read: Any = functools.partial(_read, node)
+        read: Callable[[Box, Array], None] = functools.partial(_read, node)
         if _is_plain(node, file):  # For columns, HDF5 itself would read the other ranks' too.
             strides = contiguous.strides_of(node.shape, node.dtype)
             read = contiguous.reader(file.id.get_vfd_handle(), node.id.get_offset(), strides)
         yield Dataset(netcdf4.shape_of(node), node.dtype, read, attributes, node.chunks)
 
 
-def _is_plain(node: Any, file: Any) -> bool:
+def _is_plain(node: "h5py.Dataset", file: "h5py.File") -> bool:
     """Whether its values lie in this file as they would in memory."""
     h5py, properties = _h5py(), node.id.get_create_plist()
     return bool(
@@ -95,7 +99,7 @@ def _is_plain(node: Any, file: Any) -> bool:
     )
 
 
-def _read(node: Any, box: Box, values: Array) -> None:
+def _read(node: "h5py.Dataset", box: Box, values: Array) -> None:
     if (stored := boxes.intersection(box, boxes.covering(node.shape))) != box:
         values[...] = node.fillvalue  # These are records that netCDF has not written yet.
     try:
@@ -130,7 +134,7 @@ class Hdf5Writer(contiguous.ContiguousWriter):
         with h5py.File(draft, "r+" if has_old else "x", **options) as file:
             return self._add_dataset(file, is_netcdf=is_netcdf or netcdf4.has_written(file))
 
-    def _add_dataset(self, file: Any, *, is_netcdf: bool) -> int:
+    def _add_dataset(self, file: "h5py.File", *, is_netcdf: bool) -> int:
         if is_netcdf and self.shards.dtype == np.float16:
             raise TypeError(
                 "netCDF has no float16. Save array.astype('float32'), which loses nothing."
@@ -156,7 +160,9 @@ class Hdf5Writer(contiguous.ContiguousWriter):
         super().commit(draft)
 
 
-def _create_contiguous(file: Any, name: str, shape: tuple[int, ...], dtype: Any) -> Any:
+def _create_contiguous(
+    file: "h5py.File", name: str, shape: tuple[int, ...], dtype: np.dtype
+) -> "h5py.Dataset":
     """HDF5 sets its space aside at once, and writes nothing there."""
     h5py = _h5py()
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
@@ -169,7 +175,7 @@ def _create_contiguous(file: Any, name: str, shape: tuple[int, ...], dtype: Any)
     return node
 
 
-def _default_name(file: Any) -> str:
+def _default_name(file: "h5py.File") -> str:
     if (datasets := _datasets(file)) and _DEFAULT_NAME not in datasets:
         raise ValueError(
             f"it holds {dataset.listed(datasets)}. Pass name= to replace one or add one."
@@ -177,7 +183,7 @@ def _default_name(file: Any) -> str:
     return _DEFAULT_NAME
 
 
-def _check_place(file: Any, name: str) -> None:
+def _check_place(file: "h5py.File", name: str) -> None:
     h5py, parts = _h5py(), name.split("/")
     for above in ("/".join(parts[:count]) for count in range(1, len(parts))):
         if above in file and not isinstance(file.get(above), h5py.Group):

@@ -1,7 +1,7 @@
 """Carries attributes and dimension scales over from a replaced HDF5 dataset to the new one."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -9,18 +9,21 @@ from jaxmpi._jax.files import conventions
 from jaxmpi._jax.files.boxes import Array
 from jaxmpi._jax.files.formats import dataset, netcdf4
 
+if TYPE_CHECKING:
+    import h5py
+
 # HDF5 keeps these itself, when datasets are attached to the scales of their dimensions.
 _LINKS_TO_SCALES = {"DIMENSION_LIST", "REFERENCE_LIST"}
 
 
 class _Attribute(NamedTuple):
     name: bytes
-    type: Any
-    space: Any
+    type: "h5py.h5t.TypeID"
+    space: "h5py.h5s.SpaceID"
     value: Array | None
 
     @property
-    def type_in_memory(self) -> Any:
+    def type_in_memory(self) -> "h5py.h5t.TypeID | None":
         """The file's own, as a conversion would cut the last letter off netCDF's texts."""
         return None if self.value is None or self.value.dtype.hasobject else self.type
 
@@ -29,13 +32,12 @@ class Kept(NamedTuple):
     """What a new dataset takes over from the one that it replaces."""
 
     attributes: Sequence[_Attribute] = ()
-    scales: Sequence[tuple[int, Any]] = ()  # Those of its own axes.
-    scaled: Sequence[
-        tuple[Any, int]
-    ] = ()  # The datasets, and their axes, of which it is the scale.
+    scales: Sequence[tuple[int, "h5py.Dataset"]] = ()  # Those of its own axes.
+    # The datasets, and their axes, of which it is the scale.
+    scaled: Sequence[tuple["h5py.Dataset", int]] = ()
 
 
-def remove(file: Any, name: str, shape: tuple[int, ...]) -> Kept:
+def remove(file: "h5py.File", name: str, shape: tuple[int, ...]) -> Kept:
     import h5py
 
     old = file.get(name)
@@ -64,7 +66,7 @@ def remove(file: Any, name: str, shape: tuple[int, ...]) -> Kept:
     return Kept(attributes, scales if has_given_axes else (), scaled)
 
 
-def _attribute(node: Any, name: str) -> _Attribute:
+def _attribute(node: "h5py.Dataset", name: str) -> _Attribute:
     stored = node.attrs.get_id(name)
     value = None if stored.shape is None else np.zeros(stored.shape, stored.dtype)
     attribute = _Attribute(stored.name, stored.get_type(), stored.get_space(), value)
@@ -73,7 +75,7 @@ def _attribute(node: Any, name: str) -> _Attribute:
     return attribute
 
 
-def restore(node: Any, kept: Kept) -> None:
+def restore(node: "h5py.Dataset", kept: Kept) -> None:
     import h5py
 
     for each in kept.attributes:

@@ -4,13 +4,16 @@ import contextlib
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxmpi._jax.files import conventions
 from jaxmpi._jax.files.formats import contiguous, dataset
 from jaxmpi._jax.files.formats.dataset import Dataset
+
+if TYPE_CHECKING:
+    from scipy.io import netcdf_variable
 
 MARK = b"CDF"
 _VERSIONS = (b"CDF\x01", b"CDF\x02")
@@ -37,7 +40,9 @@ def open_dataset(path: Path, name: str | None) -> Iterator[Dataset]:
         yield found
 
 
-def _describe(variables: dict[str, Any], name: str | None, descriptor: int) -> Dataset:
+def _describe(
+    variables: dict[str, "netcdf_variable"], name: str | None, descriptor: int
+) -> Dataset:
     datasets = {key: each.dimensions == (key,) for key, each in variables.items()}
     if (name := name or dataset.only_one(datasets)) not in datasets:
         raise dataset.not_found(name, datasets)

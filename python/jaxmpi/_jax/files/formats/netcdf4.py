@@ -1,11 +1,14 @@
 """What netCDF-4 adds to HDF5: named dimensions, each of which is a dataset, its *scale*."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxmpi._jax.files.boxes import Shape
 from jaxmpi._jax.files.formats import dataset
+
+if TYPE_CHECKING:
+    import h5py
 
 ENDINGS = (".nc", ".nc4")
 # The label of a scale that only stands for a dimension, and has no values.
@@ -15,11 +18,11 @@ _NOT_A_COORDINATE = "_nc4_non_coord_"
 _ID = "_Netcdf4Dimid"
 
 
-def has_written(file: Any) -> bool:
+def has_written(file: "h5py.File") -> bool:
     return "_NCProperties" in file.attrs
 
 
-def is_bare_dimension(node: Any) -> bool:
+def is_bare_dimension(node: "h5py.Dataset") -> bool:
     label = node.attrs.get("NAME")
     return isinstance(label, bytes) and label.startswith(_BARE_DIMENSION)
 
@@ -28,12 +31,12 @@ def shown_name(stored: str) -> str:
     return stored.replace(_NOT_A_COORDINATE, "")
 
 
-def stored_name(file: Any, shown: str) -> str:
+def stored_name(file: "h5py.File", shown: str) -> str:
     group, slash, last = shown.rpartition("/")
     return other if (other := f"{group}{slash}{_NOT_A_COORDINATE}{last}") in file else shown
 
 
-def shape_of(node: Any) -> Shape:
+def shape_of(node: "h5py.Dataset") -> Shape:
     """An unlimited dimension is as long as the longest variable that has it."""
     shape = list(node.shape)
     for axis, most in enumerate(node.maxshape or ()):
@@ -44,7 +47,7 @@ def shape_of(node: Any) -> Shape:
     return tuple(shape)
 
 
-def name_dimensions(node: Any) -> None:
+def name_dimensions(node: "h5py.Dataset") -> None:
     """Readers would guess them, and h5netcdf then mixes up those of the other variables too."""
     ids = [-1]
     node.file.visititems(lambda _, each: ids.append(int(each.attrs.get(_ID, -1))))

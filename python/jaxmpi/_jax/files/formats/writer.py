@@ -16,7 +16,7 @@ BLOCK_BYTES = 16 << 20
 
 
 class Writer(abc.ABC):
-    """Of one array. Every process has one, and calls `write`. The rest is for the leader."""
+    """Writes one array. Every process has one, and calls `write`. The rest is for the leader."""
 
     target: Path  # The file or folder that is replaced, behind any symbolic links.
 

@@ -13,10 +13,11 @@ import json
 import math
 import operator
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from types import EllipsisType, ModuleType
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -33,7 +34,22 @@ _METADATA = "zarr.json"
 _ARRAY, _GROUP, _CONSOLIDATED, _AXES = ".zarray", ".zgroup", ".zmetadata", "_ARRAY_DIMENSIONS"
 
 
-def _zarr() -> Any:
+class _Array(Protocol):
+    """The members of the library's Array that we use."""
+
+    shape: Shape
+    chunks: Shape
+    ndim: int
+    dtype: np.dtype
+    attrs: Mapping[str, Any]
+    metadata: Any  # Its class differs between the versions of the format.
+
+    def __getitem__(self, index: EllipsisType) -> Array: ...
+    def __setitem__(self, index: boxes.Index, values: Array) -> None: ...
+    def get_basic_selection(self, index: boxes.Index, *, out: object) -> None: ...
+
+
+def _zarr() -> ModuleType:
     return dataset.library("zarr", (3, 1), "jaxmpi[zarr]")
 
 
@@ -67,8 +83,9 @@ def _metadata(folder: Path) -> Any:
         ) from error
 
 
-def _open_array(folder: Path, mode: str = "r") -> Any:
-    return _zarr().open_array(folder, mode=mode)
+def _open_array(folder: Path, mode: str = "r") -> _Array:
+    result: _Array = _zarr().open_array(folder, mode=mode)
+    return result
 
 
 def _datasets(group: Path) -> dict[str, bool]:
@@ -81,8 +98,8 @@ def _datasets(group: Path) -> dict[str, bool]:
     return found
 
 
-def _axes_of(array: Any) -> list[str]:
-    """Their names, if they have any."""
+def _axes_of(array: _Array) -> list[str]:
+    """Gives the names of its axes, if they have any."""
     return list(getattr(array.metadata, "dimension_names", None) or array.attrs.get(_AXES, ()))
 
 
@@ -102,7 +119,7 @@ def open_dataset(path: Path, name: str | None) -> Iterator[Dataset]:
     yield Dataset(array.shape, array.dtype, read, _attributes(array), array.chunks)
 
 
-def _attributes(array: Any) -> dict[str, Any]:
+def _attributes(array: _Array) -> dict[str, Any]:
     """xarray has its own ways to store the mark of missing values, one for each version."""
     attributes = dict(array.attrs)
     if _AXES in attributes and array.metadata.zarr_format == 2:
@@ -117,7 +134,7 @@ def _attributes(array: Any) -> dict[str, Any]:
     return attributes
 
 
-def _read(array: Any, box: Box, values: Array) -> None:
+def _read(array: _Array, box: Box, values: Array) -> None:
     from zarr.buffer.cpu import NDBuffer
 
     try:

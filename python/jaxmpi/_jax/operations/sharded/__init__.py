@@ -1,4 +1,4 @@
-"""Operations that XLA would run on a whole array, replaced by ones that run on its shards.
+"""Operations that XLA would run on a replicated array, replaced by ones that run on its shards.
 
 `replace.py` edits a program before XLA compiles it, in these steps:
 
@@ -16,5 +16,5 @@
 6. `agreement.py` has the ranks check that they agree on what they now compute together.
 
 Before all that, `loops/` lets devices leave a vmapped loop early, and `branches.py` keeps a
-callback in one branch from making the other's result whole.
+callback in one branch from replicating the other's result.
 """

@@ -7,14 +7,17 @@ so each is described by a formula: a constant, plus a factor times its place alo
 import math
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.operations.sharded import stablehlo
+from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 
-Formula = np.ndarray[Any, np.dtype[Any]]  # The constant and then the factors, as Python's integers.
+Formula = np.ndarray  # The constant and then the factors, as Python's integers.
 
 _MOST_STEPS = 200  # JAX's own formulas take fewer.
 _COMPARISONS = {"LT": operator.lt, "LE": operator.le, "GT": operator.gt, "GE": operator.ge}
@@ -24,13 +27,16 @@ class _NotAffineError(Exception):
     pass
 
 
-def number(scalar: Any) -> int | None:
+def number(scalar: Value) -> int | None:
     found = formula(scalar, ())
     return None if found is None else int(found[0])
 
 
-def formula(value: Any, last_places: Sequence[int]) -> Formula | None:
-    """For the elements at these places along the last dimensions, and at any along the others."""
+def formula(value: Value, last_places: Sequence[int]) -> Formula | None:
+    """Describes the elements at these places along the last dimensions.
+
+    Their places along the other dimensions are the formula's variables.
+    """
     sizes = value.type.shape[: value.type.rank - len(last_places)]
     one, *places = np.eye(len(sizes) + 1, dtype=int).astype(object)
     try:
@@ -45,8 +51,8 @@ class _Evaluation:
         self._one = np.array([1, *[0] * len(sizes)], object)
         self._steps = 0
 
-    def of(self, value: Any, place: Sequence[Formula]) -> Formula:
-        maker, self._steps = stablehlo.maker_of(value), self._steps + 1
+    def of(self, value: Value, place: Sequence[Formula]) -> Formula:
+        maker, self._steps = mlir.maker_of(value), self._steps + 1
         dtype = stablehlo.dtype_of(value)
         if not maker or self._steps > _MOST_STEPS or dtype.kind not in "biu":
             raise _NotAffineError
@@ -57,20 +63,20 @@ class _Evaluation:
             raise _NotAffineError
         return found
 
-    def _result_of(self, maker: Any, place: Sequence[Formula]) -> Any:
+    def _result_of(self, maker: ir.Operation, place: Sequence[Formula]) -> Any:
         name, shape = maker.name.removeprefix("stablehlo."), maker.results[0].type.shape
         if name == "constant":
             return self._one * self._element(maker, place)
         if name == "iota":
-            return place[maker.attributes["iota_dimension"].value]
+            return place[mlir.number(maker, "iota_dimension")]
         if name == "concatenate":
             return self._part(maker, place)
         if name == "broadcast_in_dim":
-            dims = stablehlo.numbers(maker, "broadcast_dimensions")
+            dims = mlir.numbers(maker, "broadcast_dimensions")
             pairs = zip(dims, maker.operands[0].type.shape, strict=True)
             return self.of(maker.operands[0], [place[at] * (size > 1) for at, size in pairs])
         if name == "reverse":
-            dims = stablehlo.numbers(maker, "dimensions")
+            dims = mlir.numbers(maker, "dimensions")
             mirrored = [self._one * (size - 1) - at for at, size in zip(place, shape, strict=True)]
             place = [(mirrored if at in dims else place)[at] for at in range(len(shape))]
             return self.of(maker.operands[0], place)
@@ -84,7 +90,7 @@ class _Evaluation:
             )
         return self._elementwise(name, maker, place)
 
-    def _elementwise(self, name: str, maker: Any, place: Sequence[Formula]) -> Any:
+    def _elementwise(self, name: str, maker: ir.Operation, place: Sequence[Formula]) -> Any:
         def operand(at: int) -> Formula:
             value = maker.operands[at]
             return self.of(value, place[: value.type.rank])
@@ -113,7 +119,7 @@ class _Evaluation:
                     )
         raise _NotAffineError
 
-    def _element(self, constant: Any, place: Sequence[Formula]) -> int:
+    def _element(self, constant: ir.Operation, place: Sequence[Formula]) -> int:
         shape, value = constant.results[0].type.shape, constant.attributes["value"]
         if not getattr(value, "is_splat", False) and math.prod(shape) > _MOST_STEPS:
             raise _NotAffineError
@@ -125,8 +131,8 @@ class _Evaluation:
             return numbers[0]
         return numbers[np.ravel_multi_index(tuple(map(self._constant, place)), shape)]
 
-    def _part(self, concatenation: Any, place: Sequence[Formula]) -> Formula:
-        dim = concatenation.attributes["dimension"].value
+    def _part(self, concatenation: ir.Operation, place: Sequence[Formula]) -> Formula:
+        dim = mlir.number(concatenation, "dimension")
         at = self._constant(place[dim])
         for each in concatenation.operands:
             if at < each.type.shape[dim]:
@@ -144,7 +150,7 @@ class _Evaluation:
             raise _NotAffineError
         return least
 
-    def _always(self, compare: Any, difference: Formula) -> int:
+    def _always(self, compare: Callable[[int, int], bool], difference: Formula) -> int:
         """The comparison with zero, if it comes out alike for all elements."""
         least, greatest = (compare(each, 0) for each in self._bounds(difference))
         if least != greatest:

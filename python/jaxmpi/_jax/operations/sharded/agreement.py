@@ -13,12 +13,12 @@ import collections
 import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.compiler.identity.digest import digest
 from jaxmpi._jax.operations.sharded import (
@@ -36,13 +36,14 @@ from jaxmpi._jax.operations.sharded.rule import Array, Mesh
 from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.operations.sharded.shards import Axes
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 from jaxmpi._jax.programs.callbacks import runs_on_one_device
 
 
 class _Input(NamedTuple):
     """A value that is only known when the program runs."""
 
-    value: Any
+    value: Value
     array: Array
     mesh: Mesh
     axes: Axes  # Of the mesh. The devices along these must have the same.
@@ -55,12 +56,12 @@ class Agreement:
     def __init__(self, source: Program, selection: Selection) -> None:
         self._program, self._stock = source, selection.stock
         steps: list[object] = []
-        unknown: dict[tuple[Any, Mesh], Axes] = collections.defaultdict(tuple)
+        unknown: dict[tuple[Value, Mesh], Axes] = collections.defaultdict(tuple)
         # The values are numbered as they come up, so that the digest says what feeds what, and
         # does not change with the rest of the program.
-        numbers: dict[Any, int] = {}
+        numbers: dict[Value, int] = {}
 
-        def numbered(values: Iterable[Any]) -> list[int]:
+        def numbered(values: Iterable[Value]) -> list[int]:
             return [numbers.setdefault(each, len(numbers)) for each in values]
 
         for (mesh, axis), shared in _shared_work(selection).items():
@@ -78,14 +79,16 @@ class Agreement:
 
     @property
     def seconds(self) -> float:
-        """That the comparison adds to each run."""
+        """Estimates the time that the comparison adds to each run."""
         return costs.copy(sum(each.array.bytes for each in self._inputs)).work
 
     def add_checks(self) -> None:
         """One for all arguments, and one after each operation that we cannot see into."""
-        groups: dict[tuple[Any, Mesh, Axes], list[_Input]] = collections.defaultdict(list)
+        groups: dict[tuple[ir.Operation | None, Mesh, Axes], list[_Input]] = (
+            collections.defaultdict(list)
+        )
         for each in self._inputs:
-            groups[stablehlo.maker_of(each.value), each.mesh, each.axes].append(each)
+            groups[mlir.maker_of(each.value), each.mesh, each.axes].append(each)
         first = self._program.main.regions[0].blocks[0].operations[0]
         for (maker, mesh, axes), inputs in groups.items():
             with lowering.tracing(mesh):
@@ -96,10 +99,10 @@ class Agreement:
                 values = [each.value for each in inputs]
                 stablehlo.add_call(self._program.module, text, mesh.name, values)
 
-    def _replicated_ancestors(self, values: Sequence[Any], axis: MeshAxis) -> Iterator[Any]:
+    def _replicated_ancestors(self, values: Sequence[Value], axis: MeshAxis) -> Iterator[Value]:
         """These values and what feeds them, as far as each device along the axis has its own."""
 
-        def is_replicated(value: Any) -> bool:
+        def is_replicated(value: Value) -> bool:
             axes = self._stock.axes_of(value)
             return axis not in axes and all(each.mesh == axis.mesh for each in axes)
 
@@ -108,7 +111,7 @@ class Agreement:
         own = (each for each in found if not runs_on_one_device(dataflow.origin_of(each)[0]))
         return filter(is_replicated, own)
 
-    def _signature(self, copy: Any) -> object:
+    def _signature(self, copy: ir.Operation) -> object:
         """Loops and branches are described by the values that pass through them."""
         place = program.place_of(copy)
         operation = copy if place is None else self._program.operations[place]
@@ -116,7 +119,7 @@ class Agreement:
             return operation.name
         return digest(stablehlo.signature_of(operation), stablehlo.steps_in(operation))
 
-    def _input(self, copy: Any, mesh: Mesh, axes: Axes) -> _Input:
+    def _input(self, copy: Value, mesh: Mesh, axes: Axes) -> _Input:
         maker, at = dataflow.origin_of(copy)
         place, array = program.place_of(maker), self._stock.array(copy)
         if not array:
@@ -139,8 +142,8 @@ class _Shared(NamedTuple):
     These are parts of the copy that has stock JAX's shardings.
     """
 
-    operations: list[Any]
-    values: list[Any]  # What those take, and what decides whether they run.
+    operations: list[ir.Operation]
+    values: list[Value]  # What those take, and what decides whether they run.
 
 
 def _shared_work(selection: Selection) -> Mapping[MeshAxis, _Shared]:
@@ -164,7 +167,7 @@ def _shared_work(selection: Selection) -> Mapping[MeshAxis, _Shared]:
 
 
 def _axes_of_plan(selection: Selection, place: int) -> set[MeshAxis]:
-    """Those along which the plan that is taken there communicates."""
+    """Gives the axes along which the plan that is taken there communicates."""
     site, decision = selection.taken_at(place) or (None, None)
     if not (site and decision and decision.estimate.communicates):
         return set()
@@ -172,7 +175,7 @@ def _axes_of_plan(selection: Selection, place: int) -> set[MeshAxis]:
     return {MeshAxis(site.mesh, axis) for spec in specs for axes in spec for axis in axes}
 
 
-def _is_input(value: Any) -> bool:
+def _is_input(value: Value) -> bool:
     maker, _ = dataflow.origin_of(value)
     return maker.name == "func.func" or stablehlo.is_opaque(maker)
 

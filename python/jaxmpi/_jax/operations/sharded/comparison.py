@@ -21,7 +21,7 @@ _OVERHEAD = Cost(work=10e-6)  # A plan has more steps for XLA's runtime to start
 
 class Limits(NamedTuple):
     sharded_bytes: int  # Smaller arrays are left to XLA without a look.
-    whole_array_bytes: int  # Time may be spent to keep a larger array from being whole.
+    whole_array_bytes: int  # Time may be spent to keep a larger array sharded.
     has_scalapack: Callable[[], bool]  # It loads the library, so it is asked last.
 
 

@@ -6,7 +6,7 @@ because all ranks must come to the same decision.
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ _MESSAGES_AT_ONCE = 8  # In an all-to-all.
 
 
 class Link(NamedTuple):
-    """Its prices, in seconds."""
+    """Holds the prices of a connection between devices, in seconds."""
 
     byte: float
     message: float
@@ -35,10 +35,10 @@ class Cost:
     moved: float = 0  # The bytes that arrive from other devices.
     messages: float = 0  # Those that are awaited one after another.
     work: float = 0  # Seconds of computing.
-    gathered: float = 0  # The bytes of the largest array that was in shards, and is made whole.
+    gathered: float = 0  # The bytes of the largest array that was in shards, and is replicated.
 
     def __add__(self, other: "Cost") -> "Cost":
-        """Of both steps, where the second starts while the first's arrays are still held."""
+        """Prices both steps, where the second starts while the first's arrays are still held."""
         return Cost(
             self.held + other.held,
             self.moved + other.moved,
@@ -48,11 +48,11 @@ class Cost:
         )
 
     def then(self, other: "Cost") -> "Cost":
-        """Of both steps, where the first has freed its arrays before the second starts."""
+        """Prices both steps, where the first has freed its arrays before the second starts."""
         return (self + other).holding(max(self.held, other.held))
 
     def __rmul__(self, times: float) -> "Cost":
-        """Of a step that is repeated in the same memory."""
+        """Prices a step that is repeated in the same memory."""
         return Cost(
             self.held, times * self.moved, times * self.messages, times * self.work, self.gathered
         )
@@ -82,8 +82,8 @@ def transpose(size: float) -> Cost:
     return Cost(work=size * _TRANSPOSE)
 
 
-def flops(count: float, dtype: np.dtype[Any]) -> Cost:
-    """At the speed of a product of matrices. A complex operation counts as one."""
+def flops(count: float, dtype: np.dtype) -> Cost:
+    """Prices them at the speed of a product of matrices. A complex operation counts as one."""
     slowdown = max(1, dtype.itemsize / 4) * (2 if dtype.kind == "c" else 1)
     return Cost(work=count * slowdown * _FLOP)
 
@@ -91,8 +91,8 @@ def flops(count: float, dtype: np.dtype[Any]) -> Cost:
 def all_gather(shard: float, devices: int) -> Cost:
     if devices == 1:
         return Cost()
-    whole = shard * devices
-    return Cost(whole, whole - shard, math.log2(devices), shard * _COPY, gathered=whole)
+    size = shard * devices
+    return Cost(size, size - shard, math.log2(devices), shard * _COPY, gathered=size)
 
 
 def all_reduce(size: float, devices: int) -> Cost:

@@ -5,7 +5,7 @@ columns. A shard's rows for one device follow each other there, so each move is 
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,29 +29,29 @@ class Grid(NamedTuple):
         return cls(axes, (rows, count // rows), min(_BLOCK, max(1, order * rows // count // 2)))
 
     def length(self, size: int, dim: int) -> int:
-        """Of a device's part, in whole blocks."""
+        """Gives the length of a device's part, rounded up to whole blocks."""
         blocks = -(-size // (self.block * self.shape[dim]))
         # Columns that lie a multiple of a page apart evict each other from the caches while LU
         # swaps rows. That takes 1.7 times as long.
         return (blocks | (dim == 0)) * self.block
 
-    def place(self, device: Any, dim: int) -> Any:
+    def place(self, device: jax.Array, dim: int) -> jax.Array:
         return divmod(device, self.shape[1])[dim]
 
-    def indices(self, size: int, dim: int) -> Any:
-        """In the whole matrix, of this device's rows or columns."""
+    def indices(self, size: int, dim: int) -> jax.Array:
+        """Gives the indices that this device's rows or columns have in the matrix."""
         turn, within = divmod(jnp.arange(self.length(size, dim)), self.block)
         own = self.place(lax.axis_index(self.axes), dim)
         return (turn * self.shape[dim] + own) * self.block + within
 
-    def count_before(self, index: Any, place: Any, dim: int) -> Any:
+    def count_before(self, index: jax.Array, place: jax.Array, dim: int) -> jax.Array:
         """How many of the rows or columns before that one belong to that place."""
         turns, rest = divmod(index, self.block * self.shape[dim])
         return turns * self.block + jnp.clip(rest - place * self.block, 0, self.block)
 
 
 class Move:
-    """Of a matrix that is sharded along `dim`. A device's blocks are given by columns."""
+    """Moves a matrix that is sharded along `dim`. A device's blocks are given by columns."""
 
     def __init__(self, grid: Grid, shape: tuple[int, ...], dim: int) -> None:
         self._grid, self._dim = grid, dim
@@ -59,8 +59,10 @@ class Move:
         self._shard = shards.length(self._size, grid.axes)
         self._piece, self._parts = grid.length(self._width, 1 - dim), grid.shape[1 - dim]
 
-    def _pieces(self, shard: Any, device: Any) -> tuple[Any, Any, Any]:
-        """Of a shard's rows for a device: how many, and where they start there and when packed."""
+    def _pieces(
+        self, shard: jax.Array, device: jax.Array
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Gives how many rows a shard has for a device, and their starts there and when packed."""
         grid, dim = self._grid, self._dim
         first, end = shard * self._shard, (shard + 1) * self._shard
         place = grid.place(device, dim)
@@ -70,7 +72,7 @@ class Move:
         ahead = [at // turn * earlier + jnp.minimum(at % turn, earlier) for at in (first, end)]
         return count, start, grid.place(device, 1 - dim) * self._shard + ahead[1] - ahead[0]
 
-    def _exchange(self, source: jax.Array, target: jax.Array, is_back: bool) -> Any:
+    def _exchange(self, source: jax.Array, target: jax.Array, is_back: bool) -> jax.Array:
         axes = self._grid.axes
         me, others = lax.axis_index(axes).astype(jnp.int64), jnp.arange(shards.devices(axes))
         (given, there, packed), (taken, here, theirs) = (
@@ -78,13 +80,14 @@ class Move:
             self._pieces(others, me),
         )
         tables = (here, taken, theirs, given) if is_back else (packed, given, there, taken)
-        return lax.ragged_all_to_all(source, target, *tables, axis_name=axes)
+        received: jax.Array = lax.ragged_all_to_all(source, target, *tables, axis_name=axes)
+        return received
 
     def _order(self) -> jax.Array:
         rows = shards.places((self._shard,), 0, self._grid.axes)
         return jnp.argsort(rows // self._grid.block % self._grid.shape[self._dim])
 
-    def there(self, shard: jax.Array) -> Any:
+    def there(self, shard: jax.Array) -> jax.Array:
         grid, rows = self._grid, shard.T if self._dim else shard
         rows = shards.resized(rows, (self._shard, self._parts * self._piece))
         rows = rows[self._order()] if grid.shape[self._dim] > 1 else rows
@@ -94,7 +97,7 @@ class Move:
         blocks = self._exchange(packed, blank, is_back=False)
         return blocks if self._dim else kernels.transpose(blocks, 1, 0)
 
-    def back(self, blocks: jax.Array) -> Any:
+    def back(self, blocks: jax.Array) -> jax.Array:
         grid, blocks = self._grid, blocks if self._dim else kernels.transpose(blocks, 1, 0)
         blank = kernels.empty((self._parts * self._shard, self._piece), blocks.dtype, blocks)
         packed = self._exchange(blocks, blank, is_back=True)

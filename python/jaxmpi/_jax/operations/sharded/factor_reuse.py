@@ -8,22 +8,24 @@ If nothing else reads the factor, XLA drops its way back.
 """
 
 import functools
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.operations.sharded import costs, lowering, resharding, scalapack, shards, stablehlo
 from jaxmpi._jax.operations.sharded.comparison import Estimate
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Site
 from jaxmpi._jax.operations.sharded.rules import dense
 from jaxmpi._jax.operations.sharded.scalapack import Matrix
+from jaxmpi._jax.operations.sharded.shards import Arrays
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 
-Taken = Mapping[Any, tuple[Site, Estimate]]  # By their operations.
+Taken = Mapping[ir.Operation, tuple[Site, Estimate]]  # By their operations.
 
 # LAPACK's letters, for whether a matrix is transposed and whether it is conjugated.
 _OPERATORS = {"N": (False, False), "T": (True, False), "C": (True, True)}
@@ -31,10 +33,10 @@ _OPERATORS = {"N": (False, False), "T": (True, False), "C": (True, True)}
 
 class _Solve(NamedTuple):
     site: Site
-    factorisation: Any
+    factorisation: ir.Operation
     letters: dict[str, str]  # Its options, for the factor as that lies.
-    has_succeeded: Any  # The scalar on which JAX makes the factor NaN.
-    steps: list[Any]  # The operations between the two.
+    has_succeeded: Value  # The scalar on which JAX makes the factor NaN.
+    steps: list[ir.Operation]  # The operations between the two.
 
 
 class Reuse(NamedTuple):
@@ -56,7 +58,10 @@ def find(taken: Taken) -> Iterator[Reuse]:
 
 
 def _traced_back(site: Site) -> _Solve | None:
-    """Through what JAX puts between: a conjugation, a transposition and masks, in that order."""
+    """Finds the factorisation whose result a solve reads.
+
+    It looks through what JAX puts between: a conjugation, a transposition and masks, in that order.
+    """
     letters, (matrix, _) = stablehlo.letters_of(site.operation), site.operation.operands
     is_transposed, is_conjugated = _OPERATORS[letters["trans_x"]]
     is_lower, steps = letters["uplo"] == "L", []
@@ -64,39 +69,40 @@ def _traced_back(site: Site) -> _Solve | None:
         matrix, is_conjugated = conjugation[-1].operands[0], not is_conjugated
         steps += conjugation
     transpose = mlir.made_by(matrix, "stablehlo.transpose")
-    if transpose and stablehlo.numbers(transpose, "permutation") == (1, 0):
+    if transpose and mlir.numbers(transpose, "permutation") == (1, 0):
         matrix, is_transposed, is_lower = transpose.operands[0], not is_transposed, not is_lower
         steps.append(transpose)
     select = mlir.made_by(matrix, "stablehlo.select")
     if select and is_lower and _is_lower_triangle(select.operands[0]):
         steps.append(select)
         select = mlir.made_by(select.operands[1], "stablehlo.select")
-    if not select or not (factorisation := stablehlo.maker_of(select.operands[1])):
+    if not select or not (factorisation := mlir.maker_of(select.operands[1])):
         return None
     flag, filling = _scalar_in(select.operands[0]), _constant_in(select.operands[2])
     is_conjugated = is_transposed if site.operands[0].dtype.kind != "c" else is_conjugated
     how = [name for name, each in _OPERATORS.items() if each == (is_transposed, is_conjugated)]
     is_factor = stablehlo.kind_of(factorisation) in ("potrf", "getrf")
-    is_beside = factorisation.parent.operation == site.operation.parent.operation
+    is_beside = mlir.parent_of(factorisation) == mlir.parent_of(site.operation)
     if not (is_factor and is_beside and how and flag is not None and _is_nan(filling)):
         return None
     letters |= {"uplo": "L" if is_lower else "U", "trans_x": how[0]}
     return _Solve(site, factorisation, letters, flag, [*steps, select])
 
 
-def _conjugation(value: Any) -> list[Any]:
+def _conjugation(value: Value) -> list[ir.Operation]:
     """Its operations, of which the last takes the array. None if it is no conjugate."""
     if not (joined := mlir.made_by(value, "stablehlo.complex")):
         return []
     real = mlir.made_by(joined.operands[0], "stablehlo.real")
     negation = mlir.made_by(joined.operands[1], "stablehlo.negate")
     imaginary = negation and mlir.made_by(negation.operands[0], "stablehlo.imag")
-    is_of_one = real and imaginary and real.operands[0] == imaginary.operands[0]
-    return [joined, negation, imaginary, real] if is_of_one else []
+    if real and negation and imaginary and real.operands[0] == imaginary.operands[0]:
+        return [joined, negation, imaginary, real]
+    return []
 
 
-def _is_lower_triangle(mask: Any) -> bool:
-    """As jnp.tril writes it: `row + 0 >= column`."""
+def _is_lower_triangle(mask: Value) -> bool:
+    """Recognises the mask as jnp.tril writes it: `row + 0 >= column`."""
     compare = mlir.made_by(mask, "stablehlo.compare")
     if not compare or "GE" not in str(compare.attributes["comparison_direction"]):
         return False
@@ -104,22 +110,22 @@ def _is_lower_triangle(mask: Any) -> bool:
     if (add := mlir.made_by(rows, "stablehlo.add")) and (shift := _constant_in(add.operands[1])):
         rows = add.operands[0] if mlir.only_value_of(shift) is False else rows
     iotas = (mlir.made_by(each, "stablehlo.iota") for each in (rows, columns))
-    return [each and each.attributes["iota_dimension"].value for each in iotas] == [0, 1]
+    return [each and mlir.number(each, "iota_dimension") for each in iotas] == [0, 1]
 
 
-def _scalar_in(array: Any) -> Any:
-    """The one that it repeats, or None."""
+def _scalar_in(array: Value) -> Value | None:
+    """Gives the scalar that the array repeats, or None."""
     while broadcast := mlir.made_by(array, "stablehlo.broadcast_in_dim"):
         array = broadcast.operands[0]
     return None if array.type.rank else array
 
 
-def _constant_in(array: Any) -> Any:
+def _constant_in(array: Value) -> ir.Operation | None:
     scalar = _scalar_in(array)
     return None if scalar is None else mlir.made_by(scalar, "stablehlo.constant")
 
 
-def _is_nan(constant: Any) -> bool:
+def _is_nan(constant: ir.Operation | None) -> bool:
     """MLIR prints JAX's NaN by its bits, in either precision."""
     text = str(stablehlo.signature_of(constant)) if constant else ""
     return "0x7FC00000" in text or "0x7FF8000000000000" in text
@@ -147,7 +153,7 @@ def _matrix_of(factor: Site) -> Matrix:
     return Matrix(factor.operands[0], factor.operands[0].shape[0])
 
 
-def apply(module: Any, reuse: Reuse) -> None:
+def apply(module: ir.Module, reuse: Reuse) -> None:
     """Each solve hands the blocks on to the next, so that XLA need not copy them for it."""
     with lowering.tracing(reuse.factor.mesh):
         matrix = _matrix_of(reuse.factor)
@@ -174,13 +180,13 @@ def apply(module: Any, reuse: Reuse) -> None:
         mlir.replace(operation, made)
 
 
-def _call(module: Any, site: Site, plan: Plan, operands: list[Any]) -> Any:
+def _call(module: ir.Module, site: Site, plan: Plan, operands: list[Value]) -> Sequence[Value]:
     text = lowering.replacement(site, plan)
     with site.operation.location, ir.InsertionPoint(site.operation):
         return stablehlo.add_call(module, text, site.mesh.name, operands)
 
 
-def _solve(solve: _Solve, matrix: Matrix, other: Matrix, *arrays: jax.Array) -> Any:
+def _solve(solve: _Solve, matrix: Matrix, other: Matrix, *arrays: jax.Array) -> Arrays:
     blocks, shard, has_succeeded = arrays
     given = [blocks, other.move.there(shard)]
     blocks, made, _ = scalapack.call(

@@ -7,16 +7,19 @@ room for U and V* even if it does not compute them.
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 
 from jaxmpi._jax.operations.sharded import costs, stablehlo
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Site, Ties
+from jaxmpi._jax.operations.sharded.shards import Arrays
 
 # The letters for the singular vectors that it is to give.
 ONLY_VALUES, THIN, FULL = "N", "S", "A"
+
+_Each = TypeVar("_Each")  # What stands for a result: its description, its spec or its shard.
 
 
 def mode_of(site: Site) -> str:
@@ -58,10 +61,10 @@ def _transposed(array: Array) -> Array:
     return array._replace(shape=array.shape[::-1], spec=array.spec[::-1])
 
 
-def _results(transpose: Callable[[Any], Any], results: Sequence[Any]) -> list[Any]:
+def _results(transpose: Callable[[_Each], _Each], results: Sequence[_Each]) -> list[_Each]:
     workspace, values, u, vh, status = results
     return [transpose(workspace), values, transpose(vh), transpose(u), status]
 
 
-def _body(body: Any, shard: jax.Array) -> Any:
+def _body(body: Any, shard: jax.Array) -> Arrays:
     return _results(lambda array: array.T, body(shard.T))

@@ -6,7 +6,7 @@ evenly spaced indices. Their gradients are such gathers.
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from jaxmpi._jax.operations.sharded.indexing import Access
 from jaxmpi._jax.operations.sharded.rule import Array
 from jaxmpi._jax.operations.sharded.shards import Spec
 from jaxmpi._jax.operations.sharded.windows import Range, Window
+from jaxmpi._jax.private.mlir import Value
 
 
 class IndexWindow(NamedTuple):
@@ -29,14 +30,14 @@ class IndexWindow(NamedTuple):
 
     @property
     def rows(self) -> Array:
-        """With the window's dimensions."""
+        """Describes the rows with the window's dimensions."""
         rows, dims = self.access.rows, range(len(self.window.shape))
         spec = tuple(rows.spec[self.row_dims[at]] if at in self.row_dims else () for at in dims)
         return rows._replace(shape=self.window.shape, spec=spec)
 
     @property
     def order(self) -> str:
-        """For a plan's name, which must tell `x[i[:, None], j]` from `x[i, j[:, None]]`."""
+        """A plan's name needs this to tell `x[i[:, None], j]` from `x[i, j[:, None]]`."""
         dims = [self.row_dims[at] for at in sorted(self.row_dims)]
         return "" if dims == sorted(dims) else f" in the order {dims}"
 
@@ -59,19 +60,19 @@ class IndexWindow(NamedTuple):
         shape = [rows.shape[self.row_dims[at]] if at in self.row_dims else 1 for at in dims]
         return rows.transpose([*order, *others]).reshape(shape)
 
-    def starts(self, indices: jax.Array) -> Sequence[Any]:
-        """For each of the window's dimensions."""
+    def starts(self, indices: jax.Array) -> Sequence[jax.Array]:
+        """Gives a start for each of the window's dimensions."""
         first = indices[(0,) * (indices.ndim - 1)]
         found = {at: first[entry] for entry, at in enumerate(self.access.indexed)}
         return [found.get(at, jnp.int32(0)) for at in range(len(self.window.shape))]
 
     def spec_of_indices(self) -> Spec:
-        """Those of a strided window are never read, so they stay as they are."""
+        """The indices of a strided window are never read, so they stay as they are."""
         indices = self.access.indices
         return (indices if self.is_strided else indices.replicated()).spec
 
 
-def find(access: Access, indices: Any) -> IndexWindow | None:
+def find(access: Access, indices: Value) -> IndexWindow | None:
     """`indices` is the operation's operand."""
     *counts, _ = access.indices.shape
     if access.batched or access.vector_dim != len(counts):

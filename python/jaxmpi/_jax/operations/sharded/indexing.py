@@ -8,13 +8,13 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxlib.mlir.dialects import stablehlo as dialect
+from jax.extend.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import costs, kernels, shards
 from jaxmpi._jax.operations.sharded.costs import Cost
@@ -54,7 +54,7 @@ class Access(NamedTuple):
 
     @property
     def overhangs(self) -> dict[int, int]:
-        """For each sharded dimension, how many rows a window may reach into the next shard."""
+        """Says how many rows a window may reach into the next shard, by sharded dimension."""
         wide = (at for at in self.indexed if self.table.spec[at] and self.window[at] > 1)
         return {at: self.window[at] - 1 for at in wide}
 
@@ -65,12 +65,12 @@ class Access(NamedTuple):
 
     @property
     def index_dims(self) -> list[int]:
-        """The rows' dimensions that are the indices'."""
+        """Lists the rows' dimensions that are the indices'."""
         return [at for at in range(len(self.rows.shape)) if at not in self.row_dims]
 
     @property
     def order(self) -> list[int]:
-        """Of the rows' dimensions, with those of the indices first."""
+        """Lists the rows' dimensions, with those of the indices first."""
         return [*self.index_dims, *self.row_dims]
 
     @property
@@ -102,14 +102,17 @@ class Access(NamedTuple):
         )
 
     def gathered_over(self, axes: Axes) -> list[Array]:
-        """The table, the indices and the rows."""
+        """Describes the table, the indices and the rows once they are gathered over these axes."""
         return [
             each.split_by(tuple(tuple(a for a in own if a not in axes) for own in each.spec))
             for each in (self.table, self.indices, self.rows)
         ]
 
     def specs(self, spread: Iterable[Axes]) -> tuple[Spec, Spec]:
-        """Of the indices and the rows. The indices are `spread`, and further over all of `axes`."""
+        """Gives the specs of the indices and the rows.
+
+        The indices are split as `spread` says, and further over all of `axes`.
+        """
         table, shape = self.table.spec, self.indices.shape[:-1]
         taken = {a for at, axes in enumerate(table) if at not in self.indexed for a in axes}
         given = [tuple(axis for axis in axes if axis not in taken) for axes in spread]
@@ -144,7 +147,7 @@ class Access(NamedTuple):
         return tuple(map(tuple, [*ties, *of_table.values()]))
 
     def locate(self, indices: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """For each index, clamped: its device, its place there, and whether it was in range."""
+        """Clamps each index, and gives its device, its place there, and whether it was in range."""
         shape = shards.local_shape(self.table.shape, self.table.spec)
         dtype = jnp.int32 if max(self.table.shape) < 2**31 else jnp.int64
         if not jnp.can_cast(indices.dtype, dtype):
@@ -164,13 +167,16 @@ class Access(NamedTuple):
         return device.ravel(), jnp.stack(places, -1).reshape(device.size, -1), in_range.ravel()
 
     def cost_on_one_device(self, rows: Array, nanoseconds_each: float) -> Cost:
-        """Of reading or writing a shard of these rows. A large table does not stay in the cache."""
+        """Prices reading or writing a shard of these rows.
+
+        A large table does not stay in the cache.
+        """
         count = math.prod(rows.shard_shape[at] for at in self.order[: len(self.indices.shape) - 1])
         misses = 3 * (self.table.bytes > CACHE_BYTES)
         return costs.nanoseconds(count * (nanoseconds_each + misses)) + costs.copy(rows.shard_bytes)
 
     def cost_of_travel(self, of_indices: Spec, of_rows: Spec) -> Cost:
-        """Of sorting the indices by device, and of sending them and their rows."""
+        """Prices sorting the indices by device, and sending them and their rows."""
         count = math.prod(self.indices.split_by(of_indices).shard_shape[:-1])
         places, rows = 4 * count * len(self.local_numbers()[2]), self.rows.split_by(of_rows)
         devices = shards.devices(self.axes)
@@ -184,7 +190,7 @@ class Access(NamedTuple):
         return cost
 
     def local_numbers(self) -> tuple[tuple[int, ...], ...]:
-        """The dimension numbers for a list of places."""
+        """Gives the dimension numbers for a list of places."""
         dims = tuple(range(1, len(self.kept) + 1))
         return dims, tuple(sorted(self.dropped)), (*self.indexed, *self.batched)
 
@@ -193,21 +199,37 @@ def access_of(site: Site) -> Access:
     """Takes a gather or a scatter."""
     attributes, (table, indices, *updates) = site.operation.attributes, site.operands
     if updates:
-        n: Any = dialect.ScatterDimensionNumbers(attributes["scatter_dimension_numbers"])
-        dims = n.update_window_dims, n.inserted_window_dims, n.scattered_dims_to_operand_dims
-        batched = dict(zip(n.input_batching_dims, n.scatter_indices_batching_dims, strict=True))
+        s = dialect.ScatterDimensionNumbers(attributes["scatter_dimension_numbers"])
+        dims = s.update_window_dims, s.inserted_window_dims, s.scattered_dims_to_operand_dims
+        batched = dict(zip(s.input_batching_dims, s.scatter_indices_batching_dims, strict=True))
+        vector_dim = s.index_vector_dim
     else:
-        n = dialect.GatherDimensionNumbers(attributes["dimension_numbers"])
-        dims = n.offset_dims, n.collapsed_slice_dims, n.start_index_map
-        batched = dict(zip(n.operand_batching_dims, n.start_indices_batching_dims, strict=True))
+        g = dialect.GatherDimensionNumbers(attributes["dimension_numbers"])
+        dims = g.offset_dims, g.collapsed_slice_dims, g.start_index_map
+        batched = dict(zip(g.operand_batching_dims, g.start_indices_batching_dims, strict=True))
+        vector_dim = g.index_vector_dim
     rows, (row_dims, dropped, indexed) = (updates or site.results)[0], dims
     dropped = [*dropped, *batched]
-    return Access(table, indices, rows, n.index_vector_dim, row_dims, dropped, indexed, batched)
+    return Access(table, indices, rows, vector_dim, row_dims, dropped, indexed, batched)
+
+
+class Bring(Protocol):
+    """Brings this round's share of the rows to their devices. `fill` marks the unused room."""
+
+    def __call__(self, rows: jax.Array, fill: int | None = None) -> jax.Array: ...
+
+
+# Takes an answer for each row that was brought, and writes it into the sender's rows.
+Answer = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 def in_rounds(
-    serve: Callable[..., jax.Array], state: jax.Array, sizes: jax.Array, count: int, axes: Axes
-) -> Any:
+    serve: Callable[[jax.Array, Bring, Answer], jax.Array],
+    state: jax.Array,
+    sizes: jax.Array,
+    count: int,
+    axes: Axes,
+) -> jax.Array:
     """`count` rows are sorted by device, with `sizes` for each.
 
     `serve` gets the state, a function that brings this round's share of such rows to their devices,
@@ -228,21 +250,24 @@ def in_rounds(
         (there, sent, skipped), (here, received, _) = share(ahead, sizes), share(queued, due)
         exchange = functools.partial(lax.ragged_all_to_all, axis_name=axes)
 
-        def bring(rows: jax.Array, fill: int | None = None) -> Any:
+        def bring(rows: jax.Array, fill: int | None = None) -> jax.Array:
             blank = kernels.empty((room, *rows.shape[1:]), rows.dtype, sent)
             blank = blank if fill is None else jnp.full_like(blank, fill)
-            return exchange(rows, blank, starts + skipped, sent, there, received)
+            result: jax.Array = exchange(rows, blank, starts + skipped, sent, there, received)
+            return result
 
-        def answer(answers: jax.Array, rows: jax.Array) -> Any:
-            return exchange(
+        def answer(answers: jax.Array, rows: jax.Array) -> jax.Array:
+            result: jax.Array = exchange(
                 answers, rows, here, received, shards.swap(starts + skipped, axes), sent
             )
+            return result
 
         return serve(state, bring, answer)
 
-    return lax.fori_loop(0, rounds, one_round, state)
+    last: jax.Array = lax.fori_loop(0, rounds, one_round, state)
+    return last
 
 
-def cost_of_summing_whole(array: Array, axes: Axes) -> Cost:
+def cost_of_summing_replicated(array: Array, axes: Axes) -> Cost:
     size = array.shard_bytes
     return costs.all_reduce(size, shards.devices(axes)) + Cost(gathered=size)

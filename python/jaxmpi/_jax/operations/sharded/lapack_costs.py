@@ -1,7 +1,5 @@
 """What LAPACK's QR and SVD cost on one device, and what XLA's way around them does."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxmpi._jax.operations.sharded import costs, gesdd, resharding, stablehlo
@@ -10,12 +8,12 @@ from jaxmpi._jax.operations.sharded.rule import Site
 
 
 def _slowdown(count: int) -> float:
-    """Of so many reflectors, against a product of matrices."""
+    """Says how much slower so many reflectors are than a product of matrices."""
     return min(6, 2.2 + 400 / count)
 
 
-def reflections(rows: int, columns: int, count: int, dtype: np.dtype[Any]) -> Cost:
-    """Of geqrf or orgqr with so many reflectors."""
+def reflections(rows: int, columns: int, count: int, dtype: np.dtype) -> Cost:
+    """Prices geqrf or orgqr with so many reflectors."""
     flops = 4 * rows * columns * count - 2 * (rows + columns) * count**2 + 4 / 3 * count**3
     return _slowdown(count) * costs.flops(flops, dtype)
 
@@ -26,11 +24,11 @@ def is_reduced_by_qr(rows: int, columns: int) -> bool:
 
 
 def bidiagonal(order: int, mode: str) -> Cost:
-    """Of the SVD of a bidiagonal matrix, less the products that form its vectors."""
+    """Prices the SVD of a bidiagonal matrix, less the products that form its vectors."""
     return costs.nanoseconds((15 if mode == gesdd.ONLY_VALUES else 40) * order**2)
 
 
-def svd(shape: tuple[int, ...], mode: str, dtype: np.dtype[Any]) -> Cost:
+def svd(shape: tuple[int, ...], mode: str, dtype: np.dtype) -> Cost:
     """Half of the reduction to a bidiagonal matrix runs at the speed of the memory."""
     order, length = sorted(shape)
     rows = order if is_reduced_by_qr(*shape) else length
@@ -54,5 +52,5 @@ def of_call(site: Site) -> Cost:
 
 def in_xla(site: Site) -> Cost:
     """LAPACK overwrites the gathered matrix, which is also copied from rows to columns."""
-    cost = resharding.cost_of_running_whole(site.operands, site.results)
+    cost = resharding.cost_of_running_replicated(site.operands, site.results)
     return cost + of_call(site) + costs.transpose(site.operands[0].bytes)

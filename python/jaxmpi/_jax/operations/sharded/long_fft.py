@@ -5,10 +5,10 @@ All functions take a shard, and work along its last axis, which is split over `a
 
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.lax import FftType
 
@@ -27,7 +27,7 @@ def covers(size: int, axes: Axes) -> bool:
     return size >= devices**2 and bool(can_split)
 
 
-def transform(kind: FftType, size: int, array: jax.Array, axes: Axes) -> Any:
+def transform(kind: FftType, size: int, array: jax.Array, axes: Axes) -> jax.Array:
     """`size` is the length of a line; in a real transform that of the real one."""
     if kind == FftType.RFFT:
         return (_real_of_odd if size % 2 else _real_of_even)(size, array, axes)
@@ -37,7 +37,10 @@ def transform(kind: FftType, size: int, array: jax.Array, axes: Axes) -> Any:
 
 
 def cost(size: int, is_real: bool, lines: int, item_bytes: int, axes: Axes) -> Cost:
-    """Beside that of a transform on each shard. `item_bytes` is of a complex number."""
+    """Prices what it adds to a transform on each shard.
+
+    `item_bytes` is the size of a complex number.
+    """
     devices, length = shards.devices(axes), size // 2 if is_real and size % 2 == 0 else size
     transforms = 1
     if not _factors(length, devices):
@@ -53,7 +56,7 @@ def cost(size: int, is_real: bool, lines: int, item_bytes: int, axes: Axes) -> C
     return total.holding((2 if transforms == 1 else 4) * shard + is_real * shard)
 
 
-def _complex(kind: FftType, size: int, array: jax.Array, axes: Axes) -> Any:
+def _complex(kind: FftType, size: int, array: jax.Array, axes: Axes) -> jax.Array:
     if factors := _factors(size, shards.devices(axes)):
         return _four_step(kind, *factors, array, axes)
     return _bluestein(kind, size, array, axes)
@@ -61,7 +64,7 @@ def _complex(kind: FftType, size: int, array: jax.Array, axes: Axes) -> Any:
 
 @functools.lru_cache(64)
 def _factors(size: int, devices: int) -> tuple[int, int] | None:
-    """Those that need the least padding, and of them the closest to each other."""
+    """Picks the two that need the least padding, and of those the closest to each other."""
 
     def padding(rows: int) -> float:
         return max(-(-each // devices) * devices / each for each in (rows, size // rows))
@@ -70,11 +73,11 @@ def _factors(size: int, devices: int) -> tuple[int, int] | None:
     return (rows, size // rows) if padding(rows) <= _MOST_PADDING else None
 
 
-def _four_step(kind: FftType, rows: int, columns: int, array: jax.Array, axes: Axes) -> Any:
+def _four_step(kind: FftType, rows: int, columns: int, array: jax.Array, axes: Axes) -> jax.Array:
     """Bailey's algorithm: a line is a matrix, whose columns and then rows are transformed."""
     size, devices, batch = rows * columns, shards.devices(axes), array.shape[:-1]
 
-    def transposed(matrix: jax.Array, length: int) -> Any:
+    def transposed(matrix: jax.Array, length: int) -> jax.Array:
         """The rows of both matrices are split. The new ones have that length."""
         matrix = shards.resized(
             matrix, (*matrix.shape[:-1], devices * shards.length(matrix.shape[-1], axes))
@@ -92,7 +95,7 @@ def _four_step(kind: FftType, rows: int, columns: int, array: jax.Array, axes: A
     return window_copies.resplit(array, array.shape[-1] * devices, size, axes)
 
 
-def _bluestein(kind: FftType, size: int, array: jax.Array, axes: Axes) -> Any:
+def _bluestein(kind: FftType, size: int, array: jax.Array, axes: Axes) -> jax.Array:
     """A transform of any length is a convolution, which is made by transforms of a better one."""
     length, dtype = _length_for_bluestein(size, shards.devices(axes)), array.dtype
 
@@ -117,7 +120,7 @@ def _length_for_bluestein(size: int, devices: int) -> int:
     return devices**2 * power * next(n for n in (1, 2, 3, 4, 5, 6, 8) if n * power >= least)
 
 
-def _real_of_even(size: int, array: jax.Array, axes: Axes) -> Any:
+def _real_of_even(size: int, array: jax.Array, axes: Axes) -> jax.Array:
     """Pairs of real numbers are taken for complex ones, which halves the length."""
     half = size // 2
     array = window_copies.resplit(
@@ -136,7 +139,7 @@ def _real_of_even(size: int, array: jax.Array, axes: Axes) -> Any:
     return jnp.where(places % half == 0, made.real, made)
 
 
-def _to_real_of_even(size: int, array: jax.Array, axes: Axes) -> Any:
+def _to_real_of_even(size: int, array: jax.Array, axes: Axes) -> jax.Array:
     half, places = size // 2, _places(array, axes)
     array = jnp.where(places % half == 0, array.real, array)
     mirrored = _mirrored(array, half + 1, axes).conj()
@@ -147,19 +150,19 @@ def _to_real_of_even(size: int, array: jax.Array, axes: Axes) -> Any:
     return window_copies.resplit(array, array.shape[-1] * shards.devices(axes), size, axes)
 
 
-def _real_of_odd(size: int, array: jax.Array, axes: Axes) -> Any:
+def _real_of_odd(size: int, array: jax.Array, axes: Axes) -> jax.Array:
     made = _complex(FftType.FFT, size, array.astype(jnp.result_type(array, 1j)), axes)
     return window_copies.resplit(made, size, size // 2 + 1, axes)
 
 
-def _to_real_of_odd(size: int, array: jax.Array, axes: Axes) -> Any:
+def _to_real_of_odd(size: int, array: jax.Array, axes: Axes) -> jax.Array:
     """The missing half would add the conjugate of what the other gives."""
     doubled = jnp.where(_places(array, axes) == 0, array.real, 2 * array)
     array = window_copies.resplit(doubled, size // 2 + 1, size, axes)
     return _complex(FftType.IFFT, size, array, axes).real
 
 
-def _mirrored(array: jax.Array, size: int, axes: Axes) -> Any:
+def _mirrored(array: jax.Array, size: int, axes: Axes) -> jax.Array:
     """Once the shards are turned round, the padding comes first."""
     devices = shards.devices(axes)
     turned = shards.permute(array, axes, [(at, devices - 1 - at) for at in range(devices)])
@@ -171,7 +174,7 @@ def _places(array: jax.Array, axes: Axes) -> jax.Array:
     return shards.places(array.shape[-1:], 0, axes)
 
 
-def _turned(kind: FftType, turns: jax.Array, dtype: Any) -> jax.Array:
+def _turned(kind: FftType, turns: jax.Array, dtype: np.dtype) -> jax.Array:
     """The points on the unit circle. A forward transform goes round it clockwise."""
     angles = ((2 if kind == FftType.IFFT else -2) * math.pi * turns).astype(jnp.finfo(dtype).dtype)
     return lax.complex(jnp.cos(angles), jnp.sin(angles))

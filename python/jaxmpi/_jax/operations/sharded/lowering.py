@@ -2,8 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import jax
 from jax import lax
@@ -23,10 +22,11 @@ _lowered: dict[object, str] = {}  # A program often has one operation many times
 def replacement(site: Site, plan: Plan) -> str:
     """A module whose main function does what the operation does."""
     operation = stablehlo.signature_of(site.operation), stablehlo.steps_in(site.operation)
-    key = operation, site._replace(operation=None), plan.name
+    key = operation, site.mesh, site.operands, site.results, plan.name
     if not (text := _lowered.get(key)):
         with tracing(site.mesh):
-            text = str(stablehlo.lower(functools.partial(_run, site, plan), site.operands))
+            run = functools.partial(_run, site.operands, site.results, plan)
+            text = str(stablehlo.lower(run, site.operands))
         if len(_lowered) >= _MOST_KEPT:
             _lowered.clear()
         _lowered[key] = text
@@ -49,10 +49,10 @@ def all_gather(mesh: Mesh, array: Array, spec: Spec) -> str:
             shard = lax.all_gather(shard, axes[len(kept) :], axis=dim, tiled=True)
         return shard
 
-    site = Site(None, mesh, (array,), (array.split_by(spec),))
     with tracing(mesh):
         plan = Plan("gathering it", body, [source], [spec], Cost())
-        return str(stablehlo.lower(functools.partial(_run, site, plan), [array]))
+        run = functools.partial(_run, [array], [array.split_by(spec)], plan)
+        return str(stablehlo.lower(run, [array]))
 
 
 @contextlib.contextmanager
@@ -70,15 +70,18 @@ def tracing(mesh: Mesh) -> Iterator[None]:
         yield
 
 
-def _run(site: Site, plan: Plan, *arrays: jax.Array) -> list[jax.Array]:
-    body: Any = plan.body
+def _run(
+    operands: Sequence[Array], results: Sequence[Array], plan: Plan, *arrays: jax.Array
+) -> list[jax.Array]:
+    body = plan.body
+    assert body, "a plan without a body is left to XLA"
     made = jax.shard_map(
         lambda *local: jax.tree.leaves(body(*local)),
         in_specs=tuple(map(resharding.partition_spec, plan.operands)),
         out_specs=list(map(resharding.partition_spec, plan.results)),
         check_vma=False,
-    )(*map(given_to_body, arrays, site.operands, plan.operands))
-    return list(map(_taken_from_body, made, site.results, plan.results))
+    )(*map(given_to_body, arrays, operands, plan.operands))
+    return list(map(_taken_from_body, made, results, plan.results))
 
 
 def given_to_body(array: jax.Array, known: Array, spec: Spec) -> jax.Array:

@@ -1,9 +1,7 @@
 """A copy of a program that may be edited, with a number for each of its operations."""
 
-from typing import Any
-
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo as dialect
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import stablehlo
 from jaxmpi._jax.private import mlir
@@ -17,7 +15,7 @@ class Program:
     An operation's number is its place. Copies keep it, so it names the operation in those too.
     """
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: ir.Module) -> None:
         self.module = mlir.copy_of(module)
         stablehlo.inline_calls(self.module)
         for each in stablehlo.operations_of(self.main):
@@ -26,15 +24,15 @@ class Program:
         self.renumber()
 
     def renumber(self) -> None:
-        """After operations were added."""
+        """Call this after operations were added."""
         self.operations = stablehlo.operations_of(self.main)
         integer = ir.IntegerType.get_signless(64)
         for place, each in enumerate(self.operations):
             each.attributes[_PLACE] = ir.IntegerAttr.get(integer, place)
 
     @property
-    def main(self) -> Any:
-        return stablehlo.symbols_of(self.module)["main"]
+    def main(self) -> ir.Operation:
+        return mlir.symbols_of(self.module)["main"]
 
     def prepare_for_edits(self) -> None:
         """No copy is made after this."""
@@ -44,21 +42,21 @@ class Program:
                 _skip_if_undoing(each)
 
 
-def place_of(operation: Any) -> int | None:
-    """None for an operation that was added to a copy."""
-    return operation.attributes[_PLACE].value if _PLACE in operation.attributes else None
+def place_of(operation: ir.Operation) -> int | None:
+    """Gives None for an operation that was added to a copy."""
+    return mlir.number(operation, _PLACE) if _PLACE in operation.attributes else None
 
 
-def by_place(module: Any) -> dict[int, Any]:
-    """The operations of a copy of a program."""
-    all = stablehlo.operations_of(stablehlo.symbols_of(module)["main"])
+def by_place(module: ir.Module) -> dict[int, ir.Operation]:
+    """Gives the operations of a copy of a program."""
+    all = stablehlo.operations_of(mlir.symbols_of(module)["main"])
     return {place: each for each in all if (place := place_of(each)) is not None}
 
 
-def _drop_repeated_dims(broadcast: Any) -> None:
+def _drop_repeated_dims(broadcast: ir.Operation) -> None:
     """XLA drops a dimension of size 1 before it repeats along it, and Shardy must see that."""
     shape, source = broadcast.result.type.shape, broadcast.operands[0]
-    dims = stablehlo.numbers(broadcast, "broadcast_dimensions")
+    dims = mlir.numbers(broadcast, "broadcast_dimensions")
     kept = [at for at, size in zip(dims, source.type.shape, strict=True) if size == shape[at]]
     if len(kept) < len(dims):
         type = ir.RankedTensorType.get([shape[at] for at in kept], source.type.element_type)
@@ -67,10 +65,10 @@ def _drop_repeated_dims(broadcast: Any) -> None:
         broadcast.attributes["broadcast_dimensions"] = ir.DenseI64ArrayAttr.get(kept)
 
 
-def _skip_if_undoing(reshape: Any) -> None:
+def _skip_if_undoing(reshape: ir.Operation) -> None:
     """Where it makes `x` of `x[None]` again, XLA would gather both."""
-    maker = stablehlo.maker_of(reshape.operands[0])
+    maker = mlir.maker_of(reshape.operands[0])
     if maker and maker.name == _BROADCAST and maker.operands[0].type == reshape.result.type:
-        dims = stablehlo.numbers(maker, "broadcast_dimensions")
+        dims = mlir.numbers(maker, "broadcast_dimensions")
         if list(dims) == sorted(dims):
             reshape.result.replace_all_uses_with(maker.operands[0])

@@ -2,15 +2,17 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jaxlib.mlir.dialects import sdy
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import sdy
 
 from jaxmpi._jax.operations.sharded import dataflow, program, shardy, stablehlo
 from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.rule import Array, Mesh, Site, Ties
 from jaxmpi._jax.operations.sharded.shardy import Pin
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 
 
 class MeshAxis(NamedTuple):
@@ -23,8 +25,8 @@ class NewlySplit(NamedTuple):
 
     is_operand: bool
     at: int
-    ours: Any
-    stock: Any
+    ours: Value
+    stock: Value
     axes: set[MeshAxis]
 
 
@@ -46,13 +48,13 @@ class Propagation:
             _tie(before[place], ties or _ties_of_equal_arrays(before[place]))
         for pin in pins:
             shardy.constrain(before[pin.place], pin)
-        stablehlo.run_passes(self._module, "sdy-propagation-pipeline")
+        mlir.run_passes(self._module, "sdy-propagation-pipeline")
         # Those of the copy. It lacks the operations that nothing uses.
-        self.operations: Mapping[int, Any] = program.by_place(self._module)
-        self.main = stablehlo.symbols_of(self._module)["main"]
+        self.operations: Mapping[int, ir.Operation] = program.by_place(self._module)
+        self.main = mlir.symbols_of(self._module)["main"]
 
     def site(self, place: int, mesh: Mesh | None = None, *, roughly: bool = False) -> Site | None:
-        """None if the operation is unused, or is split in a way that no rule covers.
+        """Gives None if the operation is unused, or is split in a way that no rule covers.
 
         It needs `mesh` if none of its arrays is split. `roughly` has an array that is split over
         part of a mesh's axis count as not split over that axis.
@@ -65,7 +67,7 @@ class Propagation:
         arrays = list(
             filter(None, map(functools.partial(self._array, roughly=roughly), values, shardings))
         )
-        names = {str(each.mesh_or_ref) for each in shardings if shardy.axes_of(each)}
+        names = {str(each.mesh_or_ref) for each in shardings if each and shardy.axes_of(each)}
         if len(arrays) < len(values) or len(names) > 1:
             return None
         if not (mesh := self._meshes[names.pop()] if names else mesh):
@@ -76,12 +78,15 @@ class Propagation:
         )
         return Site(operation, mesh, operands, tuple(arrays[len(operands) :]))
 
-    def array(self, value: Any) -> Array | None:
-        """Of a value of the copy. None if it is split in a way that no rule covers."""
+    def array(self, value: Value) -> Array | None:
+        """Describes a value of the copy. Gives None if it is split in a way that no rule covers."""
         return self._array(value, shardy.sharding_of(value))
 
-    def axes_of(self, value: Any) -> set[MeshAxis]:
-        """Those over which a value of the copy is split. An axis of one device splits nothing."""
+    def axes_of(self, value: Value) -> set[MeshAxis]:
+        """Gives the axes over which a value of the copy is split.
+
+        An axis of one device splits nothing.
+        """
         sharding = shardy.sharding_of(value)
         mesh = self._meshes.get(str(sharding.mesh_or_ref)) if sharding else None
         names = shardy.axes_of(sharding)
@@ -112,31 +117,34 @@ class Propagation:
     def follows_collective(self, place: int) -> bool:
         """Whether an operand is replicated although it is computed from a sharded array."""
 
-        def is_passed(value: Any) -> bool:
+        def is_passed(value: Value) -> bool:
             return not self.axes_of(value) and not _is_by_hand(value)
 
         replicated = [each for each in self.operations[place].operands if not self.axes_of(each)]
         return any(
-            self.axes_of(each) or (_is_by_hand(each) and mlir.names_a_collective(each.owner))
+            self.axes_of(each)
+            or (_is_by_hand(each) and mlir.names_a_collective(dataflow.origin_of(each)[0]))
             for each in dataflow.ancestors_of(replicated, is_passed)
         )
 
-    def _array(self, value: Any, sharding: Any, *, roughly: bool = False) -> Array | None:
+    def _array(
+        self, value: Value, sharding: sdy.TensorShardingAttr | None, *, roughly: bool = False
+    ) -> Array | None:
         if not stablehlo.is_array(value):
             return None
         array = Array(tuple(value.type.shape), stablehlo.dtype_of(value), ()).replicated()
-        if not (shardy.axes_of(sharding) or (sharding and sharding.unreduced_axes)):
+        if not sharding or not (shardy.axes_of(sharding) or sharding.unreduced_axes):
             return array
         mesh = self._meshes.get(str(sharding.mesh_or_ref))
         spec = mesh and shardy.spec_of(sharding, mesh, roughly=roughly)
         return array.split_by(spec) if spec else None
 
 
-def _is_by_hand(value: Any) -> bool:
+def _is_by_hand(value: Value) -> bool:
     return bool(dataflow.origin_of(value)[0].name == stablehlo.SHARD_MAP)
 
 
-def _add_rule_for_chlo(operation: Any) -> None:
+def _add_rule_for_chlo(operation: ir.Operation) -> None:
     """Shardy has no rules for CHLO's operations, as XLA has turned those into others by then."""
     if operation.name == "chlo.top_k":
         given, made = (each[0].type.shape for each in (operation.operands, operation.results))
@@ -145,11 +153,11 @@ def _add_rule_for_chlo(operation: Any) -> None:
         _tie(operation, _ties_of_equal_arrays(operation))
 
 
-def _is_elementwise(operation: Any) -> bool:
+def _is_elementwise(operation: ir.Operation) -> bool:
     return len({tuple(each.type.shape) for each in (*operation.operands, *operation.results)}) == 1
 
 
-def _ties_of_equal_arrays(operation: Any) -> Ties:
+def _ties_of_equal_arrays(operation: ir.Operation) -> Ties:
     """A call of LAPACK also has smaller arrays, which are split on their own."""
     is_call = operation.name == "stablehlo.custom_call"
     shape = (operation.results if is_call else operation.operands)[0].type.shape
@@ -160,7 +168,7 @@ def _ties_of_equal_arrays(operation: Any) -> Ties:
     )
 
 
-def _tie(operation: Any, ties: Ties) -> None:
+def _tie(operation: ir.Operation, ties: Ties) -> None:
     """Shardy calls the dimensions that are split alike a factor."""
     shapes = [each.type.shape for each in (*operation.operands, *operation.results)]
     all = {(at, dim) for at, shape in enumerate(shapes) for dim in range(len(shape))}

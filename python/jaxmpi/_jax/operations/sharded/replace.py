@@ -3,9 +3,7 @@
 The replacements are plain StableHLO, so the compilation cache and all ranks see the same program.
 """
 
-from typing import Any
-
-from jaxlib.mlir import ir
+from jax.extend.mlir import ir
 
 from jaxmpi._bootstrap import settings
 from jaxmpi._jax.compiler.identity.digest import digest
@@ -27,13 +25,14 @@ from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.rule import Mesh, Plan, Rule, Site
 from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.operations.sharded.shardy import Pin
+from jaxmpi._jax.private import mlir
 from jaxmpi._jax.programs import OnShards
 
 
-def on_shards(module: Any, limits: Limits, *, spans_ranks: bool) -> OnShards | None:
+def on_shards(module: ir.Module, limits: Limits, *, spans_ranks: bool) -> OnShards | None:
     """Takes StableHLO, and gives an edited copy, or None if no plan pays."""
     meshes = list(shardy.meshes_of(module).values())
-    functions = stablehlo.symbols_of(module).values()
+    functions = mlir.symbols_of(module).values()
     operations = (each for function in functions for each in stablehlo.operations_of(function))
     has_transitions = any(map(transitions.has_several_axes, meshes))
     if not meshes or not (has_transitions or any(_rules_for(e, limits) for e in operations)):
@@ -91,8 +90,8 @@ def _select(program: Program, mesh: Mesh, limits: Limits) -> Selection:
     return selection.select(program, {at: each for at, each in found.items() if each}, mesh, limits)
 
 
-def _rules_for(operation: Any, limits: Limits) -> list[Rule]:
-    """Those that may cover it, from what can be seen without knowing how its arrays are split."""
+def _rules_for(operation: ir.Operation, limits: Limits) -> list[Rule]:
+    """Gives the rules that may cover it, before it is known how its arrays are split."""
     if not (found := rules.by_operation().get(stablehlo.kind_of(operation))):
         return []
     sizes = list(map(stablehlo.bytes_of, (*operation.operands, *operation.results)))
@@ -137,6 +136,8 @@ def _prepare_for_xla(program: Program, place: int, site: Site, plan: Plan) -> No
 
 def _past_maker(site: Site) -> Site:
     """The operation is invalid from here until it is replaced."""
-    value = site.operation.operands[0] = stablehlo.maker_of(site.operation.operands[0]).operands[0]
+    value = site.operation.operands[0] = mlir.maker_of_result(site.operation.operands[0]).operands[
+        0
+    ]
     first = site.operands[0]._replace(shape=tuple(value.type.shape))
     return site._replace(operands=(first, *site.operands[1:]))

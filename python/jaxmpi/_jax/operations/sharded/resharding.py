@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import jax
 from jax import lax
@@ -16,7 +15,7 @@ from jaxmpi._jax.operations.sharded.rule import Array
 from jaxmpi._jax.operations.sharded.shards import Spec
 
 
-def partition_spec(spec: Spec) -> Any:
+def partition_spec(spec: Spec) -> PartitionSpec:
     return PartitionSpec(*(axes or None for axes in spec))
 
 
@@ -68,15 +67,17 @@ def cost_of_replicating(arrays: Iterable[Array]) -> Cost:
     return total
 
 
-def cost_of_running_whole(operands: Iterable[Array], results: Iterable[Array]) -> Cost:
+def cost_of_running_replicated(operands: Iterable[Array], results: Iterable[Array]) -> Cost:
     """XLA's last resort: every device gathers the operands, and keeps its part of the results."""
     cut = [each for each in results if each.axes]
-    whole = Cost(held=sum(e.bytes for e in cut), gathered=max((e.bytes for e in cut), default=0))
-    return cost_of_replicating(operands) + whole + costs.copy(sum(e.shard_bytes for e in cut))
+    gathering = Cost(
+        held=sum(e.bytes for e in cut), gathered=max((e.bytes for e in cut), default=0)
+    )
+    return cost_of_replicating(operands) + gathering + costs.copy(sum(e.shard_bytes for e in cut))
 
 
 def without_dimension(array: Array, dim: int) -> Spec:
-    """How XLA splits an array while it needs one dimension whole.
+    """How XLA splits an array while it needs one dimension unsharded.
 
     It moves that dimension's axes to another one that the devices divide, and else gathers.
     """

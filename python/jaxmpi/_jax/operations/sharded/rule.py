@@ -4,13 +4,15 @@ import collections
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import numpy as np
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.operations.sharded import shards
 from jaxmpi._jax.operations.sharded.costs import Cost
-from jaxmpi._jax.operations.sharded.shards import Axes, Spec
+from jaxmpi._jax.operations.sharded.shards import Arrays, Axes, Spec
 
 
 class Mesh(NamedTuple):
@@ -20,14 +22,14 @@ class Mesh(NamedTuple):
 
 class Array(NamedTuple):
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: np.dtype
     spec: Spec
     # Whether it is the same in each turn of the loop around it. XLA then gathers it only once.
     is_invariant: bool = False
 
     @property
     def axes(self) -> Axes:
-        """Those of the mesh over which it is split."""
+        """Gives the axes of the mesh over which it is split."""
         return tuple(axis for axes in self.spec for axis in axes)
 
     @property
@@ -60,7 +62,7 @@ class Array(NamedTuple):
 class Site(NamedTuple):
     """An operation of a program, and how its arrays are split."""
 
-    operation: Any
+    operation: ir.Operation
     mesh: Mesh
     operands: tuple[Array, ...]
     results: tuple[Array, ...]
@@ -68,6 +70,9 @@ class Site(NamedTuple):
     @property
     def arrays(self) -> tuple[Array, ...]:
         return *self.operands, *self.results
+
+
+Body = Callable[..., jax.Array | Arrays]  # It takes a shard of each operand.
 
 
 class Plan(NamedTuple):
@@ -79,7 +84,7 @@ class Plan(NamedTuple):
     # The function that each device applies to its shards, where uneven ones are padded with zeros.
     # None if XLA runs the operation well, once its operands are gathered and its result is split as
     # the plan says. Such a plan counts only where the rule has a tie or a constraint.
-    body: Callable[..., Any] | None
+    body: Body | None
     # How the body wants its operands split, and how its results are. Arrays that the program splits
     # in another way are moved, and the cost of that is added.
     operands: Sequence[Spec]
@@ -101,7 +106,9 @@ class Constraint(NamedTuple):
     operand: int | None = None  # None stands for the operation's only result.
     # Whether it only makes room. It then counts for a large result that is not gathered anyway.
     is_for_room: bool = False
-    other: Any = None  # The operation whose operand it is, if that is not the site's.
+    other: ir.Operation | None = (
+        None  # The operation whose operand it is, if that is not the site's.
+    )
 
 
 # Each entry lists dimensions that are to be split alike, as (array, dimension). The operation's
@@ -117,7 +124,7 @@ class Rule:
     plans: Callable[[Site], Iterable[Plan]]
     cost_in_xla: Callable[[Site], Cost]
     # A quick look at an operation, before it is known how any array is split.
-    may_cover: Callable[[Any], bool] = lambda _: True
+    may_cover: Callable[[ir.Operation], bool] = lambda _: True
     # Whether large results are to be split as the operands are, where XLA would replicate them.
     keeps_spec: bool = False
     # The same for arrays of different shapes. It is asked if stock JAX leaves each device a large

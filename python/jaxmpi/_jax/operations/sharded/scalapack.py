@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from jax import lax
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.compiler.hlo.graph import SCALAPACK
 from jaxmpi._jax.operations.sharded import costs, shards, stablehlo
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.cyclic import Grid, Move
 from jaxmpi._jax.operations.sharded.rule import Array, Constraint, Site
-from jaxmpi._jax.operations.sharded.shards import Axes, Spec
+from jaxmpi._jax.operations.sharded.shards import Arrays, Axes, Spec
 
 LEAST_SHARE = 64
 LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
@@ -55,9 +55,9 @@ def call(
     matrix: Matrix,
     other: Matrix,
     arrays: Sequence[jax.Array],
-    made: Sequence[Any] = (),
+    made: Sequence[tuple[tuple[int, ...], jax.typing.DTypeLike]] = (),
     letters: dict[str, str] | None = None,
-) -> Any:
+) -> Arrays:
     """Gives the arrays, which are overwritten, then those that are made, and a status.
 
     That is negative if the matrix is not finite. JAX then makes the results NaN.
@@ -82,7 +82,7 @@ def call(
 
 
 def cost(work: Cost, matrix: Matrix, messages_each: float) -> Cost:
-    """Of a routine that takes `work` on one device, and awaits so many sums for each column.
+    """Prices a routine that takes `work` on one device, and awaits so many sums for each column.
 
     Each block of columns is sent along the grid's rows and columns, while others wait.
     """
@@ -93,14 +93,14 @@ def cost(work: Cost, matrix: Matrix, messages_each: float) -> Cost:
     return _WAITING / (rows * columns) * work + panels
 
 
-def cost_of_reflectors(matrix: Matrix, dtype: np.dtype[Any]) -> Cost:
+def cost_of_reflectors(matrix: Matrix, dtype: np.dtype) -> Cost:
     """One column of the grid makes each block of them, column by column, while the others wait."""
     rows = (matrix.shape[0] - matrix.order / 2) / matrix.grid.shape[0]
     flops = 4 * costs.flops(3 * rows * matrix.order * matrix.grid.block, dtype)
     return flops.holding(matrix.grid.block * sum(matrix.local_shape) * dtype.itemsize)
 
 
-def is_one_matrix(call: Any) -> bool:
+def is_one_matrix(call: ir.Operation) -> bool:
     """ScaLAPACK treats a single row or column apart, and those have nothing to factor."""
     shape = call.operands[0].type.shape
     return len(shape) == 2 and min(shape) > 1

@@ -80,20 +80,22 @@ class _Selector:
     def _reached_by(self, ours: Propagation) -> set[int]:
         """The operations that only our shardings reach, such as the sort that makes indices.
 
-        Each rank does those for itself, unless that would make a large array whole.
+        Each rank does those for itself, unless that would replicate a large array.
         """
         sites = {at: ours.site(at) for at in self._in_stock.keys() - self._eligible}
         sizes = {at: max(each.bytes for each in site.arrays) for at, site in sites.items() if site}
         return {at for at, size in sizes.items() if size > self._limits.whole_array_bytes}
 
     def _results_to_gather(self, selection: Selection, kept: Iterable[int]) -> set[int]:
-        run_whole = {at for at, rules in self._rules.items() if any(e.keeps_spec for e in rules)}
-        facts = selection.ours, selection.taken, run_whole, self._limits.whole_array_bytes
+        run_replicated = {
+            at for at, rules in self._rules.items() if any(e.keeps_spec for e in rules)
+        }
+        facts = selection.ours, selection.taken, run_replicated, self._limits.whole_array_bytes
         left = {*kept, *(self._for_room - self._gathered)}
         return Spreading(self._program, self._stock, *facts).results_to_gather(left)
 
     def _is_eligible(self, place: int) -> bool:
-        """What has nothing to do with any sharded array stays whole."""
+        """What has nothing to do with any sharded array stays replicated."""
         arrays = self._in_stock[place].arrays
         return any(each.axes for each in arrays) or self._follows_collective(place)
 
@@ -111,7 +113,7 @@ class _Selector:
         return decision and (site, decision)
 
     def _left_in_shards(self) -> dict[int, Ties]:
-        """Only on one mesh, as we cannot foresee how XLA splits what two of them meet in."""
+        """They are all on one mesh, as we cannot foresee how XLA splits what two meshes meet in."""
         found = {at: ties for at in self._eligible if (ties := self._ties(at)) is not None}
         sites = {at: self._in_stock[at] for at in found}
         meshes = {at: e.mesh for at, e in sites.items() if any(array.axes for array in e.arrays)}
@@ -119,7 +121,7 @@ class _Selector:
         return {at: ties for at, ties in found.items() if meshes.get(at, first) == first}
 
     def _ties(self, place: int) -> Ties | None:
-        """None if the result is left as it is in stock JAX."""
+        """Gives None if the result is left as it is in stock JAX."""
         site, rules = self._in_stock[place], self._rules[place]
         keeps_spec = any(each.keeps_spec for each in rules)
         with lowering.tracing(site.mesh):

@@ -1,13 +1,15 @@
 """Reads and writes the attributes by which Shardy, XLA's pass, says how arrays are split."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import sdy
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import sdy
 
-from jaxmpi._jax.operations.sharded import dataflow, stablehlo
+from jaxmpi._jax.operations.sharded import dataflow
 from jaxmpi._jax.operations.sharded.rule import Mesh
 from jaxmpi._jax.operations.sharded.shards import Spec
+from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 
 _SHARDING = "sdy.sharding"
 ENDS = ("arg_attrs", "res_attrs")  # A function's tables for its arguments and its results.
@@ -22,10 +24,10 @@ class Pin(NamedTuple):
     spec: Spec
 
 
-def meshes_of(module: Any) -> dict[str, Mesh]:
-    """By reference. Only those with the devices in the order that `lax.axis_index` assumes."""
+def meshes_of(module: ir.Module) -> dict[str, Mesh]:
+    """Gives them by reference, if their devices are in the order that `lax.axis_index` assumes."""
     found = {}
-    for name, each in stablehlo.symbols_of(module, "sdy.mesh").items():
+    for name, each in mlir.symbols_of(module, "sdy.mesh").items():
         mesh = sdy.MeshAttr(each.attributes["mesh"])
         if mesh.axes and not mesh.device_ids:
             sizes = tuple((axis.name, axis.size) for axis in map(sdy.MeshAxisAttr, mesh.axes))
@@ -33,7 +35,7 @@ def meshes_of(module: Any) -> dict[str, Mesh]:
     return found
 
 
-def sharding_of(value: Any) -> Any:
+def sharding_of(value: Value) -> sdy.TensorShardingAttr | None:
     """None stands for a replicated one."""
     maker, at = dataflow.origin_of(value)
     if maker.name == "func.func":
@@ -47,12 +49,12 @@ def sharding_of(value: Any) -> Any:
     return None
 
 
-def axes_of(sharding: Any) -> set[str]:
+def axes_of(sharding: sdy.TensorShardingAttr | None) -> set[str]:
     return {axis.name for axes in _axes_by_dimension(sharding) for axis in axes}
 
 
-def spec_of(sharding: Any, mesh: Mesh, *, roughly: bool) -> Spec | None:
-    """None if it is a sum that has yet to be made, or is split over part of an axis.
+def spec_of(sharding: sdy.TensorShardingAttr, mesh: Mesh, *, roughly: bool) -> Spec | None:
+    """Gives None if it is a sum that has yet to be made, or is split over part of an axis.
 
     `roughly` leaves such parts out instead.
     """
@@ -64,32 +66,38 @@ def spec_of(sharding: Any, mesh: Mesh, *, roughly: bool) -> Spec | None:
     return tuple(tuple(name for name in names if sizes[name] > 1) for names in whole)
 
 
-def shardings_of_ends(function: Any, table: str) -> list[Any]:
+def shardings_of_ends(function: ir.Operation, table: str) -> list[sdy.TensorShardingAttr | None]:
     return [sharding_of_end(function, table, at) for at in range(len(_types(function, table)))]
 
 
-def pin_ends(main: Any, stock: Any, ours: Any) -> None:
+def pin_ends(main: ir.Operation, stock: ir.Operation, ours: ir.Operation) -> None:
     """Has a program take and return its arrays as in stock JAX.
 
     `stock` and `ours` are its main function after Shardy's pass, without and with our plans.
     """
     for table in ENDS:
         types = _types(main, table)
-        known = main.attributes[table] if table in main.attributes else [()] * len(types)
-        entries = [{each.name: each.attr for each in entry} for entry in known]
+        entries: list[dict[str, ir.Attribute]] = [{} for _ in types]
+        if table in main.attributes:
+            entries = list(map(mlir.entries_of, mlir.items(main, table)))
         wanted, found = shardings_of_ends(stock, table), shardings_of_ends(ours, table)
         for entry, type, want, have in zip(entries, types, wanted, found, strict=True):
-            may_change = (want or have) and (str(want) != str(have) or not axes_of(want))
-            if may_change and _SHARDING not in entry:
-                entry[_SHARDING] = want or _sharding(have.mesh_or_ref, ((),) * type.rank)
+            may_change = str(want) != str(have) or not axes_of(want)
+            if not may_change or _SHARDING in entry:
+                continue
+            if want:
+                entry[_SHARDING] = want
+            elif have:
+                replicated = ((),) * ir.ShapedType(type).rank
+                entry[_SHARDING] = _sharding(have.mesh_or_ref, replicated)
         main.attributes[table] = ir.ArrayAttr.get(list(map(ir.DictAttr.get, entries)))
 
 
-def sharding_for(mesh: Mesh, spec: Spec) -> Any:
+def sharding_for(mesh: Mesh, spec: Spec) -> sdy.TensorShardingAttr:
     return _sharding(ir.FlatSymbolRefAttr.get(mesh.name), spec)
 
 
-def constrain(operation: Any, pin: Pin) -> None:
+def constrain(operation: ir.Operation, pin: Pin) -> None:
     sharding = sharding_for(pin.mesh, pin.spec)
     if pin.operand is None:
         with operation.location, ir.InsertionPoint.after(operation):
@@ -101,21 +109,23 @@ def constrain(operation: Any, pin: Pin) -> None:
         operation.operands[pin.operand] = constraint.result
 
 
-def _axes_by_dimension(sharding: Any) -> list[list[Any]]:
+def _axes_by_dimension(sharding: sdy.TensorShardingAttr | None) -> list[list[sdy.AxisRefAttr]]:
     dimensions = map(sdy.DimensionShardingAttr, sharding.dimension_shardings if sharding else ())
     return [list(map(sdy.AxisRefAttr, each.axes)) for each in dimensions]
 
 
-def _types(function: Any, table: str) -> Any:
-    type = function.opview.type
+def _types(function: ir.Operation, table: str) -> list[ir.Type]:
+    type = mlir.type_of_function(function)
     return type.inputs if table == "arg_attrs" else type.results
 
 
-def sharding_of_end(function: Any, table: str, at: int) -> Any:
-    entries = function.attributes[table][at] if table in function.attributes else {}
+def sharding_of_end(function: ir.Operation, table: str, at: int) -> sdy.TensorShardingAttr | None:
+    if table not in function.attributes:
+        return None
+    entries = ir.DictAttr(ir.ArrayAttr(function.attributes[table])[at])
     return sdy.TensorShardingAttr(entries[_SHARDING]) if _SHARDING in entries else None
 
 
-def _sharding(mesh: Any, spec: Spec) -> Any:
+def _sharding(mesh: ir.Attribute, spec: Spec) -> sdy.TensorShardingAttr:
     axes = [list(map(sdy.AxisRefAttr.get, each)) for each in spec]
     return sdy.TensorShardingAttr.get(mesh, [sdy.DimensionShardingAttr.get(a, True) for a in axes])

@@ -2,8 +2,8 @@
 
     jnp.fft.irfftn(weights * jnp.fft.rfftn(u))  # `u` is split along its first axis.
 
-An FFT needs that axis whole, so an all-to-all splits the array along another. Left like that for
-the product and the inverse, it takes two all-to-alls and not four.
+An FFT needs that axis unsharded, so an all-to-all splits the array along another. Left like that
+for the product and the inverse, it takes two all-to-alls and not four.
 
 A *region* is a set of arrays that have to be split alike, as operations on their elements join
 them. Beside FFTs, only the program's arguments and results may give it a sharded array or take one
@@ -13,11 +13,14 @@ out. The region stays transposed if its FFTs save more than that.
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.operations.sharded import dataflow, lines, shards, stablehlo, transitions
 from jaxmpi._jax.operations.sharded.rule import Array, Constraint, Site
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 
 _BROADCAST, _REDUCE = "stablehlo.broadcast_in_dim", "stablehlo.reduce"
 _MADE_ANYWHERE = ("stablehlo.constant", "stablehlo.iota")
@@ -30,7 +33,7 @@ _WINDOWS = {
 _CROSSING = 1.25  # What XLA's move of an array costs, as a multiple of an FFT's own all-to-all.
 _TURNS = 4  # We suppose that a loop takes at least so many.
 
-# For an FFT, the sharded dimensions that can be whole in its result (True) or in its operand.
+# For an FFT, the sharded dimensions that can be unsharded in its result (True) or in its operand.
 MovableDims = Callable[[Site, bool], list[int]]
 
 
@@ -56,7 +59,7 @@ class _End(NamedTuple):
 class _Crossing(NamedTuple):
     """An operation in a region takes a sharded argument, or the program returns an array of it."""
 
-    operation: Any
+    operation: ir.Operation
     operand: int
     array: Array  # As it is split outside.
     dims: Transposition
@@ -67,7 +70,7 @@ def constraints(
 ) -> Iterator[Constraint]:
     """An FFT transposes once at most, so it is an end of one region at most."""
     free = {site.operation: site for site in sites}
-    tried: set[tuple[Any, Transposition]] = set()  # A region may have a hundred FFTs.
+    tried: set[tuple[Value, Transposition]] = set()  # A region may have a hundred FFTs.
     for site in sites:
         for dims in _transpositions(site, movable_dims(site, True)):
             region = _Region(free, sharded_ends, tried)
@@ -131,18 +134,18 @@ class _Foreign(Exception):
 class _Region:
     def __init__(
         self,
-        ffts: dict[Any, Site],
+        ffts: dict[ir.Operation, Site],
         sharded_ends: Sequence[Array],
-        tried: set[tuple[Any, Transposition]],
+        tried: set[tuple[Value, Transposition]],
     ) -> None:
         self._ffts, self._tried = ffts, tried
         self._sharded = sharded_ends
         self.crossings: list[_Crossing] = []
-        self._dims: dict[Any, Transposition] = {}  # For each of its values.
-        self._waiting: list[Any] = []
-        self._ends: dict[Any, _End] = {}
+        self._dims: dict[Value, Transposition] = {}  # For each of its values.
+        self._waiting: list[Value] = []
+        self._ends: dict[ir.Operation, _End] = {}
 
-    def ends_from(self, first: Any, dims: Transposition) -> list[_End]:
+    def ends_from(self, first: Value, dims: Transposition) -> list[_End]:
         """There are none if the region cannot stay transposed."""
         try:
             self._add(first, dims)
@@ -154,7 +157,7 @@ class _Region:
             return []
         return list(self._ends.values())
 
-    def _add(self, value: Any, dims: Transposition) -> None:
+    def _add(self, value: Value, dims: Transposition) -> None:
         self._check_is_not_sharded(value)
         if value not in self._dims:
             if (value, dims) in self._tried:
@@ -164,16 +167,16 @@ class _Region:
         if self._dims.setdefault(value, dims) != dims:
             raise _Foreign
 
-    def _follow_maker(self, value: Any) -> None:
+    def _follow_maker(self, value: Value) -> None:
         maker, at = dataflow.origin_of(value)
         if maker.name in dataflow.PASSING_ON:
             self._pass_on(maker, at, self._dims[value])
         elif maker.name not in ("func.func", *_MADE_ANYWHERE):
             self._follow(maker, len(maker.operands) + at, self._dims[value])
 
-    def _follow_user(self, value: Any, user: Any, at: int) -> None:
+    def _follow_user(self, value: Value, user: ir.Operation, at: int) -> None:
         if user.name == "stablehlo.return":
-            user = user.parent.operation
+            user = mlir.parent_of(user)
         if user.name == "func.return":
             if array := self._sharded_like(value):
                 self.crossings.append(_Crossing(user, at, array, self._dims[value]))
@@ -182,13 +185,13 @@ class _Region:
         else:
             self._follow(user, at, self._dims[value])
 
-    def _pass_on(self, control: Any, at: int, dims: Transposition) -> None:
+    def _pass_on(self, control: ir.Operation, at: int, dims: Transposition) -> None:
         for each in _passed_on(control, at):
             is_operand = at < len(control.operands) and each == control.operands[at]
             if not (is_operand and self._crosses(control, at, dims)):
                 self._add(each, dims)
 
-    def _crosses(self, operation: Any, at: int, dims: Transposition) -> bool:
+    def _crosses(self, operation: ir.Operation, at: int, dims: Transposition) -> bool:
         """Whether that operand is a sharded argument. It is then noted, unless it is in a loop."""
         value = operation.operands[at]
         if not (array := _is_argument(value) and self._sharded_like(value)):
@@ -199,7 +202,7 @@ class _Region:
             self.crossings.append(crossing)
         return True
 
-    def _follow(self, operation: Any, known: int, dims: Transposition) -> None:
+    def _follow(self, operation: ir.Operation, known: int, dims: Transposition) -> None:
         """`known` counts the operation's operands and then its results."""
         if site := self._ffts.get(operation):
             end = _End(site, known > 0, dims)
@@ -221,11 +224,11 @@ class _Region:
                 for each in dataflow.ancestors_of([value], _is_more_than_a_number):
                     self._check_is_not_sharded(each)
 
-    def _check_is_not_sharded(self, value: Any) -> None:
+    def _check_is_not_sharded(self, value: Value) -> None:
         if _is_argument(value) and self._sharded_like(value):
             raise _Foreign
 
-    def _sharded_like(self, value: Any) -> Array | None:
+    def _sharded_like(self, value: Value) -> Array | None:
         """The program's arguments and results are known only by their shapes and types."""
         type = tuple(value.type.shape), stablehlo.dtype_of(value)
         found = {each for each in self._sharded if (each.shape, each.dtype) == type}
@@ -234,15 +237,15 @@ class _Region:
         return next(iter(found), None)
 
 
-def _is_argument(value: Any) -> bool:
+def _is_argument(value: Value) -> bool:
     return dataflow.origin_of(value)[0].name == "func.func" and stablehlo.is_array(value)
 
 
-def _is_more_than_a_number(value: Any) -> bool:
+def _is_more_than_a_number(value: Value) -> bool:
     return stablehlo.is_array(value) and value.type.rank > 0
 
 
-def _labels_of(operation: Any) -> list[list[Hashable]]:
+def _labels_of(operation: ir.Operation) -> list[list[Hashable]]:
     """Labels each dimension of each array. Those that it leaves as they are get equal labels."""
     values = *operation.operands, *operation.results
     if not all(map(stablehlo.is_array, values)):
@@ -250,11 +253,11 @@ def _labels_of(operation: Any) -> list[list[Hashable]]:
     shapes = [each.type.shape for each in values]
     places: list[Sequence[int]] = [range(len(each)) for each in shapes]
     if operation.name == _BROADCAST:
-        places[0] = stablehlo.numbers(operation, "broadcast_dimensions")
+        places[0] = mlir.numbers(operation, "broadcast_dimensions")
     elif operation.name == "stablehlo.transpose":
-        places[1] = stablehlo.numbers(operation, "permutation")
+        places[1] = mlir.numbers(operation, "permutation")
     elif operation.name == _REDUCE:
-        summed = stablehlo.numbers(operation, "dimensions")
+        summed = mlir.numbers(operation, "dimensions")
         kept = [at for at in places[0] if at not in summed]
         places[len(operation.operands) :] = [kept] * len(operation.results)
     elif operation.name == "stablehlo.reshape":
@@ -264,7 +267,7 @@ def _labels_of(operation: Any) -> list[list[Hashable]]:
     return [list(zip(*each, strict=True)) for each in zip(places, shapes, strict=True)]
 
 
-def _passed_on(control: Any, at: int) -> list[Any]:
+def _passed_on(control: ir.Operation, at: int) -> list[Value]:
     """All the names that one value of a loop, a branch or a barrier has."""
     if control.name == dataflow.LOOP:
         inside = [each.blocks[0].arguments[at] for each in control.regions]

@@ -14,11 +14,15 @@ the sort still runs on the shards, but its result is gathered right after it.
 import collections
 import enum
 from collections.abc import Collection, Container, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.operations.sharded import costs, dataflow, program, shardy, stablehlo
 from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.propagation import NewlySplit, Propagation
+from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 
 _SMALL_EXCHANGES_FOR_A_RESULT = 4  # They take about as long as the gather of a small array.
 
@@ -48,10 +52,10 @@ class _Need(enum.Enum):
 
 
 class _Use(NamedTuple):
-    """Of an array that only we split."""
+    """An operation takes an array that only we split."""
 
-    operation: Any
-    value: Any
+    operation: ir.Operation
+    value: Value
     need: _Need
 
 
@@ -62,7 +66,7 @@ class Spreading(NamedTuple):
     stock: Propagation
     ours: Propagation
     taken: Container[int]  # The places of the operations that are replaced.
-    run_whole: Container[int]  # Those of operations that XLA only runs on whole arrays.
+    run_replicated: Container[int]  # Those of operations that XLA only runs on replicated arrays.
     whole_array_bytes: int
 
     def results_to_gather(self, kept: Collection[int]) -> set[int]:
@@ -72,8 +76,8 @@ class Spreading(NamedTuple):
             plans = [place for place in region if place in kept]
             if plans and self._costs_more(region, plans):
                 found.update(plans)
-            elif tied := [place for place in plans if place not in self.run_whole]:
-                found.update(tied if self._is_whole_anyway(region, tied) else ())
+            elif tied := [place for place in plans if place not in self.run_replicated]:
+                found.update(tied if self._is_replicated_anyway(region, tied) else ())
         return found
 
     def _regions(self) -> Iterator[dict[int, list[NewlySplit]]]:
@@ -84,7 +88,7 @@ class Spreading(NamedTuple):
             operation = self.source.operations[place]
             operands = (operation.operands[e.at] for e in arrays if e.is_operand)
             others = [dataflow.origin_of(each)[0] for each in operands]
-            others += [operation.parent.operation] * (operation.name == "stablehlo.return")
+            others += [mlir.parent_of(operation)] * (operation.name == "stablehlo.return")
             for other in split.keys() & set(map(program.place_of, others)):
                 neighbours[place].add(other)
                 neighbours[other].add(place)
@@ -102,7 +106,7 @@ class Spreading(NamedTuple):
         uses = [use for place, arrays in region.items() for use in self._uses(place, arrays)]
         gathers = [each for each in uses if each.need is _Need.GATHER]
         small = [each for each in uses if each.need is _Need.SMALL_EXCHANGE]
-        if is_large:  # Time may be spent to keep it from being whole.
+        if is_large:  # Time may be spent to keep it sharded.
             gathers = [e for e in gathers if stablehlo.bytes_of(e.value) > self.whole_array_bytes]
             small = []
         makers = [self.source.operations[place] for place in plans]
@@ -117,7 +121,9 @@ class Spreading(NamedTuple):
             or any(_runs_more_often(each.operation, makers) for each in (*gathers, *small))
         )
 
-    def _is_whole_anyway(self, region: dict[int, list[NewlySplit]], plans: Sequence[int]) -> bool:
+    def _is_replicated_anyway(
+        self, region: dict[int, list[NewlySplit]], plans: Sequence[int]
+    ) -> bool:
         """These plans only make room, and gain nothing if as much is then gathered."""
         results = [each.ours for place in plans for each in region[place] if not each.is_operand]
         uses = (use for place, arrays in region.items() for use in self._uses(place, arrays))
@@ -140,7 +146,7 @@ class Spreading(NamedTuple):
             return _Need.NOTHING if shardy.axes_of(wanted) else _Need.GATHER
         if copy.name in dataflow.PASSING_ON:
             return _Need.NOTHING
-        if place in self.run_whole or copy.name == "stablehlo.custom_call":
+        if place in self.run_replicated or copy.name == "stablehlo.custom_call":
             return _Need.GATHER
         if copy.name in _FIXED_WINDOWS | _MOVING_WINDOWS and self._changes_size(copy, operand.ours):
             return _Need.GATHER if copy.name in _MOVING_WINDOWS else _Need.SMALL_EXCHANGE
@@ -150,8 +156,8 @@ class Spreading(NamedTuple):
             return _Need.SMALL_EXCHANGE if copy.name == "stablehlo.reverse" else _Need.NOTHING
         return _Need.SMALL_EXCHANGE if copy.name in _SUMS else _Need.GATHER
 
-    def _changes_size(self, operation: Any, operand: Any) -> bool:
-        """Of a dimension along which the operand is split."""
+    def _changes_size(self, operation: ir.Operation, operand: Value) -> bool:
+        """Says whether it resizes a dimension along which the operand is split."""
         if not (array := self.ours.array(operand)):
             return True
         shapes = (each.type.shape for each in (*operation.operands, *operation.results))
@@ -161,7 +167,7 @@ class Spreading(NamedTuple):
 
 
 def _bytes_moved(use: _Use) -> float:
-    """Roughly, by an exchange that is small for most shapes: a sum's result, or a slice's halo."""
+    """Estimates an exchange that is small for most shapes: a sum's result, or a slice's halo."""
     results = use.operation.results
     if use.operation.name in _SUMS:
         return 2 * sum(map(stablehlo.bytes_of, results))
@@ -173,9 +179,9 @@ def _bytes_moved(use: _Use) -> float:
     return min(kept, stablehlo.bytes_of(use.value) - kept)
 
 
-def _runs_more_often(operation: Any, makers: Sequence[Any]) -> bool:
+def _runs_more_often(operation: ir.Operation, makers: Sequence[ir.Operation]) -> bool:
     """Whether it is in a loop, and a turn of that may run it without any of the makers."""
     around = list(dataflow.control_flow_around(operation))
     loop = next((each for each in around if each.name == dataflow.LOOP), None)
     inside = around[: around.index(loop) + 1] if loop else []
-    return bool(loop) and not any(each.parent.operation in inside for each in makers)
+    return bool(loop) and not any(mlir.parent_of(each) in inside for each in makers)

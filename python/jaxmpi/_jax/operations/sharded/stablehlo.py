@@ -1,19 +1,23 @@
-"""Reads and edits StableHLO."""
+"""What the rules ask of StableHLO's operations, and how a replacement is put in their place.
+
+The helpers that any edit of StableHLO needs are in `private/mlir.py`.
+"""
 
 import functools
 import hashlib
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
-from jaxlib.mlir import ir, passmanager
-from jaxlib.mlir.dialects import func
-from jaxlib.mlir.dialects import stablehlo as dialect
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import func
+from jax.extend.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
+from jaxmpi._jax.private.protocols import Shaped
 
 SHARD_MAP = "sdy.manual_computation"
 TRANSITION = "jaxmpi.transition"  # Marks an operation that only changes the sharding.
@@ -33,43 +37,44 @@ _WORDS = {"i": "int", "ui": "uint", "f": "float", "bf": "bfloat"}
 _OTHERS = {"i1": "bool", "complex<f32>": "complex64", "complex<f64>": "complex128"}
 
 
-def dtype_of(value: Any) -> Any:
+def dtype_of(value: Value) -> np.dtype:
     text = str(value.type.element_type)
     if text in _OTHERS:
         return np.dtype(_OTHERS[text])
-    kind, rest = re.findall(r"([a-z]+)(.*)", text)[0]
+    words: tuple[str, str] = re.findall(r"([a-z]+)(.*)", text)[0]
+    kind, rest = words
     return np.dtype(_WORDS[kind] + rest.replace("E", "_e", 1).lower())
 
 
-def is_array(value: Any) -> bool:
-    """A token is not."""
+def is_array(value: Value) -> bool:
+    """A token is no array."""
     return isinstance(value.type, ir.RankedTensorType)
 
 
-def type_of(value: Any) -> str:
+def type_of(value: Value) -> str:
     return f"{dtype_of(value)}[{','.join(map(str, value.type.shape))}]"
 
 
-def bytes_of(value: Any) -> int:
+def bytes_of(value: Value) -> int:
     return int(math.prod(value.type.shape) * dtype_of(value).itemsize)
 
 
-def kind_of(operation: Any) -> str:
+def kind_of(operation: ir.Operation) -> str:
     """Its name, or for a call of LAPACK the routine's, without the letter of its type."""
     name: str = operation.name
     if name != "stablehlo.custom_call":
         return TRANSITION if TRANSITION in operation.attributes else name
-    target = operation.attributes["call_target_name"].value
+    target = mlir.text(operation, "call_target_name")
     routine = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", target)
     return routine[1] if routine else target if target == APPROXIMATE_TOP_K else name
 
 
-def is_opaque(operation: Any) -> bool:
+def is_opaque(operation: ir.Operation) -> bool:
     """Whether it may give two ranks different results for the same operands."""
     return kind_of(operation) in _OPAQUE
 
 
-def is_elementwise(operation: Any) -> bool:
+def is_elementwise(operation: ir.Operation) -> bool:
     values = *operation.operands, *operation.results
     return (
         len(operation.results) == 1
@@ -80,45 +85,21 @@ def is_elementwise(operation: Any) -> bool:
     )
 
 
-def describe(operation: Any) -> str:
-    """For people, as in "sort of float32[4096] at job.py:12"."""
+def describe(operation: ir.Operation) -> str:
+    """Names it for people, as in "sort of float32[4096] at job.py:12"."""
     kind = kind_of(operation).rpartition(".")[2]
     place = re.search(r'([^"/]+)":(\d+):\d+', str(operation.location))
     types = ", ".join(map(type_of, operation.operands))
     return f"{kind} of {types}" + (f" at {place[1]}:{place[2]}" if place else "")
 
 
-def letters_of(call: Any) -> dict[str, str]:
+def letters_of(call: ir.Operation) -> dict[str, str]:
     """The options of a call of LAPACK, such as {"uplo": "L"}."""
-    return {each.name: chr(each.attr.value) for each in call.attributes["mhlo.backend_config"]}
+    return {name: chr(ir.IntegerAttr(each).value) for name, each in mlir.options_of(call).items()}
 
 
-def numbers(operation: Any, attribute: str) -> tuple[int, ...]:
-    return tuple(map(int, operation.attributes[attribute]))
-
-
-def maker_of(value: Any) -> Any:
-    """None for an argument."""
-    return None if isinstance(value.owner, ir.Block) else value.owner.operation
-
-
-def constant(type: Any, number: int) -> Any:
-    """Adds an integer at the insertion point."""
-    attribute = ir.IntegerAttr.get(type.element_type, number)
-    return dialect.constant(ir.DenseElementsAttr.get_splat(type, attribute))
-
-
-def symbols_of(module: Any, kind: str = "func.func") -> dict[str, Any]:
-    all = (each.operation for each in module.body.operations)
-    return {each.attributes["sym_name"].value: each for each in all if each.name == kind}
-
-
-def run_passes(module: Any, passes: str) -> None:
-    passmanager.PassManager.parse(f"builtin.module({passes})").run(module.operation)
-
-
-def operations_of(outer: Any) -> list[Any]:
-    """Those of a function, with those of its loops and branches, in the order of the text."""
+def operations_of(outer: ir.Operation) -> list[ir.Operation]:
+    """Lists a function's operations, with those of its loops and branches, in the text's order."""
     found = []
     for region in outer.regions:
         for view in region.blocks[0].operations:
@@ -128,47 +109,48 @@ def operations_of(outer: Any) -> list[Any]:
     return found
 
 
-def inline_calls(module: Any) -> None:
-    """But for those with attributes, by which a script may have asked XLA to keep them."""
-    functions = symbols_of(module)
+def inline_calls(module: ir.Module) -> None:
+    """Leaves the calls with attributes, by which a script may have asked XLA to keep them."""
+    functions = mlir.symbols_of(module)
 
     @functools.cache
-    def without_calls(name: str) -> Any:
+    def without_calls(name: str) -> ir.Operation:
         for call in filter(_is_plain_call, mlir.operations(functions[name])):
-            mlir.inline(call, without_calls(call.attributes[_CALLEES[call.name]].value))
+            mlir.inline(call, without_calls(mlir.symbol(call, _CALLEES[call.name])))
         return functions[name]
 
     without_calls("main")
-    run_passes(module, "symbol-dce")
+    mlir.run_passes(module, "symbol-dce")
 
 
-def _is_plain_call(operation: Any) -> bool:
+def _is_plain_call(operation: ir.Operation) -> bool:
     if operation.name == "func.call":
         return len(operation.attributes) == 1
     return operation.name in _CALLEES
 
 
-def lower(function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
+def lower(function: Callable[..., object], arrays: Sequence[Shaped]) -> ir.Module:
     """Takes shapes and types, and gives a module."""
     shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in arrays]
     traced = jax.jit(function, keep_unused=True).trace(*shapes)
-    return traced.lower(lowering_platforms=("cpu",)).compiler_ir()
+    result: ir.Module = traced.lower(lowering_platforms=("cpu",)).compiler_ir()
+    return result
 
 
-def is_like(operation: Any, function: Callable[..., Any], *dtypes: Any) -> bool:
+def is_like(operation: ir.Operation, function: Callable[..., object], *dtypes: np.dtype) -> bool:
     """Whether it combines or compares as the function does, on vectors of these types."""
     return steps_in(operation) == _steps_for(operation.name, function, dtypes)
 
 
 @functools.lru_cache(256)
-def _steps_for(name: str, function: Callable[..., Any], dtypes: tuple[Any, ...]) -> object:
+def _steps_for(name: str, function: Callable[..., object], dtypes: tuple[np.dtype, ...]) -> object:
     module = lower(function, [jax.ShapeDtypeStruct((2,), each) for each in dtypes])
     return next(map(steps_in, mlir.operations(module, name)), None)
 
 
-def steps_in(operation: Any) -> tuple[object, ...]:
+def steps_in(operation: ir.Operation) -> tuple[object, ...]:
     """What its regions compute, whatever their values are called, and from which constants."""
-    places: dict[Any, int] = {}
+    places: dict[Value, int] = {}
     steps: list[object] = [_constant(each) for each in operation.operands if not each.type.rank]
     for block in (block for region in operation.regions for block in region.blocks):
         places.update((each, len(places) + 1) for each in block.arguments)
@@ -181,37 +163,37 @@ def steps_in(operation: Any) -> tuple[object, ...]:
     return tuple(steps)
 
 
-def _constant(value: Any) -> object:
-    maker = maker_of(value)
+def _constant(value: Value) -> object:
+    maker = mlir.maker_of(value)
     if maker and maker.name == "stablehlo.broadcast_in_dim":
         return _constant(maker.operands[0])
     return maker and maker.name == "stablehlo.constant" and signature_of(maker)
 
 
-def signature_of(operation: Any) -> tuple[object, ...]:
+def signature_of(operation: ir.Operation) -> tuple[object, ...]:
     if operation.name.endswith(".constant"):  # MLIR's bindings cannot read a complex one.
-        return (operation.get_asm(use_local_scope=True).partition("dense<")[2],)
+        return (str(operation.get_asm(use_local_scope=True)).partition("dense<")[2],)
     names = sorted(e for e in mlir.attribute_names(operation) if not e.startswith("jaxmpi."))
     return operation.name, *((name, str(operation.attributes[name])) for name in names)
 
 
-def replace_by_call(module: Any, operation: Any, text: str, mesh: str) -> None:
+def replace_by_call(module: ir.Module, operation: ir.Operation, text: str, mesh: str) -> None:
     with operation.location, ir.InsertionPoint(operation):
         results = add_call(module, text, mesh, list(operation.operands))
     for call in mlir.operations(module, "stablehlo.custom_call") if _OWN_REGION in text else ():
-        if call.attributes["call_target_name"].value == _OWN_REGION:
+        if mlir.text(call, "call_target_name") == _OWN_REGION:
             _replace_by_map(call, operation)
     mlir.replace(operation, results)
 
 
-def apply_own_region(*arrays: jax.Array) -> Any:
-    """For a plan: applies the region of the operation that it replaces, to each element."""
+def apply_own_region(*arrays: jax.Array) -> jax.Array:
+    """Lets a plan apply the region of the operation that it replaces to each element."""
     return jax.ffi.ffi_call(_OWN_REGION, jax.ShapeDtypeStruct(arrays[0].shape, arrays[0].dtype))(
         *arrays
     )
 
 
-def _replace_by_map(call: Any, model: Any) -> None:
+def _replace_by_map(call: ir.Operation, model: ir.Operation) -> None:
     dims = ir.DenseI64ArrayAttr.get(list(range(call.result.type.rank)))
     with call.location, ir.InsertionPoint(call):
         copy, map = model.clone(), dialect.MapOp(call.result.type, call.operands, dims)
@@ -219,26 +201,26 @@ def _replace_by_map(call: Any, model: Any) -> None:
     copy.erase()
     block = map.regions[0].blocks[0]
     for step in list(block.operations):
-        for at, maker in enumerate([maker_of(each) for each in step.operands]):
+        for at, maker in enumerate([mlir.maker_of(each) for each in step.operands]):
             if maker and maker.name == "stablehlo.constant":  # It may stand outside the region.
                 step.operands[at] = maker.clone(ir.InsertionPoint(step)).result
     mlir.replace(call, map.results)
 
 
-def add_call(module: Any, text: str, mesh: str, operands: Sequence[Any]) -> Any:
+def add_call(module: ir.Module, text: str, mesh: str, operands: Sequence[Value]) -> Sequence[Value]:
     """Calls the main function of the module in `text`, on the mesh of that name.
 
     The call stands at the current insertion point, and all of it has the current location.
     """
     other, symbols = ir.Module.parse(text), ir.SymbolTable(module.operation)
-    functions, suffix = symbols_of(other), hashlib.sha256(text.encode()).hexdigest()[:8]
+    functions, suffix = mlir.symbols_of(other), hashlib.sha256(text.encode()).hexdigest()[:8]
     while f"main.{suffix}" in symbols:  # Each call has its own, for its line of the script.
         suffix = f"{int(suffix, 16) + 1:08x}"
     # JAX may name another mesh there, from a trace that it has kept.
     for table in mlir.attribute_names(functions["main"]) & {"arg_attrs", "res_attrs"}:
         del functions["main"].attributes[table]
     for function in functions.values():
-        for name in symbols_of(other, "sdy.mesh"):
+        for name in mlir.symbols_of(other, "sdy.mesh"):
             ir.SymbolTable.replace_all_symbol_uses(name, mesh, function)
         for name in functions:
             ir.SymbolTable.replace_all_symbol_uses(name, f"{name}.{suffix}", function)
@@ -248,4 +230,5 @@ def add_call(module: Any, text: str, mesh: str, operands: Sequence[Any]) -> Any:
         for each in mlir.operations(function):
             each.location = ir.Location.current
         module.body.append(function)
-    return func.CallOp(functions["main"].opview.type.results, f"main.{suffix}", operands).results
+    types = mlir.type_of_function(functions["main"]).results
+    return func.CallOp(types, f"main.{suffix}", operands).results

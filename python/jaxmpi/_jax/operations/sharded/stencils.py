@@ -13,10 +13,10 @@ of a halo of it, and one loop of the rest.
 
 import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo as dialect
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import lowering, program, shards, stablehlo
 from jaxmpi._jax.operations.sharded.propagation import Propagation
@@ -26,16 +26,17 @@ from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.operations.sharded.shards import Spec
 from jaxmpi._jax.operations.sharded.windows import Window
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 
 _WIDEST_HALO = 0.25  # Of a shard, unless that is less than one row.
 _BROADCAST, _SLICE = "stablehlo.broadcast_in_dim", "stablehlo.slice"
 
 
 class Stencil(NamedTuple):
-    update: Any  # A scatter, or a dynamic update.
+    update: ir.Operation  # A scatter, or a dynamic update.
     window: Window
-    interior: Any  # The value that it writes there.
-    steps: list[Any]  # The elementwise operations that compute that, in order.
+    interior: Value  # The value that it writes there.
+    steps: list[ir.Operation]  # The elementwise operations that compute that, in order.
 
 
 def find(chosen: Selection) -> list[Stencil]:
@@ -62,9 +63,9 @@ def _stencil_at(site: Site, specs: Propagation) -> Stencil | None:
     return None
 
 
-def _needs_only_a_halo(slice: Any, window: Window, specs: Propagation) -> bool:
+def _needs_only_a_halo(slice: Value, window: Window, specs: Propagation) -> bool:
     """XLA takes much memory to shift an array that is split in another way."""
-    array, place = window.array, program.place_of(stablehlo.maker_of(slice))
+    array, place = window.array, program.place_of(mlir.maker_of_result(slice))
     site = None if place is None else specs.site(place)
     if not (site and site.operands[0].spec == array.spec):
         return False
@@ -76,53 +77,55 @@ def _needs_only_a_halo(slice: Any, window: Window, specs: Propagation) -> bool:
     )
 
 
-def _adds_few_exchanges(slices: Sequence[Any], window: Window) -> bool:
+def _adds_few_exchanges(slices: Sequence[Value], window: Window) -> bool:
     """Many slices of the same rows had better be combined first, and then moved once."""
     split = [at for at, axes in enumerate(window.array.spec) if axes]
     starts = set()
-    for each in map(stablehlo.maker_of, slices):
-        skipped = stablehlo.numbers(each, "start_indices")
+    for each in map(mlir.maker_of_result, slices):
+        skipped = mlir.numbers(each, "start_indices")
         starts.add((each.operands[0], tuple(skipped[at] for at in split)))
     own = tuple(window.ranges[at].start for at in split)
     halos = sum(start != own for _, start in starts)
     return halos <= 2 * (1 + sum(any(start) for _, start in starts))
 
 
-def _steps_and_leaves(interior: Any, update: Any) -> tuple[list[Any], list[Any]]:
+def _steps_and_leaves(
+    interior: Value, update: ir.Operation
+) -> tuple[list[ir.Operation], list[Value]]:
     """A value that something else uses too is a leaf, as it has to be computed anyway."""
-    steps: dict[Any, None] = {}
+    steps: dict[ir.Operation, None] = {}
     values = [interior]
     for value in values:  # One with several users comes up again after the last of them.
-        maker = stablehlo.maker_of(value)
+        maker = mlir.maker_of(value)
         users = (use.owner.operation for use in value.uses)
         is_own = all(each == update or each in steps for each in users)
-        is_beside = maker and maker.parent.operation == update.parent.operation
+        is_beside = maker and mlir.parent_of(maker) == mlir.parent_of(update)
         is_new = is_beside and is_own and maker not in steps
-        if is_new and len(maker.operands) and stablehlo.is_elementwise(maker):
+        if maker and is_new and len(maker.operands) and stablehlo.is_elementwise(maker):
             steps[maker] = None
             values += maker.operands
-    leaves = [each for each in dict.fromkeys(values) if stablehlo.maker_of(each) not in steps]
+    leaves = [each for each in dict.fromkeys(values) if mlir.maker_of(each) not in steps]
     return list(reversed(steps)), leaves
 
 
-def _is_plain_slice(value: Any) -> bool:
+def _is_plain_slice(value: Value) -> bool:
     slice = mlir.made_by(value, _SLICE)
-    return bool(slice) and set(stablehlo.numbers(slice, "strides")) == {1}
+    return slice is not None and set(mlir.numbers(slice, "strides")) == {1}
 
 
 def _padding_for(
-    leaf: Any, starts: Sequence[int], shape: Sequence[int]
-) -> tuple[Any, list[int], list[int]]:
+    leaf: Value, starts: Sequence[int], shape: Sequence[int]
+) -> tuple[Value, list[int], list[int]]:
     """An array, and the padding at its two ends that puts the leaf at `starts` in `shape`."""
     if _is_plain_slice(leaf):
-        skipped = stablehlo.numbers(stablehlo.maker_of(leaf), "start_indices")
+        skipped = mlir.numbers(mlir.maker_of_result(leaf), "start_indices")
         starts = [start - each for start, each in zip(starts, skipped, strict=True)]
-        leaf = stablehlo.maker_of(leaf).operands[0]
+        leaf = mlir.maker_of_result(leaf).operands[0]
     triples = zip(shape, starts, leaf.type.shape, strict=True)
     return leaf, list(starts), [size - start - own for size, start, own in triples]
 
 
-def _can_combine(update: Any) -> bool:
+def _can_combine(update: ir.Operation) -> bool:
     """Whether it sets the elements, or combines the old and the new by one operation."""
     if not len(update.regions):
         return True
@@ -137,9 +140,9 @@ def _can_combine(update: Any) -> bool:
 def rewrite(stencil: Stencil) -> None:
     update, shape = stencil.update, stencil.window.array.shape
     starts, old = [each.start for each in stencil.window.ranges], update.operands[0]
-    made: dict[Any, Any] = {}
+    made: dict[Value, Value] = {}
 
-    def of(value: Any) -> Any:
+    def of(value: Value) -> Value:
         if value not in made:
             made[value] = _placed(value, starts, shape, stencil.window.array.spec)
         return made[value]
@@ -157,7 +160,7 @@ def rewrite(stencil: Stencil) -> None:
         step.erase()
 
 
-def _placed(leaf: Any, starts: Sequence[int], shape: Sequence[int], spec: Spec = ()) -> Any:
+def _placed(leaf: Value, starts: Sequence[int], shape: Sequence[int], spec: Spec = ()) -> Value:
     """An array of that shape, which holds the leaf at `starts`, and anything elsewhere."""
     if not (broadcast := mlir.made_by(leaf, _BROADCAST)):
         # Slices of the same rows share their halo, if the sharded dimensions are shifted first.
@@ -169,7 +172,7 @@ def _placed(leaf: Any, starts: Sequence[int], shape: Sequence[int], spec: Spec =
             )
             array = _padded(array, low_part, high_part)
         return array
-    (repeated,), dims = broadcast.operands, stablehlo.numbers(broadcast, "broadcast_dimensions")
+    (repeated,), dims = broadcast.operands, mlir.numbers(broadcast, "broadcast_dimensions")
     starts, sizes = [starts[at] for at in dims], [shape[at] for at in dims]
     if mlir.made_by(repeated, _BROADCAST):
         return _copy_of(broadcast, [_placed(repeated, starts, sizes)], shape)
@@ -178,23 +181,24 @@ def _placed(leaf: Any, starts: Sequence[int], shape: Sequence[int], spec: Spec =
     return _copy_of(broadcast, [_padded(repeated, starts, ends)], shape)
 
 
-def _padded(array: Any, low: Sequence[int], high: Sequence[int]) -> Any:
+def _padded(array: Value, low: Sequence[int], high: Sequence[int]) -> Value:
     if not any((*low, *high)):
         return array
     zero = dialect.convert(_with_shape(array, ()), _integer(0))
     return dialect.pad(array, zero, *map(ir.DenseI64ArrayAttr.get, (low, high, [0] * len(low))))
 
 
-def _copy_of(step: Any, operands: Sequence[Any], shape: Sequence[int]) -> Any:
+def _copy_of(step: ir.Operation, operands: Sequence[Value], shape: Sequence[int]) -> Value:
     """The same operation, on other operands and with a result of that shape."""
     copy = step.clone()
     for at, each in enumerate(operands):
         copy.operands[at] = each
     copy.results[0].set_type(_with_shape(step.results[0], shape))
-    return copy.results[0]
+    value: Value = copy.results[0]
+    return value
 
 
-def _mask_of(window: Window) -> Any:
+def _mask_of(window: Window) -> Value:
     shape, tests = window.array.shape, []
     integers = _with_shape(_integer(0), shape)
     for dim in window.partial_dims:
@@ -209,10 +213,10 @@ def _mask_of(window: Window) -> Any:
     return functools.reduce(dialect.and_, tests)
 
 
-def _integer(number: int) -> Any:
+def _integer(number: int) -> Value:
     type = ir.RankedTensorType.get([], ir.IntegerType.get_signless(32))
-    return stablehlo.constant(type, number)
+    return mlir.constant(type, number)
 
 
-def _with_shape(value: Any, shape: Sequence[int]) -> Any:
+def _with_shape(value: Value, shape: Sequence[int]) -> ir.RankedTensorType:
     return ir.RankedTensorType.get(list(shape), value.type.element_type)

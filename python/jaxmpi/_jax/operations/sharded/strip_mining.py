@@ -16,15 +16,16 @@ The inner loop does not communicate, and `rules/read_window.py` fetches the bloc
 import collections
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo as dialect
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import affine, dataflow, stablehlo
 from jaxmpi._jax.operations.sharded.program import Program
 from jaxmpi._jax.operations.sharded.selection import Selection
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 
 _BLOCK_BYTES, _LEAST_TURNS = 256 << 10, 8  # For a block.
 _LONGEST_STEP = 8  # In rows, from one turn to the next.
@@ -43,7 +44,7 @@ _GENTLE = {
 class _Read(NamedTuple):
     """A dynamic slice that walks along one dimension of an array which the loop does not change."""
 
-    slice: Any
+    slice: ir.Operation
     dim: int
     size: int  # Of the array, along that dimension.
     rows: int  # Of a block.
@@ -54,7 +55,7 @@ def apply(source: Program, chosen: Selection, whole_array_bytes: int) -> bool:
     loops = collections.defaultdict(list)
     for site, decision in chosen.taken.values():
         if decision.estimate.communicates and (read := _read_of(site.operation, whole_array_bytes)):
-            loops[read.slice.parent.operation].append(read)
+            loops[mlir.parent_of(read.slice)].append(read)
     for reads in loops.values():
         _split(reads)
     if loops:
@@ -62,8 +63,8 @@ def apply(source: Program, chosen: Selection, whole_array_bytes: int) -> bool:
     return bool(loops)
 
 
-def _read_of(slice: Any, whole_array_bytes: int) -> _Read | None:
-    loop = slice.parent.operation
+def _read_of(slice: ir.Operation, whole_array_bytes: int) -> _Read | None:
+    loop = mlir.parent_of(slice)
     if slice.name != "stablehlo.dynamic_slice" or loop.name != dataflow.LOOP:
         return None
     (array, *starts), shape = slice.operands, slice.result.type.shape
@@ -85,35 +86,30 @@ def _read_of(slice: Any, whole_array_bytes: int) -> _Read | None:
     return _Read(slice, dim, size, int(rows)) if fits else None
 
 
-def _outside(value: Any, loop: Any) -> Any:
+def _outside(value: Value, loop: ir.Operation) -> Value | None:
     """The value as it is before the loop. None if the loop computes or changes it."""
     maker, at = dataflow.origin_of(value)
     if maker == loop:
         body = loop.regions[1]
         is_kept = mlir.returned_by(body)[at] == body.blocks[0].arguments[at]
         return loop.operands[at] if is_kept else None
-    return None if _is_computed_in(loop, value) else value
+    return None if mlir.is_made_in(loop, value) else value
 
 
-def _is_computed_in(loop: Any, value: Any) -> bool:
-    maker = stablehlo.maker_of(value)
-    return bool(maker) and maker.parent.operation == loop
-
-
-def _can_recompute(values: list[Any], loop: Any) -> bool:
-    is_inside = functools.partial(_is_computed_in, loop)
+def _can_recompute(values: list[Value], loop: ir.Operation) -> bool:
+    is_inside = functools.partial(mlir.is_made_in, loop)
     steps = [
-        stablehlo.maker_of(e) for e in dataflow.ancestors_of(values, is_inside) if is_inside(e)
+        mlir.maker_of_result(e) for e in dataflow.ancestors_of(values, is_inside) if is_inside(e)
     ]
     is_plain = (e.name not in stablehlo.CONTROL_FLOW and not stablehlo.is_opaque(e) for e in steps)
     return len(steps) <= _MOST_OPERATIONS and all(is_plain)
 
 
-def _speed(index: Any, loop: Any) -> float:
-    """By how much it usually changes from one turn to the next, or infinity if that is unknown."""
+def _speed(index: Value, loop: ir.Operation) -> float:
+    """Gives by how much it usually changes in a turn, or infinity if that is unknown."""
 
     @functools.cache
-    def of(value: Any) -> float:
+    def of(value: Value) -> float:
         maker, at = dataflow.origin_of(value)
         if _outside(value, loop) is not None:
             return 0
@@ -134,18 +130,18 @@ def _speed(index: Any, loop: Any) -> float:
     return of(index)
 
 
-def _step_of_counter(loop: Any, at: int) -> float:
+def _step_of_counter(loop: ir.Operation, at: int) -> float:
     body = loop.regions[1]
-    step = stablehlo.maker_of(mlir.returned_by(body)[at])
+    step = mlir.maker_of(mlir.returned_by(body)[at])
     if not (step and step.name in ("stablehlo.add", "stablehlo.subtract")):
         return math.inf
     number = affine.number(step.operands[1]) if not step.result.type.rank else None
     return abs(number) if number and step.operands[0] == body.blocks[0].arguments[at] else math.inf
 
 
-def _most_turns(loop: Any) -> float:
-    """Of a loop that counts up to a constant."""
-    test = stablehlo.maker_of(dataflow.conditions_of(loop)[0])
+def _most_turns(loop: ir.Operation) -> float:
+    """Gives infinity unless the loop counts up to a constant."""
+    test = mlir.maker_of(dataflow.conditions_of(loop)[0])
     if not (test and test.name == "stablehlo.compare"):
         return math.inf
     maker, at = dataflow.origin_of(test.operands[0])
@@ -159,7 +155,7 @@ def _most_turns(loop: Any) -> float:
 
 def _split(reads: list[_Read]) -> None:
     """The loop becomes the inner one."""
-    loop = reads[0].slice.parent.operation
+    loop = mlir.parent_of(reads[0].slice)
     types, (condition,) = [each.type for each in loop.results], dataflow.conditions_of(loop)
     with loop.location:
         outer = dialect.WhileOp(types, list(loop.operands), ip=ir.InsertionPoint(loop))
@@ -184,19 +180,19 @@ def _split(reads: list[_Read]) -> None:
         for each, (block, first) in zip(reads, blocks, strict=True):
             with ir.InsertionPoint(each.slice):
                 start = dialect.subtract(_clamped(each, each.slice.operands[1 + each.dim]), first)
-                zero = stablehlo.constant(start.type, 0)
+                zero = mlir.constant(start.type, 0)
             each.slice.operands[0] = block
             for at in range(block.type.rank):
                 each.slice.operands[1 + at] = start if at == each.dim else zero
 
 
-def _fetch(read: _Read, loop: Any, outer_body: Any) -> tuple[Any, Any]:
+def _fetch(read: _Read, loop: ir.Operation, outer_body: ir.Block) -> tuple[Value, Value]:
     """Gives the block, and the index of its first row. A walk may go either way."""
     start = _clamped(read, _recomputed(read.slice.operands[1 + read.dim], loop, outer_body))
     array, *given = read.slice.operands
     shape, number = (
         list(read.slice.result.type.shape),
-        functools.partial(stablehlo.constant, start.type),
+        functools.partial(mlir.constant, start.type),
     )
     first = dialect.subtract(
         start, dialect.remainder(start, number(read.rows - shape[read.dim] + 1))
@@ -204,41 +200,43 @@ def _fetch(read: _Read, loop: Any, outer_body: Any) -> tuple[Any, Any]:
     first = dialect.minimum(first, number(read.size - read.rows))
     starts = [_recomputed(each, loop, outer_body) for each in given]
     starts[read.dim], shape[read.dim] = first, read.rows
+    source = _outside(array, loop)
+    assert source is not None, "the loop does not change the array"
     with read.slice.location:
         sizes = ir.DenseI64ArrayAttr.get(shape)
-        return dialect.dynamic_slice(_outside(array, loop), starts, sizes), first
+        return dialect.dynamic_slice(source, starts, sizes), first
 
 
-def _is_in_block(read: _Read, first: Any, loop: Any, inner_test: Any) -> Any:
+def _is_in_block(read: _Read, first: Value, loop: ir.Operation, inner_test: ir.Block) -> Value:
     start = _clamped(read, _recomputed(read.slice.operands[1 + read.dim], loop, inner_test))
     last = dialect.add(
-        first, stablehlo.constant(first.type, read.rows - read.slice.result.type.shape[read.dim])
+        first, mlir.constant(first.type, read.rows - read.slice.result.type.shape[read.dim])
     )
     equal = dialect.ComparisonDirectionAttr.get("EQ")
     return dialect.compare(dialect.clamp(first, start, last), start, equal)
 
 
-def _clamped(read: _Read, start: Any) -> Any:
+def _clamped(read: _Read, start: Value) -> Value:
     last = read.size - read.slice.result.type.shape[read.dim]
-    return dialect.clamp(
-        stablehlo.constant(start.type, 0), start, stablehlo.constant(start.type, last)
-    )
+    return dialect.clamp(mlir.constant(start.type, 0), start, mlir.constant(start.type, last))
 
 
-def _recomputed(wanted: Any, loop: Any, block: Any) -> Any:
+def _recomputed(wanted: Value, loop: ir.Operation, block: ir.Block) -> Value:
     """A value of the loop, computed at the insertion point from this block's arguments."""
 
     @functools.cache
-    def of(value: Any) -> Any:
+    def of(value: Value) -> Value:
         maker, at = dataflow.origin_of(value)
         if maker == loop:
-            return block.arguments[at]
-        if not _is_computed_in(loop, value):
+            argument: Value = block.arguments[at]
+            return argument
+        if not mlir.is_made_in(loop, value):
             return value
         operands = list(map(of, maker.operands))
         copy = maker.clone()
         for place, each in enumerate(operands):
             copy.operands[place] = each
-        return copy.results[at]
+        result: Value = copy.results[at]
+        return result
 
     return of(wanted)

@@ -8,7 +8,6 @@ by the new tile in which they lie, and sends each run to the devices that hold t
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +31,7 @@ def cost(before: Array, after: Array) -> Cost:
     return packing + costs.all_to_all(size, devices) + 2 * costs.all_to_all(8, devices)
 
 
-def exchange(source: Spec, target: Spec, shard: jax.Array) -> Any:
+def exchange(source: Spec, target: Spec, shard: jax.Array) -> jax.Array:
     axes, old_axes = _axes_of(source, target), tuple(itertools.chain(*source))
     old, new = ([shards.devices(each) for each in spec] for spec in (source, target))
     counts = list(map(math.lcm, old, new))
@@ -58,24 +57,26 @@ def exchange(source: Spec, target: Spec, shard: jax.Array) -> Any:
     blocks = lax.ragged_all_to_all(blocks, blank, *tables, axis_name=axes)[jnp.argsort(arrival)]
     cut = blocks.reshape(*(counts[at] // new[at] for at in dims), *block)
     cut = cut.transpose([n for at in dims for n in (at, shard.ndim + at)])
-    return cut.reshape([counts[at] // new[at] * block[at] for at in dims])
+    result: jax.Array = cut.reshape([counts[at] // new[at] * block[at] for at in dims])
+    return result
 
 
 def _axes_of(source: Spec, target: Spec) -> Axes:
     return tuple(dict.fromkeys(itertools.chain(*source, *target)))
 
 
-def _numbers(axes: Axes, some: Axes) -> Any:
-    """For each device along the axes, its number along some of them."""
+def _numbers(axes: Axes, some: Axes) -> np.ndarray:
+    """Gives each device along the axes its number along some of them."""
     places = dict(zip(axes, np.indices([shards.devices((e,)) for e in axes]), strict=True))
     numbers = np.zeros_like(places[axes[0]])
     for each in some:
         numbers = numbers * shards.devices((each,)) + places[each]
-    return numbers.ravel()
+    result: np.ndarray = numbers.ravel()
+    return result
 
 
 def _other_tiles(own: Spec, other: Spec, counts: Sequence[int]) -> jax.Array:
-    """For each block of this device's tile, the number of the other spec's tile that has it."""
+    """Gives each block of this device's tile the number of the other spec's tile that has it."""
     numbers = jnp.zeros((), jnp.int32)
     for mine, theirs, count in zip(own, other, counts, strict=True):
         places = shards.places((count // shards.devices(mine),), 0, mine)

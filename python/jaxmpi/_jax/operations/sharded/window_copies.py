@@ -27,7 +27,7 @@ from jaxmpi._jax.operations.sharded.rule import Array
 from jaxmpi._jax.operations.sharded.shards import Axes
 from jaxmpi._jax.operations.sharded.windows import Range, Window
 
-Table = Any
+Table = np.ndarray | jax.Array
 Combine = Callable[[jax.Array, jax.Array], jax.Array]  # Of the old values and the new ones.
 
 
@@ -47,7 +47,8 @@ class _Side(NamedTuple):
     @property
     def origins(self) -> Table:
         """Where the window's first row lies, counted from each shard's first row."""
-        return self.start - np.arange(shards.devices(self.axes)) * self.length
+        result: Table = self.start - np.arange(shards.devices(self.axes)) * self.length
+        return result
 
     @property
     def cuts(self) -> Table:
@@ -57,7 +58,7 @@ class _Side(NamedTuple):
 
     @property
     def most_rows(self) -> int:
-        """Of the window, in any one shard."""
+        """Gives the most rows of the window that any one shard has."""
         if isinstance(self.start, int):
             return int(np.diff(self.cuts).max())
         return min(self.rows, -(-self.length // self.stride))
@@ -80,7 +81,7 @@ class _Piece(NamedTuple):
         return _Piece(array, shards.with_entry(self.dims, dim, rows))
 
 
-def read(window: Window, result: Array, shard: jax.Array) -> Any:
+def read(window: Window, result: Array, shard: jax.Array) -> jax.Array:
     """Gives a shard of the window. A dimension is split as in the array, or not at all."""
     summed = _summed_axes(window, result)
     blank = jnp.zeros(result.shard_shape, shard.dtype)
@@ -134,7 +135,7 @@ def resplit(shard: jax.Array, old: int, new: int, axes: Axes, skipped: int = 0) 
 
 
 def cost(source: Window, target: Window, *, combines: bool = False) -> Cost:
-    """Of `read` or `write`, less that of going over the rest of the target's shard."""
+    """Prices `read` or `write`, less going over the rest of the target's shard."""
     sources, targets = _sides_of(source), _sides_of(target)
     shape, item = [each.most_rows for each in sources], source.array.dtype.itemsize
     if not combines and _is_received_in_place(source, target):
@@ -226,7 +227,7 @@ def _exchanged(piece: _Piece, dim: int, have: _Side, want: _Side) -> Iterator[_P
 
 
 def _rounds(have: _Side, want: _Side) -> list[list[permutes.Message]] | None:
-    """None if it takes a ragged all-to-all."""
+    """Gives None if it takes a ragged all-to-all."""
     if not (isinstance(have.start, int) and isinstance(want.start, int)):
         return None
     return permutes.rounds(tuple(have.cuts.tolist()), tuple(want.cuts.tolist()))
@@ -270,8 +271,10 @@ def _written(
     return new if is_all else lax.dynamic_update_slice(shard, new, corner)
 
 
-def _aligned(array: jax.Array, dim: int, side: _Side, rows: _Rows) -> tuple[jax.Array, Table, Any]:
-    """Along one dimension: the piece's rows as they lie in the box, its offset, and the mask."""
+def _aligned(
+    array: jax.Array, dim: int, side: _Side, rows: _Rows
+) -> tuple[jax.Array, Table, jax.Array | None]:
+    """Gives the piece's rows as they lie in the box, its offset and the mask, for one dimension."""
     first, low, high, axes = rows
     most = int((high - low).max()) if _is_known(low, high) else side.most_rows
     most = max(1, min(most, array.shape[dim]))
@@ -310,7 +313,7 @@ def _slice(array: jax.Array, dim: int, first: Table, count: int, axes: Axes) -> 
 
 
 def _shifted(array: jax.Array, dim: int, first: Table, count: int, axes: Axes) -> jax.Array:
-    """As `_slice`, but rows may lie outside the array. Those come out as zeros."""
+    """It is like `_slice`, but rows may lie outside the array. Those come out as zeros."""
     first, size = _clip(first, -count, array.shape[dim]), array.shape[dim]
     least, greatest = (first.min(), first.max()) if _is_known(first) else (-count, size)
     before, after = max(0, -int(least)), max(0, int(greatest) + count - size)
@@ -320,16 +323,17 @@ def _shifted(array: jax.Array, dim: int, first: Table, count: int, axes: Axes) -
     return _slice(array, dim, first + before, count, axes)
 
 
-def _own(table: Table, axes: Axes) -> Any:
-    """This device's entry."""
+def _own(table: Table, axes: Axes) -> int | jax.Array:
+    """Gives this device's entry."""
     if _is_known(table) and (table == table[0]).all():
         return int(table[0])
     return jnp.asarray(table)[lax.axis_index(axes) if len(table) > 1 else 0]
 
 
-def _is_known(*tables: Table) -> bool:
+def _is_known(*tables: Table | int) -> bool:
     return not any(isinstance(each, jax.Array) for each in tables)
 
 
-def _clip(table: Table, least: Table, greatest: Table) -> Table:
-    return (np if _is_known(table, least, greatest) else jnp).clip(table, least, greatest)
+def _clip(table: Table, least: Table | int, greatest: Table | int) -> Table:
+    result: Table = (np if _is_known(table, least, greatest) else jnp).clip(table, least, greatest)
+    return result

@@ -47,13 +47,13 @@ class Window(NamedTuple):
 
     @property
     def partial_dims(self) -> list[int]:
-        """Those of which it is not simply all."""
+        """Lists the dimensions of which it does not simply take all."""
         pairs = enumerate(zip(self.ranges, self.array.shape, strict=True))
         return [at for at, (each, size) in pairs if each.rows != size or not each.starts_at_zero]
 
     @property
     def crossed_axes(self) -> Axes:
-        """Those of the mesh over which a partial dimension is split."""
+        """Gives the axes of the mesh over which a partial dimension is split."""
         return tuple(axis for at in self.partial_dims for axis in self.array.spec[at])
 
     @property
@@ -62,10 +62,10 @@ class Window(NamedTuple):
         partial = self.partial_dims
         return tuple(axes * (at not in partial) for at, axes in enumerate(self.array.spec))
 
-    def starting_at(self, starts: Sequence[Any]) -> "Window":
+    def starting_at(self, starts: Sequence[jax.Array]) -> "Window":
         """Fills in the unknown starts, which are clamped so that it lies inside the array."""
 
-        def known(each: Range, start: Any, size: int) -> Range:
+        def known(each: Range, start: jax.Array, size: int) -> Range:
             if each.start is not None:
                 return each
             last = min(size - each.rows, jnp.iinfo(start.dtype).max)
@@ -89,7 +89,7 @@ def at_starts(array: Array, shape: Sequence[int], starts: Iterable[int | None]) 
 
 
 def dims_to_tie(window: Window, spec: Spec) -> list[int]:
-    """Those along which the window is to be split as its array is, given its result's spec."""
+    """Lists those along which the window is to be split as its array is. `spec` is its result's."""
     mesh_size, partial = jax.sharding.get_abstract_mesh().size, window.partial_dims
     pairs = zip(spec, window.shape, strict=True)
     are_long = [not axes and rows * 2 > mesh_size for axes, rows in pairs]

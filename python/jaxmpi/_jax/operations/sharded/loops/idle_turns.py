@@ -10,26 +10,29 @@ Beside JAX's own form of a vmapped loop it knows that of Equinox, on which Diffr
 `count` goes on in an idle turn, but no value can tell if nothing reads it after the loop.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from jaxlib.mlir.dialects import stablehlo as dialect
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import dataflow, stablehlo
 from jaxmpi._jax.operations.sharded.loops.simplifier import Simplifier, is_passed_through
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 
 # These leave the leading dimensions as they are, if they keep their sizes.
 _WINDOWS = {f"stablehlo.{each}" for each in ("concatenate", "reshape", "select", "slice")}
 
 
 class Proof(NamedTuple):
-    any_unfinished: Any  # The reduction in the loop's test.
+    any_unfinished: ir.Operation  # The reduction in the loop's test.
     # The reductions in its body of flags that never rise again, such as `is_first`, each with the
     # place of its flags in the loop's state.
-    falling: list[tuple[Any, int]]
+    falling: list[tuple[ir.Operation, int]]
 
 
-def prove(loop: Any) -> Proof | None:
+def prove(loop: ir.Operation) -> Proof | None:
     test = loop.regions[0]
     has_token = not all(map(stablehlo.is_array, loop.operands))
     if has_token or any(map(stablehlo.is_opaque, stablehlo.operations_of(loop))):
@@ -43,7 +46,7 @@ def prove(loop: Any) -> Proof | None:
     return None
 
 
-def is_any(operation: Any) -> bool:
+def is_any(operation: ir.Operation) -> bool:
     """Whether it is `any` of a whole array."""
     if operation.operation.name != "stablehlo.reduce" or len(operation.results) != 1:
         return False
@@ -54,11 +57,12 @@ def is_any(operation: Any) -> bool:
 
 
 class _Loop:
-    def __init__(self, loop: Any, any_unfinished: Any) -> None:
+    def __init__(self, loop: ir.Operation, any_unfinished: ir.Operation) -> None:
         self._loop, self._any_unfinished = loop, any_unfinished
         self._unfinished = any_unfinished.operands[0]
         self._test, self._body = (region.blocks[0] for region in loop.regions)
-        self._old, self._new = list(self._body.arguments), mlir.returned_by(loop.regions[1])
+        self._old: list[Value] = list(self._body.arguments)
+        self._new = mlir.returned_by(loop.regions[1])
         self._steps = [each.operation for each in self._body.operations]
         self._tested = set(dataflow.ancestors_of([self._unfinished], self._is_made_in_test))
 
@@ -73,7 +77,7 @@ class _Loop:
         kept = [(each, at) for each, at in falling if at is not None and at not in changed]
         return Proof(self._any_unfinished, kept)
 
-    def _masks(self) -> list[Any]:
+    def _masks(self) -> list[Value]:
         """The values of the body that are false for each finished element."""
         values = *self._old, *(result for step in self._steps for result in step.results)
         before = self._testing(self._old)
@@ -83,7 +87,7 @@ class _Loop:
         return [*recomputed, *carried]
 
     def _is_carried_mask(self, at: int) -> bool:
-        """By induction: it starts as the test's result, follows it while true, and stays false."""
+        """Such a mask starts as the test's result, follows it while true, and stays false."""
         mask, first = self._old[at], self._loop.operands[at]
         return (
             mask.type == self._unfinished.type
@@ -93,7 +97,9 @@ class _Loop:
             and self._tests_rows_apart()
         )
 
-    def _testing(self, state: Any, assumed: dict[Any, bool] | None = None) -> Simplifier:
+    def _testing(
+        self, state: Iterable[Value], assumed: dict[Value, bool] | None = None
+    ) -> Simplifier:
         return Simplifier(dict(zip(self._test.arguments, state, strict=True)) | (assumed or {}))
 
     def _tests_rows_apart(self) -> bool:
@@ -102,7 +108,7 @@ class _Loop:
         The induction supposes that all elements are active. Only then does it hold for each alone.
         """
         rows = self._unfinished.type.shape
-        changing = {
+        changing: set[Value] = {
             each
             for at, each in enumerate(self._test.arguments)
             if not is_passed_through(self._loop, at)
@@ -117,11 +123,10 @@ class _Loop:
                 changing.update(step.results)
         return True
 
-    def _is_made_in_test(self, value: Any) -> bool:
-        maker = stablehlo.maker_of(value)
-        return bool(maker) and maker.parent.operation == self._loop
+    def _is_made_in_test(self, value: Value) -> bool:
+        return mlir.is_made_in(self._loop, value)
 
-    def _falling_flags(self, reduction: Any) -> int | None:
+    def _falling_flags(self, reduction: ir.Operation) -> int | None:
         flags = Simplifier({}).simplified(reduction.operands[0])
         if isinstance(flags, bool) or flags not in self._old:
             return None
@@ -130,13 +135,13 @@ class _Loop:
         return at if is_array and Simplifier({flags: False}).keeps(self._loop, at) else None
 
 
-def _keeps_leading_dims(step: Any, places: list[int], count: int) -> bool:
-    """Of the operands at those places."""
+def _keeps_leading_dims(step: ir.Operation, places: list[int], count: int) -> bool:
+    """Says whether it keeps so many leading dimensions of the operands at those places."""
     if step.name == "stablehlo.broadcast_in_dim":
-        return stablehlo.numbers(step, "broadcast_dimensions")[:count] == tuple(range(count))
+        return mlir.numbers(step, "broadcast_dimensions")[:count] == tuple(range(count))
     if step.name == "stablehlo.reduce":
-        return all(each >= count for each in stablehlo.numbers(step, "dimensions"))
+        return all(each >= count for each in mlir.numbers(step, "dimensions"))
     if step.name == "stablehlo.gather":
-        numbers: Any = dialect.GatherDimensionNumbers(step.attributes["dimension_numbers"])
+        numbers = dialect.GatherDimensionNumbers(step.attributes["dimension_numbers"])
         return places == [1] and min([numbers.index_vector_dim, *numbers.offset_dims]) >= count
     return step.name in _WINDOWS or stablehlo.is_elementwise(step)

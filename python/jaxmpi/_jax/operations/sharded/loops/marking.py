@@ -1,27 +1,27 @@
 """Marks the loops whose idle turns change nothing, and gives them the form that the pass needs."""
 
 import functools
-from typing import Any
 
-from jaxlib.mlir import ir
-from jaxlib.mlir.dialects import stablehlo as dialect
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.compiler.hlo_rewrites.independent_loops import MARK
 from jaxmpi._jax.operations.sharded import dataflow, stablehlo
 from jaxmpi._jax.operations.sharded.loops import idle_turns
 from jaxmpi._jax.operations.sharded.loops.simplifier import Simplifier
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 from jaxmpi._jax.programs import OnShards
 
 
-def mark(module: Any) -> OnShards | None:
+def mark(module: ir.Module) -> OnShards | None:
     """Takes StableHLO, and gives an edited copy if it has such loops."""
     with module.context, ir.Location.unknown():
         if not any(map(_asks_any, mlir.operations(module, dataflow.LOOP))):
             return None
         stablehlo.inline_calls(copy := mlir.copy_of(module))
         # Inner loops come first, and all are proved before one is edited.
-        steps = stablehlo.operations_of(stablehlo.symbols_of(copy)["main"])[::-1]
+        steps = stablehlo.operations_of(mlir.symbols_of(copy)["main"])[::-1]
         proofs = [(each, idle_turns.prove(each)) for each in steps if each.name == dataflow.LOOP]
         for loop, proof in proofs:
             if proof:
@@ -31,20 +31,20 @@ def mark(module: Any) -> OnShards | None:
     return OnShards(copy, 0) if any(proof for _, proof in proofs) else None
 
 
-def _asks_any(loop: Any) -> bool:
+def _asks_any(loop: ir.Operation) -> bool:
     """A quick look, as counted loops are many. A call may hide the `any`."""
     steps = [each.operation for each in loop.regions[0].blocks[0].operations]
     return any(each.name in ("stablehlo.reduce", "func.call") for each in steps)
 
 
-def _mark(loop: Any, proof: idle_turns.Proof) -> None:
+def _mark(loop: ir.Operation, proof: idle_turns.Proof) -> None:
     _end_test_with(proof.any_unfinished, loop)
     if proof.falling:
         loop = _hoist_falling_flags(loop, proof.falling)
     mlir.set_frontend_attribute(loop, MARK, "true")
 
 
-def _end_test_with(reduction: Any, loop: Any) -> None:
+def _end_test_with(reduction: ir.Operation, loop: ir.Operation) -> None:
     """`any(unfinished) and count < most` becomes `any(unfinished & (count < most))`."""
     end = _last_step(loop.regions[0])
     rest = end.operands[0]
@@ -58,15 +58,17 @@ def _end_test_with(reduction: Any, loop: Any) -> None:
         _test_also(loop, rest)
 
 
-def _test_also(loop: Any, scalar: Any) -> None:
-    reduction = stablehlo.maker_of(mlir.returned_by(loop.regions[0])[0])
+def _test_also(loop: ir.Operation, scalar: Value) -> None:
+    reduction = mlir.maker_of_result(mlir.returned_by(loop.regions[0])[0])
     unfinished = reduction.operands[0]
     with ir.InsertionPoint(reduction):
         repeated = dialect.broadcast_in_dim(unfinished.type, scalar, ir.DenseI64ArrayAttr.get([]))
         reduction.operands[0] = dialect.and_(unfinished, repeated)
 
 
-def _hoist_falling_flags(loop: Any, falling: list[tuple[Any, int]]) -> Any:
+def _hoist_falling_flags(
+    loop: ir.Operation, falling: list[tuple[ir.Operation, int]]
+) -> ir.Operation:
     """The devices take their turns together until the last flag has fallen, and then go apart.
 
         while any(unfinished(y)):
@@ -81,7 +83,7 @@ def _hoist_falling_flags(loop: Any, falling: list[tuple[Any, int]]) -> Any:
     with ir.InsertionPoint(loop):
         outer = loop.clone().operation
     # The devices' counts differ in the end, so XLA must not take one out of the reduction.
-    mlir.add_barrier(stablehlo.maker_of(mlir.returned_by(outer.regions[0])[0]), 0)
+    mlir.add_barrier(mlir.maker_of_result(mlir.returned_by(outer.regions[0])[0]), 0)
     body = outer.regions[1].blocks[0]
     for step in list(body.operations)[::-1]:
         step.erase()
@@ -105,16 +107,16 @@ def _hoist_falling_flags(loop: Any, falling: list[tuple[Any, int]]) -> Any:
     return inner
 
 
-def _needed_places(loop: Any) -> set[int]:
-    """Those in its state on which its test or a result that is read depends."""
+def _needed_places(loop: ir.Operation) -> set[int]:
+    """Gives the places in its state on which its test or a result that is read depends."""
     inside = {loop, *stablehlo.operations_of(loop)}
     read = [*(each for each in loop.results for _ in each.uses), *dataflow.conditions_of(loop)]
     sources = dataflow.ancestors_of(read, lambda each: dataflow.origin_of(each)[0] in inside)
     return {at for maker, at in map(dataflow.origin_of, sources) if maker == loop}
 
 
-def _hoist(reduction: Any, flags: Any) -> Any:
-    """To the insertion point."""
+def _hoist(reduction: ir.Operation, flags: Value) -> Value:
+    """Moves the reduction to the insertion point, where it reduces these flags."""
     hoisted = reduction.clone().operation
     hoisted.operands[0] = flags
     with ir.InsertionPoint(hoisted):
@@ -123,10 +125,10 @@ def _hoist(reduction: Any, flags: Any) -> Any:
     return hoisted.result
 
 
-def _true() -> Any:
-    return stablehlo.constant(ir.RankedTensorType.get([], ir.IntegerType.get_signless(1)), 1)
+def _true() -> Value:
+    return mlir.constant(ir.RankedTensorType.get([], ir.IntegerType.get_signless(1)), 1)
 
 
-def _last_step(region: Any) -> Any:
+def _last_step(region: ir.Region) -> ir.Operation:
     steps = region.blocks[0].operations
     return steps[len(steps) - 1].operation

@@ -1,4 +1,7 @@
-"""lax.approx_max_k and lax.approx_min_k, along a sharded axis.
+"""Runs lax.approx_max_k and lax.approx_min_k along a sharded axis.
+
+    before:  approx_max_k(all_gather(shard), k)
+    after:   approx_max_k(all_gather(approx_max_k(shard, k)), k)
 
 On a CPU these are exact: XLA gathers the array and sorts it. Here each device takes its own best,
 and all pick from those.
@@ -6,22 +9,23 @@ and all pick from those.
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.operations.sharded import costs, lines, resharding, shards, stablehlo
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.rules import sort
-from jaxmpi._jax.operations.sharded.shards import Axes
+from jaxmpi._jax.operations.sharded.shards import Arrays, Axes
+from jaxmpi._jax.private import mlir
 
 
 def _axis_of(site: Site) -> int:
-    return int(site.operation.attributes["mhlo.backend_config"]["reduction_dim"].value)
+    return int(ir.IntegerAttr(mlir.options_of(site.operation)["reduction_dim"]).value)
 
 
 def _plans(site: Site) -> Iterator[Plan]:
@@ -53,7 +57,13 @@ def _cost_in_xla(site: Site) -> Cost:
     return resharding.cost(array, sorted.spec) + _cost_of_sorting(sorted, axis)
 
 
-def _from_each_best(pick: Any, axis: int, axes: Axes, size: int, *operands: jax.Array) -> Any:
+def _from_each_best(
+    pick: Callable[[jax.Array], tuple[jax.Array, jax.Array]],
+    axis: int,
+    axes: Axes,
+    size: int,
+    *operands: jax.Array,
+) -> Arrays:
     values, places, worst, _ = operands
     values, chosen = pick(shards.with_padding(worst, values, axis, axes, size))
     offers = values, jnp.take_along_axis(places, chosen, axis)

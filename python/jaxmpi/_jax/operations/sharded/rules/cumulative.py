@@ -1,20 +1,31 @@
-"""cumsum and its kin. Each device scans its shard, and adds the totals of those before it."""
+"""Runs cumsum and its kin along a sharded axis.
+
+    before:  x = all_gather(shard)
+             result[i] = sum(x[: i + 1]), for each index i of this device
+
+    after:   own = cumsum(shard)
+             totals = all_gather(own[-1])
+             result = own + sum(totals[:device])
+
+Two other plans scan complete lines: one deals the lines out by an all-to-all, and one gathers them.
+"""
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.operations.sharded import costs, kernels, lines, resharding, shards, stablehlo
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
-from jaxmpi._jax.operations.sharded.shards import Axes
+from jaxmpi._jax.operations.sharded.shards import Arrays, Axes
+from jaxmpi._jax.private import mlir
 
-_Function = Callable[..., Any]
+_Function = Callable[..., jax.Array]
 _COMBINE: dict[_Function, _Function] = {
     lax.cumsum: lax.add,
     lax.cumprod: lax.mul,
@@ -44,10 +55,10 @@ def _plans(site: Site) -> Iterator[Plan]:
     cost += lines.cost_of_dealing(array.shard_shape, axis, axes, array.dtype.itemsize)
     yield Plan("an all-to-all of lines", functools.partial(_by_lines, *facts), *specs, cost)
 
-    whole = array.split_by(shards.with_entry(array.spec, axis, ()))
-    cost = _cost_of_scan(whole) + Cost(held=whole.shard_bytes)
+    gathered = array.split_by(shards.with_entry(array.spec, axis, ()))
+    cost = _cost_of_scan(gathered) + Cost(held=gathered.shard_bytes)
     body = functools.partial(_locally, scan, *found)
-    yield Plan("scanning whole lines", body, [whole.spec, ()], [whole.spec], cost)
+    yield Plan("scanning whole lines", body, [gathered.spec, ()], [gathered.spec], cost)
 
 
 def _cost_of_scan(array: Array) -> Cost:
@@ -59,38 +70,40 @@ def _cost_in_xla(site: Site) -> Cost:
     array, found = site.operands[0], _axis_and_direction(site.operation)
     assert found
     axis, result = found[0], site.results[0]
-    whole = array.split_by(shards.with_entry(array.spec, axis, ()))
-    gather = resharding.cost(array, whole.spec)
+    gathered = array.split_by(shards.with_entry(array.spec, axis, ()))
+    gather = resharding.cost(array, gathered.spec)
     if not result.spec[axis]:
-        return gather + _cost_of_scan(whole)
+        return gather + _cost_of_scan(gathered)
     windows = costs.nanoseconds(result.shard_size * max(2, array.shape[axis] / 10))
-    return gather + windows.holding(whole.shard_bytes)
+    return gather + windows.holding(gathered.shard_bytes)
 
 
-def _axis_and_direction(window: Any) -> tuple[int, bool] | None:
+def _axis_and_direction(window: ir.Operation) -> tuple[int, bool] | None:
     shape = window.operands[0].type.shape
     if len(window.results) > 1 or not shape:
         return None
-    sizes = stablehlo.numbers(window, "window_dimensions")
+    sizes = mlir.numbers(window, "window_dimensions")
     axis = int(np.argmax(sizes))
     steps = ("window_strides", "base_dilations", "window_dilations")
-    is_dense = all({*stablehlo.numbers(window, n)} == {1} for n in steps if n in window.attributes)
+    is_dense = all({*mlir.numbers(window, n)} == {1} for n in steps if n in window.attributes)
     is_line = sizes == shards.with_entry([1] * len(shape), axis, shape[axis])
     if not (is_dense and is_line and "padding" in window.attributes):
         return None
-    padding = np.reshape(list(window.attributes["padding"]), (-1, 2))
+    padding = np.reshape(mlir.numbers(window, "padding"), (-1, 2))
     is_one_sided = np.count_nonzero(padding) == 1 and padding[axis].sum() == shape[axis] - 1
     return (axis, bool(padding[axis, 1])) if is_one_sided else None
 
 
-def _scan_of(window: Any, dtype: Any) -> _Function | None:
+def _scan_of(window: ir.Operation, dtype: np.dtype) -> _Function | None:
     if not jnp.issubdtype(dtype, jnp.number):
         return None
     scans = [s for s in _COMBINE if s is not lax.cumlogsumexp or jnp.issubdtype(dtype, jnp.inexact)]
     return next((each for each in scans if stablehlo.is_like(window, each, dtype)), None)
 
 
-def _locally(scan: _Function, axis: int, reverse: bool, array: jax.Array, *_: jax.Array) -> Any:
+def _locally(
+    scan: _Function, axis: int, reverse: bool, array: jax.Array, *_: jax.Array
+) -> jax.Array:
     if scan is lax.cumsum and axis == array.ndim - 1 and array.dtype in kernels.SUMMED:
         return kernels.cumsum(array, reverse)
     return scan(array, axis=axis, reverse=reverse)
@@ -98,14 +111,14 @@ def _locally(scan: _Function, axis: int, reverse: bool, array: jax.Array, *_: ja
 
 def _by_lines(
     scan: _Function, axis: int, reverse: bool, axes: Axes, size: int, *operands: jax.Array
-) -> Any:
+) -> Arrays:
     along_rows = functools.partial(scan, axis=1, reverse=reverse)
-    return lines.on_whole(along_rows, operands[:1], axis, axes, size)
+    return lines.on_dealt(along_rows, operands[:1], axis, axes, size)
 
 
 def _by_totals(
     scan: _Function, axis: int, reverse: bool, axes: Axes, size: int, *operands: jax.Array
-) -> Any:
+) -> jax.Array:
     (array, identity), count, me = operands, shards.devices(axes), lax.axis_index(axes)
     own = _locally(scan, axis, reverse, shards.with_padding(identity, array, axis, axes, size))
     totals = lax.all_gather(lax.index_in_dim(own, 0 if reverse else -1, axis), axes)

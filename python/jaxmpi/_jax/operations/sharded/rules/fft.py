@@ -1,19 +1,24 @@
-"""FFTs. A sharded axis is transformed after an all-to-all has brought each device whole lines.
+"""Runs FFTs along sharded axes.
 
-A second all-to-all takes them back, unless `spectra.py` finds that they can stay where they are.
+    before:  result = own_rows(fft(all_gather(shard), axis=0))
+
+    after:   columns = all_to_all(shard)  # Each device now has some complete columns.
+             result = all_to_all(fft(columns, axis=0))
+
+The second all-to-all is left out if `spectra.py` finds that the lines can stay where they are.
+`long_fft.py` transforms lines that are too few to deal out.
 """
 
 import functools
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jaxlib.version
 from jax import lax
+from jax.extend.mlir.dialects import stablehlo as dialect
 from jax.lax import FftType
-from jaxlib.mlir.dialects import stablehlo as dialect
 
 from jaxmpi._jax.operations.sharded import (
     costs,
@@ -23,12 +28,11 @@ from jaxmpi._jax.operations.sharded import (
     resharding,
     shards,
     spectra,
-    stablehlo,
 )
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.shards import Axes, Spec
-from jaxmpi._jax.private import releases
+from jaxmpi._jax.private import mlir, releases
 
 _INVERSE = (FftType.IFFT, FftType.IRFFT)
 
@@ -36,7 +40,7 @@ _INVERSE = (FftType.IFFT, FftType.IRFFT)
 def _kind_and_lengths(site: Site) -> tuple[FftType, dict[int, int]]:
     """The lengths are given for each transformed axis."""
     kind = FftType[dialect.FftTypeAttr(site.operation.attributes["fft_type"]).value]
-    lengths = stablehlo.numbers(site.operation, "fft_length")
+    lengths = mlir.numbers(site.operation, "fft_length")
     return kind, dict(enumerate(lengths, len(site.operands[0].shape) - len(lengths)))
 
 
@@ -50,7 +54,7 @@ def _may_fail_in_xla(operand: Array) -> bool:
     return is_affected and any(operand.spec[1:])
 
 
-def _in_rows(kind: FftType, lengths: tuple[int, ...], array: jax.Array) -> Any:
+def _in_rows(kind: FftType, lengths: tuple[int, ...], array: jax.Array) -> jax.Array:
     return kernels.by_rows(lax.fft(kernels.by_rows(array), kind, lengths))
 
 
@@ -58,10 +62,10 @@ def _plans(site: Site) -> Iterator[Plan]:
     (kind, lengths), (operand,), (result,) = _kind_and_lengths(site), site.operands, site.results
     spec, last = operand.spec if operand.axes else result.spec, len(operand.shape) - 1
     if _may_fail_in_xla(operand):
-        whole = [operand.replicated().spec]
+        replicated = [operand.replicated().spec]
         cost = _cost_of_transform(_spectrum(site, kind).replicated(), lengths)
         body = functools.partial(_in_rows, kind, tuple(lengths.values()))
-        yield Plan("gathering it", body, whole, whole, cost, avoids_failure=True)
+        yield Plan("gathering it", body, replicated, replicated, cost, avoids_failure=True)
     if not any(spec) or (kind == FftType.IRFFT and operand.shape[-1] != lengths[last] // 2 + 1):
         return
     cost = _cost_on_shards(kind, lengths, _spectrum(site, kind).split_by(spec))
@@ -79,7 +83,7 @@ def _cost_on_shards(kind: FftType, lengths: dict[int, int], spectrum: Array) -> 
 
 
 def _movable_dims(site: Site, in_result: bool) -> list[int]:
-    """The sharded axes that can be whole in its result, or else in its operand."""
+    """The sharded axes that can be unsharded in its result, or else in its operand."""
     kind, lengths = _kind_and_lengths(site)
     if kind == (FftType.IRFFT if in_result else FftType.RFFT):
         return []
@@ -87,11 +91,11 @@ def _movable_dims(site: Site, in_result: bool) -> list[int]:
 
 
 def _transposing_plans(site: Site) -> Iterator[Plan]:
-    """For a result that is split as the operand is, but for one axis of the mesh that has moved."""
+    """These serve a result that is split as the operand is, but for one axis that has moved."""
     (kind, lengths), (operand,), (result,) = _kind_and_lengths(site), site.operands, site.results
     changed = [at for at, axes in enumerate(operand.spec) if axes != result.spec[at]]
     for axis, other in itertools.permutations(changed) if len(changed) == 2 else ():
-        # `axis` is transformed on the side where it is whole, and `other` is split in its place.
+        # `axis` is transformed where it is unsharded, and `other` is split in its place.
         is_last = bool(operand.spec[axis])
         outside, inside = (operand, result) if is_last else (result, operand)
         is_real_there = kind == (FftType.IRFFT if is_last else FftType.RFFT)
@@ -111,21 +115,21 @@ def _transposing_plans(site: Site) -> Iterator[Plan]:
 
 def _into_transposed(
     kind: FftType, others: dict[int, int], spectrum: Array, axis: int, other: int, shard: jax.Array
-) -> Any:
+) -> jax.Array:
     made = _transform(kind, others, spectrum.spec, shard)
     made = _moved(made, spectrum.spec[axis], axis, other, spectrum.shape[axis])
-    return _along_whole(kind, made, axis)
+    return _along_unsharded(kind, made, axis)
 
 
 def _from_transposed(
     kind: FftType, others: dict[int, int], spectrum: Array, axis: int, other: int, shard: jax.Array
-) -> Any:
-    made = _along_whole(kind, shard, axis)
+) -> jax.Array:
+    made = _along_unsharded(kind, shard, axis)
     made = _moved(made, spectrum.spec[axis], other, axis, spectrum.shape[other])
     return _transform(kind, others, spectrum.spec, made)
 
 
-def _moved(shard: jax.Array, axes: Axes, source: int, target: int, size: int) -> Any:
+def _moved(shard: jax.Array, axes: Axes, source: int, target: int, size: int) -> jax.Array:
     """Splits `target` in place of `source`, which gets back its `size` without the padding."""
     padded = shards.length(shard.shape[target], axes) * shards.devices(axes)
     shard = shards.resized(shard, shards.with_entry(shard.shape, target, padded))
@@ -133,7 +137,7 @@ def _moved(shard: jax.Array, axes: Axes, source: int, target: int, size: int) ->
     return lax.slice_in_dim(moved, 0, size, axis=source)
 
 
-def _along_whole(kind: FftType, shard: jax.Array, axis: int) -> Any:
+def _along_unsharded(kind: FftType, shard: jax.Array, axis: int) -> jax.Array:
     step = FftType.IFFT if kind in _INVERSE else FftType.FFT
     function = functools.partial(lax.fft, fft_type=step, fft_lengths=(shard.shape[axis],))
     return lines.along(function, shard, axis)
@@ -154,8 +158,8 @@ def _cost_along_sharded(spectrum: Array, size: int, axis: int, is_real: bool) ->
 def _cost_in_xla(site: Site) -> Cost:
     kind, lengths = _kind_and_lengths(site)
     spectrum = _spectrum(site, kind).replicated()
-    whole = resharding.cost_of_running_whole(site.operands, site.results)
-    return whole + _cost_of_transform(spectrum, lengths)
+    gathering = resharding.cost_of_running_replicated(site.operands, site.results)
+    return gathering + _cost_of_transform(spectrum, lengths)
 
 
 def _has_few_lines(shape: tuple[int, ...], size: int, axis: int, axes: Axes) -> bool:
@@ -163,7 +167,7 @@ def _has_few_lines(shape: tuple[int, ...], size: int, axis: int, axes: Axes) -> 
     return 2 * lines.count(shape, axis) <= shards.devices(axes) and long_fft.covers(size, axes)
 
 
-def _transform(kind: FftType, lengths: dict[int, int], spec: Spec, array: jax.Array) -> Any:
+def _transform(kind: FftType, lengths: dict[int, int], spec: Spec, array: jax.Array) -> jax.Array:
     """The real transform is the last axis's. It comes first, or last in an inverse."""
     of_others = FftType.IFFT if kind in _INVERSE else FftType.FFT
     last = array.ndim - 1
@@ -180,12 +184,12 @@ def _transform(kind: FftType, lengths: dict[int, int], spec: Spec, array: jax.Ar
     return array
 
 
-def _along_sharded(kind: FftType, size: int, array: jax.Array, axis: int, axes: Axes) -> Any:
+def _along_sharded(kind: FftType, size: int, array: jax.Array, axis: int, axes: Axes) -> jax.Array:
     if _has_few_lines(array.shape, size, axis, axes):
         return lines.from_end(long_fft.transform(kind, size, lines.to_end(array, axis), axes), axis)
     function = functools.partial(lax.fft, fft_type=kind, fft_lengths=(size,))
     taken = size // 2 + 1 if kind == FftType.IRFFT else size
-    return lines.on_whole(function, [array], axis, axes, taken)[0]
+    return lines.on_dealt(function, [array], axis, axes, taken)[0]
 
 
 register(

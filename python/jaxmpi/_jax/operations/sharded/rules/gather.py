@@ -1,9 +1,17 @@
-"""x[indices]. Each index travels to the device that holds its element, and the element back."""
+"""Runs x[indices], where the table `x` and the indices are split over the same devices.
+
+    before:  result = all_gather(table)[indices]
+
+    after:   asked = send each index to the device that holds its element
+             result = send table[asked] back, and put it in the order of the indices
+
+If the table is the larger, XLA gathers the indices instead, and sums all rows on every device.
+A second plan gathers a table that is small beside the result.
+"""
 
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +23,10 @@ from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.indexing import (
     CACHE_BYTES,
     Access,
+    Answer,
+    Bring,
     access_of,
-    cost_of_summing_whole,
+    cost_of_summing_replicated,
     in_rounds,
 )
 from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, Ties, register
@@ -62,14 +72,14 @@ def cost_in_xla(site: Site) -> Cost:
     by_table = resharding.cost(access.table, table.spec)
     by_table += access.cost_on_one_device(access.rows, each)
     by_rows = resharding.cost(access.indices, indices.spec) + access.cost_on_one_device(rows, each)
-    by_rows += cost_of_summing_whole(rows, access.axes)
+    by_rows += cost_of_summing_replicated(rows, access.axes)
     is_smaller = table.shard_bytes <= indices.shard_bytes + rows.shard_bytes
     return by_table if is_smaller or not access.takes_single_rows else by_rows
 
 
-def _gather(access: Access, table: jax.Array, indices: jax.Array) -> Any:
-    for at, rows in access.overhangs.items():
-        halo = shards.shift(lax.slice_in_dim(table, 0, rows, axis=at), access.table.spec[at], -1)
+def _gather(access: Access, table: jax.Array, indices: jax.Array) -> jax.Array:
+    for at, extra in access.overhangs.items():
+        halo = shards.shift(lax.slice_in_dim(table, 0, extra, axis=at), access.table.spec[at], -1)
         table = jnp.concatenate([table, halo], at)
     device, places, _ = access.locate(indices)
     count, window = len(places), access.local_window
@@ -81,7 +91,7 @@ def _gather(access: Access, table: jax.Array, indices: jax.Array) -> Any:
 
     takes_rows = numbers[1:3] == ((0,), (0,)) and window[1:] == table.shape[1:]
 
-    def serve(rows: jax.Array, bring: Any, answer: Any) -> Any:
+    def serve(rows: jax.Array, bring: Bring, answer: Answer) -> jax.Array:
         asked = bring(places, 0)
         if takes_rows:
             return answer(kernels.take(table, asked[:, 0]), rows)

@@ -1,4 +1,7 @@
-"""x[:, None] - y[None], where x and y are split over the same devices.
+"""Runs x[:, None] - y[None], where x and y are split over the same devices.
+
+    before:  result = broadcast(x) - all_to_all(broadcast(y))  # A large array moves.
+    after:   result = broadcast(x) - broadcast(all_gather(y))  # A small one does.
 
 XLA would broadcast each as it is split, and then exchange one of the large results. Here one side
 stays split, and each small array that is broadcast along the other side is gathered first.
@@ -6,9 +9,11 @@ stays split, and each small array that is broadcast along the other side is gath
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from jaxmpi._jax.operations.sharded import costs, resharding, shards, stablehlo
+from jax.extend.mlir import ir
+
+from jaxmpi._jax.operations.sharded import costs, resharding, shards
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Constraint, Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.shards import Spec
@@ -27,13 +32,13 @@ class _Conflict(NamedTuple):
     kept_is_first: bool
 
 
-def _expands(broadcast: Any) -> bool:
+def _expands(broadcast: ir.Operation) -> bool:
     return 1 < math.prod(broadcast.operands[0].type.shape) < math.prod(broadcast.result.type.shape)
 
 
 def _partners(sites: Sequence[Site]) -> Iterator[tuple[Site, Site]]:
-    """Those that meet in one operation, and vary along different dimensions."""
-    earlier: dict[Any, Site] = {}
+    """Pairs the broadcasts that meet in one operation, and vary along different dimensions."""
+    earlier: dict[ir.Operation, Site] = {}
     for each in sites:
         for use in each.operation.result.uses:
             other = earlier.setdefault(use.owner.operation, each)
@@ -42,14 +47,14 @@ def _partners(sites: Sequence[Site]) -> Iterator[tuple[Site, Site]]:
 
 
 def _added(site: Site) -> set[int]:
-    """The dimensions along which it repeats."""
-    dims = stablehlo.numbers(site.operation, "broadcast_dimensions")
+    """Gives the dimensions along which it repeats."""
+    dims = mlir.numbers(site.operation, "broadcast_dimensions")
     return {at for at, size in enumerate(site.results[0].shape) if at not in dims and size > 1}
 
 
 def _split_dims(site: Site) -> dict[str, int]:
-    """For each axis that splits its operand, the result's dimension."""
-    dims = stablehlo.numbers(site.operation, "broadcast_dimensions")
+    """Gives the result's dimension for each axis that splits the operand."""
+    dims = mlir.numbers(site.operation, "broadcast_dimensions")
     return {axis: at for at, axes in zip(dims, site.operands[0].spec, strict=True) for axis in axes}
 
 
@@ -93,7 +98,7 @@ def _constraints(sites: Sequence[Site], ends: Sequence[Array]) -> Iterator[Const
 
 
 def _crossing_axes(site: Site) -> set[str]:
-    """Those that split the operand, and split the result along a dimension that it repeats."""
+    """Gives the axes that split the operand, and split the result along a repeated dimension."""
     return {a for at in _added(site) for a in site.results[0].spec[at] if a in _split_dims(site)}
 
 
@@ -109,8 +114,8 @@ def _cost_in_xla(site: Site) -> Cost:
     return costs.all_to_all(size, devices) + costs.copy(size).holding(size)
 
 
-def _has_small_operands(product: Any) -> bool:
-    """As `x @ y.T` has for two lists of points."""
+def _has_small_operands(product: ir.Operation) -> bool:
+    """That is so in `x @ y.T` for two lists of points."""
     sizes = [math.prod(each.type.shape) for each in (*product.operands, product.result)]
     return _LEAST_GROWTH * max(sizes[:2]) <= sizes[2]
 

@@ -1,4 +1,10 @@
-"""x @ y.T, x @ y and x.T @ x, for two large matrices of one size whose rows are sharded.
+"""Runs x @ y.T, x @ y and x.T @ x, for two large matrices of one size whose rows are sharded.
+
+    before:  result = x @ all_gather(y).T
+
+    after:   for each device, in turn:
+                 result[:, the rows that y now holds] = x @ y.T
+                 y = the previous device's y
 
 XLA would gather one of them, or sum the whole result. Here blocks go round a ring, one at a time.
 A layer's weights and its batch seldom have one size, and are left to XLA: their blocks may be tiny.
@@ -7,21 +13,22 @@ A layer's weights and its batch seldom have one size, and are left to XLA: their
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.mlir import ir
 
-from jaxmpi._jax.operations.sharded import costs, resharding, shards, stablehlo
+from jaxmpi._jax.operations.sharded import costs, resharding, shards
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, register
-from jaxmpi._jax.operations.sharded.shards import Axes
+from jaxmpi._jax.operations.sharded.shards import Arrays, Axes
 from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 
 
-def _is_of_equals(product: Any) -> bool:
+def _is_of_equals(product: ir.Operation) -> bool:
     left, right = (each.type for each in product.operands)
     if not left.rank == right.rank == 2 or math.prod(left.shape) != math.prod(right.shape):
         return False
@@ -90,42 +97,43 @@ def _cost_in_xla(site: Site) -> Cost:
     (result,), split = site.results, max((each.axes for each in site.arrays), key=len)
     work = _cost_of_product(site, shards.devices(split))
     if axes := _sums_over_devices(site):
-        whole = Cost(held=result.bytes * bool(result.axes), gathered=result.bytes)
-        return work + costs.all_reduce(result.bytes, shards.devices(axes)).holding(0) + whole
+        gathering = Cost(held=result.bytes * bool(result.axes), gathered=result.bytes)
+        return work + costs.all_reduce(result.bytes, shards.devices(axes)).holding(0) + gathering
     if not all(each.axes for each in site.operands):
         return work
     return work + resharding.cost_of_replicating([site.operands[bool(result.spec[0])]])
 
 
-def _views_of(value: Any) -> list[Any]:
+def _views_of(value: Value) -> list[ir.Operation]:
     """The operations that make it the transpose or the conjugate of a matrix, from the last."""
-    maker = stablehlo.maker_of(value)
+    maker = mlir.maker_of(value)
     is_view = maker and maker.name.partition(".")[2] in ("transpose", "conj", "complex", "real")
-    return [maker, *_views_of(maker.operands[0])] if is_view else []
+    return [maker, *_views_of(maker.operands[0])] if maker and is_view else []
 
 
-def _source_of(value: Any) -> Any:
+def _source_of(value: Value) -> Value:
     return views[-1].operands[0] if (views := _views_of(value)) else value
 
 
-def _ring_of_sums(summed: list[int], kept: int, axes: Axes, *both: jax.Array) -> Any:
+def _ring_of_sums(summed: list[int], kept: int, axes: Axes, *both: jax.Array) -> jax.Array:
     """x.T @ x. Each block of the result goes round, and each device adds its rows' part."""
     count, free = shards.devices(axes), 1 - summed[kept]
     length = shards.length(both[kept].shape[free], axes)
     own = shards.resized(both[kept], shards.with_entry(both[kept].shape, free, count * length))
 
-    def part(block: jax.Array) -> Any:
+    def part(block: jax.Array) -> jax.Array:
         pair = shards.with_entry(
             both, kept, lax.dynamic_slice_in_dim(own, block * length, length, free)
         )
         return _product(pair, summed)
 
-    def step(_: Any, held: Any) -> Any:
+    def step(_: jax.Array, held: Arrays) -> Arrays:
         total, block = shards.shift(held, axes, 1)
         return total + part(block), block
 
     first = shards.shift(lax.axis_index(axes), axes, 1)
-    return lax.fori_loop(1, count, step, (part(first), first))[0].astype(own.dtype)
+    last: jax.Array = lax.fori_loop(1, count, step, (part(first), first))[0].astype(own.dtype)
+    return last
 
 
 def _product(pair: Sequence[jax.Array], summed: Sequence[int]) -> jax.Array:
@@ -133,7 +141,7 @@ def _product(pair: Sequence[jax.Array], summed: Sequence[int]) -> jax.Array:
     return lax.dot_general(pair[0], pair[1], numbers, preferred_element_type=dtype)
 
 
-def _type_of_sums(dtype: Any) -> Any:
+def _type_of_sums(dtype: np.dtype) -> jax.typing.DTypeLike:
     return jnp.float32 if jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4 else dtype
 
 
@@ -145,7 +153,7 @@ def _ring(
     is_flipped: bool,
     axes: Axes,
     *both: jax.Array,
-) -> Any:
+) -> jax.Array:
     """`shape` is that of the result's shard, and `split` the moving operand's sharded dimension."""
     count, own, dtype = shards.devices(axes), both[kept], both[0].dtype
     is_summed, length = split == summed[1 - kept], both[1 - kept].shape[split]
@@ -156,7 +164,7 @@ def _ring(
         _type_of_sums(dtype),
     )
 
-    def use(total: jax.Array, block: jax.Array, source: jax.Array) -> Any:
+    def use(total: jax.Array, block: jax.Array, source: jax.Array) -> jax.Array:
         block, start = block.T if is_flipped else block, source * length
         part = lax.dynamic_slice_in_dim(own, start, length, summed[kept]) if is_summed else own
         pair = shards.with_entry([block] * 2, kept, part)
@@ -166,7 +174,7 @@ def _ring(
             return total + made
         return lax.dynamic_update_slice_in_dim(total, made, start, 1 - kept)
 
-    def step(_: Any, state: Any) -> Any:
+    def step(_: jax.Array, state: Arrays) -> Arrays:
         total, *held = state
         held = shards.shift(held, axes, 1)
         return use(total, *held), *held

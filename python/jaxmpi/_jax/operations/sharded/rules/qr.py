@@ -1,14 +1,17 @@
-"""QR of one large matrix of any shape, by ScaLAPACK.
+"""Runs the QR of one large matrix of any shape in ScaLAPACK.
 
     q, r = jnp.linalg.qr(x)  # x is float32[4096, 4096], and its rows are sharded.
 
+    before:  result = own_rows(lapack_geqrf(all_gather(shard)))
+    after:   result = from_block_cyclic(scalapack_geqrf(to_block_cyclic(shard)))
+
 JAX makes two calls of it: geqrf leaves R with the reflectors below it, and orgqr multiplies those.
-ScaLAPACK's reflectors are LAPACK's, so either call may run without the other.
+Both are replaced in that way. ScaLAPACK's reflectors are LAPACK's, so either call may run without
+the other.
 """
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +20,12 @@ from jax import lax
 from jaxmpi._jax.operations.sharded import lapack_costs, scalapack, stablehlo
 from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.scalapack import Matrix
+from jaxmpi._jax.operations.sharded.shards import Arrays
 
 _SUMS_FOR_A_COLUMN = 3
 
 
-def _reflectors(site: Site, matrix: Matrix, shard: jax.Array) -> Any:
+def _reflectors(site: Site, matrix: Matrix, shard: jax.Array) -> Arrays:
     grid, room = matrix.grid, (matrix.local_shape[:1], shard.dtype)
     blocks = matrix.move.there(shard)
     blocks, own, _ = scalapack.call("geqrf", site, matrix, matrix, [blocks], [room])
@@ -30,7 +34,7 @@ def _reflectors(site: Site, matrix: Matrix, shard: jax.Array) -> Any:
     return matrix.move.back(blocks), lax.psum(taus.set(own, mode="drop"), grid.axes)
 
 
-def _q(site: Site, matrix: Matrix, shard: jax.Array, taus: jax.Array) -> Any:
+def _q(site: Site, matrix: Matrix, shard: jax.Array, taus: jax.Array) -> jax.Array:
     own = taus.at[matrix.grid.indices(matrix.shape[1], 1)].get(mode="fill", fill_value=0)
     blocks, *_ = scalapack.call("orgqr", site, matrix, matrix, [matrix.move.there(shard), own])
     return matrix.move.back(blocks)

@@ -1,18 +1,20 @@
-"""x[a:b:c], x[k] and lax.dynamic_slice, along a sharded axis.
+"""Runs x[a:b:c], x[k] and lax.dynamic_slice along a sharded axis.
 
-    lax.dynamic_slice_in_dim(x, k, 512)
+    before:  result = all_gather(shard)[k : k + 512]
+    after:   result = all_reduce(the rows of k : k + 512 that this shard has, and else zeros)
 
-XLA would gather `x`. Here only the 512 rows move: to the devices that hold them in the result, or
-to all devices, by a sum to which those that lack a row add zeros.
+Only the 512 rows move. If the result is sharded, each of them goes just to the device that holds it
+there, and nothing is summed.
 """
 
 import functools
 from collections.abc import Callable, Container, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.operations.sharded import (
     affine,
@@ -23,7 +25,6 @@ from jaxmpi._jax.operations.sharded import (
     resharding,
     rotations,
     shards,
-    stablehlo,
     window_copies,
     windows,
 )
@@ -33,13 +34,14 @@ from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, Ties, r
 from jaxmpi._jax.operations.sharded.rules import gather
 from jaxmpi._jax.operations.sharded.shards import Spec
 from jaxmpi._jax.operations.sharded.windows import Range, Window
+from jaxmpi._jax.private import mlir
 
 
 class _Way(NamedTuple):
     name: str
     result: Array  # With the window's dimensions, and split as this way leaves it.
     cost: Cost
-    read: Callable[..., Any]  # It takes the shard, and a start for each dimension.
+    read: Callable[..., jax.Array]  # It takes the shard, and a start for each dimension.
     allows_own_starts: bool = False
 
 
@@ -81,11 +83,11 @@ def _may_differ_by_rank(site: Site, window: Window, wanted: Spec) -> bool:
     return is_replicated and is_unknown and dataflow.LOOP not in around
 
 
-def _read(window: Window, result: Array, shard: jax.Array, *starts: jax.Array) -> Any:
+def _read(window: Window, result: Array, shard: jax.Array, *starts: jax.Array) -> jax.Array:
     return window_copies.read(window.starting_at(starts) if starts else window, result, shard)
 
 
-def _read_own(window: Window, result: Array, shard: jax.Array, *starts: jax.Array) -> Any:
+def _read_own(window: Window, result: Array, shard: jax.Array, *starts: jax.Array) -> jax.Array:
     """If the devices ask for different windows, they read each one in turn."""
     axes, mesh = window.crossed_axes, jax.sharding.get_abstract_mesh()
     own = [each.start for each in window.starting_at(starts).ranges]
@@ -93,12 +95,13 @@ def _read_own(window: Window, result: Array, shard: jax.Array, *starts: jax.Arra
     others = tuple(each for each in mesh.axis_names if each not in axes)
     differ = lax.pmax((all != all[0]).any().astype(jnp.int32), others) > 0
 
-    def step(turn: jax.Array, made: jax.Array) -> Any:
+    def step(turn: jax.Array, made: jax.Array) -> jax.Array:
         is_own = ~differ | (turn == lax.axis_index(axes))
         return jnp.where(is_own, _read(window, result, shard, *all[turn]), made)
 
     blank = jnp.zeros(result.shard_shape, shard.dtype)
-    return lax.fori_loop(0, jnp.where(differ, len(all), 1), step, blank)
+    last: jax.Array = lax.fori_loop(0, jnp.where(differ, len(all), 1), step, blank)
+    return last
 
 
 def _plans_for(site: Site, window: Window) -> Iterator[Plan]:
@@ -109,7 +112,7 @@ def _plans_for(site: Site, window: Window) -> Iterator[Plan]:
 
 
 def _window_of_slice(site: Site) -> Window:
-    starts, strides = (stablehlo.numbers(site.operation, e) for e in ("start_indices", "strides"))
+    starts, strides = (mlir.numbers(site.operation, e) for e in ("start_indices", "strides"))
     return Window(site.operands[0], tuple(map(Range, starts, site.results[0].shape, strides)))
 
 
@@ -151,7 +154,7 @@ def _cost_of_slice_in_xla(site: Site) -> Cost:
     return cost + Cost(gathered=cost.held) + resharding.cost(made, result.spec)
 
 
-def _is_plain_slice(slice: Any) -> bool:
+def _is_plain_slice(slice: ir.Operation) -> bool:
     return not all(rotations.is_rotation(use.owner.operation) for use in slice.result.uses)
 
 
@@ -167,7 +170,7 @@ def _plans_for_dynamic_slice(site: Site) -> Iterator[Plan]:
 def _cost_of_dynamic_slice_in_xla(site: Site) -> Cost:
     (result,), window = site.results, _window_of_dynamic_slice(site)
     if any(result.spec[at] for at in window.partial_dims):
-        return resharding.cost_of_running_whole([window.array], [result])
+        return resharding.cost_of_running_replicated([window.array], [result])
     return resharding.cost(window.array, result.spec) + costs.copy(result.shard_bytes)
 
 
@@ -200,7 +203,7 @@ def _plans_for_gather(site: Site) -> Iterator[Plan]:
         )
 
 
-def _gather(found: IndexWindow, way: _Way, shard: jax.Array, indices: jax.Array) -> Any:
+def _gather(found: IndexWindow, way: _Way, shard: jax.Array, indices: jax.Array) -> jax.Array:
     return found.to_rows(way.read(shard, *found.starts(indices)))
 
 

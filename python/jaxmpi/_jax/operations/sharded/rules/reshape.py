@@ -1,6 +1,9 @@
-"""A reshape that moves the ends of the shards.
+"""Runs a reshape that moves the ends of the shards.
 
     x.reshape(100, 512)  # On 8 devices, as lax.map does for 100 batches.
+
+    before:  each device has 12.5 rows' elements, and gets a neighbour's too, to hold 25 rows
+    after:   each device holds 13 rows, and gets only the elements that it lacks of those
 
 XLA keeps an array split only as far as its shards stay the same, which here is in 4 parts. For
 `x.T.ravel()` it gathers all. Here the result is split along its first dimension, unevenly if need
@@ -9,11 +12,12 @@ be, and the elements at the ends of the shards move to the neighbours.
 
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.operations.sharded import (
     costs,
@@ -35,7 +39,7 @@ class _Group(NamedTuple):
     new: list[int]
 
 
-def _groups(operation: Any) -> list[_Group]:
+def _groups(operation: ir.Operation) -> list[_Group]:
     """Dimensions of size 1 are in none."""
     old, new = operation.operands[0].type.shape, operation.result.type.shape
     left, right = ([at for at, size in enumerate(each) if size > 1] for each in (old, new))
@@ -48,7 +52,7 @@ def _groups(operation: Any) -> list[_Group]:
     return groups
 
 
-def _size(shape: Any, dims: list[int]) -> int:
+def _size(shape: Sequence[int], dims: list[int]) -> int:
     return math.prod(shape[at] for at in dims)
 
 
@@ -100,7 +104,10 @@ def _ties(site: Site) -> Ties:
 
 
 def _flat(array: Array, groups: list[list[int]]) -> Window:
-    """With one dimension for each group. The padding of the shards lies past the window's end."""
+    """Gives a window with one dimension for each group.
+
+    The padding of the shards lies past the window's end.
+    """
     spec = tuple(array.spec[dims[0]] for dims in groups)
     lengths = [_size(array.shard_shape, dims) for dims in groups]
     shape = tuple(length * shards.devices(axes) for length, axes in zip(lengths, spec, strict=True))
@@ -128,7 +135,7 @@ def _plans(site: Site) -> Iterator[Plan]:
     yield Plan("moving the ends of the shards", body, [array.spec], [result.spec], cost)
 
 
-def _reshape(source: Window, target: Window, shape: tuple[int, ...], shard: jax.Array) -> Any:
+def _reshape(source: Window, target: Window, shape: tuple[int, ...], shard: jax.Array) -> jax.Array:
     blank = jnp.zeros(target.array.shard_shape, shard.dtype)
     flat = shard.reshape(source.array.shard_shape)
     return window_copies.write(source, target, flat, blank, is_blank=True).reshape(shape)
@@ -145,10 +152,10 @@ def _cost_in_xla(site: Site) -> Cost:
 
     if all(map(is_simple, _groups(site.operation))):
         return costs.copy(result.shard_bytes)
-    return resharding.cost_of_running_whole(site.operands, site.results)
+    return resharding.cost_of_running_replicated(site.operands, site.results)
 
 
-def _joins_or_cuts(reshape: Any) -> bool:
+def _joins_or_cuts(reshape: ir.Operation) -> bool:
     return any(len(each.old) + len(each.new) > 2 for each in _groups(reshape))
 
 

@@ -1,14 +1,16 @@
-"""jnp.roll by a traced number.
+"""Runs jnp.roll by a traced number, which JAX writes as a slice of `x` joined to itself.
 
-    lax.dynamic_slice_in_dim(jnp.concatenate([x, x]), k, len(x))
+    before:  x = all_gather(shard)
+             result = own_rows(concatenate([x, x])[k : k + n])
 
-So JAX writes it. Here the concatenation is never made: the window is copied from `x` as far as that
-reaches, and the rest of it from the start of `x` again.
+    after:   result[: n - k] = x[k:]  # Each row goes straight to the device that needs it.
+             result[n - k :] = x[:k]
+
+The concatenation is never made.
 """
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +22,7 @@ from jaxmpi._jax.operations.sharded.rules import read_window
 from jaxmpi._jax.operations.sharded.windows import Range, Window
 
 
-def _from_row(array: Array, dim: int, start: Any) -> Window:
+def _from_row(array: Array, dim: int, start: jax.Array | None) -> Window:
     ranges = Window.all_of(array).ranges
     return Window(array, shards.with_entry(ranges, dim, Range(start, array.shape[dim])))
 
@@ -42,7 +44,7 @@ def _cost_in_xla(site: Site) -> Cost:
     return resharding.cost_of_replicating([array]) + costs.copy(site.results[0].shard_bytes)
 
 
-def _roll(array: Array, dim: int, shard: jax.Array, *starts: jax.Array) -> Any:
+def _roll(array: Array, dim: int, shard: jax.Array, *starts: jax.Array) -> jax.Array:
     size = array.shape[dim]
     start = jnp.clip(starts[dim], 0, min(size, jnp.iinfo(starts[dim].dtype).max)).astype(jnp.int64)
     made = jnp.zeros_like(shard)

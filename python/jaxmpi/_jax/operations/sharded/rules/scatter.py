@@ -1,27 +1,40 @@
-"""x.at[indices].add(values) and its kin. Each value travels to the device that holds its place."""
+"""Runs x.at[indices].add(values) and its kin, where all three are split over the same devices.
+
+    before:  result = shard.at[all_gather(indices)].add(all_gather(values))  # Most are not its own.
+
+    after:   places, given = send each index and its value to the device that holds its place
+             result = shard.at[places].add(given)
+
+If the table is the smaller, XLA instead has each device update a copy of all of it, and combines
+those. A second plan does the same for indices that the devices do not divide, where XLA cannot.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.operations.sharded import kernels, resharding, shards, stablehlo, tiles
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.indexing import (
     Access,
+    Answer,
+    Bring,
     access_of,
-    cost_of_summing_whole,
+    cost_of_summing_replicated,
     in_rounds,
 )
 from jaxmpi._jax.operations.sharded.rule import Array, Constraint, Plan, Rule, Site, Ties, register
-from jaxmpi._jax.operations.sharded.shards import Spec
+from jaxmpi._jax.operations.sharded.shards import Axes, Spec
+
+_Scatter = Callable[..., jax.Array]  # lax.scatter, or one of its kin.
 
 _SCATTERS_OF_BOOLEANS = (lax.scatter, lax.scatter_min, lax.scatter_max)
-_SCATTERS: dict[Callable[..., Any], Callable[[jax.Array, jax.Array], jax.Array]] = {
+_SCATTERS: dict[_Scatter, Callable[[jax.Array, jax.Array], jax.Array]] = {
     lax.scatter_add: lax.add,
     lax.scatter: lambda _, new: new,
     lax.scatter_min: lax.min,
@@ -29,7 +42,7 @@ _SCATTERS: dict[Callable[..., Any], Callable[[jax.Array, jax.Array], jax.Array]]
     lax.scatter_sub: lax.sub,
     lax.scatter_mul: lax.mul,
 }
-_ALL_REDUCES: dict[Callable[..., Any], Callable[..., Any]] = {
+_ALL_REDUCES: dict[_Scatter, Callable[[jax.Array, Axes], jax.Array]] = {
     lax.scatter_add: lax.psum,
     lax.scatter_min: lax.pmin,
     lax.scatter_max: lax.pmax,
@@ -37,7 +50,7 @@ _ALL_REDUCES: dict[Callable[..., Any], Callable[..., Any]] = {
 _WRITING = 6  # Nanoseconds for an index.
 
 
-def _kind_of_scatter(site: Site) -> Callable[..., Any] | None:
+def _kind_of_scatter(site: Site) -> _Scatter | None:
     dtype = site.operands[0].dtype
     kinds = _SCATTERS_OF_BOOLEANS if dtype == jnp.bool_ else _SCATTERS
     return next((e for e in kinds if stablehlo.is_like(site.operation, _example(e), dtype)), None)
@@ -49,13 +62,19 @@ def combiner_of(site: Site) -> Callable[[jax.Array, jax.Array], jax.Array]:
     return _SCATTERS[scatter] if scatter else stablehlo.apply_own_region
 
 
-def _ignores_updates(scatter: Any) -> bool:
-    """As that of `x.at[indices].apply` does."""
+def _ignores_updates(scatter: ir.Operation) -> bool:
+    """The scatter of `x.at[indices].apply` does that."""
     return not list(scatter.regions[0].blocks[0].arguments[1].uses)
 
 
-def _apply(table: jax.Array, places: jax.Array, rows: jax.Array, *more: Any, mode: str) -> Any:
-    def function(old: jax.Array) -> Any:
+def _apply(
+    table: jax.Array,
+    places: jax.Array,
+    rows: jax.Array,
+    *more: lax.ScatterDimensionNumbers,
+    mode: str,
+) -> jax.Array:
+    def function(old: jax.Array) -> jax.Array:
         return stablehlo.apply_own_region(old, old)
 
     return lax.scatter_apply(table, places, function, *more, update_shape=rows.shape, mode=mode)
@@ -93,17 +112,17 @@ def _plans_for_uneven_indices(site: Site) -> Iterator[Plan]:
         and _is_uneven(access)
     ):
         of_indices, of_rows = access.specs(access.indices.spec[:-1])
-        cost = cost_of_summing_whole(access.table, access.indices.axes)
+        cost = cost_of_summing_replicated(access.table, access.indices.axes)
         cost += access.cost_on_one_device(access.rows.split_by(of_rows), _WRITING)
-        body, whole = functools.partial(_by_own_tables, scatter, access), access.table.spec
-        yield Plan("combining a table of each", body, [whole, of_indices, of_rows], [whole], cost)
+        body, spec = functools.partial(_by_own_tables, scatter, access), access.table.spec
+        yield Plan("combining a table of each", body, [spec, of_indices, of_rows], [spec], cost)
 
 
 def _is_uneven(access: Access) -> bool:
     return not tiles.are_even(access.indices.shape, access.indices.spec)
 
 
-def _by_own_tables(scatter: Any, access: Access, *arrays: jax.Array) -> Any:
+def _by_own_tables(scatter: _Scatter, access: Access, *arrays: jax.Array) -> jax.Array:
     (table, indices, rows), axes = arrays, access.indices.axes
     _, places, in_range = access.locate(indices)
     is_used = in_range & _is_given(access, access.indices.spec, indices)
@@ -116,7 +135,7 @@ def _by_own_tables(scatter: Any, access: Access, *arrays: jax.Array) -> Any:
 
 
 def _is_given(access: Access, spec: Spec, indices: jax.Array) -> jax.Array:
-    """For each index of a shard, whether it is no padding."""
+    """Says for each index of a shard whether it is no padding."""
     is_given = jnp.ones(indices.shape[:-1], bool)
     for at, axes in enumerate(spec[:-1]):
         is_given = shards.with_padding(False, is_given, at, axes, access.indices.shape[at])
@@ -134,13 +153,13 @@ def cost_in_xla(site: Site) -> Cost:
     table, indices, rows = access.gathered_over(axes)
     by_rows = resharding.cost_of_all([access.indices, access.rows], [indices.spec, rows.spec])
     by_rows += access.cost_on_one_device(rows, _WRITING)
-    by_table = resharding.cost(access.table, table.spec) + cost_of_summing_whole(table, axes)
+    by_table = resharding.cost(access.table, table.spec) + cost_of_summing_replicated(table, axes)
     by_table += access.cost_on_one_device(access.rows, _WRITING)
     is_smaller = table.shard_bytes <= indices.shard_bytes + rows.shard_bytes
     can_combine = _kind_of_scatter(site) not in (lax.scatter, lax.scatter_sub)
     can_combine &= not _is_uneven(access)
     if not access.takes_single_rows:
-        by_rows += resharding.cost_of_running_whole([access.table], [access.table])
+        by_rows += resharding.cost_of_running_replicated([access.table], [access.table])
     return by_table if is_smaller and can_combine else by_rows
 
 
@@ -151,12 +170,12 @@ def _ties(site: Site) -> Ties:
 
 
 @functools.cache
-def _example(scatter: Callable[..., Any]) -> Callable[..., Any]:
+def _example(scatter: _Scatter) -> Callable[[jax.Array], jax.Array]:
     numbers = lax.ScatterDimensionNumbers((), (0,), (0,))
     return lambda array: scatter(array, np.zeros((2, 1), np.int32), array, numbers)
 
 
-def _scatter(scatter: Any, access: Access, spec: Spec, *arrays: jax.Array) -> Any:
+def _scatter(scatter: _Scatter, access: Access, spec: Spec, *arrays: jax.Array) -> jax.Array:
     table, indices, rows = arrays
     device, places, in_range = access.locate(indices)
     is_used, nobody = in_range & _is_given(access, spec, indices), shards.devices(access.axes)
@@ -165,7 +184,7 @@ def _scatter(scatter: Any, access: Access, spec: Spec, *arrays: jax.Array) -> An
     buckets = jnp.where(is_used, device, nobody)
     (places, rows), sizes = kernels.counting_sort([places, rows], buckets, nobody + 1)
 
-    def serve(table: jax.Array, bring: Any, _: Any) -> Any:
+    def serve(table: jax.Array, bring: Bring, _: Answer) -> jax.Array:
         return scatter(table, bring(places, -1), bring(rows), numbers, mode="drop")
 
     # What reaches into the next shard is summed here, and then added there.
@@ -179,7 +198,7 @@ def _scatter(scatter: Any, access: Access, spec: Spec, *arrays: jax.Array) -> An
 
 
 def _split_own_tables(sites: Sequence[Site], _: Sequence[Array]) -> Iterator[Constraint]:
-    """Those of a scatter that only gathers read, as in the gradient of `max`."""
+    """Splits the table of a scatter that only gathers read, as in the gradient of `max`."""
     for site in sites:
         access = access_of(site)
         table, axes = access.table, access.indices.axes

@@ -1,14 +1,19 @@
-"""Sorts. Each device sorts its shard, finds the exact cuts, exchanges the pieces and sorts again.
+"""Sorts along a sharded axis.
+
+    before:  result = own_part(sort(all_gather(shard)))
+
+    after:   ordered = sort(shard)
+             cuts = where each device's piece starts in `ordered`, which all search together
+             result = sort(ragged_all_to_all(ordered, cuts))
 
 Equal keys are cut by the device that they come from, so the sort is stable and no device gets more
-than a shard, whatever the keys.
+than a shard, whatever the keys. If there are many lines to sort, they are dealt out instead.
 """
 
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,13 +25,14 @@ from jaxmpi._jax.operations.sharded import costs, kernels, lines, resharding, sh
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.shards import Arrays, Axes
+from jaxmpi._jax.private import mlir
 
 _SORT_BITS = 11  # A pass fills 2048 buckets, whose ends stay in the cache.
 _SEARCH_BITS = 4  # A round of the search sums 17 counts for each cut.
 
 
 def _axis_of(site: Site) -> int:
-    return int(site.operation.attributes["dimension"].value % len(site.operands[0].shape))
+    return int(mlir.number(site.operation, "dimension") % len(site.operands[0].shape))
 
 
 def _plans(site: Site) -> Iterator[Plan]:
@@ -41,7 +47,7 @@ def _plans(site: Site) -> Iterator[Plan]:
 
 
 def cost_of_comparing(lines: float, length: int) -> Cost:
-    """Of XLA's own sort on one device."""
+    """Prices XLA's own sort on one device."""
     return costs.nanoseconds(6 * lines * length * math.log2(length))
 
 
@@ -82,21 +88,21 @@ def _has_many_lines(shape: Sequence[int], axis: int, axes: Axes) -> bool:
 
 
 @functools.cache
-def _by(keys: int) -> Callable[..., Any]:
+def _by(keys: int) -> Callable[..., Arrays]:
     return lambda *arrays: lax.sort(arrays, num_keys=keys)
 
 
 def on_shard(keys: int, axis: int, axes: Axes, size: int, *arrays: jax.Array) -> Arrays:
-    """As lax.sort does, along an axis of that size."""
+    """Sorts as lax.sort does, along an axis of that size."""
     if _has_many_lines(arrays[0].shape, axis, axes):
-        return lines.on_whole(_by(keys), arrays, axis, axes, size)
+        return lines.on_dealt(_by(keys), arrays, axis, axes, size)
     padded = [shards.with_padding(_greatest(a.dtype), a, axis, axes, size) for a in arrays[:keys]]
     moved = [lines.to_end(each, axis) for each in (*padded, *arrays[keys:])]
     rows = _sort_rows([each.reshape(-1, each.shape[-1]) for each in moved], keys, axes)
     return [lines.from_end(each.reshape(moved[0].shape), axis) for each in rows]
 
 
-def _greatest(dtype: Any) -> Any:
+def _greatest(dtype: np.dtype) -> jax.typing.ArrayLike:
     if jnp.issubdtype(dtype, jnp.complexfloating):
         return complex(jnp.nan, jnp.nan)
     if jnp.issubdtype(dtype, jnp.floating):
@@ -146,8 +152,8 @@ def _sort_rows(arrays: Arrays, keys: int, axes: Axes) -> Arrays:
     return _radix_sort([each.reshape(rows, size) for each in moved], keys)
 
 
-def _sum_before(counts: jax.Array, axes: Axes) -> Any:
-    """Over the devices before this one. The first axis has an entry for each device."""
+def _sum_before(counts: jax.Array, axes: Axes) -> jax.Array:
+    """Sums over the devices before this one. The first axis has an entry for each device."""
     # XLA's own cumsum would take a third of the time to compile a sort.
     all = shards.swap(counts, axes)
     sums = kernels.transpose(kernels.cumsum(kernels.transpose(all, 1, 0), reverse=False), 1, 0)
@@ -155,7 +161,7 @@ def _sum_before(counts: jax.Array, axes: Axes) -> Any:
 
 
 def _radix_sort(arrays: Arrays, keys: int) -> Arrays:
-    """Of each row."""
+    """Sorts each row."""
     shape, flat = arrays[0].shape, [each.ravel() for each in arrays]
     row = [lax.broadcasted_iota(jnp.uint16, shape, 0).ravel()] * (shape[0] > 1)
     flat += row
@@ -168,8 +174,8 @@ def _radix_sort(arrays: Arrays, keys: int) -> Arrays:
     return [each.reshape(shape) for each in flat]
 
 
-def _cuts(keys: Arrays, axes: Axes) -> Any:
-    """For each device and row: where the piece for that device starts in this sorted shard.
+def _cuts(keys: Arrays, axes: Axes) -> jax.Array:
+    """Finds where each device's piece starts in each row of this sorted shard.
 
     The key at each cut is found digit by digit. `low` to `high` holds the elements that agree with
     it so far, and `wanted` is how many of those, on all devices, belong before the cut.

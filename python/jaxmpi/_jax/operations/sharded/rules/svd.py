@@ -1,6 +1,11 @@
-"""SVD, and so lstsq and pinv, of one large matrix of any shape, with ScaLAPACK.
+"""Runs the SVD, and so lstsq and pinv, of one large matrix of any shape in ScaLAPACK.
 
     u, values, vh = jnp.linalg.svd(x)  # x is float32[4096, 4096], and its rows are sharded.
+
+    before:  u, values, vh = lapack_svd(all_gather(shard))  # Each device does all the work.
+
+    after:   u, values, vh = scalapack_svd(to_block_cyclic(shard * scale))
+             u, values, vh = from_block_cyclic(u), values / scale, from_block_cyclic(vh)
 
 xla_overlay/linalg/svd.h has the steps. They take a matrix that is not wide.
 """
@@ -8,7 +13,6 @@ xla_overlay/linalg/svd.h has the steps. They take a matrix that is not wide.
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +22,12 @@ from jaxmpi._jax.operations.sharded import costs, gesdd, lapack_costs, scalapack
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.scalapack import Matrix
-from jaxmpi._jax.operations.sharded.shards import Axes
+from jaxmpi._jax.operations.sharded.shards import Arrays, Axes
 
 _SUMS_FOR_A_COLUMN = 10  # Along a row or a column of the grid, with a broadcast along the other.
 
 
-def _scale(axes: Axes, shard: jax.Array) -> Any:
+def _scale(axes: Axes, shard: jax.Array) -> jax.Array:
     """A power of two that brings the largest entry near 1, so that no square overflows."""
     limits, largest = jnp.finfo(shard.dtype), lax.pmax(abs(shard).max(), axes)
     exponent = jnp.clip(jnp.frexp(largest)[1], limits.minexp + 2, limits.maxexp - 3)
@@ -31,7 +35,7 @@ def _scale(axes: Axes, shard: jax.Array) -> Any:
     return lax.bitcast_convert_type(powers, limits.dtype)
 
 
-def _svd(site: Site, matrices: Sequence[Matrix], shard: jax.Array) -> Any:
+def _svd(site: Site, matrices: Sequence[Matrix], shard: jax.Array) -> Arrays:
     (matrix, u, vh), mode = matrices, gesdd.mode_of(site)
     scale = _scale(matrix.grid.axes, shard)
     shapes = [(1,), (1,)] if mode == gesdd.ONLY_VALUES else [u.local_shape, vh.local_shape]

@@ -1,6 +1,9 @@
-"""QR and SVD, and so lstsq, of a matrix whose many rows are sharded.
+"""Runs the QR and the SVD, and so lstsq, of a matrix whose many rows are sharded.
 
     q, r = jnp.linalg.qr(x)  # x is float32[1_000_000, 100].
+
+    before:  r = qr(all_gather(shard)).r
+    after:   r = qr(concatenate([first_rows, all_gather(qr(other_rows_of_shard).r)])).r
 
 LAPACK's reflectors depend only on the first rows of the matrix, as many as it has columns, and on
 the products of the columns of all the other rows. So each device replaces its share of the other
@@ -12,29 +15,31 @@ triangles below them. That gives one device's R, with its signs.
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.operations.sharded import costs, gesdd, lapack_costs, resharding, shards, stablehlo
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
-from jaxmpi._jax.operations.sharded.shards import Axes
+from jaxmpi._jax.operations.sharded.shards import Arrays, Axes
+from jaxmpi._jax.private import mlir
 
-_WHOLE = ((), ())
+_REPLICATED = ((), ())
 _MOST_STACKED = 8  # Triangles.
 _ROUNDING = 4  # A product of two columns up to this many rounding errors is taken for zero.
 
 
-def _is_tall(operation: Any) -> bool:
+def _is_tall(operation: ir.Operation) -> bool:
     shape = operation.operands[0].type.shape
     return len(shape) == 2 and shape[0] >= 4 * shape[1]
 
 
-def _is_tall_or_wide(operation: Any) -> bool:
+def _is_tall_or_wide(operation: ir.Operation) -> bool:
     shape = operation.operands[0].type.shape
     return len(shape) == 2 and max(shape) >= 4 * min(shape)
 
@@ -48,10 +53,13 @@ def _by_rows(site: Site) -> Array | None:
     return split if split.shard_shape[0] >= 2 * matrix.shape[1] else None
 
 
-def _first_rows(count: int, axes: Axes, array: jax.Array) -> Any:
+def _first_rows(count: int, axes: Axes, array: jax.Array) -> jax.Array:
     """Adding -0 keeps the sign of a zero, by which LAPACK chooses the sign of a column."""
     nothing = -np.zeros((), array.dtype)
-    return lax.psum(jnp.where(lax.axis_index(axes) == 0, array[:count], nothing), axes)
+    reduced: jax.Array = lax.psum(
+        jnp.where(lax.axis_index(axes) == 0, array[:count], nothing), axes
+    )
+    return reduced
 
 
 def _with_first_rows(first: jax.Array, axes: Axes, array: jax.Array) -> jax.Array:
@@ -99,7 +107,10 @@ class _Factors(NamedTuple):
 
 
 def _strides(axes: Axes) -> list[int]:
-    """For each level of the tree, how far apart its triangles are. The last level's are stacked."""
+    """Gives how far apart the triangles are at each level of the tree.
+
+    The last level's are stacked.
+    """
     strides = [1]
     while shards.devices(axes) > _MOST_STACKED * strides[-1]:
         strides.append(2 * strides[-1])
@@ -115,7 +126,9 @@ def _pairs(axes: Axes, stride: int) -> list[tuple[int, int]]:
     return [(each, each - stride) for each in range(stride, shards.devices(axes), 2 * stride)]
 
 
-def _stack(axes: Axes, first: jax.Array, triangle: jax.Array) -> tuple[jax.Array, Any]:
+def _stack(
+    axes: Axes, first: jax.Array, triangle: jax.Array
+) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
     """Gives the first device's `first` with triangles below it, and a function for the way back.
 
     That turns a matrix with the stack's rows into one with the rows of this device's triangle.
@@ -136,7 +149,7 @@ def _stack(axes: Axes, first: jax.Array, triangle: jax.Array) -> tuple[jax.Array
     )
     stack = lax.psum(stack.at[:count].set(jnp.where(me == 0, first, nothing)), axes)
 
-    def back(rows: jax.Array) -> Any:
+    def back(rows: jax.Array) -> jax.Array:
         own = lax.dynamic_slice_in_dim(rows, place, count)
         for stride, q in reversed(list(zip(strides, bases, strict=True))):
             kept, sent = jnp.split(q @ own, 2)
@@ -172,12 +185,13 @@ def _without_rounding(triangle: jax.Array) -> jax.Array:
     return jnp.where(abs(triangle) < noise, 0, triangle)
 
 
-def _are_not_finite(axes: Axes, array: jax.Array) -> Any:
-    """For each column."""
-    return lax.pmax(~jnp.isfinite(array).all(0), axes)
+def _are_not_finite(axes: Axes, array: jax.Array) -> jax.Array:
+    """Says for each column whether it has an infinity or a NaN."""
+    reduced: jax.Array = lax.pmax(~jnp.isfinite(array).all(0), axes)
+    return reduced
 
 
-def _reflectors(axes: Axes, array: jax.Array) -> Any:
+def _reflectors(axes: Axes, array: jax.Array) -> Arrays:
     """A NaN spoils its own column, and the later columns from its column's row on."""
     is_bad = _are_not_finite(axes, array)
     factors = _factor(axes, jnp.where(is_bad, 0, array))
@@ -187,7 +201,7 @@ def _reflectors(axes: Axes, array: jax.Array) -> Any:
     return made, jnp.where(is_later, jnp.nan, factors.taus)
 
 
-def _q(axes: Axes, array: jax.Array, taus: jax.Array) -> Any:
+def _q(axes: Axes, array: jax.Array, taus: jax.Array) -> jax.Array:
     count = len(taus)
     first = _unit_triangle(_first_rows(count, axes, array))
     y = _with_first_rows(first, axes, array)
@@ -198,13 +212,13 @@ def _q(axes: Axes, array: jax.Array, taus: jax.Array) -> Any:
     return jnp.where(is_later, jnp.nan, _with_first_rows(q[:count] + identity, axes, q))
 
 
-def _svd(axes: Axes, array: jax.Array) -> Any:
+def _svd(axes: Axes, array: jax.Array) -> Arrays:
     factors = _factor(axes, array)
     u, values, vh = jnp.linalg.svd(factors.r)
     return array, values, factors.expand(_times_q(factors.stack, factors.taus, u)), vh, jnp.int32(0)
 
 
-def _singular_values(site: Site, axes: Axes, array: jax.Array) -> Any:
+def _singular_values(site: Site, axes: Axes, array: jax.Array) -> Arrays:
     triangle = jnp.linalg.qr(array, "r")
     stack, _ = _stack(axes, jnp.zeros_like(triangle), triangle)
     u, vh = gesdd.unused_vectors(site)
@@ -212,7 +226,7 @@ def _singular_values(site: Site, axes: Axes, array: jax.Array) -> Any:
 
 
 def _cost_of_lapack(rows: int, matrix: Array) -> Cost:
-    """Of geqrf or orgqr on so many rows. They take a matrix by columns."""
+    """Prices geqrf or orgqr on so many rows. They take a matrix by columns."""
     columns, dtype = matrix.shape[1], matrix.dtype
     cost = lapack_costs.reflections(rows, columns, columns, dtype)
     return cost + costs.transpose(rows * columns * dtype.itemsize)
@@ -225,12 +239,12 @@ def _cost_of_times_q(rows: int, matrix: Array) -> Cost:
 
 
 def _cost_of_masks(matrix: Array) -> Cost:
-    """Of looking for bad numbers and setting single rows. It counts for a few columns only."""
+    """Prices looking for bad numbers and setting single rows. It counts for a few columns only."""
     return costs.nanoseconds(4 * matrix.shard_size)
 
 
 def _cost_of_stack(matrix: Array) -> Cost:
-    """Of the way up: from a device's rows to the factors of the stack."""
+    """Prices the way up: from a device's rows to the factors of the stack."""
     (rows, columns), levels = matrix.shard_shape, len(_strides(matrix.axes)) - 1
     stacked, row = _stacked_rows(matrix.axes, columns), columns * matrix.dtype.itemsize
     cost = _cost_of_lapack(rows, matrix) + _cost_of_lapack(stacked, matrix)
@@ -268,7 +282,7 @@ def _plans_for_svd(site: Site) -> Iterator[Plan]:
     matrix, mode = _by_rows(site), gesdd.mode_of(site)
     if not matrix or mode not in (gesdd.THIN, gesdd.ONLY_VALUES):
         return
-    columns, specs = matrix.shape[1], [matrix.spec, ((),), matrix.spec, _WHOLE, ()]
+    columns, specs = matrix.shape[1], [matrix.spec, ((),), matrix.spec, _REPLICATED, ()]
     cost = lapack_costs.svd((columns, columns), mode, matrix.dtype)
     if mode == gesdd.THIN:
         body = functools.partial(_svd, matrix.axes)
@@ -281,11 +295,11 @@ def _plans_for_svd(site: Site) -> Iterator[Plan]:
     yield Plan("stacking triangles", body, [matrix.spec], specs, cost)
 
 
-def _is_r(slice: Any) -> bool:
-    maker = stablehlo.maker_of(slice.operands[0])
+def _is_r(slice: ir.Operation) -> bool:
+    maker = mlir.maker_of(slice.operands[0])
     if not (maker and stablehlo.kind_of(maker) == "geqrf" and _is_tall(slice)):
         return False
-    return stablehlo.numbers(slice, "limit_indices") == tuple(slice.result.type.shape)
+    return mlir.numbers(slice, "limit_indices") == tuple(slice.result.type.shape)
 
 
 def _plans_for_r(site: Site) -> Iterator[Plan]:
@@ -293,7 +307,7 @@ def _plans_for_r(site: Site) -> Iterator[Plan]:
     if (matrix := _by_rows(site)) and result.shape == (columns, columns):
         body = functools.partial(_first_rows, columns, matrix.axes)
         cost = costs.all_reduce(result.bytes, shards.devices(matrix.axes))
-        yield Plan("sending the first rows", body, [matrix.spec], [_WHOLE], cost)
+        yield Plan("sending the first rows", body, [matrix.spec], [_REPLICATED], cost)
 
 
 register(Rule(("geqrf",), _plans_for_reflectors, lapack_costs.in_xla, _is_tall, keeps_spec=True))

@@ -1,9 +1,15 @@
-"""lax.top_k. Each device takes its own best, and all pick from those."""
+"""Runs lax.top_k on a sharded array.
+
+    before:  top_k(all_gather(shard), k)
+    after:   top_k(all_gather(top_k(shard, k)), k)
+
+Each device takes its own best, and all pick from those. For a large k, another plan sorts the array
+on its shards. If only other axes than the last are sharded, nothing has to move.
+"""
 
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +20,7 @@ from jaxmpi._jax.operations.sharded import costs, resharding, shards, window_cop
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, register
 from jaxmpi._jax.operations.sharded.rules import sort
-from jaxmpi._jax.operations.sharded.shards import Axes
+from jaxmpi._jax.operations.sharded.shards import Arrays, Axes
 
 
 def _plans(site: Site) -> Iterator[Plan]:
@@ -49,11 +55,11 @@ def _cost_of_picking(array: Array, k: int) -> Cost:
 
 
 def _cost_in_xla(site: Site) -> Cost:
-    whole = resharding.cost_of_running_whole(site.operands, site.results)
-    return whole + _cost_of_picking(site.operands[0].replicated(), site.results[0].shape[-1])
+    gathering = resharding.cost_of_running_replicated(site.operands, site.results)
+    return gathering + _cost_of_picking(site.operands[0].replicated(), site.results[0].shape[-1])
 
 
-def _from_each_best(k: int, axes: Axes, size: int, array: jax.Array) -> Any:
+def _from_each_best(k: int, axes: Axes, size: int, array: jax.Array) -> tuple[jax.Array, jax.Array]:
     last, first = array.ndim - 1, lax.axis_index(axes) * array.shape[-1]
     array = shards.with_padding(_least(array.dtype), array, last, axes, size)
     values, places = lax.top_k(array, k)
@@ -62,7 +68,7 @@ def _from_each_best(k: int, axes: Axes, size: int, array: jax.Array) -> Any:
     return values, jnp.take_along_axis(places, chosen, last)
 
 
-def _least(dtype: Any) -> Any:
+def _least(dtype: np.dtype) -> jax.typing.ArrayLike:
     """top_k puts a NaN whose sign is set below all else."""
     if not jnp.issubdtype(dtype, jnp.floating):
         return dtype != jnp.bool_ and jnp.array(jnp.iinfo(dtype).min, dtype)
@@ -70,7 +76,7 @@ def _least(dtype: Any) -> Any:
     return lax.bitcast_convert_type(jnp.array(2**bits - 1, f"uint{bits}"), dtype)
 
 
-def _by_sorting(k: int, axes: Axes, size: int, array: jax.Array) -> Any:
+def _by_sorting(k: int, axes: Axes, size: int, array: jax.Array) -> Arrays:
     last = array.ndim - 1
     places = shards.places(array.shape, last, axes).astype(jnp.int32)
     _, *both = sort.on_shard(1, last, axes, size, ~sort.in_total_order(array), array, places)

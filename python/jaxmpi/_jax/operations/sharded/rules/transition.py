@@ -1,9 +1,12 @@
-"""A change of sharding that moves several axes of the mesh.
+"""Makes a change of sharding that moves several axes of the mesh.
 
     jax.device_put(x, NamedSharding(mesh, P("b", "a")))  # From P("a", "b").
 
-XLA knows some such changes, and gathers the whole array for the others. `transitions.py` finds
-them, and `tiles.py` makes each in one exchange.
+    before:  result = own_new_tile(all_gather(old_tile))
+    after:   result = ragged_all_to_all(the blocks of old_tile, each to the devices that need it)
+
+XLA knows some such changes, and replicates the array for the others. `transitions.py` finds them,
+and `tiles.py` makes each in one exchange.
 """
 
 from collections.abc import Iterator, Sequence

@@ -1,16 +1,26 @@
-"""Triangular solves that need no library.
+"""Runs triangular solves that need no library.
 
-Either each device gets the whole triangle and solves for its own right-hand sides, or the triangle
-stays in shards and the devices take turns.
+    before:  x = own_part(solve(all_gather(triangle), all_gather(b)))
+
+Either each device gets all of the triangle, and solves for its own right-hand sides:
+
+    after:   x = solve(all_gather(triangle), own_columns(b))
+
+Or the triangle stays in shards of rows, and the devices take turns:
+
+    after:   for each device, in turn:
+                 that device solves its block of the diagonal, and sends those unknowns to all
+                 the later devices subtract their share from `b`
 """
 
 import functools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.operations.sharded import costs, resharding, shards, stablehlo
 from jaxmpi._jax.operations.sharded.costs import Cost
@@ -19,7 +29,7 @@ from jaxmpi._jax.operations.sharded.shards import Axes
 
 
 class _Options(NamedTuple):
-    """As lax.linalg.triangular_solve names them."""
+    """The names are those of lax.linalg.triangular_solve."""
 
     left_side: bool
     lower: bool
@@ -28,7 +38,7 @@ class _Options(NamedTuple):
     unit_diagonal: bool
 
     @classmethod
-    def of(cls, call: Any) -> "_Options":
+    def of(cls, call: ir.Operation) -> "_Options":
         letters = stablehlo.letters_of(call)
         side, triangle, how, diagonal = (letters[e] for e in ("side", "uplo", "trans_x", "diag"))
         return cls(side == "L", triangle == "L", how != "N", how == "C", diagonal == "U")
@@ -71,13 +81,15 @@ def _cost_of_columns(matrix: Array) -> Cost:
 def cost_in_xla(site: Site) -> Cost:
     matrix, other = site.operands
     order = matrix.shape[0]
-    cost = resharding.cost_of_running_whole(site.operands, site.results) + _cost_of_columns(matrix)
+    cost = resharding.cost_of_running_replicated(site.operands, site.results) + _cost_of_columns(
+        matrix
+    )
     return cost + _cost_of_solving(matrix, order, other.size // order)
 
 
 def _in_turns(
     options: _Options, by_columns: bool, axes: Axes, shard: jax.Array, vectors: jax.Array
-) -> Any:
+) -> jax.Array:
     """Brings it to `rows @ x = b` or `rows.T @ x = b`."""
     rows, b = shard.T if by_columns else shard, vectors if options.left_side else vectors.T
     is_transposed = options.transpose_a ^ by_columns ^ (not options.left_side)
@@ -88,7 +100,7 @@ def _in_turns(
 
 def _substitute(
     axes: Axes, is_lower: bool, is_transposed: bool, is_unit: bool, rows: jax.Array, b: jax.Array
-) -> Any:
+) -> jax.Array:
     """Each device in turn solves for its own unknowns.
 
     Only blocks inside the triangle are multiplied, as a zero times a NaN would spread the NaN.
@@ -102,27 +114,30 @@ def _substitute(
     def block(turn: jax.Array) -> jax.Array:
         return lax.dynamic_slice_in_dim(rows, turn * length, length, 1)
 
-    def solve(left: jax.Array) -> Any:
+    def solve(left: jax.Array) -> jax.Array:
         # The block's transpose lies by columns, as LAPACK wants it.
         how = {"lower": not is_lower, "transpose_a": not is_transposed, "unit_diagonal": is_unit}
         return lax.linalg.triangular_solve(block(me).T, left, left_side=True, **how)
 
-    def step(at: jax.Array, x: jax.Array) -> Any:
+    def step(at: jax.Array, x: jax.Array) -> jax.Array:
         """`x` holds this device's unknowns after its turn, and what is left of `b` before it."""
         turn = (at if is_lower != is_transposed else count - 1 - at).astype(me.dtype)
         is_inside = turn < me if is_lower else turn > me
         if is_transposed:
             part = lax.cond(is_inside, lambda: (x.T @ block(turn)).T, lambda: jnp.zeros_like(x))
             total = lax.psum(part, axes)
-            return lax.cond(turn == me, lambda: solve(x - total), lambda: x)
+            x_after: jax.Array = lax.cond(turn == me, lambda: solve(x - total), lambda: x)
+            return x_after
         x = lax.cond(turn == me, solve, lambda x: x, x)
         found = lax.psum(jnp.where(turn == me, x, 0), axes)
-        return lax.cond(is_inside, lambda: x - block(turn) @ found, lambda: x)
+        x_after = lax.cond(is_inside, lambda: x - block(turn) @ found, lambda: x)
+        return x_after
 
-    return lax.fori_loop(0, count, step, b)
+    last: jax.Array = lax.fori_loop(0, count, step, b)
+    return last
 
 
-def _is_one_matrix(call: Any) -> bool:
+def _is_one_matrix(call: ir.Operation) -> bool:
     return len(call.operands) == len(call.operands[0].type.shape) == 2
 
 

@@ -1,16 +1,25 @@
-"""Tridiagonal solves whose rows or right-hand sides are sharded.
+"""Runs tridiagonal solves whose rows or right-hand sides are sharded.
 
     lax.linalg.tridiagonal_solve(below, diagonal, above, b)  # The rows of b are sharded.
 
-Either each device gets whole systems of a batch, or whole columns of b with all of the diagonals.
-Or the rows stay where they are, and the devices take turns. That is no faster than one device, but
-it has LAPACK's pivots, which a solve of each device's rows by themselves would not have.
+    before:  x = own_rows(solve(all_gather(diagonals), all_gather(b)))
+
+Either each device gets some systems of a batch, or some columns of b with all of the diagonals:
+
+    after:   x = all_to_all(solve(all_gather(diagonals), all_to_all(b)))
+
+Or the rows stay where they are, and the devices take turns:
+
+    after:   from the first device to the last: eliminate in its rows, and hand on the last row
+             from the last device to the first: substitute in its rows, and hand on its unknowns
+
+That is no faster than one device, but it has LAPACK's pivots, which a solve of each device's rows
+by themselves would not have.
 """
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +29,7 @@ from jax import lax
 from jaxmpi._jax.operations.sharded import costs, resharding, scalapack, shards
 from jaxmpi._jax.operations.sharded.costs import Cost
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, Ties, register
-from jaxmpi._jax.operations.sharded.shards import Axes, Spec
+from jaxmpi._jax.operations.sharded.shards import Arrays, Axes, Spec
 
 
 def _plans(site: Site) -> Iterator[Plan]:
@@ -30,18 +39,18 @@ def _plans(site: Site) -> Iterator[Plan]:
     if not axes:  # XLA itself splits a batch.
         return
 
-    def plan(name: str, body: Any, spec: Spec, cost: Cost) -> Plan:
+    def plan(name: str, body: Callable[..., Arrays], spec: Spec, cost: Cost) -> Plan:
         body = functools.partial(_with_workspaces, site.results[:3], body)
         results = [*(each.spec for each in site.results[:3]), spec, spec[:-2]]
         return Plan(name, body, [*[spec[:-1]] * 3, spec], results, cost)
 
-    whole = (*batch, (), ())
+    by_batch = (*batch, (), ())
     for dim in (*range(len(batch)), len(batch) + 1):
-        own = b.split_by(shards.with_entry(whole, dim, whole[dim] + axes))
+        own = b.split_by(shards.with_entry(by_batch, dim, by_batch[dim] + axes))
         name = (
             f"splitting dimension {dim}" if dim < len(batch) else "splitting the right-hand sides"
         )
-        if own.shard_shape[dim] < b.split_by(whole).shard_shape[dim]:
+        if own.shard_shape[dim] < b.split_by(by_batch).shard_shape[dim]:
             yield plan(name, _solve, own.spec, _cost_in_lapack(own.shard_shape, b.dtype))
 
     own = b.split_by((*batch, axes, ()))
@@ -49,7 +58,7 @@ def _plans(site: Site) -> Iterator[Plan]:
     yield plan("eliminating in turns", body, own.spec, _cost_of_turns(own, shards.devices(axes)))
 
 
-def _cost_in_lapack(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Cost:
+def _cost_in_lapack(shape: tuple[int, ...], dtype: np.dtype) -> Cost:
     """It takes the columns one by one, and each step waits for the one before."""
     size, slowdown = math.prod(shape), 2 if dtype.kind == "c" else 1
     cost = slowdown * costs.nanoseconds(8 * size / shape[-1] + 8 * size)
@@ -80,8 +89,8 @@ def _cost_in_xla(site: Site) -> Cost:
 
     operands, results = (list(map(of_batch, each)) for each in (site.operands, site.results))
     # LAPACK overwrites the gathered operands, so they take no more room than the results.
-    held = resharding.cost_of_running_whole([], results).held
-    cost = resharding.cost_of_running_whole(operands, results).holding(held)
+    held = resharding.cost_of_running_replicated([], results).held
+    cost = resharding.cost_of_running_replicated(operands, results).holding(held)
     return cost + _cost_in_lapack(operands[3].shape, b.dtype)
 
 
@@ -98,18 +107,20 @@ def _ties(site: Site) -> Ties:
     return ties + tuple(((b, dim), (x, dim)) for dim in free)
 
 
-def _with_workspaces(workspaces: Sequence[Array], solve: Any, *arrays: jax.Array) -> Any:
+def _with_workspaces(
+    workspaces: Sequence[Array], solve: Callable[..., Arrays], *arrays: jax.Array
+) -> Arrays:
     """The call first gives the diagonals that it has overwritten, which nothing reads."""
     return *(jnp.zeros(each.shard_shape, each.dtype) for each in workspaces), *solve(*arrays)
 
 
-def _solve(*arrays: jax.Array) -> Any:
+def _solve(*arrays: jax.Array) -> Arrays:
     """JAX's function has acted on the status already."""
     x = lax.linalg.tridiagonal_solve(*arrays)
     return x, jnp.zeros(x.shape[:-2], jnp.int32)
 
 
-def _turn(is_backwards: bool, rows: jax.Array, arrays: list[jax.Array]) -> Any:
+def _turn(is_backwards: bool, rows: jax.Array, arrays: list[jax.Array]) -> Arrays:
     """Calls xla_overlay/linalg/tridiagonal.h. Stored executables hold its name and attribute."""
     b = arrays[3]
     facts = (
@@ -127,20 +138,21 @@ def _turn(is_backwards: bool, rows: jax.Array, arrays: list[jax.Array]) -> Any:
 
 def _in_turns(
     axes: Axes, order: int, below: jax.Array, diagonal: jax.Array, above: jax.Array, b: jax.Array
-) -> Any:
+) -> Arrays:
     count, me = shards.devices(axes), lax.axis_index(axes).astype(jnp.int64)
     *batch, length, sides = b.shape
     own, rows = jnp.clip(order - me * length, 0, length), shards.places((length,), 0, axes)
 
-    def sweep(is_backwards: bool, *arrays: jax.Array) -> Any:
+    def sweep(is_backwards: bool, *arrays: jax.Array) -> Arrays:
         ring = [(each, (each + (-1 if is_backwards else 1)) % count) for each in range(count)]
 
-        def step(at: jax.Array, arrays: list[jax.Array]) -> Any:
+        def step(at: jax.Array, arrays: list[jax.Array]) -> Arrays:
             handed_on = jnp.where(at == 0, arrays[4], shards.permute(arrays[4], axes, ring))
             is_mine = me == (count - 1 - at if is_backwards else at)
             return list(_turn(is_backwards, jnp.where(is_mine, own, 0), [*arrays[:4], handed_on]))
 
-        return lax.fori_loop(0, count, step, list(arrays))
+        last: Arrays = lax.fori_loop(0, count, step, list(arrays))
+        return last
 
     # The row before the first is that of an unknown which is zero.
     first = jnp.zeros((*batch, 2 * (sides + 1)), b.dtype).at[..., 0].set(1)

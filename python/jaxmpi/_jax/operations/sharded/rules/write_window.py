@@ -1,18 +1,20 @@
-"""x.at[a:b:c], lax.dynamic_update_slice, pad and concatenate, along a sharded axis.
+"""Runs x.at[a:b:c], lax.dynamic_update_slice, pad and concatenate along a sharded axis.
 
-    u.at[1:-1].set(inner)
+u.at[1:-1].set(inner)
 
-XLA would gather `u` and `inner`. Here each device gets the rows of `inner` that it lacks, which is
-one row from a neighbour, and writes into its own shard.
+before:  result = own_rows(all_gather(u).at[1:-1].set(all_gather(inner)))
+
+after:   rows = own rows of `inner`, with those that this device lacks from its neighbours
+         result = shard.at[its part of 1:-1].set(rows)
 """
 
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.mlir import ir
 
 from jaxmpi._jax.operations.sharded import (
     affine,
@@ -22,7 +24,6 @@ from jaxmpi._jax.operations.sharded import (
     resharding,
     rotations,
     shards,
-    stablehlo,
     window_copies,
     windows,
 )
@@ -31,6 +32,8 @@ from jaxmpi._jax.operations.sharded.index_windows import IndexWindow
 from jaxmpi._jax.operations.sharded.rule import Array, Plan, Rule, Site, Ties, register
 from jaxmpi._jax.operations.sharded.rules import scatter
 from jaxmpi._jax.operations.sharded.windows import Range, Window
+from jaxmpi._jax.private import mlir
+from jaxmpi._jax.private.mlir import Value
 
 LEAST_INTERIOR = 0.75  # Of an array, for an update to count as a stencil's.
 _MOST_PARTS = 64  # Of a concatenation. Each adds to the time to compile.
@@ -44,10 +47,10 @@ def _source_for(target: Window, given: Array) -> Window:
 
 
 def _cost_of_gathering(site: Site, window: Window) -> Cost:
-    """XLA makes the window's partial dimensions whole, and slices the result again."""
-    whole = window.array.split_by(window.uncrossed_spec)
-    cost = resharding.cost(site.operands[0], whole.spec) + costs.copy(whole.shard_bytes)
-    return cost.holding(whole.shard_bytes) + Cost(gathered=whole.shard_bytes)
+    """XLA gathers along the window's partial dimensions, and slices the result again."""
+    gathered = window.array.split_by(window.uncrossed_spec)
+    cost = resharding.cost(site.operands[0], gathered.spec) + costs.copy(gathered.shard_bytes)
+    return cost.holding(gathered.shard_bytes) + Cost(gathered=gathered.shard_bytes)
 
 
 def _ties_for(window: Window, result: int, update: int, dims: dict[int, int]) -> Ties:
@@ -60,7 +63,7 @@ def _ties_for(window: Window, result: int, update: int, dims: dict[int, int]) ->
 
 
 def _writes_sharded_interior(site: Site) -> bool:
-    """As `jnp.zeros_like(u).at[1:-1].set(u[2:] - u[:-2])` does, whose result XLA replicates."""
+    """`jnp.zeros_like(u).at[1:-1].set(u[2:] - u[:-2])` does that, and XLA replicates its result."""
     update = site.operands[2 if site.operation.name == "stablehlo.scatter" else 1]
     (result,) = site.results
     is_interior = len(update.shape) == len(result.shape) and all(
@@ -87,7 +90,7 @@ def _plans_for_update(site: Site) -> Iterator[Plan]:
         yield Plan(f"writing the window {target}", body, operands, [spec], cost)
 
 
-def _update(source: Window, target: Window, *operands: jax.Array) -> Any:
+def _update(source: Window, target: Window, *operands: jax.Array) -> jax.Array:
     shard, update, *starts = operands
     return window_copies.write(source, target.starting_at(starts), update, shard)
 
@@ -129,7 +132,7 @@ def _plans_for_scatter(site: Site) -> Iterator[Plan]:
 
 def _scatter(
     found: IndexWindow, source: Window, combine: window_copies.Combine, *all: jax.Array
-) -> Any:
+) -> jax.Array:
     """A window that reaches outside the array is dropped."""
     shard, indices, rows = all
     starts = found.starts(indices)
@@ -163,7 +166,7 @@ def _ties_of_scatter(site: Site) -> Ties:
 
 def _window_of_pad(site: Site) -> Window:
     names = "edge_padding_low", "interior_padding"
-    starts, gaps = (stablehlo.numbers(site.operation, each) for each in names)
+    starts, gaps = (mlir.numbers(site.operation, each) for each in names)
     strides = [each + 1 for each in gaps]
     return Window(site.results[0], tuple(map(Range, starts, site.operands[0].shape, strides)))
 
@@ -177,7 +180,7 @@ def _plans_for_pad(site: Site) -> Iterator[Plan]:
         yield Plan(f"writing the window {target}", body, operands, [target.array.spec], cost)
 
 
-def _pad(source: Window, target: Window, shard: jax.Array, value: jax.Array) -> Any:
+def _pad(source: Window, target: Window, shard: jax.Array, value: jax.Array) -> jax.Array:
     return window_copies.write(source, target, shard, jnp.full(target.array.shard_shape, value))
 
 
@@ -186,19 +189,19 @@ def _cost_of_pad_in_xla(site: Site) -> Cost:
     Else it pads all of it on each device."""
     (array, _), (result,), window = site.operands, site.results, _window_of_pad(site)
 
-    def is_whole(at: int) -> bool:
+    def is_replicated(at: int) -> bool:
         return (
             array.shape[at] < shards.devices(result.spec[at]) or array.spec[at] != result.spec[at]
         )
 
-    if any(is_whole(at) for at in window.partial_dims if result.spec[at]):
+    if any(is_replicated(at) for at in window.partial_dims if result.spec[at]):
         return _cost_of_gathering(site, window)
     return Cost()
 
 
-def _is_mostly_padding(pad: Any) -> bool:
-    """As the gradient of `x[0]` is. One that cuts, or only spreads its operand out, is not."""
-    ends = (stablehlo.numbers(pad, f"edge_padding_{each}") for each in ("low", "high"))
+def _is_mostly_padding(pad: ir.Operation) -> bool:
+    """The gradient of `x[0]` is. A pad that cuts, or only spreads its operand out, is not."""
+    ends = (mlir.numbers(pad, f"edge_padding_{each}") for each in ("low", "high"))
     triples = list(zip(pad.result.type.shape, *ends, strict=True))
     cuts = any(min(low, high) < 0 for _, low, high in triples)
     return not cuts and any(2 * (low + high) > size for size, low, high in triples)
@@ -208,7 +211,7 @@ def _is_mostly_padding(pad: Any) -> bool:
 
 
 def _plans_for_concatenation(site: Site) -> Iterator[Plan]:
-    (result,), dim = site.results, site.operation.attributes["dimension"].value
+    (result,), dim = site.results, mlir.number(site.operation, "dimension")
     if not (result.spec[dim] and any(each.axes for each in site.operands)):
         return
     sizes, whole = [each.shape[dim] for each in site.operands], Window.all_of(result)
@@ -220,7 +223,9 @@ def _plans_for_concatenation(site: Site) -> Iterator[Plan]:
     yield Plan("writing each part", body, [e.array.spec for e in sources], [result.spec], cost)
 
 
-def _concatenate(sources: Sequence[Window], targets: Sequence[Window], *parts: jax.Array) -> Any:
+def _concatenate(
+    sources: Sequence[Window], targets: Sequence[Window], *parts: jax.Array
+) -> jax.Array:
     """The longest part comes first, as the others can then be written in place."""
     made = jnp.zeros(targets[0].array.shard_shape, parts[0].dtype)
     triples = sorted(zip(sources, targets, parts, strict=True), key=lambda e: -e[0].array.size)
@@ -230,7 +235,7 @@ def _concatenate(sources: Sequence[Window], targets: Sequence[Window], *parts: j
 
 
 def _cost_of_concatenation_in_xla(site: Site) -> Cost:
-    (result,), dim = site.results, site.operation.attributes["dimension"].value
+    (result,), dim = site.results, mlir.number(site.operation, "dimension")
     made = result.split_by(resharding.without_dimension(result, dim))
     cost = resharding.cost_of_all(site.operands, [made.spec] * len(site.operands))
     cost += costs.copy(made.shard_bytes).holding(made.shard_bytes)
@@ -239,8 +244,8 @@ def _cost_of_concatenation_in_xla(site: Site) -> Cost:
 
 
 def _ties_of_concatenation(site: Site) -> Ties:
-    """Shardy leaves the result whole if one part is a whole argument, however short that is."""
-    (result,), dim = site.results, site.operation.attributes["dimension"].value
+    """Shardy leaves the result replicated if one part is a replicated argument, however short."""
+    (result,), dim = site.results, mlir.number(site.operation, "dimension")
     longest = max(each.shape[dim] for each in site.operands)
     long = [at for at, each in enumerate(site.operands) if 2 * each.shape[dim] >= longest]
     all = range(len(site.operands))
@@ -250,14 +255,14 @@ def _ties_of_concatenation(site: Site) -> Ties:
     )
 
 
-def _is_plain_concatenation(concatenation: Any) -> bool:
+def _is_plain_concatenation(concatenation: ir.Operation) -> bool:
     users = (use.owner.operation for use in concatenation.result.uses)
     is_roll = rotations.is_rotation(concatenation) or all(map(rotations.is_traced_roll, users))
     return len(concatenation.operands) <= _MOST_PARTS and not is_roll
 
 
-def fixed_window(site: Site) -> tuple[Window, Any] | None:
-    """Of an update whose place is known, with the value that has just the window's shape."""
+def fixed_window(site: Site) -> tuple[Window, Value] | None:
+    """Gives the window of an update whose place is known, and the value that has just its shape."""
     operation = site.operation
     if operation.name == "stablehlo.dynamic_update_slice":
         window, value = _window_of_update(site), operation.operands[1]
