@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-_folders_passed: set[str] = set()
+_have_run: set[str | None] = set()
 
 
 class Finder:
@@ -40,9 +40,6 @@ def run_next_sitecustomize(ours: "ModuleType") -> None:
     from importlib import machinery
 
     own_folder = os.path.dirname(os.path.abspath(str(ours.__file__)))
-    if own_folder in _folders_passed:  # The other one looks for a next one too.
-        return
-    _folders_passed.add(own_folder)
     folders = [os.path.abspath(entry) for entry in sys.path]
     for folder in folders[folders.index(own_folder) :]:
         spec = machinery.PathFinder.find_spec("sitecustomize", [folder])
@@ -50,9 +47,11 @@ def run_next_sitecustomize(ours: "ModuleType") -> None:
             # This is ours, or another installation's. A plain one may lie beside it.
             plain = (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES)
             spec = machinery.FileFinder(folder, plain).find_spec("sitecustomize")
-        if spec and spec.loader:
+        # One that has run may import the next in turn, and find ours again.
+        if spec and spec.loader and spec.origin not in _have_run:
             from importlib.util import module_from_spec
 
+            _have_run.add(spec.origin)
             sys.modules["sitecustomize"] = module = module_from_spec(spec)
             spec.loader.exec_module(module)
             return

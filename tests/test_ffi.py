@@ -29,8 +29,8 @@ FIELDS = {
     "Metadata": ("Metadata", {"version": "api_version", "state_type": "state_type_id"}),
     "Buffer": ("Buffer", {"type": "dtype", "data": "data", "axes": "rank", "dimensions": "dims"}),
     "Buffers": ("Args", {"count": "size", "kinds": "types", "buffers": "args"}),
-    "Scalar": ("Scalar", {"value": "value"}),
-    "Array": ("Array", {"data": "data"}),
+    "Scalar": ("Scalar", {"type": "dtype", "value": "value"}),
+    "Array": ("Array", {"type": "dtype", "count": "size", "data": "data"}),
     "Text": ("ByteSpan", {"data": "ptr", "size": "len"}),
     "Attributes": ("Attrs", {"kinds": "types", "names": "names", "values": "attrs"}),
     "Query<long>": ("RunId_Get_Args", {"context": "ctx", "value": "run_id"}),
@@ -44,6 +44,8 @@ FIELDS = {
 CONSTANTS = {
     "Buffer::kKind": "ArgType_BUFFER",
     "Scalar::kKind": "AttrType_SCALAR",
+    "Array::kKind": "AttrType_ARRAY",
+    "kInt64": "DataType_S64",
     "kInt32": "DataType_S32",
     "kUint8": "DataType_U8",
     "kFloat32": "DataType_F32",
@@ -93,3 +95,21 @@ def test_an_executable_with_xlas_own_collectives_runs_beside_rewritten_ones(tmp_
     result = job(program, env={"JAXMPI_VERBOSE": 1})
     result.succeeded(2)
     assert "jaxlib: attached" in result.err
+
+
+@pytest.mark.parametrize(
+    ("attributes", "phrase"),
+    [
+        slow("arrays=np.int32([4])", "`arrays` of a call in this program has a wrong type"),
+        slow("array=np.int64(4)", "`array` of a call in this program is unknown"),
+        slow("arrays=np.int64([])", "is too short"),
+        slow("", "is missing"),
+    ],
+)
+def test_a_call_with_wrong_attributes_is_refused(attributes, phrase):
+    code = f"""
+        jax.distributed.initialize()
+        take = jax.ffi.ffi_call("jaxmpi_take", jax.ShapeDtypeStruct((1,), np.float32))
+        take(np.float32([1, 2]), np.int32([1]), {attributes}).block_until_ready()
+    """
+    jobs.run(jobs.python(code)).failed(phrase)

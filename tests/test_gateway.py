@@ -206,6 +206,21 @@ def test_a_gateway_that_is_killed_during_the_start_ends_the_step(cluster, tmp_pa
 
 
 @pytest.mark.slow
+def test_a_process_that_waits_in_initialize_notices_that_the_gateway_has_gone():
+    code = f"""
+        from jaxmpi._runtime.gateway import keys
+        fetch = keys.fetch
+        keys.fetch = lambda *arguments: (fetch(*arguments), print("has it", flush=True))[0]
+        jax.distributed.initialize("127.0.0.1:{jobs.free_port()}", 3, RANK)
+    """
+    first, second = (Running(python(code), {"PMIX_RANK": at}) for at in (0, 1))
+    second.await_output("has it", 1)
+    os.kill(gateway_of(first), signal.SIGKILL)
+    assert first.finish(PROMISED_SECONDS).err.startswith("jaxmpi: the coordinator's gateway")
+    second.finish(PROMISED_SECONDS).failed("has gone during initialize()")
+
+
+@pytest.mark.slow
 def test_a_stopped_gateway_ends_with_process_0():
     running = Running(python(RUNS.format("")))
     running.await_output("ready", 1)

@@ -164,3 +164,28 @@ def test_a_run_that_xla_drops_on_one_rank_is_not_taken_for_the_next(failing):
     result = job(code, timeout=40)
     result.failed("ranks disagree")
     assert "Mismatched elements" not in result.err
+
+
+REFUSED = [
+    "functions_of_different_names",
+    "different_global_shapes",
+    "other_constants_on_other_lines",
+    "each_picks_another_array",
+    "arrays_built_in_different_orders",
+    "different_numbers_of_updates",
+]
+
+
+@pytest.mark.per_jax
+@pytest.mark.parametrize(("ranks", "env"), [(2, {}), slow(3, {"JAX_NUM_CPU_DEVICES": 2})])
+def test_by_order_correct_scripts_that_look_like_mistakes_pass_without_hooks(ranks, env):
+    program = ["in_order.py", *REFUSED, "many_runs_in_flight"]
+    result = job(program, ranks, env | {"JAXMPI_TUNE": "pairing=order"})
+    assert [report["hooks"] for report in result.succeeded(ranks)] == [0] * ranks
+    assert result.err.count("can then get wrong values") == 1
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", [slow(name) for name in REFUSED])
+def test_those_scripts_are_refused_by_default(name):
+    job(["in_order.py", name]).failed("ranks disagree")

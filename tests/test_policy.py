@@ -1,5 +1,8 @@
+import re
+
 import pytest
 
+import jobs
 from jaxmpi._runtime.policy import ON_ACCELERATORS, Facts, decide
 
 BATCH = {"launcher": "batch", "knows_coordinator": True}
@@ -46,3 +49,59 @@ def test_which_backend_runs(facts, collectives, starts_mpi, is_news):
     assert (verdict.collectives, verdict.starts_mpi) == (collectives, starts_mpi)
     assert verdict.is_news == is_news
     assert not is_news or verdict.reason == "x" or "recoverability" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("facts", "start"),
+    [
+        ({"launcher": None, "is_done": True, "jax_refuses": True}, "nothing"),
+        ({"launcher": "mpi", "jax_refuses": True}, "jax"),
+        ({"launcher": None, "jax_finds_job": True}, "jax"),
+        ({"launcher": None, "jax_finds_job": True, "has_key": True}, "connection"),
+        ({"launcher": "mpi", "is_alone": True}, "connection"),
+        ({"launcher": "mpi", "is_alone": True, "choice": "mpi"}, "rank"),
+        (BATCH | {"is_recoverable": True}, "connection"),
+        (BATCH | {"is_recoverable": True, "choice": "gloo"}, "connection"),
+        (BATCH | {"choice": "gloo"}, "rank"),
+        ({"launcher": None}, "rank"),
+    ],
+    ids=str,
+)
+def test_who_starts_the_job(facts, start):
+    assert decide(Facts(**facts)).start == start
+
+
+# How each row of the manual's table begins, and the facts of the jobs that it speaks of.
+ROWS = {
+    "JAX finds the job": [{"launcher": None, "jax_finds_job": True, "is_recoverable": True}],
+    "Under a launcher, each rank": [{"launcher": "mpi", "is_alone": True, "is_recoverable": True}],
+    "You chose gloo": [{"launcher": "mpi", "choice": "gloo", "is_recoverable": True}],
+    "`jax_enable_recoverability` is on": [{"launcher": "mpi", "is_recoverable": True}],
+    "An MPI launcher": [
+        {"launcher": "mpi", "objection": ON_ACCELERATORS},
+        BATCH | {"choice": "mpi"},
+    ],
+    "The job runs on GPUs": [
+        BATCH | {"voted": True, "objection": ON_ACCELERATORS},
+        TOGETHER | {"apart": ON_ACCELERATORS},
+    ],
+    "`srun` or Flux started it": [BATCH | {"voted": True, "names_coordinator": True}],
+    "The script names a coordinator": [TOGETHER, NAMED | {"met": True}],
+    "Plain `python`": [TOGETHER],
+    "Otherwise": [BATCH | {"voted": True, "objection": "x"}, TOGETHER | {"apart": "x"}],
+}
+
+
+def test_the_manuals_table_says_what_is_decided():
+    page = (jobs.ROOT / "docs" / "running.md").read_text()
+    section = page.partition("## Which backend runs")[2].partition("\n## ")[0]
+    _, *rows = re.findall(r"(?m)^\| (.*) \| (.*) \|$", section)
+    for (situation, backend), (beginning, cases) in zip(rows, ROWS.items(), strict=True):
+        assert situation.startswith(beginning)
+        for verdict in (decide(Facts(**facts)) for facts in cases):
+            ours = "MPI" if verdict.starts_mpi else "shared memory"
+            assert backend.startswith({"mpi": ours, "jax's": "gloo"}[verdict.collectives]), (
+                situation
+            )
+            assert verdict.is_news == ("says why" in backend), situation
+            assert not (verdict.starts_mpi and "MPI is not started" in backend), situation

@@ -59,11 +59,12 @@ def test_the_sites_own_sitecustomize_still_runs_once(bare_python, tmp_path, name
     assert (result.out, result.err) == ("it runs\nTrue site\n", "")
 
 
-def test_one_that_runs_the_next_too_causes_no_loop(bare_python, tmp_path):
+def test_one_that_imports_the_next_finds_it(bare_python, tmp_path):
     more = "import sys\nown = sys.modules.pop('sitecustomize')\nimport sitecustomize\n"
-    sites_own(tmp_path, more=more + "sys.modules['sitecustomize'] = own")
-    result = jobs.run([bare_python, "-c", SHOW], on_path(install_into(tmp_path / "ours"), tmp_path))
-    assert (result.out, result.err) == ("it runs\nTrue site\n", "")
+    first = sites_own(tmp_path / "first", more=more + "sys.modules['sitecustomize'] = own")
+    env = on_path(install_into(tmp_path / "ours"), first, sites_own(tmp_path / "second"))
+    result = jobs.run([bare_python, "-c", SHOW], env)
+    assert (result.out, result.err) == ("it runs\nit runs\nTrue site\n", "")
 
 
 def test_it_loads_no_library_into_python(bare_python, tmp_path):

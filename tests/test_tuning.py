@@ -136,3 +136,10 @@ def test_a_rank_finds_the_domains_that_hold_its_cores(tmp_path, allowed, found):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(f"00000000,{((1 << width) - 1) << core // width * width:08x}\n")
     assert cores.domains(sum(1 << core for core in allowed), tmp_path) == found
+
+
+@pytest.mark.parametrize("options", [[], ["--knobs"]], ids=str)
+def test_doctor_shows_only_the_changed_knobs_unless_asked(options):
+    env = {"JAXMPI_TUNE": "window=3", "JAXMPI_DISABLE": 1}  # That problem saves the time of a job.
+    shown = re.findall(r"(?m)^.{16}(\w+)=", jobs.jaxmpi("doctor", *options, env=env).out)
+    assert shown == (list(tuning.KNOBS) if options else ["window"])

@@ -115,9 +115,11 @@ inline constexpr std::string_view kLostCoordinator[] = {
     "Failed to send RPC to coordination service", "DEADLINE_EXCEEDED: Deadline Exceeded"};
 // Each line about the coordinator has one of the first. Those with one of the second come before
 // the fatal line, which repeats what they say.
-inline constexpr std::string_view kAboutCoordination[] = {"coordination", "Coordination"};
+inline constexpr std::string_view kAboutCoordination[] = {"coordination", "Coordination",
+                                                          "HTTP proxy handshake"};
 inline constexpr std::string_view kWarningsOfLostConnection[] = {
-    "UNAVAILABLE", "Deadline Exceeded", "Polled an error", "Failed to cancel preemption barrier"};
+    "UNAVAILABLE", "Deadline Exceeded", "Polled an error", "Failed to cancel preemption barrier",
+    "HTTP proxy handshake"};
 
 // A Future or a StatusOr. Not being trivial, it is built where the caller says, so it passes
 // through a wrapper untouched whatever its size.

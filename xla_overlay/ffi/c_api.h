@@ -46,7 +46,7 @@ struct MetadataExtension {
 };
 
 // The types of elements.
-inline constexpr int kInt32 = 4, kUint8 = 6, kFloat32 = 11, kFloat64 = 12;
+inline constexpr int kInt32 = 4, kInt64 = 5, kUint8 = 6, kFloat32 = 11, kFloat64 = 12;
 inline constexpr int kComplex64 = 15, kComplex128 = 18;
 
 struct Buffer {
@@ -74,6 +74,8 @@ struct Scalar {
 };
 
 struct Array {
+  static constexpr int kKind = 1;
+
   int type;
   std::size_t count;
   void* data;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "xla_overlay/base/error.h"
+#include "xla_overlay/ffi/attributes.h"
 #include "xla_overlay/ffi/lapack.h"
 #include "xla_overlay/ffi/overlap.h"
 #include "xla_overlay/group/ragged.h"
@@ -41,7 +42,7 @@ struct ArrayFacts {
 // A call's operands, results and attributes.
 class Frame {
  public:
-  explicit Frame(const c::CallFrame& frame) : frame_(frame) {}
+  explicit Frame(const c::CallFrame& frame) : frame_(frame), attributes_(frame.attributes) {}
 
   std::byte* operand(std::size_t at) const { return DataOf(frame_.operands, at); }
   std::byte* result(std::size_t at) const { return DataOf(frame_.results, at); }
@@ -51,19 +52,18 @@ class Frame {
   }
   std::size_t arrays() const { return frame_.results.count - 1; }
   Token& token() const { return *reinterpret_cast<Token*>(result(arrays())); }
-  const Route& route() const { return token().routes[Number(kGroups)]; }
-  Kind kind() const { return static_cast<Kind>(Number(kKind)); }
-  std::uint32_t place() const { return Number(kPlace); }
-  std::size_t rows() const { return Number(kRows); }
+  const Route& route() const { return token().routes[attributes_.groups()]; }
+  Kind kind() const { return static_cast<Kind>(attributes_.kind()); }
+  std::uint32_t place() const { return attributes_.place(); }
+  std::size_t rows() const { return attributes_.rows(); }
 
   template <typename Facts = ArrayFacts>
   const Facts& facts(std::size_t at) const {
-    const auto* all = static_cast<const c::Array*>(frame_.attributes.values[kArrays]);
-    return static_cast<const Facts*>(all->data)[at];
+    return attributes_.facts<Facts>(at);
   }
 
   Call CallOf(std::size_t at) const {
-    Call call{{kind(), static_cast<Type>(facts(at).type), static_cast<Op>(Number(kOp)),
+    Call call{{kind(), static_cast<Type>(facts(at).type), static_cast<Op>(attributes_.op()),
                static_cast<std::size_t>(facts(at).bytes)}};
     call.place = place();
     call.send = operand(at);
@@ -86,17 +86,12 @@ class Frame {
   const c::CallFrame& raw() const { return frame_; }
 
  private:
-  enum Attribute : std::uint8_t { kArrays, kGroups, kKind, kOp, kPlace, kRows };
-
   static std::byte* DataOf(const c::Buffers& all, std::size_t at) {
     return static_cast<std::byte*>(all.buffers[at]->data);
   }
-  std::int64_t Number(Attribute which) const {
-    const auto* scalar = static_cast<const c::Scalar*>(frame_.attributes.values[which]);
-    return *static_cast<const std::int64_t*>(scalar->value);
-  }
 
   const c::CallFrame& frame_;
+  const Attributes attributes_;
 };
 
 void Begin(const Frame& frame) {

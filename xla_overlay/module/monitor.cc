@@ -1,5 +1,5 @@
-// The monitor, as Python sees it. Nothing here lets go of the GIL: Python may end the status
-// service's thread when it next takes it.
+// The monitor, as Python sees it. Nothing here that returns lets go of the GIL: Python may end the
+// status service's thread when it next takes it.
 #include "xla_overlay/module/monitor.h"
 
 #include <pybind11/functional.h>
@@ -68,6 +68,7 @@ void BindMonitor(py::module_& module) {
                WatchGateway(monitor(), pid, Seconds(longest_stop), leftovers);
              });
   module.def("stop_watching_gateway", StopWatchingGateway);
+  module.def("end_job", ending::End, py::call_guard<py::gil_scoped_release>());
   module.def("ask_launcher_with", ending::NoteLauncher);
   module.def("end_at_second_interrupt", [=](Job& job) { EndAtSecondInterrupt(monitor(), job); });
   module.def("count_interrupts", CountInterrupts);

@@ -65,5 +65,8 @@ def _at_exit() -> None:
         from jaxmpi._runtime import siblings
 
         siblings.mark_as_ended(launcher)
-    if other_tasks := sys.modules.get("jaxmpi._runtime.other_tasks"):
+    state = distributed.distributed_state()
+    # The other processes of a recoverable job would take one that is still connected for a member.
+    is_awaited = state.client is not None and state.num_processes > 1
+    if not is_awaited and (other_tasks := sys.modules.get("jaxmpi._runtime.other_tasks")):
         other_tasks.await_at_exit()

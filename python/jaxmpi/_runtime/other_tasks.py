@@ -3,9 +3,14 @@
 Ranks that have started MPI wait for each other in MPI_Finalize. This is for those that have not.
 """
 
+import functools
+import os
+import socket
+
 from jaxmpi._bootstrap import settings, uncaught
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.mpi import search
+from jaxmpi._runtime import local_sockets
 from jaxmpi._runtime.report import output
 
 _launcher: Launcher | None = None
@@ -27,4 +32,12 @@ def await_at_exit() -> None:
         # The job's time may run out meanwhile.
         output.flush_streams()
         output.flush_open_files()
-        _launcher.await_other_tasks()
+        _launcher.await_other_tasks(functools.partial(_explain_wait, _launcher))
+
+
+def _explain_wait(launcher: Launcher, explanation: str) -> None:
+    """Once on each node, as many tasks may wait. The name stays taken while this one lives."""
+    with socket.socket(socket.AF_UNIX) as claim:
+        if local_sockets.takes(claim, f"jaxmpi-waits-{os.getuid()}-{os.getppid()}"):
+            claim.detach()
+            settings.say(f"rank {launcher.rank} has finished. {explanation}")

@@ -3,6 +3,7 @@ import json
 import os
 import select
 import time
+from collections.abc import Callable
 
 from .launcher import Launcher
 
@@ -16,6 +17,11 @@ fatal = {"id": job, "type": "exec", "severity": 0, "note": "a rank has failed"}
 flux.Flux().rpc("job-manager.raise", {**fatal, "wait_status": status << 8}).get()
 """
 _RAISE_SECONDS = 3
+_LONG_WAIT_MILLISECONDS = 60_000
+_WHY_IT_WAITS = (
+    "It waits for the other tasks, as Flux would kill them 30 s after it exits. With "
+    "`flux run -o exit-timeout=none` it exits at once, and frees its locks and memory."
+)
 _OUTPUT_SECONDS = 0.5  # Flux holds output back for this long, and the cause is to come first.
 _TURN_SECONDS = 0.1  # One request is enough, so higher ranks wait for lower ones.
 
@@ -70,7 +76,7 @@ class Flux(Launcher):
             "much sooner than others, add -o exit-timeout=none to flux run."
         )
 
-    def await_other_tasks(self) -> None:
+    def await_other_tasks(self, explain: Callable[[str], None]) -> None:
         """Flux kills the rest 30 s after the first task exits, however well that has ended.
 
         So the tasks meet in PMI's barrier. One that fails, or never uses JAX, does not come
@@ -84,7 +90,9 @@ class Flux(Launcher):
         command = ["flux", "job", "wait-event", "--path=exec", self.environ["FLUX_JOB_ID"]]
         with (
             contextlib.suppress(OSError),
-            subprocess.Popen([*command, "shell.task-exit"], stdout=subprocess.PIPE) as first_exit,
+            subprocess.Popen(
+                [*command, "shell.task-exit"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            ) as first_exit,
             contextlib.ExitStack() as stack,
         ):
             stack.callback(first_exit.kill)
@@ -94,6 +102,8 @@ class Flux(Launcher):
             news.register(first_exit.stdout, select.POLLIN)
             for request in (_PMI_INIT, b"cmd=barrier_in\n", b"cmd=finalize\n"):
                 os.write(descriptor, request)
+                if not news.poll(_LONG_WAIT_MILLISECONDS):
+                    explain(_WHY_IT_WAITS)
                 if descriptor not in dict(news.poll()) or not os.read(descriptor, 1024):
                     return
 

@@ -2,7 +2,7 @@ import contextlib
 import os
 import select
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from . import ancestry
 
@@ -143,8 +143,11 @@ class Launcher:
     def abort(self, status: int) -> None:
         """Asks it to end the job, from a rank that has not started MPI."""
 
-    def await_other_tasks(self) -> None:
-        """At the end of a task that has no MPI, if the launcher would harm the others for it."""
+    def await_other_tasks(self, explain: Callable[[str], None]) -> None:
+        """At the end of a task that has no MPI, if the launcher would harm the others for it.
+
+        `explain` gets a text for the user if that takes long.
+        """
 
     def why_early_exits_harm(self) -> str | None:
         """A warning, if `await_other_tasks` is needed and cannot work."""

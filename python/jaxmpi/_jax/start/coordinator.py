@@ -13,7 +13,7 @@ from jaxmpi._bootstrap import coordinator, settings
 from jaxmpi._bootstrap.errors import Error
 from jaxmpi._jax.private import distributed, trampoline
 from jaxmpi._runtime import tuning
-from jaxmpi._runtime.gateway import keys, process
+from jaxmpi._runtime.gateway import keys, probe, process
 from jaxmpi._runtime.resources import open_files
 
 Arguments = dict[str, Any]
@@ -33,8 +33,14 @@ def use_address(arguments: Arguments, agreed: coordinator.Agreed) -> None:
         arguments["coordinator_bind_address"] = agreed.address
 
 
-def connect(initialize: Callable[..., None], arguments: Arguments, key: str | None = None) -> None:
-    """`key` is one that all processes have already."""
+def connect(
+    initialize: Callable[..., None],
+    arguments: Arguments,
+    key: str | None = None,
+    *,
+    may_restart: bool = False,
+) -> None:
+    """`key` is one that all processes have already. `may_restart` says that process 0 may."""
     address = _SCHEME.sub("", arguments["coordinator_address"])
     settings.explain(f"coordinator: {address}")
     coordinator.bypass_proxy(address)
@@ -43,7 +49,7 @@ def connect(initialize: Callable[..., None], arguments: Arguments, key: str | No
     if arguments["process_id"] == 0:
         open_files.make_room_for(arguments["num_processes"])
     gateway = None
-    with contextlib.ExitStack() as on_error:
+    with contextlib.ExitStack() as on_error, contextlib.ExitStack() as meanwhile:
         if not _needs_gateway(arguments):
             key = None
         elif arguments["process_id"] == 0:
@@ -58,8 +64,10 @@ def connect(initialize: Callable[..., None], arguments: Arguments, key: str | No
             )
             on_error.callback(gateway.close)
             arguments = arguments | {"coordinator_bind_address": gateway.private_address}
-        else:
-            key = key or keys.fetch(address, arguments["initialization_timeout"])
+        elif not key:
+            key = keys.fetch(address, arguments["initialization_timeout"])
+            if key and not may_restart:
+                meanwhile.enter_context(probe.ending_if_gone(address, arguments["num_processes"]))
         # To the gRPC of older releases, an empty list exempts every host.
         proxy = {"grpc_proxy": f"http://jaxmpi:{key}@{address}", "no_grpc_proxy": "none.invalid"}
         with settings.temporarily(**(proxy if key else {})):

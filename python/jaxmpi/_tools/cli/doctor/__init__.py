@@ -10,15 +10,20 @@ import argparse
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, for a bug report")
+    parser.add_argument(
+        "--knobs", action="store_true", help="list every knob of JAXMPI_TUNE, not just changed ones"
+    )
     parser.set_defaults(handler=_run)
 
 
 def _run(options: argparse.Namespace) -> int:
     from jaxmpi._bootstrap import launchers
     from jaxmpi._tools.cli.doctor import installation
+    from jaxmpi._tools.cli.doctor.report import Style
 
+    style = Style(as_json=options.json, all_knobs=options.knobs)
     if launcher := launchers.detect():
         from jaxmpi._tools.cli.doctor import job
 
-        return job.examine(launcher, options.json)
-    return installation.examine().show(options.json)
+        return job.examine(launcher, style)
+    return installation.examine().show(style)

@@ -22,7 +22,7 @@ from jaxmpi._bootstrap.mpi.library import Library
 from jaxmpi._jax.private import releases
 from jaxmpi._runtime import agreement, scalapack, tuning
 from jaxmpi._tools.cli.doctor import traps
-from jaxmpi._tools.cli.doctor.report import Report
+from jaxmpi._tools.cli.doctor.report import CHANGED, Report
 from jaxmpi._tools.local import mpiexec
 from jaxmpi._tools.local.job import LocalJob
 from jaxmpi._tools.packaging import source
@@ -78,7 +78,7 @@ def _knobs() -> list[str]:
     for name, value in tuning.in_effect().items():
         knob = tuning.KNOBS[name]
         default = knob.show(knob.default)
-        changed = f"; the default is {default}" * (value != default)
+        changed = f"; {CHANGED} {default}" * (value != default)
         lines.append(f"{f'{name}={value}':<32}{knob.meaning} Values: {knob.allowed()}{changed}")
     return lines
 

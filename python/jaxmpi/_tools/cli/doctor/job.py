@@ -9,14 +9,14 @@ from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._jax.info import info
 from jaxmpi._runtime.rank import Phase, this_rank
 from jaxmpi._tools.cli.doctor import installation, traps
-from jaxmpi._tools.cli.doctor.report import Report
+from jaxmpi._tools.cli.doctor.report import Report, Style
 
 _RANKS_SHOWN = 4
 # Rank 0 usually has the same problem, and must get to say it before a failure ends the job.
 _RANK_0_SECONDS = 5
 
 
-def examine(launcher: Launcher, as_json: bool) -> int:
+def examine(launcher: Launcher, style: Style) -> int:
     report = installation.basics()
     report.facts["launcher"] = launcher.title
     report.warnings += traps.of_launcher(launcher)
@@ -26,11 +26,11 @@ def examine(launcher: Launcher, as_json: bool) -> int:
         except Error as error:
             report.problems.append(str(error))
     if launcher.rank == 0:
-        return report.show(as_json)
+        return report.show(style)
     if report.problems:
         time.sleep(_RANK_0_SECONDS)
         report.problems = [f"on rank {launcher.rank}: {text}" for text in report.problems]
-        return report.show(as_json) if this_rank.phase is Phase.NOT_STARTED else 1
+        return report.show(style) if this_rank.phase is Phase.NOT_STARTED else 1
     return 0
 
 

@@ -1,35 +1,43 @@
-"""A job with `jax_enable_recoverability`. It is JAX's alone, once it has a coordinator."""
+"""Connects JAX for a job in which jaxmpi takes no further part, such as a recoverable one."""
 
 import os
 from collections.abc import Callable
 
+import jax
+
 from jaxmpi._bootstrap import coordinator, settings
+from jaxmpi._bootstrap.gpus.share import GpuChoice
 from jaxmpi._bootstrap.launchers.launcher import Launcher
 from jaxmpi._bootstrap.mpi import search
 from jaxmpi._bootstrap.mpi.session import Session
+from jaxmpi._jax.private import distributed
 from jaxmpi._jax.start import choice
 from jaxmpi._jax.start.coordinator import Arguments, connect, use_address
 from jaxmpi._runtime import policy, rendezvous
 
 
-def start(initialize: Callable[..., None], arguments: Arguments, launcher: Launcher | None) -> None:
-    has_address = arguments["coordinator_address"] or (launcher and launcher.hosts)
-    facts = policy.Facts(
-        launcher=("batch" if launcher.batch else "mpi") if launcher else None,
-        choice=choice.chosen(),
-        is_recoverable=True,
-        knows_coordinator=bool(
-            has_address and (arguments["num_processes"] or (launcher and launcher.size))
-        ),
-    )
-    verdict = policy.decide(facts)
+def start(
+    initialize: Callable[..., None],
+    arguments: Arguments,
+    launcher: Launcher | None,
+    verdict: policy.Verdict,
+) -> None:
     if launcher:
+        arguments = _with_own_gpus(arguments, launcher)
         _fill_in(arguments, launcher, with_mpi=verdict.starts_mpi)
     if verdict.is_news:
         choice.select("gloo")
         if arguments["process_id"] == 0:
             settings.say(f"using gloo, not MPI: {verdict.reason}")
-    connect(initialize, arguments)
+    connect(initialize, arguments, may_restart=True)
+
+
+def _with_own_gpus(arguments: Arguments, launcher: Launcher) -> Arguments:
+    """For a rank that cannot count on the others to come to a barrier."""
+    if arguments["cluster_detection_method"] != "deactivate":
+        registered = distributed.registered_backends()
+        GpuChoice(jax.config, arguments["local_device_ids"], registered).apply_alone(launcher)
+    return arguments | {"cluster_detection_method": "deactivate"}
 
 
 def _fill_in(arguments: Arguments, launcher: Launcher, *, with_mpi: bool) -> None:
