@@ -56,7 +56,7 @@ file(WRITE ${PROJECT_BINARY_DIR}/_version.py
 install(TARGETS _native DESTINATION jaxmpi)
 install(FILES ${PROJECT_BINARY_DIR}/_version.py DESTINATION jaxmpi)
 install(TARGETS sitecustomize DESTINATION .)
-install(FILES python/jaxmpi.pth python/_jaxmpi_hook.py DESTINATION .)
+install(FILES python/jaxmpi.pth python/_jaxmpi_hook.py python/_jaxmpi_sitecustomize.py DESTINATION .)
 
 # `jaxmpi wheels` and `jaxmpi patches` work from the project's source, so the wheel carries it.
 install(FILES BUILD CMakeLists.txt LICENSE README.md WORKSPACE pyproject.toml .bazelrc .bazelversion

@@ -67,6 +67,13 @@ def test_one_that_imports_the_next_finds_it(bare_python, tmp_path):
     assert (result.out, result.err) == ("it runs\nit runs\nTrue site\n", "")
 
 
+def test_an_older_jaxmpi_may_come_first_on_the_path(bare_python, tmp_path):
+    (tmp_path / "_jaxmpi_hook.py").touch()
+    env = on_path(tmp_path, install_into(tmp_path / "ours"), sites_own(tmp_path / "site"))
+    result = jobs.run([bare_python, "-c", SHOW], env)
+    assert (result.out, result.err) == ("it runs\nTrue site\n", "")
+
+
 def test_it_loads_no_library_into_python(bare_python, tmp_path):
     code = "print('libstdc++' in open('/proc/self/maps').read())"
     assert jobs.run([bare_python, "-c", code], on_path(install_into(tmp_path))).out == "False\n"

@@ -8,10 +8,10 @@
 namespace {
 
 int Execute(PyObject* module) {
-  PyObject* const hook = PyImport_ImportModule("_jaxmpi_hook");
-  if (hook == nullptr) return -1;
-  PyObject* const result = PyObject_CallMethod(hook, "run_next_sitecustomize", "O", module);
-  Py_DECREF(hook);
+  PyObject* const body = PyImport_ImportModule("_jaxmpi_sitecustomize");
+  if (body == nullptr) return -1;
+  PyObject* const result = PyObject_CallMethod(body, "run_next", "O", module);
+  Py_DECREF(body);
   if (result == nullptr) return -1;
   Py_DECREF(result);
   return 0;

@@ -49,7 +49,7 @@ def assemble(tree: Path) -> None:
     """Lays the source out as a checkout has it."""
     built = shutil.ignore_patterns("_source", "_version.py", "__pycache__", "*.so")
     shutil.copytree(PACKAGE, tree / "python" / "jaxmpi", ignore=built)
-    for name in ("jaxmpi.pth", "_jaxmpi_hook.py"):
+    for name in ("jaxmpi.pth", "_jaxmpi_hook.py", "_jaxmpi_sitecustomize.py"):
         shutil.copy(PACKAGE.parent / name, tree / "python")
     for name in ("patches", "xla_overlay"):
         shutil.copytree(ROOT / name, tree / name, ignore=built)
