@@ -22,6 +22,7 @@ from jaxmpi._jax.compiler.hlo_rewrites import (
 from jaxmpi._jax.compiler.identity import replicated, summary
 from jaxmpi._jax.compiler.identity.digest import digest
 from jaxmpi._runtime.report.whole_arrays import WholeArray
+from jaxmpi._version import SOURCE_DIGEST
 
 # The frontend attribute in which a program brings its options, and its first call keeps the notes.
 MARK = "jaxmpi"
@@ -35,7 +36,8 @@ class Options(NamedTuple):
     scatters_sums: bool
     overlap_bytes: int | None
     orders_depth_first: bool = False
-    version: int = 7  # Raise it with every change to the edits.
+    # So a program that another source's rewrites have edited is never taken from the cache.
+    version: str = SOURCE_DIGEST
 
 
 class Notes(NamedTuple):
