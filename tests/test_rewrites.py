@@ -128,7 +128,7 @@ def test_of_two_threads_that_compile_each_gets_its_own_outcome():
         with ThreadPoolExecutor(3) as pool:
             done = [pool.submit(each.compile) for each in lowered]
         assert [type(each.exception()) for each in done] == [KeyError, IndexError, type(None)]
-        assert done[2].result()(spread(rows(3))) == 0
+        assert done[2].result()(spread(rows(3))).item() == 0
         report()
     """).succeeded(2)
 
