@@ -73,7 +73,7 @@ void TestAnIdNamesOneLaunch() {
   Catalogue catalogue;
   const Program program;
   const std::int32_t first = catalogue.Start(program);
-  CHECK(catalogue.Find(Catalogue::kNoLaunch).launch == nullptr, "the id of no launch");
+  CHECK(catalogue.Find(Runs::kNoLaunch).launch == nullptr, "the id of no launch");
   for (int run = 0; run < 70'000; ++run) {
     const std::int32_t id = catalogue.Start(program);
     CHECK(catalogue.Find(id).program == &program, run);
