@@ -37,7 +37,7 @@ class Options(NamedTuple):
     overlap_bytes: int | None
     orders_depth_first: bool = False
     # So a program that another source's rewrites have edited is never taken from the cache.
-    version: str = SOURCE_DIGEST
+    version: int = int(SOURCE_DIGEST, 16)
 
 
 class Notes(NamedTuple):
