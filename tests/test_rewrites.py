@@ -80,57 +80,20 @@ def test_rewrites_that_were_serialized_load_here_and_fail_on_gloo(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "phrase"),
     [
-        slow("compiler.Rewritten(b'no program')", "If JAXMPI_REWRITE=0 helps"),
-        ("1 / 0", "If JAXMPI_REWRITE=0 helps"),
-        slow("sys.exit(7)", "sys.exit(7)"),
+        slow("returns_no_program", "If JAXMPI_REWRITE=0 helps"),
+        ("raises", "If JAXMPI_REWRITE=0 helps"),
+        slow("exits", "sys.exit(7)"),
     ],
 )
 def test_rewrites_that_fail_on_one_rank_end_the_job(fault, phrase):
-    result = job(f"""
-        import jaxmpi._jax.compiler.rewrite as compiler
-        if RANK == 1:
-            compiler.rewrite = lambda *_, **__: {fault}
-        jax.distributed.initialize(); check_sum(); report()
-    """)
-    result.failed("rank 1 failed", phrase)
+    job(["failing_pass/on_one_rank.py", fault]).failed("rank 1 failed", phrase)
 
 
 @pytest.mark.slow
 @pytest.mark.per_jax
 def test_of_two_threads_that_compile_each_gets_its_own_outcome():
     """Two passes have failed before any thread hears of it."""
-    job("""
-        import threading
-        from concurrent.futures import ThreadPoolExecutor
-        from jaxmpi._jax.compiler import hook
-        from jaxmpi._jax.compiler import rewrite
-        jax.distributed.initialize(); check_sum()
-        original, compile = rewrite.rewrite, hook._with_whole_all_to_alls
-        together = threading.Barrier(3)
-
-        def refuse(program, **options):
-            for name, error in [(b"first", KeyError), (b"second", IndexError)]:
-                if b"jit_" + name in program:
-                    raise error
-            return original(program, **options)
-
-        def compile_together(*arguments):
-            try:
-                return compile(*arguments)
-            finally:
-                together.wait(30)
-
-        def first(v): return v.sum()
-        def second(v): return v.max()
-        def third(v): return v.min()
-        rewrite.rewrite, hook._with_whole_all_to_alls = refuse, compile_together
-        lowered = [jax.jit(each).lower(spread(rows(3))) for each in (first, second, third)]
-        with ThreadPoolExecutor(3) as pool:
-            done = [pool.submit(each.compile) for each in lowered]
-        assert [type(each.exception()) for each in done] == [KeyError, IndexError, type(None)]
-        assert done[2].result()(spread(rows(3))).item() == 0
-        report()
-    """).succeeded(2)
+    job(["failing_pass/in_two_threads.py"]).succeeded(2)
 
 
 @pytest.mark.slow
@@ -141,19 +104,15 @@ def test_rewrites_leave_a_program_that_is_too_large_to_hand_over():
 
     binary = Path(jaxlib.__path__[0], "libjax_common.so").read_bytes()
     assert b"Failed to serialize HLO module" in binary
-    job("""
-        import jaxmpi._jax.compiler.rewrite as compiler
-        def refuse(*_, **__):
-            raise RuntimeError("Failed to serialize HLO module")
-        compiler.rewrite = refuse
-        jax.distributed.initialize(); check_sum(); report()
-    """).succeeded(2)
+    job(["failing_pass/too_large.py"]).succeeded(2)
 
 
 @pytest.mark.slow
-def test_rewrites_can_be_turned_off():
-    result = job(["rewrites.py", "bfloat16_stays_narrow"], env={"JAXMPI_REWRITE": " Off"})
-    result.failed("assert narrow ==")
+@pytest.mark.parametrize(
+    "env", [{"JAXMPI_REWRITE": " Off"}, {"JAXMPI_TUNE": "narrow_bfloat16=off"}]
+)
+def test_rewrites_can_be_turned_off(env):
+    job(["rewrites.py", "bfloat16_stays_narrow"], env=env).failed("assert narrow ==")
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from jobs import MPI_ONLY, SUM, job
 ALL_OFF = (
     "fusion=off,huge_pages=off,spare_buffers=off,device_put_digests=off,direct_reads=off,"
     "streaming_stores=off,vectors=portable,library_all_reduce=off,extra_threads=2,"
-    "depth_first=off,"
+    "depth_first=off,narrow_bfloat16=off,"
     "share_thread_pools=off,share_cache=off,fold_transposes=off,scatter_sums=off,overlap=off,"
     "sharded_operations=off"
 )

@@ -67,6 +67,8 @@ std::vector<Knob> Table() {
              "A matrix product that is then transposed is computed in that order."),
       Switch("depth_first", ReadByPython,
              "A device with few threads runs its steps in an order that holds less memory."),
+      Switch("narrow_bfloat16", ReadByPython,
+             "Collectives move bfloat16 as it is, where XLA would convert it to float32."),
       Switch("scatter_sums", ReadByPython,
              "An all-reduce of which each device reads only its block becomes a reduce-scatter."),
       Switch("overlap", ReadByPython,

@@ -36,6 +36,7 @@ class Options(NamedTuple):
     scatters_sums: bool
     overlap_bytes: int | None
     orders_depth_first: bool = False
+    narrows_bfloat16: bool = True
     # So a program that another source's rewrites have edited is never taken from the cache.
     version: int = int(SOURCE_DIGEST, 16)
 
@@ -64,8 +65,9 @@ def rewrite(serialized: bytes, *, keeps_donations: bool) -> Rewritten:
         return Rewritten(None)
     independent_loops.drop_all_reduces(module)
     if collectives := [each for each in collectives if each.opcode in COLLECTIVES]:
-        for collective in bfloat16.narrow(collectives):
-            copies.drop_around(collective)
+        if options.narrows_bfloat16:
+            for collective in bfloat16.narrow(collectives):
+                copies.drop_around(collective)
         key = int.from_bytes(hashlib.sha256(serialized).digest()[:8])
         _replace_collectives(module, options, key)
     if protects := module.donates and not keeps_donations:

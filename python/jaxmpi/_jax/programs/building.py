@@ -130,6 +130,7 @@ def _options(follower: Follower, devices: DeviceList) -> rewrite.Options:
         optimizations.scatters_sums,
         optimizations.overlap_bytes,
         optimizations.orders_depth_first,
+        optimizations.narrows_bfloat16,
     )
 
 

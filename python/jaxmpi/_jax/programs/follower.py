@@ -44,6 +44,7 @@ class Optimizations(NamedTuple):
     scatters_sums: bool
     overlap_bytes: int | None
     orders_depth_first: bool
+    narrows_bfloat16: bool
     on_shards: Callable[[ir.Module, bytes, Callable[[], bool], bool], OnShards | None] | None
 
 

@@ -105,6 +105,7 @@ def _optimizations(job: Job, *, rewrites: bool, has_few_threads: bool) -> progra
         scatters_sums=is_on("scatter_sums"),
         overlap_bytes=tuning.value("overlap_bytes") if overlaps else None,
         orders_depth_first=is_on("depth_first") and has_few_threads,
+        narrows_bfloat16=is_on("narrow_bfloat16"),
         on_shards=operations.on_shards if shards else None,
     )
 
