@@ -15,7 +15,7 @@ using Cause = Objection::Cause;
 // if such a thread could still make the call on neither side, on one, or on both.
 constexpr std::array<double, 3> kPatience{0.25, 3, 30};
 
-// One member's run, for the others to comparison.
+// One member's run, for the others to compare with theirs.
 struct Description {
   RunFacts facts;
   std::vector<Position> stack;

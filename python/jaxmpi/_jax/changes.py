@@ -87,7 +87,8 @@ _row("python", "sys.meta_path", "One import hook waits for `import jax`, and the
 _row(
     "python",
     "sitecustomize",
-    "It installs that hook where jaxmpi is on `PYTHONPATH`, and then runs the site's own.",
+    "If jaxmpi is installed in a folder on `PYTHONPATH`, this module installs the hook. It then "
+    "runs the site's own `sitecustomize`.",
 )
 
 _row(
@@ -104,7 +105,8 @@ CPU_CLIENT = _row(
     "import",
     "jax._src.xla_bridge.make_cpu_client",
     "After `initialize()`, or under `jaxmpi run`, it gives the CPU client jaxmpi's collectives. "
-    "Otherwise it notes which line first used JAX, for an error message.",
+    "Otherwise it only notes which line first used JAX, so that a later `initialize()` can name "
+    "that line in its error.",
 )
 MAKE_MESH = _row(
     "import",
@@ -116,12 +118,17 @@ _row(
     "jax._src.config.cpu_collectives_implementation",
     "A hook notes whether the script has chosen its collectives.",
 )
-_row("import", "atexit", "One handler ends the rank, if the script has called `initialize()`.")
+_row(
+    "import",
+    "atexit",
+    "At exit, a handler waits for the other ranks and finalizes MPI, if the script has called "
+    "`initialize()`.",
+)
 
 PLUGIN_OPTIONS = _row(
     "initialize",
     "jax._src.xla_bridge._options_from_jax_configs",
-    "It accepts spaces in a list of GPUs, and names a setting that it cannot read.",
+    "It accepts spaces in a list of GPUs. If it cannot read the list, its error names the setting.",
     "a jax that lacks our patches",
 )
 PLUGIN_CLIENT, REGISTER_PLUGIN = _row(
@@ -156,13 +163,15 @@ SHUTDOWN = _row(
 _row(
     "initialize",
     "jax._src.distributed.global_state.preemption_sync_manager",
-    "It notes that the script calls `reached_preemption_sync_point`, which expects SIGTERM.",
+    "It notes whether the script calls `reached_preemption_sync_point`. Such a script handles "
+    "SIGTERM itself, so the signal must not end the job.",
 )
 _row(
     "initialize",
     "jax._src.distributed.global_state.service grpc_proxy",
-    "Process 0 starts the coordinator's gateway as a process of its own, and ends it with the "
-    "coordinator. The variable leads there, and is set only while JAX connects.",
+    "Process 0 starts the coordinator's gateway as a separate process, and ends it with the "
+    "coordinator. The variable makes JAX's client send the job's key to the gateway, and is set "
+    "only while JAX connects.",
 )
 _row(
     "initialize",
@@ -172,8 +181,8 @@ _row(
 _row(
     "initialize",
     "fwrite",
-    "jaxlib's log is watched for a lost heartbeat or coordinator. One line that names the cause "
-    "takes the place of XLA's.",
+    "jaxmpi watches jaxlib's log for a lost heartbeat or coordinator. It then prints one line "
+    "that names the cause, in place of XLA's message.",
 )
 _row(
     "initialize",
@@ -183,7 +192,8 @@ _row(
 _row(
     "initialize",
     "sys.exit",
-    "It always creates a `SystemExit`, as later Pythons do.",
+    "It always creates a `SystemExit` object, as later Pythons do, so that jaxmpi sees the exit "
+    "status.",
     "Python 3.11",
 )
 _row(
@@ -192,7 +202,10 @@ _row(
     "It writes each line at once, so that no line is lost when the job is ended.",
 )
 _row(
-    "initialize", "_JAXMPI_RANK_PID", "It tells the rank's child processes that they are no ranks."
+    "initialize",
+    "_JAXMPI_RANK_PID",
+    "It tells the rank's child processes, which inherit the launcher's variables, that they are "
+    "not ranks themselves.",
 )
 _row(
     "initialize",
@@ -232,12 +245,13 @@ _row(
     "mpi",
     "SIGHUP SIGQUIT SIGUSR1 SIGUSR2 SIGALRM SIGXCPU SIGPIPE SIGSYS SIGTRAP SIGPWR SIGPROF "
     "SIGVTALRM",
-    "If it has no handler, one line names the rank that it ends.",
+    "If the script has no handler for one of these, jaxmpi prints which rank the signal has ended.",
 )
 _row(
     "mpi",
     "SIGSEGV SIGBUS SIGILL SIGFPE SIGABRT",
-    "One line names the rank, unless the earlier handler, which still runs, recovers.",
+    "jaxmpi prints which rank has crashed. A handler that was set earlier still runs, and nothing "
+    "is printed if that one recovers.",
 )
 _row(
     "mpi",
@@ -249,13 +263,15 @@ _row(
 _row(
     "mpi",
     "KMP_DUPLICATE_LIB_OK",
-    "threadpoolctl, which finds those libraries, sets it unless you have.",
+    "jaxmpi finds the loaded BLAS and OpenMP libraries with threadpoolctl, which sets this "
+    "variable unless you have.",
     "ranks that share cores",
 )
 _row(
     "mpi",
     "MPI_COMM_SELF",
-    "An attribute keeps the monitor out of MPI, should you call `MPI_Finalize`.",
+    "An attribute on it tells jaxmpi if you call `MPI_Finalize` yourself, so that the monitor "
+    "stops using MPI.",
     "several nodes",
 )
 _row("mpi", "MPI4PY_LIBMPI", "Unless you have set it, it makes mpi4py load the same library.")
@@ -274,7 +290,8 @@ _row(
 _row(
     "mpi",
     "RDMAV_FORK_SAFE FI_EFA_FORK_SAFE CXI_FORK_SAFE CXI_FORK_SAFE_HP",
-    "They make a fork safe on InfiniBand, EFA and Slingshot. Set one to 0 to get none of them.",
+    "They make a fork safe on InfiniBand, EFA and Slingshot. If you set any of them to 0, jaxmpi "
+    "sets none of them.",
 )
 _row(
     "mpi",
@@ -312,35 +329,37 @@ START_THREAD, SUBMIT = _row(
 _row(
     "client",
     "MPITRAMPOLINE_LIB MPITRAMPOLINE_DLOPEN_MODE MPITRAMPOLINE_PRELOAD",
-    "Set only for a moment, so that jaxlib's own MPI calls come to jaxmpi. With an unknown jaxlib "
-    "in a likely MPI job, perhaps also while jaxlib loads.",
+    "Set only for a moment, so that jaxlib's own MPI calls come to jaxmpi. If jaxmpi does not "
+    "know this build of jaxlib, and the process looks like a rank, they may also be set while "
+    "jaxlib loads.",
 )
 _row(
     "client",
     "xla::cpu::MpiCollectives xla::cpu::MpiCommunicator xla::cpu::*Thunk "
     "xla::ifrt::PjRtLoadedExecutable",
-    "Attach: 13 of jaxlib's methods are redirected in memory, to learn each call's devices, type, "
-    "size, place and run.",
+    "Thirteen of jaxlib's methods are redirected in memory. That is how jaxmpi learns each "
+    "collective's devices, type and size, and which run it belongs to.",
     _UNREWRITTEN,
 )
 _row(
     "client",
     "Eigen::ThreadPoolTempl",
-    "Once a thread other than the main one gives it work, XLA gets 32 more threads, so that "
-    "a program that waits does not hold up the others.",
+    "If the script runs programs from a second thread, XLA's pool gets 32 more threads. A program "
+    "that waits for other ranks then does not hold up the rest.",
     _WITH_SYMBOLS,
 )
 _row(
     "client",
     "posix_memalign free",
-    "jaxlib's own calls get huge pages from 4 MiB, and a node keeps up to 512 MiB of freed "
-    "buffers for reuse. A failure is noted. Other libraries' calls stay as they are.",
+    "jaxlib's allocations of 4 MiB or more get huge pages, and a node keeps up to 512 MiB of "
+    "freed buffers for reuse. If an allocation fails, jaxmpi notes its size for the error "
+    "message. Other libraries' allocations are not affected.",
 )
 _row(
     "client",
     "MPI_Recv",
-    "ScaLAPACK's own receives from any source first ask who the sender is, as MPICH 5 on UCX "
-    "would lose their messages.",
+    "When ScaLAPACK receives from any source, jaxmpi first probes for the sender. MPICH 5 on UCX "
+    "would otherwise lose the message.",
     "a program that calls ScaLAPACK, on an MPI other than Open MPI",
 )
 _row(
@@ -379,28 +398,30 @@ BUILD_ARRAY, PLACE_ARRAY = _row(
 CHECK_NANS = _row(
     "client",
     "jax._src.dispatch._check_special",
-    "Under `jax_debug_nans`, a rank does not run a function with collectives again on its own.",
+    "Under `jax_debug_nans`, JAX runs a function again to find where a NaN arose. jaxmpi prevents "
+    "that if the function has collectives, as the other ranks would not take part.",
 )
 BUILD_PROGRAM, BUILD_PMAP = _row(
     "client",
     "jax._src.interpreters.pxla.UnloadedMeshExecutable.from_hlo "
     "jax._src.interpreters.pxla.UnloadedPmapExecutable.from_hlo",
-    "They take a digest of each program that spans ranks, move its FFTs, sorts and indexing to the "
-    "shards, keep its updates inside their arrays, give its scatters int32 indices, fold its "
-    "transposes into products, keep XLA from working out its collectives of constants, mark its "
-    "independent loops, and watch its callbacks for errors.",
+    "They see each program that spans ranks before XLA compiles it. They take its digest for "
+    "pairing, move its FFTs, sorts and indexing to the shards, and make the other edits that "
+    "`_jax/compiler/stablehlo_rewrites` explains, which avoid bugs and slow code in XLA.",
 ).each()
 LOAD_PROGRAM, LOAD_PMAP = _row(
     "client",
     "jax._src.interpreters.pxla.UnloadedMeshExecutable.load "
     "jax._src.interpreters.pxla.UnloadedPmapExecutable.load",
-    "They note such a program's name and collectives, for the ranks to compare.",
+    "They note the name and the collectives of a program that spans ranks, so that the ranks can "
+    "compare them.",
 ).each()
 COMPILE, FAST_PATH = _row(
     "client",
     "jax._src.compiler.backend_compile_and_load "
     "jax._src.interpreters.pxla.MeshExecutableFastpathData",
-    "A program's collectives become calls of jaxmpi, which learns of each launch.",
+    "They replace a program's collectives with calls of jaxmpi, and tell jaxmpi each time that "
+    "the program is launched.",
     f"jax from {releases.REWRITES.first}",
 ).each()
 CACHE_KEY, CACHE_KEY_OF_DEVICES = _row(
@@ -411,5 +432,6 @@ CACHE_KEY, CACHE_KEY_OF_DEVICES = _row(
 CACHE_WRITE, CACHE_PUT = _row(
     "client",
     "jax._src.compiler._cache_write jax._src.lru_cache.LRUCache.put",
-    "Any rank may add a program that the cache lacks. It appears whole, so none reads half of it.",
+    "Any rank may add a program that the cache lacks. The entry is written under another name and "
+    "then renamed, so no rank reads half of it.",
 ).each()

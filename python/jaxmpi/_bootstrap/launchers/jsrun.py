@@ -2,6 +2,8 @@ from .launcher import Launcher
 
 
 class Jsrun(Launcher):
+    """The launcher of IBM's LSF. Its ranks start MPI through PMIx."""
+
     name = "jsrun"
     title = "jsrun"
     rank_variables = ("JSM_NAMESPACE_RANK",)

@@ -10,27 +10,36 @@ from . import ancestry
 class Launcher:
     """What one launcher's variables say. A subclass names them."""
 
-    name: str
-    title: str
-    rank_variables: tuple[str, ...]  # The first that is set counts.
-    size_variable = ""
-    local_rank_variable = ""
-    local_size_variable = ""  # Set only if all of those ranks are children of one process.
-    node_size_variable = ""  # Where they need not be.
-    required: tuple[str, ...] = ()  # Without any of these, the others are leftovers.
-    programs: tuple[str, ...] = ()  # Its processes that are a rank's parent.
-    # A batch launcher also starts jobs that have nothing to do with MPI.
+    name: str  # As `jaxmpi.info()["launcher"]` gives it.
+    title: str  # As messages give it.
+
+    # The names of the variables that it sets for each rank. Leave out those that it does not have.
+    rank_variables: tuple[str, ...]  # The rank. The first of these that is set counts.
+    size_variable = ""  # The number of ranks in the job.
+    local_rank_variable = ""  # The rank's number on its node.
+    # The number of ranks on the node. Use the first name if they are all children of one process,
+    # by which they can then find and watch each other. Use the second if they may not be.
+    local_size_variable = ""
+    node_size_variable = ""
+    # Unless all of these are set too, the variables above count as left over from another job.
+    required: tuple[str, ...] = ()
+
+    # The names of its processes that can be a rank's parent, as `ps -o comm` shows them.
+    programs: tuple[str, ...] = ()
+    # True for a batch launcher, which also starts jobs that have nothing to do with MPI.
     batch = False
-    # It belongs to one MPI, and only libraries that speak this can run under it.
+    # Set this if it belongs to one MPI: only a library that speaks this protocol can run under it.
+    # Otherwise `offers` finds the protocols from the environment.
     protocol: str | None = None
-    # It can hang if a rank starts MPI while it is ending the job for another rank's failure.
+    remedy = ""  # What the user should do if it offers no protocol that the library speaks.
+
+    # True if it can hang when a rank starts MPI while it ends the job for another rank's failure.
     hangs_on_latecomers = False
-    # It lets the other ranks run on when one fails, so they must watch each other.
+    # True if it lets the other ranks run on when one fails, so that they must watch each other.
     ignores_failures = False
-    option_to_end_at_failure = ""
-    # Its `abort` gives the job the failed rank's status, which MPI_Abort would lose.
+    option_to_end_at_failure = ""  # Its own option that changes that, for messages.
+    # True if its `abort` gives the job the failed rank's status, which MPI_Abort would lose.
     keeps_status_better_than_mpi = False
-    remedy = ""  # For when it offers nothing that the library speaks.
 
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.environ = environ
