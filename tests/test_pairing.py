@@ -66,15 +66,7 @@ def test_a_mistake_is_refused_with_its_lines(tmp_path, seed, mistake):
     ("check", "value", "good_runs"), [("nan", -1, 0), slow("nan", -1, 2), slow("inf", 0, 1)]
 )
 def test_the_rank_that_has_a_nan_ends_the_job_with_jaxs_error(check, value, good_runs):
-    code = f"""
-        jax.config.update("jax_debug_{check}s", True)
-        jax.distributed.initialize()
-        def step(v): return lax.psum(v, "i") + lax.log(v)
-        good, bad, step = rows(4) + 1, rows(4) + 1, jitted(step)
-        bad[1] = {value}
-        for x in [*[good] * {good_runs}, bad, good]: step(spread(x)).block_until_ready()
-    """
-    result = job(code, timeout=30)
+    result = job(["pairing/nan_on_one_rank.py", check, value, good_runs], timeout=30)
     result.failed()
     cause = f"rank 1 failed, ending the job: FloatingPointError: invalid value ({check}) .* `step`"
     assert re.search(cause.replace("(", r"\(").replace(")", r"\)"), result.err.partition("\n")[0])
@@ -82,86 +74,34 @@ def test_the_rank_that_has_a_nan_ends_the_job_with_jaxs_error(check, value, good
 
 @pytest.mark.slow
 def test_jax_still_finds_the_operation_if_all_ranks_have_the_nan():
-    code = """
-        jax.config.update("jax_debug_nans", True)
-        jax.distributed.initialize()
-        jax.jit(lambda v: lax.sqrt(-v.sum()))(spread(rows(4)))
-    """
-    job(code, timeout=30).failed("invalid value (nan) encountered in sqrt")
+    program = ["pairing/nan_on_all_ranks.py"]
+    job(program, timeout=30).failed("invalid value (nan) encountered in sqrt")
 
 
 @pytest.mark.slow
 def test_a_print_that_needs_a_collective_is_told_to_move_its_condition():
-    code = """
-        jax.distributed.initialize()
-        def step(v):
-            if RANK == 0: jax.debug.print("loss {}", (v * v).max())
-            return v - v.sum()
-        jax.jit(step)(spread(rows(4))).block_until_ready()
-    """
-    job(code, timeout=30).failed("ranks disagree in `step`", "condition into the function of a")
+    program = ["pairing/print_with_collective.py"]
+    job(program, timeout=30).failed("ranks disagree in `step`", "condition into the function of a")
 
 
 @pytest.mark.slow
 @pytest.mark.per_jax
 def test_no_run_is_taken_for_another_however_many_there_have_been():
     """XLA's id for a run has 32 bits, and its thread may be long gone."""
-    code = """
-        import threading
-        jax.distributed.initialize()
-        x, own = spread(rows(1)), jax.local_devices()
-        total = jitted(lambda v: lax.psum(v, "i"))
-        for turn in range(70):
-            for _ in range(1000): result = total(x)
-            check(result, rows(1).sum(0))
-            local = rows(2, count=2) + turn
-            check(mapped(lambda v: lax.psum(v * turn, "i"), local, own), turn * local.sum(0))
-        results = []
-        for _ in range(300):
-            thread = threading.Thread(target=lambda: results.append(total(x)))
-            thread.start(); thread.join()
-        for result in results: check(result, rows(1).sum(0))
-        report()
-    """
-    job(code, env={"JAX_NUM_CPU_DEVICES": 2}, timeout=300).succeeded(2)
+    job(["pairing/many_runs.py"], env={"JAX_NUM_CPU_DEVICES": 2}, timeout=300).succeeded(2)
 
 
 @pytest.mark.slow
 @pytest.mark.per_jax
 def test_each_rank_gives_its_own_constant_in_any_type():
-    code = """
-        import jax.numpy as jnp
-        jax.distributed.initialize()
-        for type in "bool int4 uint8 int32 float8_e5m2 bfloat16 float16 float32 complex64".split():
-            type = jnp.dtype(type)
-            for own in (jnp.full, np.full):
-                gather = lambda v: lax.all_gather(own((1, 4), RANK, type), "i", axis=1, tiled=True)
-                check(mapped(gather, rows(1)), np.repeat([0, 1], 4).astype(type))
-        report()
-    """
-    job(code).succeeded(2)
+    job(["pairing/own_constants.py"]).succeeded(2)
 
 
 @pytest.mark.slow
 @needs(releases.Releases("0.10.2", "0.10.2"))  # Later ones raise a callback's error at once.
 @pytest.mark.parametrize("failing", [1, 2, 5])
 def test_a_run_that_xla_drops_on_one_rank_is_not_taken_for_the_next(failing):
-    code = f"""
-        import logging; logging.disable()
-        jax.distributed.initialize()
-        def gate(v):
-            time.sleep(0.1)
-            assert RANK == 0 or v[0, 1] != 5 * {failing} + 1e6
-            return v
-        late = jitted(lambda v: lax.fori_loop(0, 50_000, lambda _, v: abs(v), v))
-        load = jitted(lambda v: jax.pure_callback(gate, v, v))
-        step, x = jitted(lambda v: lax.psum(v * 2, "i")), rows(4000) * 0 + 5
-        results = [step(load(late(spread(x * turn + 1e6)))) for turn in range(8)]
-        for turn, got in enumerate(results):
-            try: check(got, 4 * (x[0] * turn + 1e6))
-            except (jax.errors.JaxRuntimeError, ValueError): pass
-    """
-    result = job(code, timeout=40)
+    result = job(["pairing/dropped_run.py", failing], timeout=40)
     result.failed("ranks disagree")
     assert "Mismatched elements" not in result.err
 
