@@ -19,12 +19,7 @@ from jobs import PROMISED_SECONDS, SUM, Running, python
 
 KEY = " the user's own key: /@#%\N{LATIN SMALL LETTER E WITH ACUTE}\n"
 NOBODY = 65534
-MEET = """
-jax.distributed.initialize(os.environ["ADDRESS"], 2, RANK, initialization_timeout=20)
-store = jax._src.distributed.global_state.client
-store.key_value_set(str(RANK), "here")
-assert store.blocking_key_value_get(str(1 - RANK), 30_000) == "here"
-"""
+MEET = ["gateway/meet.py"]
 
 
 def test_a_short_key_is_refused_and_not_shown(monkeypatch):
@@ -69,19 +64,9 @@ def test_root_takes_its_squashed_file_but_no_other_users(tmp_path):
         keys._read("node:1", offer)
 
 
-def on_two_nodes(cluster, port, first, env):
+def on_two_nodes(cluster, port, folder, env):
     env = {"ADDRESS": f"{cluster.hosts[0]}:{port}", "JAXMPI_VERBOSE": 1} | env
-    return [cluster.on(at, python(first + MEET), env | {"PMIX_RANK": at}) for at in (0, 1)]
-
-
-# Prints the folders in which the gateway offers the key.
-ASK = """
-import json, os, sys, time
-from jaxmpi._bootstrap import beacon
-while not (heard := beacon.hear(sys.argv[1], 5010, 10, "KEY\\r\\n\\r\\n")):
-    time.sleep(0.1)
-print(*map(os.path.dirname, json.loads(heard.removeprefix("jaxmpi "))["files"]))
-"""
+    return [cluster.on(at, python([*MEET, folder]), env | {"PMIX_RANK": at}) for at in (0, 1)]
 
 
 @pytest.mark.slow
@@ -91,11 +76,9 @@ def test_a_full_working_folder_leaves_the_key_to_the_home_folder(cluster, tmp_pa
     fill = f"mount -t tmpfs -o size=4k none {full}; head -c 4096 /dev/zero >{full}/data"
     env = {"ADDRESS": f"{cluster.hosts[0]}:5010", "HOME": tmp_path}
     # Process 0 can create a file there, but not write to it.
-    first = f"RANK or os.system({fill!r}); os.chdir({str(full)!r})"
-    waiting = cluster.on(0, python(first + MEET), env | {"PMIX_RANK": 0})
-    assert (
-        cluster.on(1, [sys.executable, "-c", ASK, cluster.hosts[0]]).finish().out == f"{tmp_path}\n"
-    )
+    waiting = cluster.on(0, python([*MEET, full, fill]), env | {"PMIX_RANK": 0})
+    asking = cluster.on(1, python(["gateway/offered_folders.py", cluster.hosts[0]]))
+    assert asking.finish().out == f"{tmp_path}\n"
     results = [cluster.on(1, python(MEET), env | {"PMIX_RANK": 1}).finish(), waiting.finish()]
     assert [result.status for result in results] == [0, 0], results
     assert list(tmp_path.glob(".jaxmpi-key-*")) == []
@@ -103,8 +86,8 @@ def test_a_full_working_folder_leaves_the_key_to_the_home_folder(cluster, tmp_pa
 
 @pytest.mark.slow
 def test_nodes_that_share_no_folder_are_told_of_the_key_and_start_with_it(cluster):
-    first, env = "os.chdir('/proc')", {"HOME": "/dev/shm"}  # As in enroot's containers.
-    waiting, refused = on_two_nodes(cluster, 5011, first, env)
+    folder, env = "/proc", {"HOME": "/dev/shm"}  # As in enroot's containers.
+    waiting, refused = on_two_nodes(cluster, 5011, folder, env)
     result = refused.finish()
     result.failed("cannot write it to /proc", "does not see its files in /dev/shm", "JAXMPI_KEY=")
     assert "credentials" not in result.err
@@ -112,7 +95,7 @@ def test_nodes_that_share_no_folder_are_told_of_the_key_and_start_with_it(cluste
     waiting.finish()
 
     results = [
-        each.finish() for each in on_two_nodes(cluster, 5011, first, env | {"JAXMPI_KEY": KEY})
+        each.finish() for each in on_two_nodes(cluster, 5011, folder, env | {"JAXMPI_KEY": KEY})
     ]
     assert [result.status for result in results] == [0, 0], results
     assert not any("own key" in result.err + result.out for result in results)
@@ -131,21 +114,8 @@ def test_a_wrong_or_missing_key_is_named_and_the_right_one_still_joins():
 
 @pytest.mark.slow
 def test_the_key_closes_a_coordinator_that_jax_has_found_by_itself():
-    code = f"""
-        class Pods(jax._src.clusters.ClusterEnv):
-            name = "pods"
-            is_env_present = classmethod(lambda _: True)
-            get_coordinator_address = classmethod(lambda *_, **__: "127.0.0.1:{jobs.free_port()}")
-            get_process_count = classmethod(lambda _: 2)
-            get_process_id = classmethod(lambda _: RANK)
-            get_local_process_id = classmethod(lambda _: None)
-        jax.distributed.initialize(); check_sum()
-        from jaxmpi._bootstrap import beacon, coordinator
-        address = jax._src.distributed.global_state.coordinator_address
-        plain_grpc = "PRI * HTTP/2.0\\r\\n\\r\\n"
-        report(heard=beacon.hear(*coordinator.split(address), 5, plain_grpc)); check_sum()
-    """
-    pods = [Running(python(code), {"PMIX_RANK": at, "JAXMPI_KEY": KEY}) for at in (0, 1)]
+    program = ["gateway/own_cluster.py", jobs.free_port()]
+    pods = [Running(python(program), {"PMIX_RANK": at, "JAXMPI_KEY": KEY}) for at in (0, 1)]
     assert [each.finish().succeeded(1, "gloo")[0]["heard"] for each in pods] == ["", ""]
 
 
@@ -207,13 +177,8 @@ def test_a_gateway_that_is_killed_during_the_start_ends_the_step(cluster, tmp_pa
 
 @pytest.mark.slow
 def test_a_process_that_waits_in_initialize_notices_that_the_gateway_has_gone():
-    code = f"""
-        from jaxmpi._runtime.gateway import keys
-        fetch = keys.fetch
-        keys.fetch = lambda *arguments: (fetch(*arguments), print("has it", flush=True))[0]
-        jax.distributed.initialize("127.0.0.1:{jobs.free_port()}", 3, RANK)
-    """
-    first, second = (Running(python(code), {"PMIX_RANK": at}) for at in (0, 1))
+    program = ["gateway/waits_for_a_third.py", jobs.free_port()]
+    first, second = (Running(python(program), {"PMIX_RANK": at}) for at in (0, 1))
     second.await_output("has it", 1)
     os.kill(gateway_of(first), signal.SIGKILL)
     assert first.finish(PROMISED_SECONDS).err.startswith("jaxmpi: the coordinator's gateway")
@@ -240,27 +205,15 @@ def test_the_first_line_names_a_stopped_rank():
 
 @pytest.mark.slow
 def test_process_0_makes_room_for_every_connection():
-    code = """
-        import resource
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 2, hard))
-    """
-    assert jobs.run(python(f"{code}    {SUM}")).succeeded(1)
+    assert jobs.run(python(["gateway/few_open_files.py"])).succeeded(1)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("size", [1, 2])
 def test_connecting_again_and_again_leaves_nothing_behind(size):
-    place = f"'127.0.0.1:{jobs.free_port()}', 2, RANK" * (size == 2)
-    code = f"""
-        counts = []
-        for _ in range(5):
-            jax.distributed.initialize({place})
-            jax.distributed.shutdown()
-            counts.append(len(os.listdir("/proc/self/fd")))
-        print(*counts[1:])
-    """
-    for each in [Running(python(code), {"PMIX_RANK": at}) for at in range(size)]:
+    address = [f"127.0.0.1:{jobs.free_port()}"] * (size == 2)
+    program = ["gateway/connects_again.py", *address]
+    for each in [Running(python(program), {"PMIX_RANK": at}) for at in range(size)]:
         result = each.finish()
         counts = list(map(int, result.out.split()))
         assert (result.status, counts[-1] - counts[0] < 3) == (0, True), result

@@ -22,16 +22,7 @@ EXHAUSTIVE = [pytest.mark.slow, pytest.mark.exhaustive]
 UNDER = {"mkl": "mpich5", "reference": "openmpi5"}
 # With these knobs a sharded matrix goes to ScaLAPACK whenever that saves memory.
 ALL_ARE_LARGE = {"JAXMPI_TUNE": "whole_array_bytes=1,sharded_bytes=1"}
-CHOLESKY = """
-    import jax.numpy as jnp
-    jax.distributed.initialize()
-    a = np.eye(1024, dtype="f4") * 4
-    factor = jax.jit(jnp.linalg.cholesky).lower(spread(a)).compile()
-"""
-CHECKED = f"""{CHOLESKY}
-    check(factor(spread(a)), a / 2)
-    report(by_library="jaxmpi_scalapack" in factor.as_text())
-"""
+CHECKED = ["linalg/cholesky.py", "whole"]
 
 
 def scalapack(name):
@@ -59,14 +50,7 @@ def name_of_types(value):
 
 def find(env):
     """Looks for a ScaLAPACK on LD_LIBRARY_PATH alone, without a job."""
-    code = f"""
-        from jaxmpi._bootstrap.mpi.library import Library
-        from jaxmpi._runtime.scalapack import search
-        found = search._candidates
-        search._candidates = lambda mpi: [c for c in found(mpi) if "LD_LIBRARY_PATH" in c[1]]
-        print(search.find(Library({jobs.mpi().library!r}, "")))
-    """
-    return jobs.run(jobs.python(code), env)
+    return jobs.run(jobs.python(["linalg/find_on_library_path.py", jobs.mpi().library]), env)
 
 
 def empty_scalapack(path, numroc):
@@ -165,26 +149,13 @@ def test_factorisations_without_a_library_give_lapacks_values(checks, devices, t
 
 @pytest.mark.slow
 def test_the_tall_qr_holds_no_more_on_many_devices():
-    code = """
-        jax.distributed.initialize()
-        rows = jax.NamedSharding(jax.sharding.Mesh(np.array(jax.devices()), "i"), jax.P("i"))
-        x = jax.ShapeDtypeStruct((2048 * jax.device_count(), 128), "f4", sharding=rows)
-        q = jax.jit(lambda x: jax.numpy.linalg.qr(x)[0], out_shardings=rows).lower(x).compile()
-        report(shards=q.memory_analysis().temp_size_in_bytes / (2048 * 128 * 4))
-    """
-    (report,) = job(code, 1, {"JAX_NUM_CPU_DEVICES": 128}).succeeded(1)
+    (report,) = job(["linalg/tall_qr.py"], 1, {"JAX_NUM_CPU_DEVICES": 128}).succeeded(1)
     assert report["shards"] < 4
 
 
 @pytest.mark.slow
 def test_a_solution_stays_sharded_though_nothing_after_it_says_so():
-    code = """
-        jax.distributed.initialize()
-        d = spread(np.ones(1 << 23, "f4"))
-        total = jax.jit(lambda d: lax.linalg.tridiagonal_solve(d, 4 * d, d, d[:, None]).sum())
-        report(held=total.lower(d).compile().memory_analysis().temp_size_in_bytes / d.nbytes)
-    """
-    (report,) = job(code, 1, {"JAX_NUM_CPU_DEVICES": 8}).succeeded(1)
+    (report,) = job(["linalg/summed_solution.py"], 1, {"JAX_NUM_CPU_DEVICES": 8}).succeeded(1)
     assert report["held"] < 1
 
 
@@ -197,14 +168,8 @@ def test_bad_numbers_go_to_the_lapack_of_this_jaxlib():
 @pytest.mark.slow
 @pytest.mark.exhaustive
 def test_a_matrix_with_an_infinity_that_is_too_large_for_one_rank_gives_nans():
-    code = """
-        import jax.numpy as jnp
-        jax.distributed.initialize()
-        ones = spread(np.r_[np.inf, np.ones(16385)].astype("f4"))  # Its square is over 1 GiB.
-        lu = jax.jit(lambda v: jnp.isnan(lax.linalg.lu(v[:, None] * jnp.eye(len(v)))[0]).all())
-        report(all_nan=bool(lu(ones)))
-    """
-    assert all(report["all_nan"] for report in job(code, env=using("mkl")).succeeded(2))
+    program = ["linalg/large_infinity.py"]
+    assert all(report["all_nan"] for report in job(program, env=using("mkl")).succeeded(2))
 
 
 @pytest.mark.slow
@@ -227,15 +192,8 @@ def test_neither_a_workspace_query_nor_a_status_is_trusted(tmp_path):
     """
     path = tmp_path / "libscalapack.so"
     jobs.compile_library(path, "-D_GNU_SOURCE", scalapack("reference"), source=source)
-    code = """
-        jax.config.update("jax_enable_x64", True)
-        jax.distributed.initialize()
-        a = np.diag(np.arange(512.0))
-        check(jax.numpy.linalg.eigvalsh(spread(a)).round(), np.arange(512.0))
-        check(jax.numpy.linalg.eigvalsh(spread(a)), np.nan)
-        report()
-    """
-    job(code, env=ALL_ARE_LARGE | {"JAXMPI_SCALAPACK": path}, under="openmpi5").succeeded(2)
+    program = ["linalg/spoilt_eigenvalues.py"]
+    job(program, env=ALL_ARE_LARGE | {"JAXMPI_SCALAPACK": path}, under="openmpi5").succeeded(2)
 
 
 @pytest.mark.slow
@@ -260,16 +218,8 @@ def test_other_libraries_keep_their_blas_fftw_and_threads(library, when, tmp_pat
 @pytest.mark.slow
 def test_it_works_between_nodes(cluster):
     """While another thread is in MPI, messages arrive before ScaLAPACK asks for them."""
-    code = f"""{CHOLESKY}
-    from concurrent.futures import ThreadPoolExecutor
-    from mpi4py import MPI
-    solving = ThreadPoolExecutor().submit(lambda: [check(factor(spread(a)), a / 2) for _ in "1234"])
-    while not solving.done():
-        MPI.COMM_WORLD.Iprobe(), time.sleep(0.0002)
-    solving.result()
-    report(by_library="jaxmpi_scalapack" in factor.as_text())
-    """
-    result = cluster.run(jobs.python(code), [0, 1], using("mkl"), timeout=60)
+    program = ["linalg/cholesky.py", "beside mpi4py"]
+    result = cluster.run(jobs.python(program), [0, 1], using("mkl"), timeout=60)
     assert all(r["by_library"] and r["traffic"]["mpi"]["bytes"] for r in result.succeeded(2))
 
 
@@ -288,9 +238,8 @@ def test_one_is_found_and_shows_in_the_profile_and_the_cache_keeps_it(tmp_path):
     "env", [{"JAXMPI_SCALAPACK": " Off "}, slow({"JAX_NUM_CPU_DEVICES": 2})], ids=["none", "layout"]
 )
 def test_without_it_a_matrix_is_whole_and_rank_zero_says_so(env):
-    code = CHECKED.replace("jnp.linalg.cholesky", "lambda a: jnp.linalg.cholesky(a).diagonal()")
-    code = code.replace("a / 2", "np.float32(2)")
-    result = job(code, env=env | {"JAXMPI_TUNE": "whole_array_bytes=1M"})
+    program = ["linalg/cholesky.py", "diagonal"]
+    result = job(program, env=env | {"JAXMPI_TUNE": "whole_array_bytes=1M"})
     assert not any(report["by_library"] for report in result.succeeded(2))
     assert re.search("made whole for LAPACK .* Install ScaLAPACK", result.err)
 
@@ -323,26 +272,13 @@ def test_one_without_a_blas_is_refused_or_completed(tmp_path):
 
 @pytest.mark.slow
 def test_ranks_that_are_out_of_step_never_enter_it():
-    code = f"""{CHOLESKY}
-    jax.block_until_ready((jax.jit(jnp.linalg.inv) if RANK else factor)(spread(a)))
-    """
-    job(code, env=using("mkl"), timeout=60).failed("ranks disagree")
+    program = ["linalg/cholesky.py", "out of step"]
+    job(program, env=using("mkl"), timeout=60).failed("ranks disagree")
 
 
 @pytest.mark.slow
 def test_a_rank_that_dies_in_it_ends_the_job():
-    code = """
-        jax.distributed.initialize()
-        large = spread(np.random.default_rng(0).random((6144, 6144), "f4"))
-        eigh = jax.jit(jax.numpy.linalg.eigh).lower(large).compile()
-        check_sum()
-        if RANK:
-            import threading
-            threading.Timer(2, os.kill, (os.getpid(), signal.SIGKILL)).start()
-        jax.block_until_ready(eigh(large))
-        report()
-    """
-    result = job(code, env=using("mkl"), timeout=60)
+    result = job(["linalg/killed_in_eigh.py"], env=using("mkl"), timeout=60)
     result.failed()
     assert not result.reports
 

@@ -2,9 +2,7 @@
 
 import os
 import re
-import signal
 import sys
-import textwrap
 
 import pytest
 
@@ -25,22 +23,9 @@ THREADS += ["threads_in_one_program", "threads_in_long_programs", "loaded_on_one
 VERSIONS = ["constants_differ", "rewritten_on_some_ranks", "no_collective_on_one_rank"]
 VERSIONS += ["combined_on_some_ranks"]
 
-START = """
-from matching import jnp, scaled, staggered, task
-jax.distributed.initialize()
-x = rows(512)
-@jax.jit
-def energy(v): return v.sum()
-@jax.jit
-def log_error(v): return (v * v).sum()
-def check_energy(): check(energy(spread(x)), x.sum())
-check_energy()
-print("diverging at", time.time())
-"""
 
-
-def script(code):
-    return START + textwrap.dedent(code)
+def making(mistake):
+    return ["diverging_ranks/mistakes.py", mistake]
 
 
 def refused(result, *phrases):
@@ -61,14 +46,7 @@ def test_threads_and_versions_of_a_program_get_their_own_values(env):
 
 @pytest.mark.slow
 def test_threads_on_nodes_of_several_ranks():
-    split = """
-        import runpy
-        from jaxmpi._bootstrap.mpi.session import Comm
-        Comm.split_by_node = lambda world: world.split(world.rank // 2, world.rank)
-        sys.argv[1:] = {}
-        runpy.run_module("matching", run_name="__main__")
-    """
-    for report in job(split.format(THREADS + VERSIONS), 4).succeeded(4):
+    for report in job(["diverging_ranks/two_ranks_a_node.py", *THREADS, *VERSIONS], 4).succeeded(4):
         assert all(path["bytes"] for path in report["traffic"].values())
 
 
@@ -90,101 +68,28 @@ def test_programs_that_one_rank_loads_from_the_cache(tmp_path):
 @pytest.mark.per_jax
 @ONE_PATH_FIRST
 def test_logging_on_one_rank_is_refused_by_name(env):
-    code = "RANK or print(log_error(spread(x))); check_energy()"
-    result = job(script(code), 3, env, timeout=40)
+    result = job(making("logging"), 3, env, timeout=40)
     refused(result, "out of step", "if jax.process_index() == 0")
     first = result.err.partition("\n")[0]
     assert re.search(r"rank 0 waits .* `log_error` \(.*:\d+, .* rank [12] waits .* `energy`", first)
 
 
+# Each mistake of the program, with what its error says.
 MISTAKES = {
-    "length": (
-        "mapped(lambda v: lax.ppermute(v, 'i', [(0, 1)]), rows(4 + 4 * RANK)).block_until_ready()",
-        ["permute of float32[4]", "permute of float32[8]", "pad uneven batches"],
-    ),
-    "type": (
-        "check(scaled(1)(spread(x.astype('i4' if RANK else 'f4'))), np.int32(0))",
-        ["of float32[512]", "of int32[512]"],
-    ),
-    "operator": (
-        "check(scaled(1, 'max' if RANK else 'sum')(spread(x)), np.float32(0))",
-        ["all-reduce (sum) of float32[512]", "all-reduce (max) of float32[512]"],
-    ),
-    "kind": (
-        "check(scaled(1, 'exchange' if RANK else 'sum')(spread(x)), np.float32(0))",
-        ["all-reduce of float32[512]", "all-to-all of float32[512]"],
-    ),
-    "pairs": (
-        "check(mapped(lambda v: lax.ppermute(v, 'i', [(RANK, 1 - RANK)]), x), np.float32(1))",
-        ["the pairs {{0,1}}", "the pairs {{1,0}}"],
-    ),
-    "another array": (
-        "RANK or print(spread(rows(9)).sum()); check(spread(x).sum(), x.sum())",
-        ["called at", "float32[2,9]", "float32[2,512]"],
-    ),
-    "another sharding": (
-        """
-        with set_mesh(spread(x).sharding.mesh):
-            columns = jax.jit(lambda v: v * 2, out_shardings=P(None, "i"))(spread(x))
-        RANK or print(jnp.max(columns))
-        check(jnp.max(spread(x)), x.max())
-        """,
-        ["out of step"],
-    ),
-    "beside an idle pool": (
-        """
-        import multiprocessing.pool
-        pool = multiprocessing.pool.ThreadPool(2)
-        RANK or print(log_error(spread(x)))
-        check_energy()
-        """,
-        ["`log_error`", "`energy`"],
-    ),
-    "another lambda": (
-        """
-        RANK or print(jax.jit(lambda v: (v * 2).sum())(spread(x)))
-        check(jax.jit(lambda v: (v * 3).sum())(spread(x)), x.sum() * 3)
-        """,
-        ["out of step"],
-    ),
-    "another pmap": (
-        """
-        def squares(v): return lax.psum(v * v, "i")
-        RANK or print(jax.pmap(squares, "i")(x[:1]))
-        assert (np.asarray(jax.pmap(lambda v: lax.psum(v, "i"), "i")(x[:1])) == 2 * x[0]).all()
-        """,
-        ["out of step", "`squares`"],
-    ),
-    "another order": (
-        "for each in [task(k, 'sum', 9) for k in (2, 3)][::1 - 2 * RANK]: each()",
-        ["two versions of one function"],
-    ),
-    "a send that nobody takes": (
-        """
-        shift = scaled(1, 'shift')
-        for _ in range(2 - RANK): shift(spread(x)).block_until_ready()
-        for _ in range(2): check_energy()
-        check(log_error(spread(x)) if RANK else energy(spread(x)), np.float32(0))
-        """,
-        ["out of step"],
-    ),
-    "a failed run": (
-        """
-        def gate(v):
-            assert RANK == 0 or v.sum() > 0
-            return v
-        step = jitted(lambda v: lax.psum(jax.pure_callback(gate, v, v), "i"))
-        import logging; logging.disable()
-        for factor in (1, 0, 2):
-            try: check(step(spread(x * factor)), x.sum(0) * factor)
-            except (jax.errors.JaxRuntimeError, ValueError): pass
-        """,
-        ["Probably it has failed there"],
-    ),
-    "in a thread": (
-        "staggered(lambda: (RANK or print(log_error(spread(x))), check_energy()), int)",
-        ["`log_error`", "`energy`"],
-    ),
+    "length": ["permute of float32[4]", "permute of float32[8]", "pad uneven batches"],
+    "type": ["of float32[512]", "of int32[512]"],
+    "operator": ["all-reduce (sum) of float32[512]", "all-reduce (max) of float32[512]"],
+    "kind": ["all-reduce of float32[512]", "all-to-all of float32[512]"],
+    "pairs": ["the pairs {{0,1}}", "the pairs {{1,0}}"],
+    "another array": ["called at", "float32[2,9]", "float32[2,512]"],
+    "another sharding": ["out of step"],
+    "beside an idle pool": ["`log_error`", "`energy`"],
+    "another lambda": ["out of step"],
+    "another pmap": ["out of step", "`squares`"],
+    "another order": ["two versions of one function"],
+    "a send that nobody takes": ["out of step"],
+    "a failed run": ["Probably it has failed there"],
+    "in a thread": ["`log_error`", "`energy`"],
 }
 
 
@@ -197,15 +102,14 @@ BETWEEN_NODES = ["length", "type", "operator", "another order", "a send that nob
     [(each, {}) for each in MISTAKES] + [(each, MPI_ONLY) for each in BETWEEN_NODES],
 )
 def test_a_mistake_is_refused_in_the_users_terms(mistake, env):
-    code, phrases = MISTAKES[mistake]
-    refused(job(script(code), env=env, timeout=40), "ranks disagree", *phrases)
+    refused(job(making(mistake), env=env, timeout=40), "ranks disagree", *MISTAKES[mistake])
 
 
 @pytest.mark.slow
 @BOTH_PATHS
 def test_ranks_of_several_devices_that_are_out_of_step(env):
-    code = "staggered(task(2, 'sum', 9), task(3, 'sum', 9))"
-    result = job(script(code), env={**env, "JAX_NUM_CPU_DEVICES": 2}, timeout=40)
+    program = making("threads in another order")
+    result = job(program, env={**env, "JAX_NUM_CPU_DEVICES": 2}, timeout=40)
     refused(result, "out of step", "threads too must start them in one order")
 
 
@@ -217,48 +121,23 @@ def test_threads_share_one_program_on_ranks_of_several_devices():
 @pytest.mark.slow
 @pytest.mark.per_jax
 def test_a_print_that_reorders_collectives_gives_no_wrong_value():
-    code = """
-        def halos(v):
-            u, w = v + 1, v * 3
-            if RANK == 0: jax.debug.print("{}", w[0, 0])
-            return [lax.ppermute(each, "i", [(0, 1), (1, 0)]) for each in (u, w)]
-        for got, want in zip(mapped(halos, x), (x + 1, x * 3)): check(got, want[::-1])
-    """
-    refused(job(script(code), timeout=40), "`halos`", "in another order")
+    refused(job(["diverging_ranks/reordering_print.py"], timeout=40), "`halos`", "in another order")
 
 
 @pytest.mark.slow
 @BOTH_PATHS
 def test_a_thread_that_may_yet_make_the_call_is_awaited_and_reported(env):
-    code = """
-        import jaxmpi._runtime.job
-        jaxmpi._runtime.job.REPORT_SECONDS = 6
-    """
-    late = """
-        staggered(check_energy, lambda: check(log_error(spread(x)), (x * x).sum()), pause=9)
-        report()
-    """
-    result = job(textwrap.dedent(code) + script(late), env=env)
+    result = job(["diverging_ranks/late_thread.py"], env=env)
     result.succeeded(2)
     assert re.search(r"has waited .* out of step: .*`energy`.*`log_error`", result.err)
 
 
 @pytest.mark.per_jax
-@pytest.mark.parametrize("then", ["", slow("check_energy()")])
+@pytest.mark.parametrize("then", ["end", slow("sum")])
 @ONE_PATH_FIRST
 def test_a_rank_that_runs_out_of_memory_says_so(env, then):
-    code = f"""
-        import resource
-        big = lambda v: jnp.tile(v, (1, 1 << 18)) + lax.iota("f4", 1 << 27)
-        step = jitted(lambda v: lax.psum(big(v), "i")[:, :: 1 << 18]).lower(spread(x)).compile()
-        if RANK == 1:
-            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-            resource.setrlimit(resource.RLIMIT_AS, (used + (300 << 20),) * 2)
-        result = step(spread(x))
-        RANK or result.block_until_ready()
-        {then}
-    """
-    result = job(script(code), env=env | {"JAXMPI_TUNE": "whole_array_bytes=1G"}, timeout=40)
+    program = ["diverging_ranks/out_of_memory.py", then]
+    result = job(program, env=env | {"JAXMPI_TUNE": "whole_array_bytes=1G"}, timeout=40)
     refused(result)
     assert "rank 1 ran out of memory" in result.err.partition("\n")[0], result
 
@@ -268,15 +147,7 @@ def test_a_rank_that_runs_out_of_memory_says_so(env, then):
 @jobs.needs(releases.HEARTBEAT_TIMEOUT)
 @pytest.mark.parametrize(("stopped", "env"), [(2, {}), (0, MPI_ONLY)])
 def test_a_stopped_rank_is_blamed(stopped, env):
-    code = f"""
-        import jaxmpi._runtime.job
-        jaxmpi._runtime.job.REPORT_SECONDS = 3
-        jax.distributed.initialize(heartbeat_timeout_seconds=6)
-        check_sum()
-        if RANK == {stopped}: os.kill(os.getpid(), {signal.SIGSTOP})
-        check_sum()
-    """
-    result = job(code, 3, env, timeout=60)
+    result = job(["diverging_ranks/stopped_rank.py", stopped], 3, env, timeout=60)
     result.failed(
         f"rank {stopped} went silent", f"rank {stopped} is {'silent' if env else 'stopped'}"
     )

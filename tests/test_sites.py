@@ -47,21 +47,7 @@ def test_each_collective_can_go_to_the_library(cluster, profiler, places):
 
 @pytest.mark.slow
 def test_a_sender_waits_for_a_receiver_that_is_late(cluster):
-    code = """
-        import resource
-        jax.distributed.initialize()
-        def collect(_, v):
-            return v + lax.ppermute(v, "i", [(0, 1)]) - lax.ppermute(v, "i", [(2, 1)])
-        def loop(v):
-            late = jax.pure_callback(lambda: np.float32(time.sleep(3 * (RANK == 2)) or 0), v[0, 0])
-            return lax.fori_loop(0, 15_000, collect, v + late)
-        x = np.ones((3, 2048), "f4")
-        run = jitted(lambda v: loop(lax.psum(v, "i"))).lower(spread(x)).compile()
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        check(run(spread(x)), 3 * x)
-        report(grown=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before >> 10)
-    """
-    assert cluster.run(python(code), [0, 1, 2]).succeeded(3)[1]["grown"] < 20
+    assert cluster.run(python(["sites/late_receiver.py"]), [0, 1, 2]).succeeded(3)[1]["grown"] < 20
 
 
 def open_mpi(folder, **components):
@@ -90,14 +76,8 @@ def test_open_mpi_is_asked_for_no_more_threads_than_its_ucx_has(tmp_path, mode, 
 
 @pytest.mark.slow
 def test_a_job_runs_at_the_level_that_was_asked_for():
-    code = """
-        from jaxmpi._bootstrap.mpi import vendors
-        from jaxmpi._runtime.rank import this_rank
-        vendors.Vendor.thread_level = lambda _: "serialized"
-        jax.distributed.initialize(); check_sum()
-        report(level=this_rank.job.mpi.library.thread_level())
-    """
-    assert job(code, env=MPI_ONLY).succeeded(2)[0]["level"] == "SERIALIZED"
+    program = ["sites/serialized_threads.py"]
+    assert job(program, env=MPI_ONLY).succeeded(2)[0]["level"] == "SERIALIZED"
 
 
 STEP = srun.variables(1, 2) | {"SLURM_SRUN_COMM_PORT": 1}
@@ -155,13 +135,7 @@ def test_a_nightly_comes_before_its_release(version, is_included):
 @pytest.mark.slow
 @pytest.mark.per_jax
 def test_a_nightly_runs_and_its_layouts_are_not_trusted():
-    code = """
-        import jaxlib.version
-        from jaxmpi._jax.private import trampoline
-        jax.__version__ = jaxlib.__version__ = jaxlib.version.__version__ = "0.12.2.dev20261201"
-        jax.distributed.initialize(); check_sum(); report(why=trampoline.why_unknown())
-    """
-    assert job(code).succeeded(2)[0]["why"] == "it is no release"
+    assert job(["sites/nightly.py"]).succeeded(2)[0]["why"] == "it is no release"
 
 
 @pytest.mark.parametrize(
@@ -195,35 +169,13 @@ def test_a_job_of_some_ranks_gets_its_share_of_the_gpus(tmp_path, statement, wan
     assert gpu_jobs.devices(result) == want
 
 
-SQUATTER = """
-import os, socket, sys, time
-os.setuid(65534)
-held = [socket.socket(socket.AF_UNIX, kind) for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)]
-for each in held:
-    each.bind(f"\\0jaxmpi-{sys.argv[1]}")
-    each.type == socket.SOCK_STREAM and each.listen(64)
-print(flush=True)
-sys.stdin.read()
-"""
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "last"), [("ended", "pass"), ("watcher", "sys.exit(5)")])
+@pytest.mark.parametrize(("name", "last"), [("ended", "join"), ("watcher", "exit")])
 def test_another_user_cannot_upset_the_start_by_taking_names(name, last):
     if os.geteuid():
         jobs.missing("the right to become another user")
-    code = f"""
-        import subprocess
-        if RANK == 0:
-            command = [sys.executable, "-c", {SQUATTER!r}, f"{name}-0-{{os.getppid()}}"]
-            squatter = subprocess.Popen(command, stdin=-1, stdout=-1)
-            squatter.stdout.readline()
-        else:
-            time.sleep(3.5); {last}
-        {SUM}
-    """
-    result = job(code, timeout=40)
-    result.succeeded(2) if last == "pass" else result.failed("exited without calling")
+    result = job(["sites/taken_names.py", name, last], timeout=40)
+    result.succeeded(2) if last == "join" else result.failed("exited without calling")
 
 
 @pytest.mark.matrix
@@ -231,12 +183,7 @@ def test_conda_forges_jaxlib_gives_right_values_and_names_a_silent_rank():
     interpreter = os.environ.get("TEST_CONDA_PYTHON") or jobs.missing("conda-forge's jaxlib")
     checks = ["values.py", 2, "collectives", "extremes", "groups"]
     assert job(checks, interpreter=interpreter).succeeded(2)[0]["attached"]
-    code = """
-        jax.distributed.initialize(heartbeat_timeout_seconds=4); check_sum()
-        RANK and os.kill(os.getpid(), signal.SIGSTOP)
-        time.sleep(60)
-    """
-    job(code, interpreter=interpreter, timeout=40).failed("rank 1 went silent")
+    job(["sites/silent_rank.py"], interpreter=interpreter, timeout=40).failed("rank 1 went silent")
 
 
 def test_the_workflows_name_no_runner_that_is_being_retired():
