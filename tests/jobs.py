@@ -181,6 +181,13 @@ def python(code, interpreter=sys.executable):
     return [interpreter, PROGRAMS / code[0], *code[1:]]
 
 
+def line_of(program, text):
+    """The number of the one line of a program that has `text`."""
+    lines = (PROGRAMS / program).read_text().splitlines()
+    (number,) = (number for number, line in enumerate(lines, 1) if text in line)
+    return number
+
+
 def run(command, env=None, timeout=120, **options):
     return Running(command, env, **options).finish(timeout)
 

@@ -71,15 +71,7 @@ def test_a_bad_library_is_an_error_with_its_remedy(monkeypatch, path, why):
 
 
 def test_an_error_of_ours_is_one_line_unless_the_script_catches_it():
-    code = """
-        import jaxmpi
-        try:
-            jax.distributed.initialize()
-        except jaxmpi.Error:
-            print("caught")
-            raise
-    """
-    result = job(code, 1, {"JAXMPI_LIBRARY": "~nosuch/x"})
+    result = job(["backend_choice/raises_again.py"], 1, {"JAXMPI_LIBRARY": "~nosuch/x"})
     result.failed("caught", "JAXMPI_LIBRARY=~nosuch/x cannot be used")
     assert result.err.count("\n") == 1
 
@@ -107,10 +99,10 @@ def test_a_failed_search_lists_each_candidate(monkeypatch, tmp_path):
         search.find(None)
 
 
-def test_a_backend_touched_too_early_names_the_line(tmp_path):
-    script = tmp_path / "early.py"
-    script.write_text("import jax\nkey = jax.random.key(0)\njax.distributed.initialize()\n")
-    job([script]).failed("early.py:2 (`key = jax.random.key(0)`)", "Move that line")
+def test_a_backend_touched_too_early_names_the_line():
+    program, call = "backend_choice/too_early.py", "key = jax.random.key(0)"
+    line = jobs.line_of(program, call)
+    job([program]).failed(f"too_early.py:{line} (`{call}`)", "Move that line")
 
 
 @pytest.mark.parametrize(
@@ -214,29 +206,7 @@ def test_reduced_mode_refuses_several_devices(reduced):
 @pytest.mark.slow
 @pytest.mark.per_jax
 def test_reduced_mode_refuses_a_program_when_it_is_compiled(reduced):
-    code = """
-        import jaxmpi
-        jax.distributed.initialize()
-        x, refusals = rows(2), []
-        def within(*groups):
-            return jitted(lambda v: lax.psum(v, "i", axis_index_groups=groups)).lower(spread(x))
-        check(within([0, 1], [2, 3]).compile()(spread(x)), x.reshape(2, 2, 2).sum(1).repeat(2, 0))
-        within([0, 2], [1, 3]).compile()
-        huge = lambda v: lax.psum(jax.numpy.tile(v, (1, 1 << 28)), "i")
-        for attempt in (
-            within([0, 1], [3, 2]).compile,
-            lambda: mapped(lambda v: lax.psum(v, "i"), x[:3], jax.devices()[:3]),
-            jitted(lambda v: lax.psum(v, "i")).lower(spread(x.astype("f2"))).compile,
-            jitted(huge).lower(spread(x)).compile,
-        ):
-            try:
-                attempt()
-            except (jaxmpi.Error, ValueError) as error:
-                refusals.append(str(error))
-        check_sum()
-        report(refusals=refusals)
-    """
-    refusals = job(code, 4, reduced).succeeded(4)[0]["refusals"]
+    refusals = job(["backend_choice/refused_programs.py"], 4, reduced).succeeded(4)[0]["refusals"]
     causes = ["shares only some groups", "subset of the devices", "float16", "2 GiB"]
     for cause, refusal in zip(causes, refusals, strict=True):
         assert refusal.startswith("reduced mode cannot run `")
@@ -246,12 +216,7 @@ def test_reduced_mode_refuses_a_program_when_it_is_compiled(reduced):
 @pytest.mark.slow
 def test_reduced_mode_matches_by_program_too(reduced):
     job(["matching.py", "constants_differ", "threads_in_one_program"], env=reduced).succeeded(2)
-    code = """
-        jax.distributed.initialize()
-        RANK or mapped(lambda v: lax.psum(v * v, "i"), rows(5))
-        check_sum()
-    """
-    job(code, env=reduced, timeout=30).failed("out of step")
+    job(["backend_choice/extra_program.py"], env=reduced, timeout=30).failed("out of step")
 
 
 @pytest.mark.slow
@@ -271,26 +236,7 @@ def test_the_provider_answers_the_calls_that_the_patches_add():
     """No patched jaxlib can be built here, so the calls are read from the patches."""
     added = "".join(path.read_text() for path in (jobs.ROOT / "patches" / "xla").glob("*.patch"))
     queries = set(re.findall(r"(?m)^\+.*?\bMPI_(\w+)\(&\w+\)", added)) - {"Comm_free", "Group_free"}
-    code = f"""
-        import ctypes
-        from jaxmpi import _native
-        jax.distributed.initialize()
-        check_sum()
-        provider, answer, answers = ctypes.CDLL(_native.__file__), ctypes.c_int(), {{}}
-        patched = [_native.serves_patched_jaxlib()]
-        for name in {queries}:
-            assert provider["MPIABI_" + name](ctypes.byref(answer)) == 0
-            answers[name] = answer.value
-        # A communicator of this rank alone, as the patched XLA makes one for a subset.
-        world = ctypes.c_size_t.in_dll(provider, "MPIABI_COMM_WORLD")
-        everyone, own, comm = (ctypes.c_size_t() for _ in range(3))
-        rank, to = ctypes.c_int(jax.process_index()), ctypes.byref
-        assert provider.MPIABI_Comm_group(world, to(everyone)) == 0
-        assert provider.MPIABI_Group_incl(everyone, 1, to(rank), to(own)) == 0
-        assert provider.MPIABI_Comm_create_group(world, own, 0, to(comm)) == 0
-        assert provider.MPIABI_Group_free(to(own)) == 0
-        report(answers=answers, patched=[*patched, _native.serves_patched_jaxlib()])
-    """
-    report = job(code, env={"MPITRAMPOLINE_DELAY_INIT": "1"}).succeeded(2)[0]
+    program = ["backend_choice/patched_calls.py", *queries]
+    report = job(program, env={"MPITRAMPOLINE_DELAY_INIT": "1"}).succeeded(2)[0]
     assert report["answers"] == {"Initialized": 1, "Finalized": 0, "Query_thread": 3}
     assert report["patched"] == [False, True]

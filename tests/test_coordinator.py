@@ -1,7 +1,6 @@
 """Where the coordinator listens, and whom it admits."""
 
 import re
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,34 +12,12 @@ from jobs import SUM, python
 
 pytestmark = pytest.mark.slow
 
-WAITS = """
-    import subprocess
-    jax.distributed.initialize(); check_sum()
-    address = jax._src.distributed.global_state.coordinator_address
-    port = address.partition(":")[2]
-    listening = subprocess.check_output(["ss", "-Hltn", f"sport = :{port}"], text=True)
-    print("ready at", address)
-    while not os.path.exists(os.environ["GO_ON"]): time.sleep(0.05)
-    check_sum(); report(listening=listening.split()[3::5])
-"""
-# It imports as root, as the tests' Python may be closed to others.
-STRANGER = """
-import os, sys
-from jax._src.lib import _jax
-from jaxmpi._runtime.gateway import keys
-import encodings.idna
-os.setuid(int(sys.argv[2]))
-try:
-    print("got", keys.fetch(sys.argv[1], 2))
-except RuntimeError as error:
-    print(error, flush=True)
-_jax.get_distributed_runtime_client(sys.argv[1], 1, init_timeout=1).connect()
-"""
+WAITS = ["coordinator/waits.py"]
 NOBODY = 65534
 
 
 def is_refused(cluster, node, address, user=NOBODY):
-    result = cluster.on(node, [sys.executable, "-c", STRANGER, address, user]).finish()
+    result = cluster.on(node, python(["coordinator/stranger.py", address, user])).finish()
     assert re.search("DEADLINE_EXCEEDED|UNAVAILABLE", result.err), result
     assert re.match(
         r"cannot get the key|the coordinator at \S+ wants a key|no coordinator answered", result.out
@@ -85,27 +62,15 @@ def test_with_a_key_from_mpi_even_its_own_user_is_refused(cluster, tmp_path):
 @pytest.mark.parametrize("how", ["srun", "explicit", "part"])
 def test_another_user_is_refused_from_the_first_moment(cluster, tmp_path, how):
     address = f"{cluster.hosts[0]}:5001"
-    place = "" if how == "srun" else f"{address!r}, 2, RANK"
-    code = f"""
-        os.chdir(os.environ["HOME"])
-        if RANK == 2:
-            import mpi4py.MPI
-            sys.exit()
-        {"import mpi4py.MPI" * (how == "part")}
-        while RANK and not os.path.exists("go"): time.sleep(0.05)
-        jax.distributed.initialize({place})
-        store = jax._src.distributed.global_state.client
-        store.key_value_set(str(RANK), "secret")
-        assert store.blocking_key_value_get(str(1 - RANK), 30_000) == "secret"
-    """
+    program = ["coordinator/shares_a_secret.py", how, address]
     env = {"HOME": tmp_path, "JAX_COORDINATOR_PORT": 5001, "MPI4PY_LIBMPI": jobs.mpi().library}
     if how == "part":
         env |= {"JAXMPI_LIBRARY": jobs.mpi().library}
-        processes = [cluster.start(python(code), [0, 1, 1], env)]
+        processes = [cluster.start(python(program), [0, 1, 1], env)]
     else:
         env["SLURM_STEP_NODELIST"] = ",".join(cluster.hosts[:2])
         own = [srun.variables(at, 2) if how == "srun" else {"PMIX_RANK": at} for at in (0, 1)]
-        processes = [cluster.on(at, python(code), own[at] | env) for at in (0, 1)]
+        processes = [cluster.on(at, python(program), own[at] | env) for at in (0, 1)]
     listens = "until ss -Hltn | grep -q :5001; do sleep 0.1; done"
     cluster.on(0, ["sh", "-c", listens]).finish(60)
     with ThreadPoolExecutor() as pool:
@@ -137,13 +102,7 @@ def test_the_users_own_certificates_take_the_gateways_place(tmp_path):
 
 
 def test_nodes_that_find_different_addresses_settle_on_one(cluster):
-    code = """
-        from jaxmpi._bootstrap import coordinator
-        if RANK == 1: coordinator._first_reached = lambda **_: "10.88.0.1"  # No other reaches it.
-        jax.distributed.initialize()
-        report(address=jax._src.distributed.global_state.coordinator_address.split(":")[0])
-    """
-    reports = cluster.run(python(code), [0, 1, 2]).succeeded(3)
+    reports = cluster.run(python(["coordinator/other_address.py"]), [0, 1, 2]).succeeded(3)
     assert {report["address"] for report in reports} == {cluster.hosts[0]}
 
 

@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import shutil
 import signal
 import sys
 import time
@@ -49,14 +50,8 @@ def test_so_it_is_between_nodes(tmp_path, cluster):
 
 
 def test_a_process_that_is_in_no_job_needs_no_initialize(tmp_path):
-    code = f"""
-        import jaxmpi
-        jaxmpi.save("{tmp_path}/u.npy", u := spread(rows(5)))
-        np.testing.assert_array_equal(jaxmpi.gather(jaxmpi.load("{tmp_path}/u.npy", u.sharding)), u)
-        assert not {{"h5py", "zarr"}} & set(sys.modules)
-        report()
-    """
-    jobs.run(jobs.python(code), TWO_DEVICES).succeeded(1, None)
+    program = ["files/without_a_job.py", tmp_path / "u.npy"]
+    jobs.run(jobs.python(program), TWO_DEVICES).succeeded(1, None)
     np.testing.assert_array_equal(np.load(tmp_path / "u.npy"), np.arange(10).reshape(2, 5) * 5 % 11)
 
 
@@ -99,21 +94,7 @@ def test_no_rank_holds_much_more_than_its_part(tmp_path):
 
 @pytest.mark.slow
 def test_no_rank_holds_its_part_twice(tmp_path):
-    code = f"""
-        import jaxmpi
-        from files_speed import measure
-        from files_common import ENDINGS, sharding
-        jax.distributed.initialize()
-        columns = sharding(None, "i")
-        u = jax.jit(lambda: jax.numpy.ones((8192, 12288)), out_shardings=columns)()
-        u.block_until_ready()
-        beyond = [measure(lambda: jaxmpi.gather(u))[1] - 384 * (RANK == 0)]
-        for path in ("{tmp_path}/u" + ending for ending in ENDINGS):
-            beyond.append(measure(lambda: jaxmpi.save(path, u))[1])
-            beyond.append(measure(lambda: jaxmpi.load(path, columns))[1] - 192)
-        report(beyond=beyond)
-    """
-    for report in job(code).succeeded(2):
+    for report in job(["files/memory_beyond_part.py", tmp_path]).succeeded(2):
         assert max(report["beyond"]) < 150
 
 
@@ -155,41 +136,25 @@ def test_a_script_for_one_process_draws_the_same_picture_on_four(tmp_path):
 
 
 @pytest.mark.per_jax
-def test_under_initialize_the_values_are_gathered_and_rank_zero_says_so(script):
-    code = "u = spread(rows(1 << 18))\nRANK or print(u, repr(u), f'{u}')\n"
-    code += "assert (np.asarray(u) == rows(1 << 18)).all()\nimport laptop\nreport()"
+def test_under_initialize_the_values_are_gathered_and_rank_zero_says_so(tmp_path):
+    program = "files/asks_for_values.py"
+    script = shutil.copy(jobs.PROGRAMS / program, tmp_path / "my script.py")
     env = {"JAXMPI_TUNE": "whole_array_bytes=1M"}
-    result = jobs.jaxmpi("run", "--initialize", "-n", 2, script(code), env=env)
+    result = jobs.jaxmpi("run", "--initialize", "-n", 2, script, env=env)
     result.succeeded(2)
-    line = "2.0 MiB of float32[2,262144], whose values the script asks for at my script.py:4."
+    place = f"my script.py:{jobs.line_of(program, 'np.asarray(u)')}"
+    line = f"2.0 MiB of float32[2,262144], whose values the script asks for at {place}."
     assert result.err.count(line) == 1
 
 
 @pytest.mark.parametrize("backend", ["mpi", slow("gloo")])
 def test_in_any_other_script_asking_raises_at_once(backend):
-    code = """
-        import pytest
-        jax.distributed.initialize()
-        u = spread(rows(5))
-        if RANK == 0:
-            for ask in (np.asarray, jax.device_get, type(u).tolist):
-                with pytest.raises(RuntimeError, match="^Fetching value.*jaxmpi.gather") as caught:
-                    ask(u)
-                assert caught.type is RuntimeError
-        check_sum()
-        report()
-    """
-    job(code, env=jobs.GLOO if backend == "gloo" else {}).succeeded(2, backend)
+    program = ["files/asks_on_one_rank.py"]
+    job(program, env=jobs.GLOO if backend == "gloo" else {}).succeeded(2, backend)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("call", ["jaxmpi.gather(u)", "jaxmpi.save(sys.argv[1], u)"])
-def test_ranks_that_come_with_different_arrays_are_out_of_step(call, script, tmp_path):
-    code = f"""import jaxmpi
-jax.distributed.initialize()
-pair = jax.jit(lambda u: (u + 1, u + 2))(spread(rows(5)))
-for u in pair[:: 1 - 2 * RANK]:
-    {call}
-"""
-    job([script(code), tmp_path / "u.npy"], timeout=60).failed("out of step")
+@pytest.mark.parametrize("call", ["gather", "save"])
+def test_ranks_that_come_with_different_arrays_are_out_of_step(call, tmp_path):
+    job(["files/different_arrays.py", call, tmp_path / "u.npy"], timeout=60).failed("out of step")
     assert not (tmp_path / "u.npy").exists()

@@ -24,8 +24,8 @@ def places(size):
 
 
 def start(code, size=2, env=None, only=None, arguments=""):
-    """`only` has more variables for some of the processes."""
-    command = python(CONNECT.format(arguments) + code)
+    """`only` has more variables for some of the processes. A program in a file connects itself."""
+    command = python(CONNECT.format(arguments) + code if isinstance(code, str) else code)
     more = [(env or {}) | (only or {}).get(rank, {}) for rank in range(size)]
     return [Running(command, place | own) for place, own in zip(places(size), more, strict=True)]
 
@@ -78,11 +78,8 @@ def test_a_failure_ends_all_with_its_cause(mistake, phrase, status):
 
 @pytest.mark.slow
 def test_a_deadlock_is_found():
-    code = """
-pairs = [jax.devices()[:2], jax.devices()[1:], jax.devices()[::2]]
-mapped(lambda v: lax.psum(v, "i"), rows(3, count=2), pairs[RANK]).block_until_ready()
-"""
-    assert "out of step" in "".join(result.err for result in finish(start(code, 3), 30))
+    program = ["without_launcher/deadlock.py"]
+    assert "out of step" in "".join(result.err for result in finish(start(program, 3), 30))
 
 
 @pytest.mark.slow
@@ -116,17 +113,7 @@ def test_on_several_nodes_they_get_gloo_and_one_line(cluster):
 
 @pytest.mark.slow
 def test_they_may_connect_again_and_then_get_gloo_in_another_job():
-    code = f"""
-jax.distributed.shutdown()
-{CONNECT.format("")}
-report()
-jax.distributed.shutdown()
-RANK = 1 - RANK
-time.sleep(1)
-{CONNECT.format("")}
-check_sum(); report()
-"""
-    for result in finish(start(code)):
+    for result in finish(start(["without_launcher/connects_again.py"])):
         assert result.status == 0, result
         assert re.findall(r'"backend": "(\w+)', result.out) == ["mpi", "gloo"]
 
@@ -162,33 +149,16 @@ def test_a_tool_may_imitate_slurm_for_jax(around):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_multiprocessing_inside_a_rank(under, method, tmp_path):
-    (tmp_path / "pair.py").write_text(
-        "from common import *\n"
-        "import multiprocessing\n"
-        "def work(index):\n"
-        f"    jax.distributed.initialize('127.0.0.1:{jobs.free_port()}', 2, index)\n"
-        "    check_sum(); report()\n"
-        "if __name__ == '__main__':\n"
-        f"    start = multiprocessing.get_context({method!r}).Process\n"
-        "    pair = [start(target=work, args=[index]) for index in (0, 1)]\n"
-        "    [each.start() for each in pair], [each.join() for each in pair]\n"
-        "    sys.exit(any(each.exitcode for each in pair))\n"
-    )
-    reports = jobs.job([tmp_path / "pair.py"], 1, under=under).succeeded(2)
+def test_multiprocessing_inside_a_rank(under, method):
+    program = ["without_launcher/pair_of_children.py", method, jobs.free_port()]
+    reports = jobs.job(program, 1, under=under).succeeded(2)
     assert list(map(shared_calls, reports)) == [1, 1]
 
 
 @pytest.mark.per_jax
-def test_run_serves_a_script_that_never_connects(script):
-    code = """
-check_sum()
-x = rows(1 << 14).ravel()
-compiled = jax.jit(jax.numpy.sort, out_shardings=spread(x).sharding).lower(spread(x)).compile()
-check(compiled(spread(x)), np.sort(x))
-report(on_shards=f"[{x.size}]" not in compiled.as_text())
-"""
-    result = jobs.jaxmpi("run", "-n", 1, "--devices", 4, script(code))
+def test_run_serves_a_script_that_never_connects():
+    script = jobs.PROGRAMS / "without_launcher" / "never_connects.py"
+    result = jobs.jaxmpi("run", "-n", 1, "--devices", 4, script)
     (report,) = result.succeeded(1)
     assert (shared_calls(report) >= 4, result.err) == (True, "")
     assert report["on_shards"] or not jobs.has(releases.REWRITES)
@@ -212,23 +182,18 @@ def test_copies_that_compute_alone_get_one_warning(script):
     result.failed("rank 2 was ended by SIGHUP")
 
 
-def run_in_background(path, under="mpich5"):
-    command = [sys.executable, "-m", "jaxmpi", "run", "-n", 2, path]
+def run_in_background(path, *arguments, under="mpich5"):
+    command = [sys.executable, "-m", "jaxmpi", "run", "-n", 2, path, *arguments]
     running = Running(command, {"JAXMPI_LIBRARY": jobs.mpi(under).library})
     running.await_output("ready", 2)
     return running
 
 
 @pytest.mark.parametrize("name", jobs.each(*jobs.NAMES))
-def test_run_passes_on_the_warnings_of_a_batch_system(tmp_path, name):
+def test_run_passes_on_the_warnings_of_a_batch_system(name):
     numbers = [signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM, signal.SIGHUP]
-    (tmp_path / "script.py").write_text(
-        "import os, signal, time\n"
-        f"for number in {list(map(int, numbers))}:\n"
-        "    signal.signal(number, lambda number, _: os.write(1, b'heard %d\\n' % number))\n"
-        "os.write(1, b'ready\\n'); time.sleep(60)"
-    )
-    running = run_in_background(tmp_path / "script.py", name)
+    script = jobs.PROGRAMS / "without_launcher" / "hears_signals.py"
+    running = run_in_background(script, *map(int, numbers), under=name)
     for number in numbers:
         running.process.send_signal(number)
         running.await_output(f"heard {number}\n", 2)
@@ -252,20 +217,13 @@ def test_run_names_a_rank_that_a_signal_ends(script, first):
 @jobs.needs(releases.Releases(first="0.10.2"))
 @pytest.mark.parametrize("launcher", ["srun", slow("none")])
 def test_a_recoverable_job_outlives_a_process(launcher):
-    code = """
-report()
-from jax._src.distributed import global_state
-RANK == 1 and os.kill(os.getpid(), 9)
-time.sleep(3)
-global_state.client.key_value_set("still", "here")
-os._exit(0)
-"""
+    program = ["without_launcher/outlives_a_process.py", launcher]
     env = {"JAX_ENABLE_RECOVERABILITY": 1}
     if launcher == "srun":
         env["SLURM_JOB_ID"] = os.getpid()
-        first, _ = finish(srun.tasks("jax.distributed.initialize()" + code, env=env))
+        first, _ = finish(srun.tasks(program, env=env))
     else:
-        first, _ = finish(start(code, env=env))
+        first, _ = finish(start(program, env=env))
     first.succeeded(1, "gloo")
     assert first.err.count("jaxmpi: using gloo, not MPI: jax_enable_recoverability") == 1
 
