@@ -158,7 +158,7 @@ def test_a_stopped_rank_is_blamed(stopped, env):
     ("setting", "phrase"),
     [
         ("os.environ['JAXMPI_REWRITE'] = 'off'", "JAXMPI_REWRITE must be the same on every rank"),
-        slow("import jaxmpi._version as v; v.SOURCE_DIGEST = 'other'", "jaxmpi's version must be"),
+        slow("import jaxmpi._version as v; v.SOURCE_DIGEST = 'abc123'", "jaxmpi's version must be"),
         slow("jax.__version__ += '.1'", "jax's version must be the same"),
         slow(
             "jax.config.update('jax_cpu_collectives_implementation', 'gloo')",
