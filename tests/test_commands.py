@@ -162,14 +162,7 @@ def test_bench_times_every_peer(tmp_path):
 
 
 def test_run_gives_one_rank_the_terminal_and_keeps_logs_and_a_profile(tmp_path):
-    script = tmp_path / "script.py"
-    script.write_text(
-        "from common import *\n"
-        "jax.distributed.initialize()\n"
-        "print('out', RANK); print('err', RANK, file=sys.stderr)\n"
-        "breakpoint()\n"
-        "check_sum()\n"
-    )
+    script = jobs.PROGRAMS / "commands" / "stops_in_debugger.py"
     options = ["--terminal", "1", "--logs", tmp_path / "logs", "--profile", tmp_path / "profile"]
     keyboard, terminal = os.openpty()
     os.write(keyboard, b"p 'rank', RANK, os.isatty(0)\ncontinue\n")

@@ -100,16 +100,11 @@ def test_an_executable_with_xlas_own_collectives_runs_beside_rewritten_ones(tmp_
 @pytest.mark.parametrize(
     ("attributes", "phrase"),
     [
-        slow("arrays=np.int32([4])", "`arrays` of a call in this program has a wrong type"),
-        slow("array=np.int64(4)", "`array` of a call in this program is unknown"),
-        slow("arrays=np.int64([])", "is too short"),
-        slow("", "is missing"),
+        slow("wrong type", "`arrays` of a call in this program has a wrong type"),
+        slow("unknown", "`array` of a call in this program is unknown"),
+        slow("empty", "is too short"),
+        slow("none", "is missing"),
     ],
 )
 def test_a_call_with_wrong_attributes_is_refused(attributes, phrase):
-    code = f"""
-        jax.distributed.initialize()
-        take = jax.ffi.ffi_call("jaxmpi_take", jax.ShapeDtypeStruct((1,), np.float32))
-        take(np.float32([1, 2]), np.int32([1]), {attributes}).block_until_ready()
-    """
-    jobs.run(jobs.python(code)).failed(phrase)
+    jobs.run(jobs.python(["ffi/wrong_attributes.py", attributes])).failed(phrase)

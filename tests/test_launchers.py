@@ -84,23 +84,13 @@ def test_mpiexec_inside_a_batch_job(under):
     assert job(code, under=under).succeeded(2)[0]["launcher"] != "slurm"
 
 
-def disguised(text):
+def disguised(text, way):
     """A real PMI server, behind another launcher's variables."""
-    return f"""
-        del os.environ["MPI_LOCALRANKID"]
-        os.environ.update({{k: v.format(RANK) for k, v in {variables(text)}.items()}})
-        os.environ["JAXMPI_LIBRARY"] = {jobs.mpi().library!r}
-    """
+    return ["launchers/disguised.py", way, jobs.mpi().library, *text.split()]
 
 
 SRUN = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_PROCID={0} SLURM_LOCALID={0} SLURM_STEP_NUM_TASKS=2 "
 SRUN += "SLURM_STEP_NODELIST=no-such-host"
-WHEN_MPI_STARTS = """
-        from jaxmpi._bootstrap.mpi import vendors
-        early = []
-        vendors.make_forks_safe = lambda: early.append(not jax.distributed.is_initialized())
-        jax.distributed.initialize(); check_sum(); report(early=early)
-"""
 
 
 @pytest.mark.parametrize(
@@ -117,15 +107,13 @@ WHEN_MPI_STARTS = """
     ],
 )
 def test_other_launchers_with_a_pmi_server_run_on_mpi(name, text, early):
-    result = job(disguised(text) + WHEN_MPI_STARTS)
+    result = job(disguised(text, "watch the start"))
     assert [(r["launcher"], r["early"]) for r in result.succeeded(2)] == [(name, [early])] * 2
     assert result.err == ""
 
 
 def test_one_rank_without_mpi_keeps_a_batch_job_on_gloo():
-    result = job(
-        disguised(SRUN) + "    if RANK: os.environ['JAXMPI_LIBRARY'] = '/gone'\n        " + SUM
-    )
+    result = job(disguised(SRUN, "lose the library"))
     result.succeeded(2, "gloo")
     assert result.err.count("jaxmpi: using gloo") == 1
     assert "/gone" in result.err
@@ -167,23 +155,10 @@ def test_a_batch_script_is_no_job():
     )
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        slow("process_id=(RANK + 1) % 3"),
-        "num_processes=os.environ['PMI_SIZE'], process_id=f' {{(RANK + 1) % 3}}'",
-        slow("'localhost:{port}', 3, (RANK + 1) % 3, cluster_detection_method='deactivate'"),
-    ],
-)
+@pytest.mark.parametrize("arguments", [slow("id"), "text", slow("all")])
 def test_arguments_win(arguments):
-    code = f"""
-        jax.distributed.initialize({arguments.format(port=free_port())})
-        assert jax.process_index() == (RANK + 1) % 3
-        x = rows(2)
-        check(mapped(lambda v: lax.all_gather(v, "i", axis=1, tiled=True), x), x.ravel())
-        report()
-    """
-    job(code, 3, {"MPIR_CVAR_NUM_CLIQUES": "2"}).succeeded(3)
+    program = ["launchers/own_process_ids.py", arguments, free_port()]
+    job(program, 3, {"MPIR_CVAR_NUM_CLIQUES": "2"}).succeeded(3)
 
 
 @pytest.mark.parametrize(
@@ -241,13 +216,5 @@ def test_a_cpu_quota_is_found(tmp_path, membership, files, cores):
 
 @pytest.mark.slow
 def test_ranks_share_a_cpu_quota_and_keep_their_own():
-    code = """
-        from jaxmpi._runtime import rank
-        from jaxmpi._runtime.resources import quota
-        from jaxmpi._runtime.resources import cores
-        cores.allowed = lambda: 2**64 - 1
-        quota.limits = lambda: {"job": 12.5} | ({"task": 2} if RANK == 1 else {})
-        jax.distributed.initialize()
-        report(threads=rank.this_rank.job.node.threads)
-    """
-    assert [report["threads"] for report in job(code, 3).succeeded(3)] == [4, 2, 4]
+    program = ["launchers/cpu_quota.py"]
+    assert [report["threads"] for report in job(program, 3).succeeded(3)] == [4, 2, 4]

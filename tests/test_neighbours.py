@@ -34,16 +34,7 @@ def test_mpi4py_shares_the_one_mpi(under, start):
 
 @pytest.mark.slow
 def test_our_messages_never_match_the_scripts_own():
-    code = f"""
-        {IMPORT}; {INITIALIZE}
-        anything = MPI.COMM_WORLD.irecv()
-        check_sum()
-        MPI.COMM_WORLD.send("mine", 1 - RANK)
-        assert anything.wait() == "mine"
-        report()
-        MPI.Finalize()
-    """
-    with_mpi4py(code).succeeded(2)
+    with_mpi4py(["neighbours/own_messages.py"]).succeeded(2)
 
 
 @pytest.mark.slow
@@ -75,35 +66,8 @@ def test_with_mpi4py_a_failure_before_initialize_ends_the_job(under, first, argu
     with_mpi4py(code, under).failed("too early")
 
 
-def test_children_do_no_harm(under, tmp_path):
-    script = tmp_path / "loader.py"
-    script.write_text(
-        """
-import multiprocessing, subprocess, warnings
-from common import *
-
-def load():
-    assert jax.process_count() == 1
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    jax.distributed.initialize()
-    check_sum()
-    for status in (0, 5):
-        if (pid := os.fork()) == 0:
-            sys.exit(status)
-        assert os.waitpid(pid, 0)[1] == status << 8
-    spawned = multiprocessing.get_context("spawn").Process(target=load)
-    sleeper = multiprocessing.get_context("fork").Process(target=time.sleep, args=[60])
-    spawned.start(), sleeper.start(), spawned.join(), sleeper.terminate(), sleeper.join()
-    assert (spawned.exitcode, sleeper.exitcode) == (0, -signal.SIGTERM)
-    joining = [sys.executable, "-c", "import jax; jax.distributed.initialize()"]
-    assert b"started by a rank" in subprocess.run(joining, capture_output=True).stderr
-    check_sum()
-    report()
-"""
-    )
-    job([script], under=under).succeeded(2)
+def test_children_do_no_harm(under):
+    job(["neighbours/children.py"], under=under).succeeded(2)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """What works without jaxmpi works with it."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,6 @@ import pytest
 import jobs
 from jobs import SUM, job, python, run
 
-LOADED_MPI = "'libmpi' in open('/proc/self/maps').read()"
 WRAPPED = ["jax._src.distributed.initialize", "jax._src.xla_bridge.make_cpu_client"]
 WRAPPED += ["jax.distributed.initialize"]
 
@@ -35,14 +35,8 @@ def test_another_package_named_jax(tmp_path):
 
 @pytest.mark.per_jax
 def test_jax_outside_a_launcher_is_as_before():
-    code = f"""
-        import observe
-        assert jax.numpy.arange(4).sum() == 6
-        assert not {LOADED_MPI} and "jaxmpi._native" not in sys.modules
-        assert "MPITRAMPOLINE_DELAY_INIT" not in os.environ
-        report(changed=observe.changes(observe.settings()))
-    """
-    (report,) = run(python(code), {"MPITRAMPOLINE_LIB": "/missing"}).succeeded(1, None)
+    program = ["no_harm/no_launcher.py"]
+    (report,) = run(python(program), {"MPITRAMPOLINE_LIB": "/missing"}).succeeded(1, None)
     assert (report["library"], report["launcher"], report["attached"]) == (None, None, False)
     assert report["changed"] == WRAPPED
 
@@ -50,34 +44,23 @@ def test_jax_outside_a_launcher_is_as_before():
 @pytest.mark.per_jax
 def test_independent_tasks_do_not_end_each_other():
     """Open MPI's mpiexec ends them all by itself."""
-    code = f"""
-        import observe
-        assert RANK != 0, "diverged"
-        if RANK == 1:
-            jax.distributed.initialize(num_processes=1)
-            check_sum()
-            sys.exit(4)
-        time.sleep(4)
-        assert jax.device_count() == 1 and not {LOADED_MPI} and not sys.stdout.line_buffering
-        report(changed=observe.changes(observe.settings()))
-    """
-    result = job(code, 3)
+    result = job(["no_harm/independent_tasks.py"], 3)
     assert [report["changed"] for report in result.reports] == [[*WRAPPED, "jax.make_mesh"]]
     result.failed("diverged")
-    assert "jaxmpi" not in result.err
+    # The traceback has the program's path, which may have any word in it.
+    assert "jaxmpi" not in result.err.replace(str(jobs.PROGRAMS), "")
 
 
-@pytest.mark.parametrize("start", ["jax.distributed.initialize()", jobs.slow("pass")])
+@pytest.mark.parametrize("start", ["initialize", jobs.slow("nothing")])
 def test_pytest_under_mpiexec_may_end_with_an_expected_failure(tmp_path, start):
-    test = f"import jax, pytest\n{start}\n@pytest.mark.xfail\ndef test_it(): assert 0"
-    (tmp_path / "test_it.py").write_text(test)
+    shutil.copy(jobs.PROGRAMS / "no_harm" / "expected_failure.py", tmp_path / "test_it.py")
     command = [
         *jobs.mpi().launch(2),
         Path(sys.executable).with_name("pytest"),
         "-p",
         "no:cacheprovider",
     ]
-    result = run(command, cwd=tmp_path)
+    result = run(command, {"START": start}, cwd=tmp_path)
     assert (result.status, result.out.count("1 xfailed"), result.err) == (0, 2, "")
 
 
@@ -132,14 +115,8 @@ def test_an_older_jax_runs_as_it_did_and_learns_why_not_over_mpi(tmp_path, versi
     assert (result.status, result.err.count(why)) == (0, 1), result
 
 
-WRAPPER = """
-import subprocess, sys
-sys.exit(subprocess.run(sys.argv[2:], close_fds=bool(sys.argv[1])).returncode)
-"""
-
-
 def wrapped(under, closes):
-    wrapper = [sys.executable, "-c", WRAPPER, "yes" * closes]
+    wrapper = python(["no_harm/wrapper.py", "yes" * closes])
     return run([*jobs.mpi(under).launch(2), *wrapper, *python(SUM)], timeout=30)
 
 
@@ -156,18 +133,4 @@ def test_a_wrapper_under_open_mpi():
 @pytest.mark.slow
 def test_a_pool_that_sends_its_tasks_elsewhere_gets_them_as_they_are():
     """As Python 3.14's InterpreterPoolExecutor does, which inherits `submit`."""
-    code = """
-        import pickle
-        from concurrent.futures import ThreadPoolExecutor
-
-        class Elsewhere(ThreadPoolExecutor):
-            prepare_context = classmethod(lambda *_: None)
-
-            def _adjust_thread_count(self):
-                task = self._work_queue.get()
-                task.future.set_result(pickle.loads(pickle.dumps(task.fn))(*task.args))
-
-        jax.distributed.initialize()
-        report(result=Elsewhere().submit(abs, -3).result())
-    """
-    assert job(code, 1).succeeded(1)[0]["result"] == 3
+    assert job(["no_harm/pickling_pool.py"], 1).succeeded(1)[0]["result"] == 3

@@ -59,17 +59,7 @@ def test_the_knobs_that_only_jax_reaches_on_uneven_nodes(cluster, end):
 
 @pytest.mark.slow
 def test_one_rank_of_a_node_looks_for_the_coordinator_and_tries_again(cluster):
-    code = """
-        from jaxmpi._bootstrap import beacon
-        hear, tries = beacon.hear, []
-        def hear_later(*place):
-            tries.append(place)
-            return hear(*place) if tries.count(place) > 1 else ""
-        beacon.hear = hear_later
-        jax.distributed.initialize()
-        report(tried=bool(tries))
-    """
-    reports = cluster.run(python(code), [0, 0, 1, 1]).succeeded(4)
+    reports = cluster.run(python(["nodes/second_try.py"]), [0, 0, 1, 1]).succeeded(4)
     # The coordinator's own node need not look.
     assert [report["tried"] for report in reports] == [False, False, True, False]
 
@@ -88,12 +78,7 @@ def test_a_rank_that_leaves_is_noticed_from_another_node(cluster):
 
 @pytest.mark.slow
 def test_a_cut_link_is_blamed_on_the_side_that_went_silent(cluster):
-    code = """
-        jax.distributed.initialize(heartbeat_timeout_seconds=4)
-        check_sum(); print("ready")
-        while True: check_sum()
-    """
-    running = cluster.start(python(code), [0, 1, 2])
+    running = cluster.start(python(["nodes/endless_sums.py"]), [0, 1, 2])
     running.await_output("ready", 3)
     cluster.set_link(2, "down")
     try:

@@ -85,19 +85,7 @@ def test_a_name_may_hold_anything(straggling):
 
 @pytest.mark.slow
 def test_a_million_calls_take_bounded_memory_and_files(tmp_path):
-    code = """
-        import resource
-        jax.distributed.initialize()
-        peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        loop = jitted(lambda v: lax.fori_loop(0, v[0, 0], lambda _, s: lax.pmax(s, "i"), v))
-        loop(spread(np.ones((2, 1), "i4"))).block_until_ready()
-        before = peak()
-        loop(spread(np.full((2, 1), 10**6, "i4"))).block_until_ready()
-        backend = jax.config.jax_cpu_collectives_implementation
-        jax.distributed.shutdown()  # The files are written here.
-        report(backend=backend, grown=peak() - before)
-    """
-    result = job(code, env={"JAXMPI_PROFILE": tmp_path})
+    result = job(["profiles/million_calls.py"], env={"JAXMPI_PROFILE": tmp_path})
     assert all(report["grown"] < 64 << 10 for report in result.succeeded(2))
     profile, events = read(tmp_path)
     assert profile["collectives"][0]["calls"] == 10**6 + 1
@@ -180,16 +168,7 @@ def test_many_ranks_fit_on_a_page_and_a_rank_that_takes_no_part_is_not_blamed():
 
 @pytest.mark.per_jax
 def test_every_rank_keeps_its_own_trace_of_jax(tmp_path):
-    code = f"""
-        from jax.profiler import start_trace, stop_trace
-        jax.distributed.initialize()
-        start_trace({str(tmp_path)!r}, create_perfetto_trace=True)
-        with jax.profiler.TraceAnnotation(f"only on {{RANK}}"):
-            check_sum()
-        stop_trace()
-        report()
-    """
-    job(code).succeeded(2)
+    job(["profiles/jax_trace.py", tmp_path]).succeeded(2)
     assert [path.name for path in tmp_path.iterdir()] == ["plugins"]
     for rank in range(2):
         (planes,) = tmp_path.glob(f"plugins/profile/*/*-rank{rank}.xplane.pb")

@@ -1,5 +1,6 @@
 """The marker, in a project of a user's."""
 
+import shutil
 import sys
 from xml.etree import ElementTree
 
@@ -7,72 +8,12 @@ import pytest
 
 import jobs
 
-CONFTEST = """
-import sys
-import pytest
-
-def pytest_configure():
-    if "jax" in sys.modules:
-        sys.modules["jax"].config.update("jax_num_cpu_devices", 8)
-
-def pytest_addoption(parser):
-    parser.addoption("--word")
-
-@pytest.fixture(scope="module")
-def word(request):
-    return request.config.getoption("--word")
-"""
-TESTS = """
-import sys, time, unittest
-import pytest
-
-def test_unmarked_pays_nothing(word):
-    assert "jax" not in sys.modules and "jaxmpi._native" not in sys.modules
-
-@pytest.mark.jax_hosts(processes=2, devices=2)
-@pytest.mark.parametrize("text", ["a b::[c]"])
-def test_passes(text, word, tmp_path):
-    import jax, jaxmpi
-    from jax.experimental import multihost_utils
-    assert (jax.process_count(), jax.device_count(), word) == (2, 4, "given")
-    (tmp_path / str(jax.process_index())).touch()
-    multihost_utils.sync_global_devices("written")
-    assert len(list(tmp_path.iterdir())) == 2 and jaxmpi.info()["backend"] == "mpi"
-
-def fail_on_rank_1():
-    import jax
-    from jax.experimental import multihost_utils
-    print("printed by", jax.process_index())
-    assert jax.process_index() + 10 == 10, "only here"
-    multihost_utils.sync_global_devices("never")
-
-@pytest.mark.jax_hosts(2)
-def test_fails():
-    fail_on_rank_1()
-
-@pytest.mark.jax_hosts(2)
-@pytest.mark.xfail(raises=AssertionError, strict=True, reason="known")
-def test_xfails():
-    fail_on_rank_1()
-
-class Classic(unittest.TestCase):
-    @pytest.mark.jax_hosts(2)
-    def test_skips(self):
-        self.skipTest("not today")
-
-@pytest.mark.jax_hosts(0)
-def test_misused():
-    pass
-
-@pytest.mark.jax_hosts(2)
-def test_hangs():
-    time.sleep(1000)
-"""
+PROJECT = jobs.PROGRAMS / "pytest_plugin"
 
 
 def run_pytest(folder, *arguments):
-    (folder / "conftest.py").write_text(CONFTEST)
-    (folder / "test_user.py").write_text(TESTS)
+    shutil.copy(PROJECT / "users_conftest.py", folder / "conftest.py")
+    shutil.copy(PROJECT / "users_tests.py", folder / "test_user.py")
     command = [sys.executable, "-m", "pytest", "-Werror", "--word=given", "--junitxml=out.xml"]
     result = jobs.run([*command, *arguments], cwd=folder)
     cases = ElementTree.parse(folder / "out.xml").iter("testcase")

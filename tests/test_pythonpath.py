@@ -33,9 +33,9 @@ def install_into(folder):
     return folder
 
 
-def sites_own(folder, name="sitecustomize.py", more=""):
+def sites_own(folder, name="sitecustomize.py"):
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
-    (folder / name).write_text(f"NAME = 'site'\nprint('it runs')\n{more}")
+    (folder / name).write_text("NAME = 'site'\nprint('it runs')\n")
     return folder
 
 
@@ -60,8 +60,9 @@ def test_the_sites_own_sitecustomize_still_runs_once(bare_python, tmp_path, name
 
 
 def test_one_that_imports_the_next_finds_it(bare_python, tmp_path):
-    more = "import sys\nown = sys.modules.pop('sitecustomize')\nimport sitecustomize\n"
-    first = sites_own(tmp_path / "first", more=more + "sys.modules['sitecustomize'] = own")
+    first = tmp_path / "first"
+    first.mkdir()
+    shutil.copy(jobs.PROGRAMS / "pythonpath" / "imports_the_next.py", first / "sitecustomize.py")
     env = on_path(install_into(tmp_path / "ours"), first, sites_own(tmp_path / "second"))
     result = jobs.run([bare_python, "-c", SHOW], env)
     assert (result.out, result.err) == ("it runs\nit runs\nTrue site\n", "")

@@ -19,23 +19,8 @@ FAMILIES = {"fft", "scan", "sort", "top_k", "gather", "scatter", "pairs", "tall"
 FAMILIES |= {"triangular", "read_window", "write_window", "reshape", "transition"}
 FAMILIES |= {"loop_over_rows", "tridiagonal"}
 ONE_OF_EACH_FAMILY = [0, 33, 2, 3, 4, 5, 38, 7, 360, 41, 42, 43, 140, 45, 142, 15]  # Seeds.
-SORT = """
-    import jax.numpy as jnp
-    jax.distributed.initialize()
-    events = []
-    jax.monitoring.register_event_listener(lambda name, **_: events.append(name))
-    x = np.random.default_rng(0).random(1 << 16, np.float32)
-    sort = jax.jit(lambda x: jnp.sort(x)[jnp.argsort(x)]).lower(spread(x)).compile()
-    check(sort(spread(x)), np.sort(x)[np.argsort(x, kind="stable")])
-    hits = events.count("/jax/compilation_cache/cache_hits")
-    report(is_replaced="jaxmpi_counting_sort" in sort.as_text(), hits=hits)
-"""
-LOOKUP = """
-    jax.distributed.initialize()
-    x, at = np.arange(1 << 18, dtype=np.float32), np.arange(1 << 18, dtype=np.int32)[::-1]
-    check(jax.jit(lambda x, at: x[at])(spread(x), spread(at)), x[at])
-    report()
-"""
+SORT = ["sharded/sort.py"]
+LOOKUP = ["sharded/look_up.py"]
 
 
 @needs_rewrites
@@ -83,17 +68,7 @@ def test_stencils_keep_their_values_and_send_only_halos():
 @pytest.mark.slow
 @pytest.mark.per_jax
 def test_a_pad_shifts_a_replicated_array():
-    code = """
-        jax.distributed.initialize()
-        u = spread(np.zeros((12, 5), "i4"))
-        for length, ends in [(12, (-1, 1)), (12, (2, -2)), (15, (-3, 0)), (11, (-1, 2))]:
-            v = np.arange(1, 5 * length + 1, dtype="i4").reshape(-1, 5)
-            shift = jax.jit(lambda u, v: u + lax.pad(v, 0, [(*ends, 0), (0, 0, 0)]))
-            whole = jax.device_put(v, jax.NamedSharding(u.sharding.mesh, P()))
-            check(shift(u, whole), np.pad(v, [(3, 3), (0, 0)])[3 - ends[0] :][:12])
-        report()
-    """
-    job(code).succeeded(2)
+    job(["sharded/shifting_pad.py"]).succeeded(2)
 
 
 @needs_rewrites
@@ -223,16 +198,4 @@ def test_bench_times_arrays(tmp_path):
 @pytest.mark.slow
 @pytest.mark.per_jax
 def test_a_boundary_row_leaves_its_neighbours_alone():
-    code = """
-        jax.distributed.initialize()
-        def step(_, u):
-            return u.at[1:-1].add(u[2:] + u[:-2]).at[0].set(1).at[-1].set(0)
-        u = np.arange(1200, dtype=np.float32)
-        got = jax.jit(lambda u: lax.fori_loop(0, 3, step, u))(spread(u.copy()))
-        for _ in range(3):
-            u[1:-1] += u[2:] + u[:-2]
-            u[[0, -1]] = 1, 0
-        check(got, u)
-        report()
-    """
-    job(code).succeeded(2)
+    job(["sharded/boundary_rows.py"]).succeeded(2)

@@ -3,7 +3,6 @@
 import os
 import shlex
 import socket
-import sys
 
 import pytest
 
@@ -20,24 +19,17 @@ def scancel(tmp_path):
     return {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
 
 
-FORK_AND_DIE = "os.fork() or (time.sleep(2), os._exit(0)); os.kill(os.getpid(), 9)"
-
-
 @pytest.mark.parametrize(
     ("culprit", "failure", "status", "phrase"),
     [
-        (2, "sys.exit(3)", 3, "rank 2 failed"),
-        slow(0, "1 / 0", 1, "ZeroDivisionError"),
-        slow(1, FORK_AND_DIE, 1, "rank 1 was killed"),
+        (2, "exit", 3, "rank 2 failed"),
+        slow(0, "raise", 1, "ZeroDivisionError"),
+        slow(1, "fork and die", 1, "rank 1 was killed"),
     ],
 )
 def test_a_failure_ends_the_other_tasks(scancel, tmp_path, culprit, failure, status, phrase):
-    code = f"""
-        jax.distributed.initialize(); check_sum(); print(time.time())
-        if RANK == {culprit}: {failure}
-        time.sleep(100)
-    """
-    results = [task.finish(40) for task in srun.tasks(code, 3, scancel)]
+    program = ["slurm/one_task_fails.py", culprit, failure]
+    results = [task.finish(40) for task in srun.tasks(program, 3, scancel)]
     others = results[:culprit] + results[culprit + 1 :]
     assert [result.status for result in others] == [status] * 2, results
     assert results[-1].ended - float(results[culprit].out.split()[-1]) < PROMISED_SECONDS
@@ -127,48 +119,15 @@ def test_a_task_that_dies_after_shutdown_ends_those_in_mpi_finalize():
     assert "left with 1\n" in srun.with_pmi(task, timeout=30).out
 
 
-def in_tree(folder, processes, first=""):
+def in_tree(folder, processes, *more):
     """Processes that have only the tree. The last leaves with status 6 once all are in it."""
-    code = f"""if True:
-        import pathlib, sys, time
-        from jaxmpi._runtime import failure_detector
-
-        class Store:
-            def coordinator_host(self):
-                return "127.0.0.1"
-            def file(self, key):
-                return pathlib.Path("{folder}", key.replace("/", " "))
-            def put(self, key, value):
-                self.file(str(me)).write_text(value)
-                self.file(str(me)).rename(self.file(key))
-            def peek(self, key):
-                return self.file(key).read_text() if self.file(key).exists() else None
-            def get(self, key):
-                while (value := self.peek(key)) is None:
-                    time.sleep(0.05)
-                return value
-            def meet(self, key):
-                self.put(f"{{key}} met {{me}}", "")
-                return [self.get(f"{{key}} met {{each}}") for each in range({processes})]
-
-        me = int(sys.argv[1])
-        {first}
-        remedy = "--kill-on-bad-exit"
-        tree = failure_detector.connect(Store(), me, {processes}, spans_launch=True, remedy=remedy)
-        is_whole = not Store().peek("jaxmpi/failure-tree/cut")
-        print(is_whole, flush=True)
-        Store().put(f"in it {{me}}", "")
-        [Store().get(f"in it {{each}}") for each in range({processes}) if me == {processes - 1}]
-        tree.leave(6) if me == {processes - 1} else time.sleep(60 * is_whole)
-    """
-    tasks = [Running([sys.executable, "-c", code, process]) for process in range(processes)]
+    program = ["slurm/failure_tree.py", folder, processes]
+    tasks = [Running(python([*program, process, *more])) for process in range(processes)]
     return [task.finish() for task in tasks]
 
 
 def test_every_process_learns_that_a_link_is_cut(tmp_path):
-    results = in_tree(
-        tmp_path, 2, "failure_detector.socket.create_connection = lambda *_: open('/')"
-    )
+    results = in_tree(tmp_path, 2, "cut")
     assert [result.out for result in results] == ["False\n"] * 2
     assert ["--kill-on-bad-exit" in result.err for result in results] == [True, False]
 

@@ -71,14 +71,8 @@ def check_that_another_user_gets_nothing(pid):
     with local_sockets.connect(name) as own:
         own.settimeout(20)
         assert own.recv(99).startswith(b"3 ranks of")
-    ask = f"""if True:
-        import contextlib, os, socket
-        os.setuid({NOBODY})
-        with socket.socket(socket.AF_UNIX) as own, contextlib.suppress(ConnectionError):
-            own.connect("\\0{name}")
-            print(own.recv(99).decode(), end="")
-    """
-    assert subprocess.check_output([sys.executable, "-c", ask], timeout=20) == b""
+    ask = python(["stuck_jobs/asks_as_another_user.py", str(NOBODY), name])
+    assert subprocess.check_output(ask, timeout=20) == b""
 
 
 @pytest.mark.slow
@@ -104,17 +98,7 @@ def test_status_works_from_any_node_and_past_a_stopped_delegate(cluster, under, 
 
 
 def test_one_monitor_and_one_python_thread_answer_while_the_gil_is_held(cluster, tmp_path):
-    code = f"""
-        import ctypes, glob
-        jax.distributed.initialize()
-        check_sum()
-        names = [open(path).read().strip() for path in glob.glob("/proc/self/task/*/comm")]
-        ours = [name for name in names if "jaxmpi" in name]
-        report(native=ours, python=len(sys._current_frames()))
-        print("stuck", flush=True)
-        ctypes.PyDLL(None).system(b"until test -e {tmp_path}/go; do sleep 0.1; done")
-    """
-    running = cluster.start(python(code), [0, 1], {})
+    running = cluster.start(python(["stuck_jobs/holds_the_gil.py", tmp_path / "go"]), [0, 1], {})
     try:
         running.await_output("stuck", 2)
         shown = cluster.on(1, STATUS).finish()
@@ -129,16 +113,7 @@ def test_one_monitor_and_one_python_thread_answer_while_the_gil_is_held(cluster,
 
 @pytest.mark.slow
 def test_a_script_may_finalize_mpi_while_other_nodes_are_listened_for(tmp_path):
-    code = """
-        from mpi4py import MPI
-        jax.distributed.initialize()
-        check_sum()
-        time.sleep(RANK / 2)
-        MPI.Finalize()
-        time.sleep(0.5)
-        report()
-    """
-    result = job(code, env=MPI_ONLY | {"JAXMPI_PROFILE": tmp_path})
+    result = job(["stuck_jobs/finalizes_mpi.py"], env=MPI_ONLY | {"JAXMPI_PROFILE": tmp_path})
     result.succeeded(2)
     assert "profile of 2 ranks" in result.err
 

@@ -67,46 +67,25 @@ def test_each_trick_can_be_turned_off(knob, check, assertion):
 @pytest.mark.parametrize(
     ("env", "own", "want"),
     [
-        ({}, "", None),
-        slow({"OPENBLAS_NUM_THREADS": "2"}, "", [2, 2]),
-        slow({"OMP_NUM_THREADS": "2"}, "", [2, 2]),
-        slow({}, "threadpoolctl.threadpool_limits(3)", [1, 3]),
-        slow({"JAXMPI_TUNE": "share_thread_pools=off"}, "", [2, 2]),
+        ({}, [], None),
+        slow({"OPENBLAS_NUM_THREADS": "2"}, [], [2, 2]),
+        slow({"OMP_NUM_THREADS": "2"}, [], [2, 2]),
+        slow({}, [3], [1, 3]),
+        slow({"JAXMPI_TUNE": "share_thread_pools=off"}, [], [2, 2]),
     ],
 )
 def test_blas_gets_its_share_of_the_cores_unless_the_user_has_chosen(env, own, want):
     cores = sorted(os.sched_getaffinity(0))[:2]
     if len(cores) < 2:
         jobs.missing("a second core")
-    code = f"""
-        import threadpoolctl  # NumPy's BLAS is loaded by now, and SciPy's is not.
-        {own}
-        jax.distributed.initialize()
-        import scipy.linalg
-        report(threads=sorted(each["num_threads"] for each in threadpoolctl.threadpool_info()))
-    """
+    program = jobs.python(["whole_steps/blas_threads.py", *own])
     unset = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"])
-    command = ["taskset", "-c", "{},{}".format(*cores), *jobs.mpi().launch(2), *jobs.python(code)]
+    command = ["taskset", "-c", "{},{}".format(*cores), *jobs.mpi().launch(2), *program]
     for report in jobs.run(command, unset | env).succeeded(2):
         assert report["threads"] == (want or [1, 1])
 
 
-CACHED = """
-    jax.config.update("jax_num_cpu_devices", 2)
-    events = []
-    jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
-    jax.distributed.initialize()
-    check_sum()
-    for devices in [jax.local_devices()[::-1]] + [jax.devices()[2:]] * (RANK > 0):
-        x = rows(3, count=len(devices))
-        total = mapped(lambda v: lax.psum(v, "i") + lax.axis_index("i"), x, devices)
-        check(total, x.sum(0) + np.arange(len(devices), dtype=np.float32)[:, None])
-    for device in jax.local_devices():
-        doubled = jax.jit(lambda v: v * (RANK + 2))(jax.device_put(np.float32(3), device))
-        assert (doubled, doubled.devices()) == (3 * (RANK + 2), {device})
-    kinds = [event.rpartition("/")[2] for event in events]
-    report(compiled=kinds.count("compile_requests_use_cache") - kinds.count("cache_hits"))
-"""
+CACHED = ["whole_steps/counts_compilations.py"]
 
 
 @pytest.mark.per_jax
@@ -122,19 +101,7 @@ def test_no_rank_compiles_what_an_earlier_job_has_cached(tmp_path):
 
 @pytest.mark.slow
 def test_one_rank_of_a_node_claims_a_new_entry_of_the_cache(tmp_path):
-    code = """
-        claims = []
-        def note(event, arguments):
-            if event == "open" and str(arguments[0]).endswith(".claim"):
-                claims.append(arguments[0])
-                time.sleep(2)
-        jax.distributed.initialize()
-        check_sum()
-        sys.addaudithook(note)
-        RANK and jax.jit(jax.numpy.tanh)(np.float32(1))
-        report(claims=len(claims))
-    """
-    reports = job(code, 3, jobs.caching_in(tmp_path)).succeeded(3)
+    reports = job(["whole_steps/counts_claims.py"], 3, jobs.caching_in(tmp_path)).succeeded(3)
     assert sum(report["claims"] for report in reports) == len(list(tmp_path.glob("*tanh*"))) == 1
 
 
