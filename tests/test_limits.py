@@ -3,7 +3,7 @@
 import pytest
 
 import jobs
-from jobs import BOTH_PATHS, MPI_ONLY, SUM, job
+from jobs import BOTH_PATHS, MPI_ONLY, job
 
 
 @BOTH_PATHS
@@ -16,16 +16,7 @@ def test_100_000_collectives_and_thousands_of_groups_take_little_memory(env):
 @pytest.mark.slow
 @BOTH_PATHS
 def test_messages_past_2_gib(env):
-    code = """
-        jax.distributed.initialize()
-        def ends(v):
-            huge = lax.optimization_barrier(jax.numpy.broadcast_to(v, (1, 2**31 + 64)))
-            moved = lax.ppermute(lax.pmax(huge, "i") * v, "i", [(0, 1), (1, 0)])
-            return lax.slice(lax.optimization_barrier(moved), (0, 2**31 + 63), (1, 2**31 + 64))
-        check(mapped(ends, np.uint8([[2], [3]])), np.uint8([[9], [6]]))
-        report()
-    """
-    job(code, env=env, timeout=300).succeeded(2)
+    job(["limits/huge_messages.py"], env=env, timeout=300).succeeded(2)
 
 
 def with_dev_shm(size, under, env=None):
@@ -51,12 +42,7 @@ def test_mpich_gets_smaller_buffers_or_an_error_but_no_sigbus(namespaces):
 
 @pytest.mark.slow
 def test_ranks_that_cannot_share_memory_use_mpi_and_say_so():
-    refuse = """
-        import socket
-        def refuse(*_): raise PermissionError
-        socket.recv_fds = refuse
-    """
-    result = job(refuse + "    " + SUM)
+    result = job(["limits/no_shared_memory.py"])
     assert all(report["traffic"]["mpi"]["calls"] for report in result.succeeded(2))
     assert result.err.count("\n") == 1
     assert "ranks [1] cannot share memory" in result.err

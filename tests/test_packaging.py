@@ -120,12 +120,8 @@ def test_the_export_begins_with_the_detectors_alone(exported):
 def test_the_detector_commits_start_a_job_without_jaxmpi(sdist, exported, cluster):
     env = git_am(sdist, exported["jax"][:2])
     assert passes(sdist / "tests" / "mpi_cluster_test.py", env)
-    code = """
-        jax.distributed.initialize(); check_sum(); report()
-        assert not {"jaxmpi._runtime.job", "mpi4py"} & set(sys.modules)
-    """
     for under in ("mpich5", "openmpi5"):
-        jobs.job(code, env=env, under=under).succeeded(2, "gloo")
+        jobs.job(["wheelhouse/detectors_alone.py"], env=env, under=under).succeeded(2, "gloo")
         # gloo needs host names that resolve, so these ranks only meet at the coordinator.
         meet = "jax.distributed.initialize(); print('rank', distributed.global_state.process_id)"
         command = jobs.python(f"from jax._src import distributed; {meet}")
@@ -197,15 +193,8 @@ def site(tmp_path_factory):
 
 @pytest.mark.slow
 def test_the_wheelhouse_works_and_registers_nothing_twice(site, under):
-    code = """
-        from jax._src.clusters import ClusterEnv
-        names = [env.name for env in ClusterEnv._cluster_types]
-        assert names[:2] == ["mpich", "pmix"] and len(names) == len(set(names))
-        release, suffix = jax.__version__.split("+")
-        assert (".".join(map(str, jax.__version_info__)), suffix) == (release, "mpi.1")
-        jax.distributed.initialize(); check_sum(); report()
-    """
-    assert jobs.job(code, under=under, interpreter=site).succeeded(2)[0]["attached"]
+    program = ["wheelhouse/patched_jax.py"]
+    assert jobs.job(program, under=under, interpreter=site).succeeded(2)[0]["attached"]
 
 
 @pytest.mark.slow

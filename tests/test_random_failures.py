@@ -12,15 +12,7 @@ import pytest
 import jobs
 
 FIRST, END = map(int, os.environ.get("TEST_FAILURE_SEEDS", "0:6").split(":"))
-SCRIPT = """
-    os.write(1, f"{RANK} begins as {os.getpid()}\\n".encode())
-    jax.distributed.initialize(initialization_timeout=10)
-    check_sum()
-    os.write(1, b"running\\n")
-    for _ in range(10):
-        check_sum()
-    os.write(1, f"{RANK} ends\\n".encode())
-"""
+SCRIPT = ["random_failures/phases.py"]
 # The line after which the moment is drawn, and within how many seconds.
 PHASES = [("running", 0.3), ("{} begins", 0.4), ("{} ends", 0.1)]
 NAMED = (

@@ -105,18 +105,6 @@ def test_a_job_of_one_process_starts_mpi_if_that_is_chosen():
 
 @pytest.mark.slow
 def test_a_late_member_is_awaited_after_another_rank_has_ended():
-    code = """
-        import jaxmpi
-        from mpi4py import MPI
-        pair = MPI.COMM_WORLD.Split(RANK // 2)
-        RANK == 2 and sys.exit()
-        time.sleep(3 * RANK)
-        jaxmpi.initialize(pair)
-        jax.distributed.shutdown()
-        try:
-            jaxmpi.initialize(pair)
-        except jaxmpi.Error as error:
-            report(backend="mpi", error=str(error))
-    """
-    reports = job(code, 3, {"JAX_COORDINATOR_PORT": "not read"}).succeeded(2)
+    program = ["partial_jobs/late_member.py"]
+    reports = job(program, 3, {"JAX_COORDINATOR_PORT": "not read"}).succeeded(2)
     assert all("has been in a JAX job before" in report["error"] for report in reports)

@@ -50,14 +50,8 @@ def test_crays_library_is_found_by_each_name(vendor, tmp_path, monkeypatch, comp
 
 @pytest.mark.slow
 def test_crays_mpi_starts_by_pmi2_before_jax_and_without_gtl(vendor):
-    code = """
-        from jaxmpi._bootstrap.mpi import vendors
-        early = []
-        vendors.make_forks_safe = lambda: early.append(not jax.distributed.is_initialized())
-        jax.distributed.initialize(); check_sum()
-        report(early=early, left=os.environ["MPICH_GPU_SUPPORT_ENABLED"])
-    """
-    result = srun.with_pmi(python(code), env={"JAXMPI_LIBRARY": vendor(CRAY, "-DCRAY"), **GPU_SITE})
+    env = {"JAXMPI_LIBRARY": vendor(CRAY, "-DCRAY"), **GPU_SITE}
+    result = srun.with_pmi(python(["vendors/early_start.py"]), env=env)
     assert [(each["early"], each["left"]) for each in result.succeeded(2)] == [([True], "1")] * 2
     assert result.err == ""
 
