@@ -97,10 +97,9 @@ def passes(test, env):
 def test_export_is_accepted_by_git_am(sdist, exported):
     env = git_am(sdist, exported["jax"])
     assert states(jaxmpi("patches", "check", "--jax", sdist)) == ["already"] * 8
-    in_build = re.findall(
-        r'"(clusters/mpi_jobs/.*)"', (sdist / "jax" / "_src" / "BUILD").read_text()
-    )
-    assert {f"jax/_src/{name}" for name in in_build} == set(source.new_jax_files())
+    (pattern,) = re.findall(r'glob\(\["(.*)"\]\)', (sdist / "jax" / "_src" / "BUILD").read_text())
+    in_build = {str(each.relative_to(sdist)) for each in sdist.glob(f"jax/_src/{pattern}")}
+    assert in_build == set(source.new_jax_files())
     assert all((sdist / name).exists() for name in source.new_jax_files())
     assert passes(sdist / "tests" / "mpi_cluster_test.py", env)
     assert passes(sdist / "tests" / "visible_gpus_test.py", env)

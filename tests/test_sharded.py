@@ -15,22 +15,21 @@ QUICK = {"XLA_FLAGS": "--xla_backend_optimization_level=0"}
 SIX_DEVICES = QUICK | {"JAX_NUM_CPU_DEVICES": 3}
 EIGHT_DEVICES = {"JAX_NUM_CPU_DEVICES": 4}
 ALL_ARE_LARGE = {"JAXMPI_TUNE": "whole_array_bytes=64K"}
-FAMILIES = {"fft", "scan", "sort", "top_k", "gather", "scatter", "pairs", "tall", "product"}
-FAMILIES |= {"triangular", "read_window", "write_window", "reshape", "transition"}
-FAMILIES |= {"loop_over_rows", "tridiagonal"}
-ONE_OF_EACH_FAMILY = [0, 33, 2, 3, 4, 5, 38, 7, 360, 41, 42, 43, 140, 45, 142, 15]  # Seeds.
+# Each family of programs/sharded_families.py, with a small case in which an operation is replaced.
+FAMILIES = {"fft": 0, "scan": 2, "sort": 0, "top_k": 0, "gather": 0, "scatter": 0, "pairs": 2}
+FAMILIES |= {"tall": 0, "product": 22, "triangular": 2, "read_window": 2, "write_window": 2}
+FAMILIES |= {"reshape": 8, "transition": 2, "loop_over_rows": 8, "tridiagonal": 0}
 SORT = ["sharded/sort.py"]
 LOOKUP = ["sharded/look_up.py"]
 
 
 @needs_rewrites
 @pytest.mark.per_jax
-@pytest.mark.parametrize(
-    "seeds", [ONE_OF_EACH_FAMILY, slow(range(160, 288))], ids=["first", "more"]
-)
-def test_random_operations_agree_with_one_device(seeds):
-    for report in job(["sharded_random.py", *seeds], 2, SIX_DEVICES, timeout=600).succeeded(2):
-        assert set(report["replaced"]) == FAMILIES
+@pytest.mark.parametrize("more", [(), slow(range(10, 18))], ids=["first", "more"])
+def test_random_operations_agree_with_one_device(more):
+    cases = [f"{name}:{each}" for name, first in FAMILIES.items() for each in more or [first]]
+    for report in job(["sharded_random.py", *cases], 2, SIX_DEVICES, timeout=600).succeeded(2):
+        assert report["replaced"].keys() == FAMILIES.keys()
 
 
 @needs_rewrites
@@ -74,7 +73,8 @@ def test_a_pad_shifts_a_replicated_array():
 @needs_rewrites
 @pytest.mark.slow
 def test_random_operations_between_nodes(cluster):
-    result = cluster.run(python(["sharded_random.py", *range(40, 47)]), [0, 1], SIX_DEVICES)
+    cases = [f"{name}:2" for name in list(FAMILIES)[8:15]]
+    result = cluster.run(python(["sharded_random.py", *cases]), [0, 1], SIX_DEVICES)
     assert all(r["replaced"] and r["traffic"]["mpi"]["bytes"] for r in result.succeeded(2))
 
 

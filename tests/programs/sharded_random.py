@@ -1,10 +1,10 @@
 """Seeded random operations on sharded arrays, against one device and against XLA's own way.
 
-Arguments: the seeds. It needs six devices.
+Each argument names a case by its family and a number, as in `sort:3`. It needs six devices.
 
-Rounds of two kinds alternate, each with one case of each family. In the first the arrays are small
-and a random plan is taken whatever it costs, so that every plan's values are checked. In the second
-the costs decide, and the program may hold and move little more than XLA's.
+In a case with an even number the arrays are small, and a random plan is taken whatever it costs, so
+that every plan's values are checked. With an odd number the costs decide, and the program may hold
+and move little more than XLA's.
 """
 
 import contextlib
@@ -87,10 +87,13 @@ def exported_for_any_batch(function, arrays):
 
 
 class Case:
-    def __init__(self, seed):
-        self.seed, self.family = seed, FAMILIES[seed % len(FAMILIES)]
-        self.is_forced = seed // len(FAMILIES) % 2 == 0
-        self.draw = draw = Draw(seed, most=1 << (11 if self.is_forced else 18))
+    def __init__(self, name):
+        family, number = name.split(":")
+        self.name, self.family = name, getattr(families, family)
+        # The factor is fixed, so that adding a family leaves the others' cases as they are.
+        self.seed = 16 * int(number) + FAMILIES.index(self.family)
+        self.is_forced = int(number) % 2 == 0
+        self.draw = draw = Draw(self.seed, most=1 << (11 if self.is_forced else 18))
         function, arrays, axis = self.family(draw)
         self.is_x64 = draw.of([False, True])
         self.context = draw.of([*["plain", "set_mesh", "explicit"] * 2, "exported"])
@@ -110,7 +113,7 @@ class Case:
         arrays = [(array.shape, str(array.dtype), sharding.spec) for array, sharding in pairs]
         around = self.around and self.around.__name__
         facts = self.context, around, f"x64={self.is_x64}", dict(self.draw.mesh.shape), arrays
-        return f"seed {self.seed}: {self.family.__name__}, {facts}"
+        return f"case {self.name}: {facts}"
 
     def compile(self, on_shards):
         """Gives the program and its arguments. JAX places only arrays that the devices divide."""
@@ -237,9 +240,9 @@ def check_bytes_moved(case, ours, stock):
     assert ours <= slack * stock + 8 * SMALL, f"it moves {ours}, and XLA's {stock}"
 
 
-def run(seed):
+def run(name):
     """Gives the family's name if an operation was replaced."""
-    case = Case(seed)
+    case = Case(name)
     try:
         with jax.enable_x64(case.is_x64):
             return case.family.__name__ if check(case) else None
@@ -250,5 +253,5 @@ def run(seed):
 
 if __name__ == "__main__":
     jax.distributed.initialize()
-    replaced = list(filter(None, map(run, map(int, sys.argv[1:]))))
+    replaced = list(filter(None, map(run, sys.argv[1:])))
     report(replaced={name: replaced.count(name) for name in replaced})
