@@ -47,7 +47,7 @@ PHRASES = {
     "swapped arguments": ["different arrays"],
     "another step": ["different arrays"],
     "an older result": ["different arrays"],
-    "other numbers from the host": ["out of step", "if jax.process_index() == 0"],
+    "other numbers from the host": ["comes before the other", "if jax.process_index() == 0"],
     "other numbers in a loop": ["out of step"],
     "another version": ["two versions of one function"],
     "another function": ["out of step"],

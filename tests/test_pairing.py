@@ -59,6 +59,7 @@ def test_a_mistake_is_refused_with_its_lines(tmp_path, seed, mistake):
     assert "mistake" in result.out, result
     result.failed("ranks disagree", *scripts.MISTAKES[mistake][1] * (turn == 0))
     assert re.search(r"job0\.py:\d+", result.err), result
+    assert not re.search(r"(job0\.py:\d+) from \1\b", result.err), result
 
 
 @pytest.mark.per_jax

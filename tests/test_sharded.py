@@ -29,7 +29,7 @@ LOOKUP = ["sharded/look_up.py"]
 def test_random_operations_agree_with_one_device(more):
     cases = [f"{name}:{each}" for name, first in FAMILIES.items() for each in more or [first]]
     for report in job(["sharded_random.py", *cases], 2, SIX_DEVICES, timeout=600).succeeded(2):
-        assert report["replaced"].keys() == FAMILIES.keys()
+        assert {case.partition(":")[0] for case in report["replaced"]} == FAMILIES.keys()
 
 
 @needs_rewrites

@@ -241,11 +241,11 @@ def check_bytes_moved(case, ours, stock):
 
 
 def run(name):
-    """Gives the family's name if an operation was replaced."""
+    """Gives whether an operation was replaced."""
     case = Case(name)
     try:
         with jax.enable_x64(case.is_x64):
-            return case.family.__name__ if check(case) else None
+            return check(case)
     except Exception as error:
         error.add_note(str(case))
         raise
@@ -253,5 +253,4 @@ def run(name):
 
 if __name__ == "__main__":
     jax.distributed.initialize()
-    replaced = list(filter(None, map(run, sys.argv[1:])))
-    report(replaced={name: replaced.count(name) for name in replaced})
+    report(replaced=list(filter(run, sys.argv[1:])))

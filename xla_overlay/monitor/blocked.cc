@@ -27,20 +27,23 @@ std::string LackOfThread(const Blocked& blocked) {
 std::string LikelyCause(const Blocked& one, const Blocked& other) {
   switch (std::max(one.objection, other.objection)) {
     case Objection::Cause::kArrays:
-      return Join("These are different arrays. ", kExtraCall, ". Sort what comes from a `set`");
+      return Join("These are different arrays. ", kExtraCall,
+                  ". Go through arrays in the same order on all ranks; a `set` has no fixed order");
     case Objection::Cause::kVersions:
-      return Join("These are two versions of one function, compiled with other constants. ",
-                  kExtraCall, ". Pass what depends on the rank as an argument");
+      return Join(
+          "These are two versions of one function, compiled with other constants or static "
+          "arguments. ",
+          kExtraCall, ". If all ranks do make this call, make it from one line");
     case Objection::Cause::kSkippedRun:
       return "The run before, from this line, had no collective on one of them. Probably it has "
              "failed there";
-    case Objection::Cause::kLines: return kExtraCall;
+    case Objection::Cause::kLines:
+      return Join("One of these calls comes before the other in the script. ", kExtraCall);
     case Objection::Cause::kNone: break;
   }
   if (one.is_paired != other.is_paired && one.IsIn(other.run)) {
     return "One of them has left a run that the other is still in. Look for a branch or a loop "
-           "that "
-           "depends on the rank";
+           "that depends on the rank";
   }
   return Join(kExtraCall,
               ". If their arguments should be alike, pad uneven batches and use one type");

@@ -1,5 +1,7 @@
-// The rule by which runs meet: they take the same arrays, and they have the same code or are called
-// from the same line. Runs of the same thread go first.
+// The rule by which runs meet: they take the same arrays, they have the same code or are called
+// from the same line, and neither rank has still to make the call that the other is making.
+// Runs of the same thread go first. A run is also refused if the one before it from its line had no
+// collective on one of the ranks, as that rank is then a run ahead.
 //
 // It is applied where the members' digests of their runs differ.
 #pragma once

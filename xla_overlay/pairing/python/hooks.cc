@@ -95,6 +95,7 @@ Stack StackOf(const Frame* frames, std::size_t count) {
     return !CodeOf(frame.code).is_skipped && !CodeOf(frame.code).is_installed;
   });
   int shown = 0;
+  std::string last_shown;
   for (const Frame* frame = frames; frame != frames + count; ++frame) {
     const Code& code = CodeOf(frame->code);
     if (code.is_skipped) continue;
@@ -109,7 +110,10 @@ Stack StackOf(const Frame* frames, std::size_t count) {
     stack.is_in_coroutine |= (frame->code->co_flags & (CO_COROUTINE | CO_ASYNC_GENERATOR)) != 0 &&
                              !IsModule(*frame->code);
     if ((has_script && code.is_installed) || shown == kLinesShown) continue;
-    stack.text += Join(shown++ == 0 ? "" : " from ", code.file, ":", line);
+    // A comprehension or a lambda has a frame of its own, often on its caller's line.
+    const std::string place = Join(code.file, ":", line);
+    if (place != last_shown) stack.text += Join(shown++ == 0 ? "" : " from ", place);
+    last_shown = place;
   }
   return stack;
 }
