@@ -115,7 +115,7 @@ def netket(use_ntk=False):
     )
 
     def step():
-        driver.advance(1)
+        driver.run(1, show_progress=False)
         return jnp.abs(state.parameters["Dense"]["kernel"]).mean()
 
     return step

@@ -17,12 +17,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-RANK = """
-from common import *
-jax.distributed.initialize(heartbeat_timeout_seconds=3600, initialization_timeout=3600)
-check_sum()
-report(descriptors=len(os.listdir("/proc/self/fd")))
-"""
+RANK = Path(__file__).with_name("start_counts_rank.py")
 PREFACE_BYTES, FRAME_HEADER_BYTES, HEADERS_FRAME = 24, 9, 1  # Of HTTP/2.
 
 
@@ -67,7 +62,7 @@ async def measure(ranks, log):
         }
         job = await asyncio.create_subprocess_exec(
             *("strace", "-f", "--seccomp-bpf", "-e", "trace=open,openat", "-o", log),
-            *("mpiexec", "-n", str(ranks), sys.executable, "-c", RANK),
+            *("mpiexec", "-n", str(ranks), sys.executable, RANK),
             env=os.environ | env,
             stdout=asyncio.subprocess.PIPE,
         )

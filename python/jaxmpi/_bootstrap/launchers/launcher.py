@@ -28,7 +28,7 @@ class Launcher:
     programs: tuple[str, ...] = ()
     # True for a batch launcher, which also starts jobs that have nothing to do with MPI.
     batch = False
-    # Set this if it belongs to one MPI: only a library that speaks this protocol can run under it.
+    # Set this if it has only one protocol for starting MPI, which the library must then speak.
     # Otherwise `offers` finds the protocols from the environment.
     protocol: str | None = None
     remedy = ""  # What the user should do if it offers no protocol that the library speaks.
