@@ -56,10 +56,15 @@ def cluster(namespaces, tmp_path_factory):
 
 # CI has no time for these. It also leaves out slow cases that repeat under Open MPI.
 EXHAUSTIVE = (
+    "test_100_000_collectives_and_thousands_of_groups_take_little_memory[mpi]",
     "test_a_stripped_jaxlib_runs_everything[['operations.py'",
+    "test_a_stripped_jaxlib_runs_everything[['values.py', 1]",
     "test_an_older_jax_runs_as_it_did_and_learns_why_not_over_mpi[0.4",
     "test_bench_times_whole_programs",
     "test_every_value_of_every_knob_on_uneven_nodes",
+    "test_messages_past_2_gib[shm]",
+    "test_no_run_is_taken_for_another_however_many_there_have_been",
+    "test_one_node_uses_shared_memory_alone[openmpi5",
     "test_rewrites_of_random_programs_equal_numpy[(20",
     "test_threads_on_nodes_of_several_ranks",
 )

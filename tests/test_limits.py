@@ -6,6 +6,7 @@ import jobs
 from jobs import BOTH_PATHS, MPI_ONLY, job
 
 
+@pytest.mark.slow
 @BOTH_PATHS
 def test_100_000_collectives_and_thousands_of_groups_take_little_memory(env):
     for report in job(["native_limits.py", "long_run", "many_groups"], env=env).succeeded(2):
