@@ -59,6 +59,11 @@ def empty_scalapack(path, numroc):
     jobs.compile_library(path, source=source + numroc)
 
 
+def test_a_solve_reuses_the_factor_of_a_matrix_that_a_constraint_has_sharded():
+    result = job(["linalg/normal_equations.py"], 2, {"JAXMPI_SCALAPACK": scalapack("mkl")})
+    assert not any(report["has_lapack"] for report in result.succeeded(2))
+
+
 @pytest.mark.slow
 def test_values_are_as_good_as_lapacks():
     checks = [

@@ -1,6 +1,9 @@
 """Reads and edits a program before XLA gets it. It is then StableHLO, a dialect of MLIR.
 
 What only the operations on shards need is in `operations/sharded/stablehlo.py`.
+
+An operation's hash changes with its operands and attributes. So a dict or a set of operations is
+good only until the program is edited. A value's hash never changes.
 """
 
 import io

@@ -102,11 +102,12 @@ def _rules_for(operation: ir.Operation, limits: Limits) -> list[Rule]:
 def _apply(program: Program, chosen: Selection) -> None:
     taken = {site.operation: (site, each.estimate) for site, each in chosen.taken.values()}
     reuses = list(factor_reuse.find(taken))
-    for pin in chosen.pins:
-        shardy.constrain(program.operations[pin.place], pin)
     for reuse in reuses:
         for site in (reuse.factor, *(each.site for each in reuse.solves)):
             del taken[site.operation]
+    # A constraint changes an operation's operands, so `taken` cannot be searched after this.
+    for pin in chosen.pins:
+        shardy.constrain(program.operations[pin.place], pin)
     # All are lowered first, as a rule may look at the operations around its own.
     plans = [(site, estimate.plan) for site, estimate in taken.values()]
     plans = [(_past_maker(site) if plan.skips_maker else site, plan) for site, plan in plans]
