@@ -134,7 +134,7 @@ PLUGIN_OPTIONS = _row(
 PLUGIN_CLIENT, REGISTER_PLUGIN = _row(
     "initialize",
     "jax._src.xla_bridge.make_pjrt_c_api_client jax._src.xla_bridge.register_plugin",
-    "They pass the list of GPUs to JAX's GPU plugin, which JAX drops in a distributed job.",
+    "They pass the list of GPUs to JAX's GPU plugin. JAX loses that list in a distributed job.",
     "a jax that lacks our patches",
 ).each()
 ARRAY_VALUE = _row(
@@ -158,7 +158,7 @@ PRINT_ARRAY = _row(
 SHUTDOWN = _row(
     "initialize",
     "jax._src.distributed.global_state.shutdown",
-    "`shutdown()` waits for unfinished work, and does not hide a failure.",
+    "`shutdown()` waits for unfinished work. A rank that fails after it still ends the job.",
 )
 _row(
     "initialize",
@@ -329,9 +329,9 @@ START_THREAD, SUBMIT = _row(
 _row(
     "client",
     "MPITRAMPOLINE_LIB MPITRAMPOLINE_DLOPEN_MODE MPITRAMPOLINE_PRELOAD",
-    "Set only for a moment, so that jaxlib's own MPI calls come to jaxmpi. If jaxmpi does not "
-    "know this build of jaxlib, and the process looks like a rank, they may also be set while "
-    "jaxlib loads.",
+    "Set only for a moment, so that jaxlib's own MPI calls come to jaxmpi. If jaxlib is a nightly "
+    "or newer than 0.12.2, or is stripped, and a launcher has started the process, they may also "
+    "be set while jaxlib loads.",
 )
 _row(
     "client",
