@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 
 import jobs
@@ -15,3 +16,16 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.slow
+def test_the_readmes_script_gives_numpys_value(tmp_path):
+    (code,) = re.findall(r"(?s)```python\n(.*?)```", (jobs.ROOT / "README.md").read_text())
+    (tmp_path / "script.py").write_text(
+        code + "from common import report; report(mean=float(u.mean()))"
+    )
+    u = np.zeros((2048, 2048), np.float32)
+    for _ in range(500):
+        u[1:-1, 1:-1] = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2] + 1) / 4
+    for report in jobs.job([tmp_path / "script.py"]).succeeded(2):
+        assert report["mean"] == pytest.approx(u.mean(dtype=float), rel=1e-5)
