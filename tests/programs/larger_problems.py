@@ -1,4 +1,4 @@
-"""Measures one step of a large problem, for the table of that name in docs/performance.md.
+"""Measures one step of a large problem, for "Larger problems" in docs/performance.md.
 
     mpiexec -n 2 python larger_problems.py NAME
 
