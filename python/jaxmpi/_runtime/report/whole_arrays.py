@@ -14,7 +14,7 @@ LEAST_BYTES = 64 << 10
 REMEDIES = {
     "gathered": "Split another axis than the one that this line works along, or use shard_map.",
     "factored": "Install ScaLAPACK (see `jaxmpi doctor`), and use one device of every rank.",
-    "serial": "Shard a batch of such matrices instead, or use eigh if it is Hermitian.",
+    "serial": "Shard only the axes of a batch, or use eigh if the matrix is Hermitian.",
     "summed": "Shard the result with jax.lax.with_sharding_constraint, or split another axis.",
     "looked up": "Shard the indices, or the result with jax.lax.with_sharding_constraint.",
     "callback": "Pass it less, or call it inside a shard_map, where each device passes its shard.",
